@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: test perf lint accuracy benchmarks
+
+test: $(READY)
+	$(BIN)/pytest -n 2 $(ARGS)
+
+perf: $(READY)
+	$(BIN)/pytest --devperf tests/perf $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+accuracy: $(READY)
+	$(BIN)/python -m benchmarks.accuracy $(ARGS)
+
+benchmarks: $(READY)
+	$(BIN)/python -m benchmarks.costs $(ARGS)
+
+$(READY): pyproject.toml requirements-dev.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	touch $@

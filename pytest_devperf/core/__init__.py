@@ -1,0 +1,1 @@
+"""Immutable records, statistics and verdicts. No torch, no pytest, no I/O."""

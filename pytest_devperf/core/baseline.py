@@ -1,0 +1,141 @@
+"""What is stored about a case, and how a new measurement compares with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .estimate import Estimate, pooled_sd, typical
+from .machine import Array, Response, centre, points_of
+from .measurement import (
+    Description,
+    Limit,
+    Measurement,
+    Reading,
+    Signature,
+    Trace,
+    require_positive,
+)
+from .units import significant
+
+# What to expect of the spread between processes, before they have shown it.
+_LEAST_SPREAD = 0.012
+_SPREAD_PER_SCATTER = 1.0
+_FEW_BLOCKS_SCATTER = 0.025  # assumed where too few blocks fit the budget to tell
+_MISFIT = 0.08  # the share of a correction by which a straight line may be wrong
+_DISTURBED_SD = 0.03
+
+
+@dataclass(frozen=True)
+class Probe:
+    microseconds: float  # its time while the baseline was measured
+    weight: float  # the case slows by this power of the probe's slowdown
+    precision: tuple[float, ...]  # its row of the Cholesky factor of the weights' precision
+
+    def __post_init__(self) -> None:
+        require_positive(microseconds=self.microseconds, precision=(0, *self.precision)[-1])
+        if not 0 <= self.weight < 1e3 or not all(abs(value) < 1e9 for value in self.precision):
+            raise ValueError("a weight or its precision is out of range")
+
+
+@dataclass(frozen=True)
+class Baseline:
+    signature: Signature
+    latency_us: float
+    utilization_pct: float  # for people who read the file; comparisons use the latency
+    limit: Limit
+    processes: int
+    spread_pct: float  # between processes, once corrected; only a guess if there was one
+    probes: dict[str, Probe]
+    trace: Trace | None
+    software: dict[str, str]
+
+    def __post_init__(self) -> None:
+        require_positive(
+            latency_us=self.latency_us, processes=self.processes, spread_pct=self.spread_pct
+        )
+        lengths = sorted(len(probe.precision) for probe in self.probes.values())
+        if lengths != list(range(1, len(lengths) + 1)):
+            raise ValueError("the probes' precision rows don't form a triangle")
+
+    @property
+    def seconds(self) -> float:
+        return self.latency_us / 1e6
+
+    @staticmethod
+    def of(measurement: Measurement, limit: Limit) -> "Baseline":
+        description = measurement.description
+        names = sorted(measurement.readings[0][0].probes)
+        processes = [points_of(reading, names) for reading in measurement.readings]
+        everything = np.vstack(processes)
+        response = Response.unknown(len(names)).learnt_from(everything)
+        scatter = response.scatter or _FEW_BLOCKS_SCATTER
+        levels = [centre(response.corrected(p), np.ones(len(p)), scatter) for p in processes]
+        state = everything[:, 1:].mean(axis=0)
+        seconds = math.exp(typical(levels) + state @ response.weights)
+        expected = math.hypot(_LEAST_SPREAD, _SPREAD_PER_SCATTER * scatter)
+        factor = np.linalg.cholesky(response.precision)
+        return Baseline(
+            signature=description.signature,
+            latency_us=significant(seconds * 1e6),
+            utilization_pct=significant(description.work.utilization(seconds, limit.gbps), 4),
+            limit=limit,
+            processes=len(processes),
+            spread_pct=significant(100 * pooled_sd(levels, expected, worth=3), 3),
+            probes={
+                name: Probe(
+                    significant(math.exp(state[index]) * 1e6, 4),
+                    round(float(response.weights[index]), 3),
+                    tuple(significant(value, 3) for value in factor[index, : index + 1]),
+                )
+                for index, name in enumerate(names)
+            },
+            trace=description.trace,
+            software=description.software,
+        )
+
+    def estimate(self, description: Description, readings: Sequence[Reading]) -> Estimate:
+        # A release with other probes can still compare, without a correction.
+        usable = self.probes.keys() <= readings[0][0].probes.keys()
+        names = sorted(self.probes, key=lambda n: len(self.probes[n].precision)) if usable else []
+        origin = np.log([self.seconds, *(self.probes[n].microseconds / 1e6 for n in names)])
+        processes = [points_of(reading, names) - origin for reading in readings]
+        response = self._response(names).learnt_from(np.vstack(processes))
+        spread = self.spread_pct / 100
+        scatter = response.scatter or max(_FEW_BLOCKS_SCATTER, spread)
+
+        losses, shifts = [], []
+        for points in processes:
+            # Blocks from a state like the baseline's need the least correction, and count most.
+            say = 1 / (scatter**2 + 4 * _correction_variance(response, points[:, 1:]))
+            losses.append(centre(response.corrected(points), say, scatter))
+            shifts.append(say @ points[:, 1:] / say.sum())
+        shift = np.mean(shifts, axis=0)
+        state_variance = float(_correction_variance(response, shift[None])[0])
+        expected = max(spread, math.hypot(_LEAST_SPREAD, _SPREAD_PER_SCATTER * scatter) * 0.8)
+        process_sd = pooled_sd(losses, expected, worth=self.processes + 2)
+        versions = description.probe_versions
+        return Estimate(
+            losses=tuple(losses),
+            process_sd=process_sd,
+            lasting_sd=math.sqrt(spread**2 / self.processes + state_variance),
+            disturbed=state_variance > _DISTURBED_SD**2,
+            correction=float(shift @ response.weights),
+            doubtful_probes="torch" in versions or self.probes_differ(description),
+        )
+
+    def probes_differ(self, description: Description) -> bool:
+        """Whether the probes themselves may have another speed than when this was recorded."""
+        now = description.software
+        return any(self.software.get(key) != now.get(key) for key in description.probe_versions)
+
+    def _response(self, names: list[str]) -> Response:
+        factor = np.zeros((len(names), len(names)))
+        for index, name in enumerate(names):
+            factor[index, : index + 1] = self.probes[name].precision
+        return Response(np.array([self.probes[name].weight for name in names]), factor @ factor.T)
+
+
+def _correction_variance(response: Response, shifts: Array) -> Array:
+    return response.doubt(shifts) + (_MISFIT * np.abs(shifts) @ response.weights) ** 2

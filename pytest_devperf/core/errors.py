@@ -1,0 +1,55 @@
+"""The errors that are shown as a message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, option or argument is wrong. The message names it, the cause and the fix."""
+
+
+class CaseError(Exception):
+    """A case could not be measured."""
+
+    @property
+    def row_error(self) -> str:
+        """What the `Error` key of the case's row says."""
+        return str(self)
+
+
+class WrongOutput(CaseError):
+    """The kernel's output differs from the reference."""
+
+
+class Unsupported(CaseError):
+    """This device or torch build can't run the case."""
+
+
+class OutOfMemory(CaseError):
+    """The case needs more memory than is free."""
+
+    row_error = "OOM"
+
+
+class OverMemoryBudget(CaseError):
+    """The case is larger than the user allows."""
+
+    row_error = "OOM"
+
+
+class OverTimeBudget(CaseError):
+    """One call takes longer than the user allows."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """An error for a name that isn't among the known ones, with the nearest as a suggestion."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
+        return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
+    return InputError(f"unknown {kind} {name!r}; choose from: {', '.join(choices) or 'none'}")
+
+
+def first_line(error: BaseException) -> str:
+    """`RuntimeError: the first line of its message`."""
+    lines = str(error).strip().splitlines()
+    return type(error).__name__ + (f": {lines[0]}" if lines else "")

@@ -1,0 +1,73 @@
+"""When there is enough evidence, and what it shows."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from .estimate import Estimate, change_pct, typical
+from .result import Verdict
+
+_RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
+_CLEAR_PASS_ERRORS, _PASS_ERRORS, _GAIN_ERRORS = 2.5, 1.5, 3.0
+
+
+@dataclass(frozen=True)
+class Rule:
+    tolerance_pct: float
+    cases: int = 1  # in the run; more cases get more confirmation, never a wider tolerance
+
+    @property
+    def threshold(self) -> float:
+        return -math.log1p(-self.tolerance_pct / 100)
+
+    @property
+    def most_processes(self) -> int:
+        return 4 + math.ceil(math.log10(max(self.cases, 10)))
+
+    def is_clear(self, estimate: Estimate) -> bool:
+        """Whether more samples would be wasted."""
+        return self._clearly_passes(estimate) or self._clearly_fails(estimate)
+
+    def needs_another_process(self, estimate: Estimate) -> bool:
+        processes = len(estimate.losses)
+        if processes >= self.most_processes or self._clearly_passes(estimate):
+            return False
+        if processes == 1:
+            return True
+        # The first process was singled out for looking slow, so the others must agree alone.
+        return not (self._clearly_fails(estimate) and min(estimate.losses) > self.threshold)
+
+    def verdict(self, estimate: Estimate) -> Verdict:
+        (least, most), error = estimate.loss_range, estimate.error
+        confirmed = typical(estimate.losses[1:] or estimate.losses) + least - estimate.loss
+        if least > self._failing_loss(error) and confirmed > self.threshold:
+            return "regressed"
+        if -most > max(math.log1p(self.tolerance_pct / 100), _GAIN_ERRORS * error):
+            return "improved"
+        if most <= self.threshold and most + _PASS_ERRORS * error < self._plain_loss:
+            return "pass"
+        return "inconclusive"
+
+    def detectable_pct(self, estimate: Estimate, can_confirm: bool) -> float:
+        """The smallest drop that would have failed, after all the confirming that it would get."""
+        processes = self.most_processes if can_confirm else len(estimate.losses)
+        return -change_pct(self._failing_loss(estimate.error_with(processes)))
+
+    @property
+    def _plain_loss(self) -> float:
+        """A pass must rule this out: twice the tolerance."""
+        return 2 * self.threshold
+
+    def _failing_loss(self, error: float) -> float:
+        sureness = -NormalDist().inv_cdf(_RED_RUNS / max(self.cases, 10))
+        return max(self.threshold, sureness * error)
+
+    def _clearly_passes(self, estimate: Estimate) -> bool:
+        most, error = estimate.loss_range[1], estimate.error
+        return (
+            most + error / 2 < self.threshold
+            and most + _CLEAR_PASS_ERRORS * error < self._plain_loss
+        )
+
+    def _clearly_fails(self, estimate: Estimate) -> bool:
+        return estimate.loss_range[0] - estimate.error > self._failing_loss(estimate.error)

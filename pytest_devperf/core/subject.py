@@ -1,0 +1,29 @@
+"""A case that is ready to be sampled, in this process or in another."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .measurement import Block, Description
+
+
+@dataclass(frozen=True)
+class Request:
+    """How a case is to be made ready."""
+
+    thorough: bool = True  # check its output, and trace its operators
+    call_limit: float | None = None  # give up if one call takes longer, in seconds
+
+
+class Subject(Protocol):
+    description: Description
+
+    def block(self) -> Block:
+        """A few samples, with probes between them."""
+
+    def turn(self, core: int) -> float:
+        """One side's turn in a paired run: an untimed call, then one sample."""
+
+    def details(self) -> dict[str, Any]:
+        """What the samples so far tell about this kind of case."""
+
+    def save_profile(self, path: str) -> None: ...

@@ -1,0 +1,20 @@
+"""The memory bandwidth in one of ByteMLPerf's vendor sheets."""
+
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.units import MIB, parse_bandwidth
+from .reading import read_json
+
+_PLACE = ("内存参数", "内存", "内存带宽(GB/s)")
+
+
+def read_peak_gbps(path: Path) -> float:
+    value = read_json(path, max_bytes=MIB)
+    for key in _PLACE:
+        fields = value.items() if isinstance(value, dict) else ()
+        value = next((item for name, item in fields if name.strip().lower() == key.lower()), None)
+    try:
+        return parse_bandwidth(value)
+    except InputError as error:
+        raise InputError(f"{path}: at {' > '.join(_PLACE)}: {error}") from None

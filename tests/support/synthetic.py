@@ -1,0 +1,36 @@
+"""Measurements from a made-up machine with two parts, whose noise the test chooses."""
+
+import math
+
+from pytest_devperf.core.baseline import Baseline
+from pytest_devperf.core.measurement import Block, Description, Limit, Measurement, Signature
+from pytest_devperf.core.rows import Work
+
+DESCRIPTION = Description(
+    Work("kernel", "float32", ((256, 1024),), 1 << 20, 1 << 20),
+    Signature("", "[256, 1024]", "float32", "cold"),
+    software={"numpy": "2.0"},
+    probe_versions=("numpy",),
+    first_call_seconds=0.1,
+    call_seconds=1e-3,
+    batch_calls=1,
+)
+
+
+def reading(
+    rng, slowdown=1.0, weights=(0.7, 0.3), busy=0.3, process_sd=0.02, block_sd=0.02, blocks=8
+):
+    """`busy` is the share of blocks in which a sibling thread slows the core by 70%."""
+    offset, result = rng.gauss(0, process_sd), []
+    for _ in range(blocks):
+        core = math.log(1.7) * (rng.random() < busy) + rng.gauss(0, 0.01)
+        memory = rng.gauss(0, 0.08)
+        time = offset + weights[0] * core + weights[1] * memory + rng.gauss(0, block_sd)
+        probes = {"dispatch": 2e-5 * math.exp(core), "memory": 5e-5 * math.exp(memory)}
+        result.append(Block((1e-3 * slowdown * math.exp(time),), probes, 0.03))
+    return tuple(result)
+
+
+def baseline(rng, processes=5, **machine):
+    readings = tuple(reading(rng, **machine) for _ in range(processes))
+    return Baseline.of(Measurement(DESCRIPTION, readings), Limit(10, "--devperf-peak"))

@@ -1,0 +1,127 @@
+"""The statistics, on seeded synthetic noise."""
+
+import collections
+import dataclasses
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from synthetic import DESCRIPTION, baseline, reading
+
+from pytest_devperf.core.estimate import Estimate
+from pytest_devperf.core.measurement import Block, Trace
+from pytest_devperf.core.pairing import paired_estimate
+from pytest_devperf.core.reasons import slowdown_cause
+from pytest_devperf.core.rule import Rule
+
+
+def judge(stored, rng, rule, description=DESCRIPTION, **machine):
+    readings = [reading(rng, **machine)]
+    while rule.needs_another_process(estimate := stored.estimate(description, readings)):
+        readings.append(reading(rng, **machine))
+    return rule.verdict(estimate)
+
+
+def verdicts(trials, recorded, cases=10, **now):
+    rng = random.Random(0)
+    return collections.Counter(
+        judge(baseline(rng, **recorded), rng, Rule(10, cases), **recorded | now)
+        for _ in range(trials)
+    )
+
+
+def test_a_thousand_unchanged_cases_have_no_failure():
+    counts = verdicts(1000, {}, cases=1000)
+    assert counts["regressed"] == 0
+    assert counts["pass"] > 980
+
+
+@pytest.mark.parametrize("cases", [10, 1000])
+def test_a_loss_is_caught_in_a_run_of_any_size(cases):
+    assert verdicts(100, {}, cases, slowdown=1.25)["regressed"] >= 98
+
+
+@pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0.5, 0.5), (0, 0)])
+def test_a_slower_machine_is_told_from_slower_code(weights):
+    assert verdicts(30, {"weights": weights}, busy=1)["pass"] >= 29
+    assert verdicts(30, {"weights": weights}, busy=1, slowdown=1.43)["regressed"] == 30
+
+
+def test_a_faster_machine_does_not_hide_a_loss():
+    assert verdicts(30, {"busy": 0.8}, busy=0, slowdown=1.25)["regressed"] >= 29
+
+
+@pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0, 0)])
+def test_a_state_that_the_baseline_never_saw_fails_nothing(weights):
+    assert verdicts(50, {"weights": weights, "busy": 0}, busy=1)["regressed"] == 0
+
+
+def test_such_a_state_counts_as_disturbed():
+    rng = random.Random(0)
+    stored = baseline(rng, busy=0)
+    assert stored.estimate(DESCRIPTION, [reading(rng, busy=1)]).disturbed
+    assert not stored.estimate(DESCRIPTION, [reading(rng, busy=0)]).disturbed
+
+
+def test_a_case_too_noisy_to_judge_is_inconclusive():
+    counts = verdicts(40, {"process_sd": 0.4})
+    assert counts.most_common(1)[0][0] == "inconclusive"
+
+
+def test_faster_probes_from_another_numpy_raise_no_alarm():
+    rng = random.Random(0)
+    stored, rule = baseline(rng, busy=0), Rule(10)
+    halved = tuple(
+        Block(block.samples, {name: t / 2 for name, t in block.probes.items()}, block.elapsed)
+        for block in reading(rng, busy=0)
+    )
+    upgraded = dataclasses.replace(DESCRIPTION, software={"numpy": "3.0"})
+    assert stored.estimate(upgraded, [halved] * 5).loss > 0.5
+    assert rule.verdict(stored.estimate(upgraded, [halved] * 5)) == "inconclusive"
+
+
+def test_more_cases_get_more_processes_and_the_same_tolerance():
+    few, many = Rule(10, cases=10), Rule(10, cases=10_000)
+    assert many.most_processes > few.most_processes
+    assert many.detectable_pct(Estimate((0.0,), 0.01), can_confirm=True) == 10
+    assert few.detectable_pct(Estimate((0.0,), 0.06), can_confirm=False) > 15
+
+
+def test_one_process_never_suffices_and_cannot_outvote_the_others():
+    rule = Rule(10)
+    assert rule.needs_another_process(Estimate((3.0,), 0.01))
+    assert not rule.needs_another_process(Estimate((3.0, 3.0), 0.01))
+    assert rule.needs_another_process(Estimate((3.0, 0.0), 0.01))
+    assert rule.verdict(Estimate((3.0, 0.0), 0.01)) != "regressed"
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.integers(), st.floats(0, 0.2), st.floats(0, 50), st.integers(1, 5))
+def test_a_slower_case_never_gets_a_better_verdict(seed, noise, tolerance, processes):
+    stored, ranks = baseline(random.Random(seed), process_sd=noise), []
+    for slowdown in (0.3, 0.7, 0.9, 1, 1.05, 1.1, 1.2, 1.5, 3):
+        rng = random.Random(seed + 1)
+        readings = [reading(rng, slowdown, process_sd=noise) for _ in range(processes)]
+        verdict = Rule(tolerance).verdict(stored.estimate(DESCRIPTION, readings))
+        ranks.append(["improved", "pass", "inconclusive", "regressed"].index(verdict))
+    assert ranks == sorted(ranks)
+
+
+def test_pairing_cancels_whatever_both_sides_meet():
+    base, head = (
+        reading(random.Random(1), slowdown, busy=0.5, blocks=12) for slowdown in (1, 1.25)
+    )
+    estimate = paired_estimate([base], [head])
+    assert estimate.change_pct == -20
+    assert estimate.error < 0.02
+
+
+def test_causes():
+    before = Trace({"aten::add": 1, "aten::mul": 2}, 0, 0)
+    cloning = Trace(before.operators | {"aten::clone": 1}, 16 << 20, 0)
+    assert slowdown_cause(before, cloning) == "new: aten::clone ×1, 16 MiB more allocated"
+    assert slowdown_cause(before, Trace({"aten::add": 3}, 0, 0)) == (
+        "more: aten::add ×3 (was ×1); gone: aten::mul ×2"
+    )
+    assert slowdown_cause(before, before).startswith("the same operators ran slower")

@@ -1,0 +1,110 @@
+"""Comparing a kernel's output with its reference."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from ..core.errors import WrongOutput
+from ..core.problem import Problem
+from .draw import torch_dtype
+
+# A few roundings in the dtype: room for another order of operations, not for another formula.
+_TOLERANCES = {
+    "float64": 1e-9,
+    "float32": 1e-4,
+    "tfloat32": 1e-2,
+    "float16": 5e-3,
+    "bfloat16": 3e-2,
+}
+_CHUNK = 1 << 20  # elements compared at once, which bounds the temporaries
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: Problem
+    inputs: list[Any]  # as the reference got them
+    actual: Any
+    expected: Any
+
+
+Check = Callable[[Outcome], None]
+
+
+def check_close(outcome: Outcome, slack: float = 1) -> None:
+    tolerance = _TOLERANCES.get(outcome.problem.dtype, 0) * slack
+    for actual, expected in paired_outputs(outcome):
+        compare(actual, expected, tolerance)
+
+
+def check_equal(outcome: Outcome) -> None:
+    """For operators that move values without computing on them."""
+    check_close(outcome, slack=0)
+
+
+def check_selection(outcome: Outcome) -> None:
+    """Values and their indices. Among ties any index is right, so indices go by their values."""
+    (values, expected_values), (indices, _) = paired_outputs(outcome)
+    compare(values, expected_values, 0)
+    source = outcome.inputs[0]
+    indices = indices.reshape(*source.shape[:-1], -1)
+    if indices.min() < 0 or indices.max() >= source.shape[-1]:
+        raise WrongOutput("wrong output: an index is out of range")
+    if not torch.equal(source.gather(-1, indices).flatten(), expected_values.flatten()):
+        raise WrongOutput("wrong output: the indices don't point at the values")
+    if (indices.sort().values.diff() == 0).any():
+        raise WrongOutput("wrong output: an index appears twice in a row's result")
+
+
+def paired_outputs(
+    outcome: Outcome, dtype: torch.dtype | None = None
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Each output beside its reference, once their number, shapes and dtypes agree."""
+    actuals, references = tree_leaves(outcome.actual), tree_leaves(outcome.expected)
+    if len(actuals) != len(references) or not all(map(torch.is_tensor, actuals)):
+        returned = ", ".join(type(leaf).__name__ for leaf in actuals[:8]) or "nothing"
+        raise WrongOutput(f"wrong output: expected {len(references)} tensor(s), got {returned}")
+    pairs = []
+    for actual, expected in zip(actuals, references, strict=True):
+        # Whether a reduced dimension is kept makes no difference.
+        if actual.squeeze().shape != expected.squeeze().shape:
+            raise WrongOutput(
+                f"wrong output: shape {list(actual.shape)}, expected {list(expected.shape)}"
+            )
+        wanted = dtype or _output_dtype(outcome.problem, expected)
+        if actual.dtype != wanted:
+            raise WrongOutput(f"wrong output: dtype {actual.dtype}, expected {wanted}")
+        pairs.append((actual.detach().to(expected.device), expected))
+    return pairs
+
+
+def _output_dtype(problem: Problem, expected: torch.Tensor) -> torch.dtype:
+    given = torch_dtype(problem.dtype)
+    widened = given.is_floating_point and expected.dtype == torch.float32
+    return given if widened else expected.dtype
+
+
+def compare(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
+    """Each element may be off by the tolerance, relative to itself plus a typical element."""
+    floating = expected.is_floating_point()
+    if floating and tolerance:
+        typical = expected.norm().item() / math.sqrt(max(expected.numel(), 1))
+        if expected.numel() < 64:  # too few to tell a typical size from a cancellation
+            typical = max(typical, 1.0)
+        formats = torch.finfo(actual.dtype)
+        absolute = tolerance * typical + formats.smallest_normal * formats.eps
+    else:
+        absolute = tolerance = 0
+    chunks = zip(actual.flatten().split(_CHUNK), expected.flatten().split(_CHUNK), strict=True)
+    for number, (got, want) in enumerate(chunks):
+        got = got.to(want.dtype)
+        right = torch.isclose(got, want, tolerance, absolute) if tolerance else got == want
+        if not right.all():
+            index = int((~right).nonzero()[0])
+            raise WrongOutput(
+                f"wrong output: element {number * _CHUNK + index} of {expected.numel()} is "
+                f"{got[index].item():.7g}, expected {want[index].item():.7g}"
+            )

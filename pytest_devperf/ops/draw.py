@@ -1,0 +1,57 @@
+"""Seeded, realistic inputs. Zeros and small integers run at another speed than real data."""
+
+from collections.abc import Sequence
+
+import torch
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, "float32" if name == "tfloat32" else name)
+    return dtype
+
+
+class Draw:
+    """Makes an operator's input tensors. On the `meta` device they have sizes but no memory."""
+
+    def __init__(self, dtype: str, device: torch.device, seed: int = 0) -> None:
+        self.dtype = torch_dtype(dtype)
+        self.device = device
+        self._sizes_only = device.type == "meta"
+        self._generator = None if self._sizes_only else torch.Generator(device).manual_seed(seed)
+
+    def normal(self, shape: Sequence[int]) -> torch.Tensor:
+        """Standard normal values; for integer dtypes, values spread over a byte's range."""
+        if not self.dtype.is_floating_point:
+            return self.integers(shape, -100 if self.dtype.is_signed else 0, 100, self.dtype)
+        tensor = torch.empty(tuple(shape), dtype=self.dtype, device=self.device)
+        return tensor if self._sizes_only else tensor.normal_(generator=self._generator)
+
+    def uniform(self, shape: Sequence[int], low: float, high: float) -> torch.Tensor:
+        tensor = torch.empty(tuple(shape), dtype=self.dtype, device=self.device)
+        return tensor if self._sizes_only else tensor.uniform_(low, high, generator=self._generator)
+
+    def integers(
+        self, shape: Sequence[int], low: int, high: int, dtype: torch.dtype = torch.int64
+    ) -> torch.Tensor:
+        """Whole numbers from `low` up to, but without, `high`."""
+        tensor = torch.empty(tuple(shape), dtype=dtype, device=self.device)
+        return tensor if self._sizes_only else tensor.random_(low, high, generator=self._generator)
+
+    def indices(self, count: int, rows: int) -> torch.Tensor:
+        """Shuffled row numbers, which repeat no more than they must."""
+        if self._sizes_only:
+            return self.integers((count,), 0, rows)
+        order = torch.randperm(max(count, rows), generator=self._generator, device=self.device)
+        return order[:count] % rows
+
+    def choice(self, shape: Sequence[int], values: Sequence[float]) -> torch.Tensor:
+        if self._sizes_only:
+            return self.normal(shape)
+        pool = torch.tensor(values).to(self.device, self.dtype)
+        return pool[self.integers(shape, 0, len(values), torch.int32)]
+
+    def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor in host memory, pinned where the device copies from pinned memory."""
+        if self.device.type in ("cpu", "meta"):
+            return tensor
+        return tensor.cpu() if self.device.type == "mps" else tensor.cpu().pin_memory()

@@ -1,0 +1,114 @@
+"""Operators that move rows by index."""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..core.dtypes import FLOATS, NUMBERS
+from ..core.problem import Problem
+from .checks import Outcome, check_close, check_equal
+from .draw import Draw
+from .layouts import ONE_SHAPE, Layout
+from .operator import Operator
+
+_INDEX_BYTES = 8
+
+
+def _per_element(index: Tensor, like: Tensor) -> Tensor:
+    return index.view(-1, *[1] * (like.dim() - 1)).expand_as(like)
+
+
+def _permutation(
+    name: str, call: Callable[..., Tensor], reference: Callable[..., Tensor]
+) -> Operator:
+    def inputs(problem: Problem, draw: Draw) -> list[Tensor]:
+        [shape] = problem.shapes
+        return [draw.normal(shape), draw.indices(shape[0], shape[0])]
+
+    return Operator(
+        name=name,
+        call=call,
+        reference=reference,
+        inputs=inputs,
+        traffic=lambda p: (p.nbytes() + _INDEX_BYTES * p.shapes[0][0], p.nbytes()),
+        dtypes=NUMBERS,
+        layout=ONE_SHAPE,
+        check=check_equal,
+    )
+
+
+def _lookup(name: str, call: Callable[..., Tensor]) -> Operator:
+    def fits(problem: Problem) -> bool:
+        table, picked = problem.shapes[0], problem.shapes[-1]
+        return len(problem.shapes) <= 2 and len(table) == 2 and picked[1:] in ((), table[1:])
+
+    def inputs(problem: Problem, draw: Draw) -> list[Tensor]:
+        table, picked = problem.shapes[0], problem.shapes[-1]
+        return [draw.normal(table), draw.indices(picked[0], table[0])]
+
+    def traffic(problem: Problem) -> tuple[int, int]:
+        count = problem.shapes[-1][0]
+        rows = count * problem.shapes[0][1] * problem.itemsize
+        return rows + _INDEX_BYTES * count, rows
+
+    return Operator(
+        name=name,
+        call=call,
+        reference=lambda table, index: table[index],
+        inputs=inputs,
+        traffic=traffic,
+        dtypes=NUMBERS,
+        layout=Layout(
+            "a table and how many of its rows to pick, such as [[50000, 512], [1024]]",
+            fits,
+            of_size=lambda rows, columns: ((rows, columns), (rows,)),
+        ),
+        check=check_equal,
+    )
+
+
+def _index_add_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
+    destination, source = problem.shapes
+    return [draw.normal(destination), draw.indices(source[0], destination[0]), draw.normal(source)]
+
+
+def _check_index_add(outcome: Outcome) -> None:
+    destination, source = outcome.problem.shapes
+    # Each addition to a row rounds once more.
+    check_close(outcome, slack=math.sqrt(math.ceil(source[0] / destination[0])))
+
+
+OPERATORS = [
+    _permutation(
+        "gather", lambda x, index: x.gather(0, _per_element(index, x)), lambda x, index: x[index]
+    ),
+    _permutation(
+        "scatter",
+        lambda x, index: torch.empty_like(x).scatter_(0, _per_element(index, x), x),
+        lambda x, index: x[index.argsort()],
+    ),
+    _lookup("index_select", lambda table, index: table.index_select(0, index)),
+    _lookup("embedding", lambda table, index: F.embedding(index, table)),
+    Operator(
+        name="index_add",
+        call=lambda destination, index, source: destination.index_add_(0, index, source),
+        reference=lambda destination, index, source: destination.index_put(
+            (index,), source, accumulate=True
+        ),
+        inputs=_index_add_inputs,
+        traffic=lambda p: (2 * p.nbytes(1) + _INDEX_BYTES * p.shapes[1][0], p.nbytes(1)),
+        flops=lambda p: p.elements(1),
+        dtypes=(*FLOATS, "int32", "int64"),
+        in_place=True,
+        layout=Layout(
+            "a destination and a source with equal rows, such as [[64, 512], [1024, 512]]",
+            lambda p: len(p.shapes) == 2 and p.shapes[0][1:] == p.shapes[1][1:],
+            of_size=lambda rows, columns: ((max(1, rows // 2), columns), (rows, columns)),
+            batch=lambda shapes: shapes[1][0],
+        ),
+        check=_check_index_add,
+    ),
+]

@@ -1,0 +1,146 @@
+"""Matrix products and attention."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..core.dtypes import FLOATS
+from ..core.errors import Unsupported
+from ..core.problem import Problem, Shapes
+from .checks import check_close
+from .draw import Draw
+from .layouts import Layout
+from .operator import Operator
+
+_GEMM_DTYPES = (*FLOATS, "int8")
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    if left.dtype != torch.int8:
+        return torch.matmul(left, right)
+    if left.is_cuda and (left.shape[-2] <= 16 or right.shape[-2] % 8 or right.shape[-1] % 8):
+        raise Unsupported("torch's int8 gemm on CUDA needs M > 16, and K and N divisible by 8")
+    if left.dim() == 2:
+        return torch._int_mm(left, right)  # `mm` would wrap around in int8
+    output = left.new_empty(*left.shape[:2], right.shape[2], dtype=torch.int32)
+    for one_left, one_right, one_output in zip(left, right, output, strict=True):
+        torch._int_mm(one_left, one_right, out=one_output)
+    return output
+
+
+def _reference_product(left: Tensor, right: Tensor) -> Tensor:
+    if left.dtype == torch.int8:
+        return (left.double() @ right.double()).int()  # exact: the sums stay far below 2^53
+    return (right.mT @ left.mT).mT
+
+
+def _multipliable(pair: Shapes, rank: int) -> bool:
+    if [len(shape) for shape in pair] != [rank, rank]:
+        return False
+    left, right = pair
+    return bool(left[-1] == right[-2] and left[:-2] == right[:-2])
+
+
+def _traffic(problem: Problem, pairs: Sequence[Shapes]) -> tuple[int, int]:
+    read = sum(math.prod(left) + math.prod(right) for left, right in pairs)
+    written = sum(math.prod(left[:-1]) * right[-1] for left, right in pairs)
+    return read * problem.itemsize, written * (4 if problem.dtype == "int8" else problem.itemsize)
+
+
+def _flops(pairs: Sequence[Shapes]) -> int:
+    return sum(2 * math.prod(left) * right[-1] for left, right in pairs)
+
+
+def _gemm(name: str, rank: int, of_size: Callable[[int, int], Shapes]) -> Operator:
+    return Operator(
+        name=name,
+        call=_product,
+        reference=_reference_product,
+        traffic=lambda p: _traffic(p, [p.shapes]),
+        flops=lambda p: _flops([p.shapes]),
+        dtypes=_GEMM_DTYPES,
+        layout=Layout(
+            "[[M, K], [K, N]]" if rank == 2 else "[[b, M, K], [b, K, N]]",
+            lambda p: _multipliable(p.shapes, rank),
+            of_size,
+        ),
+    )
+
+
+def _group_inputs(problem: Problem, draw: Draw) -> list[list[Tensor]]:
+    return [[draw.normal(shape) for shape in side] for side in zip(*problem.shapes, strict=True)]
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
+    output = torch.empty_like(query)
+    heads = (tensor.flatten(0, 1) for tensor in (query, key, value, output))
+    for q, k, v, out in zip(*heads, strict=True):  # head by head, as the scores are large
+        scores = q @ k.T / math.sqrt(q.shape[-1])
+        if causal:
+            scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -math.inf)
+        out.copy_(scores.softmax(-1) @ v)
+    return output
+
+
+def _attention_fits(problem: Problem) -> bool:
+    if [len(shape) for shape in problem.shapes] != [4, 4, 4]:
+        return False
+    query, key, value = problem.shapes
+    return bool(key == value and query[:2] == key[:2] and query[3] == key[3])
+
+
+def _attention_flops(problem: Problem) -> int:
+    queries, keys = problem.shapes[0][2], problem.shapes[1][2]
+    pairs = queries * keys
+    if problem.params["causal"]:
+        diagonal = min(queries, keys)
+        pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * keys
+    return int(4 * problem.elements() // queries * pairs)
+
+
+def _side(rows: int, columns: int) -> int:
+    """A square's side for a size. It is small, since the work grows with its cube."""
+    return max(32, math.isqrt(rows * columns) // 64 * 32)
+
+
+OPERATORS = [
+    _gemm("gemm", 2, lambda *size: ((_side(*size),) * 2,) * 2),
+    _gemm("gemv", 2, lambda rows, columns: ((1, rows), (rows, columns))),
+    _gemm("batch_gemm", 3, lambda *size: ((4, *(_side(*size) // 2,) * 2),) * 2),
+    Operator(
+        name="group_gemm",
+        call=lambda lefts, rights: list(map(_product, lefts, rights)),
+        reference=lambda lefts, rights: list(map(_reference_product, lefts, rights)),
+        inputs=_group_inputs,
+        traffic=lambda p: _traffic(p, p.shapes),
+        flops=lambda p: _flops(p.shapes),
+        dtypes=_GEMM_DTYPES,
+        layout=Layout(
+            "a list of problems, each [[M, K], [K, N]]",
+            lambda p: all(_multipliable(pair, 2) for pair in p.shapes),
+            of_size=lambda *size: tuple(
+                ((rows, _side(*size)), (_side(*size),) * 2) for rows in (32, 64, 96)
+            ),
+            batch=lambda shapes: 1,
+            nested=True,
+        ),
+    ),
+    Operator(
+        name="attention",
+        call=lambda q, k, v, causal: F.scaled_dot_product_attention(q, k, v, is_causal=causal),
+        reference=_attention,
+        traffic=lambda p: (p.nbytes(0) + p.nbytes(1) + p.nbytes(2), p.nbytes(0)),
+        flops=_attention_flops,
+        params={"causal": False},
+        layout=Layout(
+            "q, k and v as [batch, heads, length, dim], with k and v alike",
+            _attention_fits,
+            of_size=lambda *size: ((1, 4, _side(*size), 64),) * 3,
+        ),
+        # Fused kernels round the probabilities to the dtype before the second product.
+        check=lambda outcome: check_close(outcome, slack=2),
+    ),
+]

@@ -1,0 +1,37 @@
+"""ByteMLPerf's workload files and our own suites, as lists of problems."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.problem import Problem
+from ..core.units import MIB
+from ..files.reading import read_json
+from ..ops import Catalogue
+from . import cases_dialect, shape_dialects
+from .document import Node
+
+MAX_FILE_BYTES = 8 * MIB
+
+
+def workload_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(f for f in path.rglob("*") if f.suffix.lower() == ".json" and f.is_file())
+
+
+def read_workload(path: Path, catalogue: Catalogue) -> list[Problem]:
+    """A file's distinct problems, in its order."""
+    root = Node(read_json(path, MAX_FILE_BYTES))
+    try:
+        if "cases" not in root.fields():
+            return distinct(shape_dialects.read_problems(root, catalogue))
+        with Node(path.stem, "the file's name, which gives the operator").blamed():
+            operator = catalogue.find(path.stem)
+        return distinct(cases_dialect.read_problems(root, operator))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def distinct(problems: Iterable[Problem]) -> list[Problem]:
+    return list({problem.name: problem for problem in problems}.values())

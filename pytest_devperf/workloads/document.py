@@ -1,0 +1,64 @@
+"""A value in a workload file that knows its place, so that an error can name it."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.errors import InputError, unknown
+from ..core.problem import parse_dimension
+
+
+@dataclass(frozen=True)
+class Node:
+    value: Any
+    place: str = ""
+
+    def error(self, message: object) -> InputError:
+        return InputError(f"at {self.place}: {message}" if self.place else str(message))
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Give this place to errors raised inside."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(error) from None
+
+    def fields(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
+        """An object's values by lower-case key."""
+        if not isinstance(self.value, dict):
+            raise self.error(f"expected an object, got {self.value!r:.60}")
+        fields = {}
+        for key, value in self.value.items():
+            name = key.strip().lower()
+            if known is not None and name not in known:
+                raise self.error(unknown("key", key, known))
+            if name in fields:
+                raise self.error(f"the key {key!r} appears twice, in different case; keep one")
+            fields[name] = Node(value, f"{self.place}.{key}".lstrip("."))
+        return fields
+
+    def items(self) -> list["Node"]:
+        """A list's items. Anything else stands for a list of one."""
+        if not isinstance(self.value, list):
+            return [self]
+        if not self.value:
+            raise self.error("the list is empty; give at least one value")
+        return [Node(item, f"{self.place}[{index}]") for index, item in enumerate(self.value)]
+
+    def tuples(self, length: int) -> list[list["Node"]]:
+        """A list of tuples. One bare tuple stands for a list of one."""
+        nested = any(isinstance(item.value, list) for item in self.items())
+        entries = self.items() if nested else [self]
+        for entry in entries:
+            if len(entry.items()) != length:
+                raise entry.error(f"expected {length} values, got {entry.value!r:.60}")
+        return [entry.items() for entry in entries]
+
+    def size(self) -> int:
+        with self.blamed():
+            return parse_dimension(self.value)
+
+    def sizes(self) -> list[int]:
+        return [item.size() for item in self.items()]

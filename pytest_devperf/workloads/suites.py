@@ -1,0 +1,37 @@
+"""The packaged suites: every single-device operator, at sizes that follow the device's cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ..core.dtypes import ITEM_SIZES
+from ..core.problem import Problem
+from ..ops import BUILT_IN
+from ..ops.collectives import Collective
+
+_COLUMNS = 1024
+
+
+@dataclass(frozen=True)
+class Suite:
+    dtypes: Sequence[str]
+    tensor_bytes: Callable[[int], Sequence[int]]  # of the size of the device's cache
+
+    def problems(self, cache_bytes: int) -> Iterator[Problem]:
+        cache = 1 << (cache_bytes - 1).bit_length()  # a power of two gives round shapes
+        for operator in BUILT_IN:
+            if isinstance(operator, Collective):
+                continue
+            for dtype in (dtype for dtype in self.dtypes if dtype in operator.dtypes):
+                for size in self.tensor_bytes(cache):
+                    rows = max(1, size // ITEM_SIZES[dtype] // _COLUMNS)
+                    yield operator.problem(operator.layout.of_size(rows, _COLUMNS), dtype, {})
+
+
+SUITES = {
+    "smoke": Suite(["float32"], lambda cache: [cache // 32]),
+    "standard": Suite(["float32", "bfloat16", "float16"], lambda cache: [cache // 32, cache // 4]),
+    "sweep": Suite(
+        ["float32", "bfloat16", "float16", "int8"],
+        lambda cache: [2 * cache >> shift for shift in range(12, -1, -2)],
+    ),
+}

@@ -1,0 +1,62 @@
+"""Against ByteMLPerf's own workloads and rows, in the folder that BYTEMLPERF_DATA names."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from pytest_devperf.core.codec import encode
+from pytest_devperf.core.errors import InputError
+from pytest_devperf.core.rows import measured_row
+from pytest_devperf.files.vendor_sheet import read_peak_gbps
+from pytest_devperf.ops import Catalogue
+from pytest_devperf.workloads import read_workload, workload_files
+
+DATA = Path(os.environ.get("BYTEMLPERF_DATA", ""))
+pytestmark = pytest.mark.skipif(not DATA.name, reason="BYTEMLPERF_DATA is not set")
+
+
+def test_rows():
+    examples = json.loads((DATA / "expected-rows.json").read_text())
+    assert len(examples) == 112
+    for example in examples:
+        operator = Catalogue().find(example["operator"])
+        problem = operator.problem(example["shapes"], example["dtype"], {}, example["group"])
+        seconds = example["latency_us"] / 1e6
+        row = measured_row(operator.work(problem), seconds, example["limit_gbps"])
+        assert list(row.items()) == list(example["row"].items()), problem.name
+
+
+def test_expansions():
+    found = {}
+    for path in workload_files(DATA / "workloads"):
+        problems = read_workload(path, Catalogue())
+        shapes = encode(list(dict.fromkeys(problem.shapes for problem in problems)))
+        found[path.name] = {
+            "shapes": len(shapes),
+            "cases": len(problems),
+            "first": shapes[0],
+            "last": shapes[-1],
+        }
+    assert found == json.loads((DATA / "expected-cases.json").read_text())
+    assert sum(file["cases"] for file in found.values()) == 6070
+
+
+@pytest.mark.parametrize(
+    ("folder", "files"), [("workloads-shape-list", 21), ("workloads-cases", 32)]
+)
+def test_other_dialects(folder, files):
+    paths = workload_files(DATA / folder)
+    assert len(paths) == files
+    for path in paths:
+        if "MNK_choices" in path.read_text():
+            with pytest.raises(InputError, match="random problems"):
+                read_workload(path, Catalogue())
+        else:
+            assert read_workload(path, Catalogue())
+
+
+def test_vendor_sheets():
+    peaks = {path.stem: read_peak_gbps(path) for path in (DATA / "devices").iterdir()}
+    assert (len(peaks), peaks["T4"], peaks["A10-PCIe"]) == (7, 320, 600.2)

@@ -1,0 +1,84 @@
+"""The devices that cases run on: one protocol, and one file for each backend."""
+
+import platform
+import re
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..core.errors import InputError, unknown
+from .accelerator import Accelerator
+from .cpu import Cpu
+from .protocol import Device
+
+BACKENDS: dict[str, Callable[[torch.device, int], Device]] = {
+    "cpu": Cpu,
+    "cuda": Accelerator,  # ROCm too
+    "xpu": Accelerator,
+    "mps": Accelerator,
+}
+
+
+def present_devices() -> list[str]:
+    """Accelerators first."""
+    names = []
+    for kind in BACKENDS:
+        if kind != "cpu" and (module := torch.get_device_module(kind)).is_available():
+            names += [f"{kind}:{index}" for index in range(module.device_count())]
+    return [*names, "cpu"]
+
+
+def select_devices(selection: str | None) -> list[str]:
+    """The devices that a list such as `cuda:0,cuda:1` names. By default the first present."""
+    if selection is not None and selection.strip().lower() == "cpu":
+        return ["cpu"]  # without waking an accelerator's driver
+    present = present_devices()
+    if selection is None:
+        return present[:1]
+    if selection.strip().lower() == "all":
+        return present
+    names = [_full_name(name.strip().lower(), present) for name in selection.split(",")]
+    if len(set(names)) < len(names):
+        raise InputError(f"{selection!r} names a device twice; list each once")
+    return names
+
+
+def _full_name(name: str, present: list[str]) -> str:
+    kind, _, index = name.partition(":")
+    if kind not in BACKENDS:
+        raise unknown("device type", kind, BACKENDS)
+    full = "cpu" if name in ("cpu", "cpu:0") else f"{kind}:{index or 0}"
+    if full not in present:
+        raise InputError(f"there is no device {name!r} here; choose from: {', '.join(present)}")
+    return full
+
+
+def open_device(name: str, threads: int) -> Device:
+    device = torch.device(name)
+    return BACKENDS[device.type](device, threads)
+
+
+def device_class(device: Device) -> str:
+    """The name under which baselines are kept: the hardware and the settings that change speed."""
+    model = re.sub(r"\((r|tm)\)|@.*|\b[\d.]+ ?ghz\b|\b(cpu|processor)\b", "", device.name.lower())
+    words = " ".join([device.device.type, model, *(t.replace(" ", "") for t in device.traits)])
+    return re.sub(r"[^a-z0-9_.]+", "-", words.lower()).strip("-.")
+
+
+def software(device: Device) -> dict[str, str]:
+    """Versions and modes that change speed, but leave the comparison standing."""
+    return {
+        "torch": str(torch.__version__),
+        "python": ".".join(platform.python_version_tuple()[:2]),
+        "numpy": np.__version__,
+        "matmul": _matmul_mode(),
+        **device.versions,
+    }
+
+
+def _matmul_mode() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # it refuses once the newer, per-backend setting has been used
+        return str(torch.backends.cuda.matmul.fp32_precision)

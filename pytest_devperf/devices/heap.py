@@ -1,0 +1,64 @@
+"""Keeping the C allocator's history out of the timings.
+
+An operator that allocates its output is up to ten times slower when it gets fresh pages than when
+it reuses old ones. Which it gets depends on what the process did before, unless we see to it.
+"""
+
+import contextlib
+import ctypes
+import functools
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.units import KIB, MIB
+
+_ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
+
+
+@functools.cache
+def _glibc() -> ctypes.CDLL | None:
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    libc = ctypes.CDLL(None)
+    libc.malloc.argtypes, libc.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
+    libc.sbrk.argtypes, libc.sbrk.restype = [ctypes.c_ssize_t], ctypes.c_void_p
+    libc.free.argtypes = [ctypes.c_void_p]
+    return libc
+
+
+@contextlib.contextmanager
+def levelled() -> Iterator[None]:
+    """Inside, blocks under 32 MiB are reused and larger ones are fresh, as in a long program."""
+    if not (libc := _glibc()):
+        yield
+        return
+    libc.free(libc.malloc(_ALWAYS_MAPPED - 64 * KIB))  # the threshold rises to what is freed
+    # Holes that earlier tests left would serve large blocks too. Plugs cost only address space.
+    top, plugs = libc.sbrk(0), []
+    try:
+        while plug := libc.malloc(_ALWAYS_MAPPED):
+            if not top - 64 * 1024 * MIB < plug < top:
+                libc.free(plug)
+                break
+            plugs.append(plug)
+        yield
+    finally:
+        for plug in plugs:
+            libc.free(plug)
+
+
+def page_faults() -> int:
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def resident_pages() -> int:
+    try:
+        return int(Path("/proc/self/statm").read_bytes().split()[1])
+    except OSError:
+        return 0

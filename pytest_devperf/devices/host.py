@@ -1,0 +1,125 @@
+"""Facts about the host's processor and memory."""
+
+import contextlib
+import functools
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from ..core.units import GIB, parse_size
+
+_CPUS = Path("/sys/devices/system/cpu")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _fields(text: str, separator: str | None = ":") -> dict[str, str]:
+    """The first value of each key in `key: value` lines."""
+    pairs = (line.split(separator, 1) for line in reversed(text.splitlines()))
+    return {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
+
+
+def _sysctl(name: str) -> str:
+    if sys.platform != "darwin":
+        return ""
+    return subprocess.run(["sysctl", "-n", name], capture_output=True, text=True).stdout.strip()
+
+
+@functools.cache
+def _cpuinfo() -> dict[str, str]:
+    return _fields(_read(Path("/proc/cpuinfo")).partition("\n\n")[0])
+
+
+@functools.cache
+def cpu_model() -> str:
+    return (
+        _cpuinfo().get("model name")
+        or _sysctl("machdep.cpu.brand_string")
+        or platform.processor()
+        or platform.machine()
+    )
+
+
+def cpu_generation() -> str:
+    """Virtual machines give whole product lines one model name; these numbers tell them apart."""
+    keys = ("cpu family", "model", "CPU implementer", "CPU part")
+    return ".".join(_cpuinfo()[key] for key in keys if key in _cpuinfo())
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+@functools.cache
+def cache_sizes() -> dict[int, int]:
+    """The size of the data cache at each level, where the system tells."""
+    sizes = {}
+    for cache in _CPUS.glob("cpu0/cache/index*"):
+        if _read(cache / "type") != "Instruction":
+            with contextlib.suppress(ValueError):
+                sizes[int(_read(cache / "level"))] = parse_size(_read(cache / "size"))
+    for level in (2, 3):
+        with contextlib.suppress(ValueError):
+            sizes[level] = parse_size(_sysctl(f"hw.l{level}cachesize"))
+    return sizes
+
+
+def alike_cores() -> list[int]:
+    """The usable cores that share a cache and a top speed with the first."""
+
+    def kind(core: int) -> tuple[str, str]:
+        folder = _CPUS / f"cpu{core}"
+        return _read(folder / "cache/index3/shared_cpu_list"), _read(folder / "cpu_capacity")
+
+    cores = usable_cores()
+    return [core for core in cores if kind(core) == kind(cores[0])]
+
+
+def free_memory() -> int:
+    """What this process can still allocate without being killed for it."""
+    return max(0, min(_system_memory(), *_container_memory(), *_address_space()))
+
+
+def _system_memory() -> int:
+    if available := _fields(_read(Path("/proc/meminfo"))).get("MemAvailable"):
+        return int(available.split()[0]) * 1024
+    if hasattr(os, "sysconf"):  # only the total is known
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return 4 * GIB
+
+
+def _container_memory() -> list[int]:
+    root = Path("/sys/fs/cgroup")
+    own = root / _read(Path("/proc/self/cgroup")).rpartition("::")[2].lstrip("/")
+    places = [
+        (folder, "memory.max", "memory.current")
+        for folder in (own, *own.parents)
+        if folder.is_relative_to(root)
+    ]
+    places.append((root / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
+    room = [sys.maxsize]
+    for folder, limit_file, usage_file in places:
+        limit, usage = _read(folder / limit_file), _read(folder / usage_file)
+        if limit.isdigit() and usage.isdigit():
+            reclaimable = _fields(_read(folder / "memory.stat"), None).get("inactive_file", "0")
+            room.append(int(limit) - int(usage) + int(reclaimable))
+    return room
+
+
+def _address_space() -> list[int]:
+    if sys.platform != "linux":
+        return []
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(_read(Path("/proc/self/statm")).split()[0]) * resource.getpagesize()
+    return [] if limit == resource.RLIM_INFINITY else [limit - used]

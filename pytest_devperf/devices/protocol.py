@@ -1,0 +1,48 @@
+"""What the engine needs from a device."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import torch
+
+
+class Device(Protocol):
+    device: torch.device
+    name: str  # the model
+    backend: str  # ByteMLPerf's word for the kind: CPU, GPU
+    cache_bytes: int  # of the last level
+    traits: tuple[str, ...]  # with the name, all that decides the device class
+    versions: Mapping[str, str]  # of its runtime: shown when they differ, never a new class
+    # The versions on which the probes' own speed depends.
+    probe_versions: tuple[str, ...]
+
+    def selected(self) -> AbstractContextManager[object]:
+        """Make this the current device."""
+
+    def levelled(self) -> AbstractContextManager[object]:
+        """Put the allocator in a state that earlier work has no bearing on."""
+
+    def pool_size(self) -> int:
+        """The bytes that the allocator holds. A call during which this grew is not typical."""
+
+    def free_memory(self) -> int: ...
+
+    def release_memory(self) -> None:
+        """Hand cached, unused memory back, so that another process can have it."""
+
+    def synchronize(self) -> None: ...
+
+    def now(self) -> float:
+        """The clock that time budgets run on, in seconds."""
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds that the device spends on what `work` launches."""
+
+    def flush_cache(self) -> None: ...
+
+    def probe(self) -> dict[str, float]:
+        """The seconds that each of some fixed pieces of work takes just now."""
+
+    def relocate(self, step: int) -> None:
+        """Move to this step's core, where there is a choice: a busy sibling slows only one."""

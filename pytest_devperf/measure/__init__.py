@@ -1,0 +1,1 @@
+"""Turning a callable or a catalogue operator into samples."""

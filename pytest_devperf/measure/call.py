@@ -1,0 +1,53 @@
+"""A callable with its arguments."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from .tensors import captured_tensors, graph_leaves, owned_tensors, tensors_in
+
+
+@dataclass(frozen=True)
+class Call:
+    fn: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    setup: Callable[[], object] | None = None
+
+    def without_partial(self) -> "Call":
+        """The same call, with the arguments of a `functools.partial` in plain sight."""
+        if type(self.fn) is not functools.partial:
+            return self
+        args, kwargs = (*self.fn.args, *self.args), self.fn.keywords | self.kwargs
+        return Call(self.fn.func, args, kwargs, self.setup).without_partial()
+
+    def prepare(self) -> None:
+        if self.setup:
+            self.setup()
+
+    def invoke(self) -> Any:
+        return self.fn(*self.args, **self.kwargs)
+
+    @functools.cached_property
+    def arguments(self) -> list[Tensor]:
+        return tensors_in((self.args, self.kwargs))
+
+    @functools.cached_property
+    def inputs(self) -> list[Tensor]:
+        """The tensor arguments but `out=`, after the tensor of a method such as `x.add_`."""
+        named = {name: value for name, value in self.kwargs.items() if name != "out"}
+        return tensors_in((getattr(self.fn, "__self__", None), self.args, named))
+
+    @functools.cached_property
+    def owned(self) -> list[Tensor]:
+        """Parameters and buffers of the modules that are called or passed."""
+        return list(owned_tensors((self.fn, self.args, self.kwargs)))
+
+    @functools.cached_property
+    def captured(self) -> list[Tensor]:
+        """What the callable reaches by itself, and what a backward pass would."""
+        found = list(captured_tensors(self.fn))
+        return [*found, *graph_leaves([*found, *self.arguments])]

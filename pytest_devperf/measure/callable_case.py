@@ -1,0 +1,93 @@
+"""A case made of any callable and its arguments."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from ..core.measurement import Signature
+from ..core.rows import Work
+from ..core.subject import Request, Subject
+from .call import Call
+from .case import Conditions, FirstCall
+from .tensors import count_bytes, tensors_in
+
+_LONGEST_SIGNATURE = 200
+
+
+class CallableCase:
+    def __init__(self, call: Call, conditions: Conditions) -> None:
+        self._call, self._conditions = call.without_partial(), conditions
+        inputs = self._call.inputs
+        shapes = tuple(map(_shape, inputs))
+        work = Work(
+            operator=_name(self._call.fn),
+            dtype=_main_dtype([*inputs, *self._call.owned]),
+            shapes=shapes,
+            read_bytes=count_bytes([*inputs, *self._call.owned]),
+            batch=next((shape[0] for shape in shapes if shape), 1),
+        )
+        self.work = conditions.stated(work)
+        self.value: Any = None
+        self._sign = functools.partial(
+            Signature,
+            operator="",
+            shapes=_shortened(" ".join(str(list(shape)) for shape in shapes)),
+            dtypes=_shortened(" ".join(map(_dtype, inputs))),
+        )
+
+    def run_once(self) -> None:
+        self._call.prepare()
+        self.value = self._call.invoke()
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        call, conditions = self._call, self._conditions
+        given = [*call.arguments, *call.owned]
+        conditions.check_budget(count_bytes(given))
+        with conditions.applied():
+            first = FirstCall(call, conditions)
+            self.value = first.value
+            outputs = tensors_in((first.value, call.kwargs.get("out")))
+            self.work = conditions.stated(self._with_writes(first, outputs))
+            conditions.check_budget(count_bytes([*given, *outputs]))
+            with first.repeated(self.work, self._sign, request) as subject:
+                yield subject
+
+    def _with_writes(self, first: FirstCall, outputs: list[Tensor]) -> Work:
+        gradients = [leaf.grad for leaf in first.changes.differentiated if leaf.grad is not None]
+        written = [*outputs, *first.changes.written, *gradients]
+        dtype = self.work.dtype if self.work.dtype != "none" else _main_dtype(written)
+        return dataclasses.replace(self.work, write_bytes=count_bytes(written), dtype=dtype)
+
+
+def _name(fn: Any) -> str:
+    name = str(getattr(fn, "__name__", type(fn).__name__))
+    return "lambda" if name == "<lambda>" else name
+
+
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    return (tensor.size(0),) if tensor.is_nested else tuple(map(int, tensor.shape))
+
+
+def _dtype(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _main_dtype(tensors: list[Tensor]) -> str:
+    """The dtype that holds the most bytes, so that an index or a mask doesn't name the row."""
+    sizes: collections.Counter[str] = collections.Counter()
+    for tensor in tensors:
+        sizes[_dtype(tensor)] += tensor.numel() * tensor.element_size()
+    return sizes.most_common(1)[0][0] if sizes else "none"
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST_SIGNATURE:
+        return text
+    return f"{text[:_LONGEST_SIGNATURE]}... #{hashlib.sha256(text.encode()).hexdigest()[:8]}"

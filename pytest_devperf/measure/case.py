@@ -1,0 +1,163 @@
+"""What all kinds of case share: from a first call to a subject that can be sampled."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from ..core.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget, first_line
+from ..core.measurement import Block, Description, Signature, Trace
+from ..core.options import CaseOptions
+from ..core.rows import Work
+from ..core.subject import Request, Subject
+from ..core.units import format_seconds, format_size
+from ..devices import software
+from ..devices.protocol import Device
+from .call import Call
+from .changes import Changes
+from .rotation import Rotation
+from .sampler import Sampler
+from .state import randomness_kept, threads_set
+from .tensors import regions_size, tensors_in
+from .trace import save_profile, trace_call
+
+_SLOW_CALL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Conditions:
+    device: Device
+    options: CaseOptions
+    threads: int = 1
+    max_memory: int | None = None
+
+    def check_budget(self, size: int) -> None:
+        if self.max_memory is not None and size > self.max_memory:
+            raise OverMemoryBudget(
+                f"its inputs and outputs take {format_size(size)}, "
+                f"over --devperf-max-memory={format_size(self.max_memory).replace(' ', '')}"
+            )
+
+    def check_room(self, size: int) -> None:
+        """Refuse what would not fit: the host kills a process instead of failing an allocation."""
+        if size > (free := self.device.free_memory()):
+            raise OutOfMemory(
+                f"measuring it needs {format_size(size)} of memory, and {format_size(free)} is free"
+            )
+
+    def stated(self, work: Work) -> Work:
+        """The work, with what the user stated in place of what we counted."""
+        names = ("read_bytes", "write_bytes", "flops")
+        values = {name: getattr(self.options, name) for name in names}
+        return dataclasses.replace(work, **{k: v for k, v in values.items() if v is not None})
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        try:
+            with threads_set(self.threads), self.device.selected():
+                yield
+        except (MemoryError, RuntimeError) as error:
+            phrases = ("out of memory", "can't allocate memory", "not enough memory")
+            known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+            if known or any(phrase in str(error) for phrase in phrases):
+                raise OutOfMemory(f"it ran out of memory ({first_line(error)})") from None
+            raise
+
+
+class Case(Protocol):
+    work: Work  # as far as it is known yet
+    value: Any  # what the test gets back, once the case has run
+
+    def run_once(self) -> None:
+        """Run it untimed."""
+
+    def prepared(self, request: Request) -> contextlib.AbstractContextManager[Subject]: ...
+
+
+def check_call_time(seconds: float, request: Request, verb: str = "takes") -> None:
+    if request.call_limit is not None and seconds > request.call_limit:
+        raise OverTimeBudget(
+            f"one call {verb} {format_seconds(seconds)}, "
+            f"over --devperf-max-time={request.call_limit:g}"
+        )
+
+
+class FirstCall:
+    """The call on the caller's own tensors. It may compile, so it is never a sample."""
+
+    def __init__(self, call: Call, conditions: Conditions) -> None:
+        self.call, self._conditions = call, conditions
+        device = conditions.device
+        call.prepare()
+        watched = [*call.arguments, *call.owned, *call.captured]
+        conditions.check_room(2 * regions_size(watched))  # saved before and after the call
+        self.changes = Changes(watched)
+        device.synchronize()
+        start = device.now()
+        self.value = call.invoke()
+        device.synchronize()
+        self.seconds = device.now() - start
+        self.changes.first_call_ended()
+
+    @contextlib.contextmanager
+    def repeated(
+        self, work: Work, sign: Callable[..., Signature], request: Request, may_compile: bool = True
+    ) -> Iterator["LocalSubject"]:
+        """The subject that repeats this call. `sign` makes its signature from the cache mode."""
+        device, wanted = self._conditions.device, self._conditions.options.cache
+        with randomness_kept(device), self.changes.kept(), device.levelled():
+            rotation = Rotation(self.call, self.changes, tensors_in(self.value), wanted, device)
+            with device.levelled():  # again, since the copies have taken and left holes
+                sampler = Sampler(rotation, device)
+                # A slow call needs no warming up. Only a second call shows that the first was
+                # slow by itself, though, and not from compiling.
+                slow = self.seconds > _SLOW_CALL_SECONDS and not may_compile
+                seconds = self.seconds if slow else sampler.warm_up()
+                check_call_time(seconds, request)
+                trace = trace_call(rotation.batch(1), device) if request.thorough else None
+                description = Description(
+                    work=work,
+                    signature=sign(cache=rotation.cache),
+                    software=software(device),
+                    probe_versions=device.probe_versions,
+                    first_call_seconds=self.seconds,
+                    call_seconds=seconds,
+                    batch_calls=sampler.batch_calls,
+                    trace=trace,
+                    notes=tuple(self._notes(work, rotation.cache != wanted, seconds, trace)),
+                )
+                yield LocalSubject(description, sampler, rotation, device)
+
+    def _notes(self, work: Work, warm: bool, seconds: float, trace: Trace | None) -> Iterator[str]:
+        if not work.total_bytes:
+            yield "gated on speed: no bytes were found; state read_bytes= and write_bytes="
+        elif warm:
+            yield "measured warm: its tensors can't be rotated, and are too small for a flush"
+        if trace and not trace.operators and seconds < min(5e-6, self.seconds / 30):
+            yield (
+                "suspicious: it does no work after its first call, which took "
+                f"{format_seconds(self.seconds)}. Is its result cached?"
+            )
+
+
+@dataclass
+class LocalSubject:
+    description: Description
+    _sampler: Sampler
+    _rotation: Rotation
+    _device: Device
+
+    def block(self) -> Block:
+        return self._sampler.block()
+
+    def turn(self, core: int) -> float:
+        return self._sampler.turn(core)
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+    def save_profile(self, path: str) -> None:
+        save_profile(self._rotation.batch(1), self._device, path)

@@ -1,0 +1,47 @@
+"""The bandwidth that a device really reaches, as STREAM measures it."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+
+from ..core.measurement import Limit
+from ..core.units import GIB, MIB, significant
+from ..devices.protocol import Device
+from ..ops.draw import Draw
+
+_REPEATS = 6
+
+
+def memory_limit(device: Device) -> Limit:
+    """The best of read, copy and triad, over several times the cache."""
+    least = 192 * MIB if device.device.type == "cpu" else GIB
+    size = min(max(8 * device.cache_bytes, least), device.free_memory() // 4)
+    data = torch.ones(size // 4 // 6144 * 6144, dtype=torch.float32, device=device.device)
+    (left, right), (a, b, c) = data.chunk(2), data.chunk(3)
+    kernels: dict[str, Callable[[], object]] = {
+        "read": data.sum,
+        "copy": lambda: right.copy_(left),
+        "triad": lambda: torch.add(a, b, alpha=3, out=c),
+    }
+    return _best(device, kernels, data.nbytes)
+
+
+def host_link_limit(device: Device) -> Limit:
+    """The better direction of a large copy between pinned host memory and the device."""
+    size = min(max(4 * device.cache_bytes, 128 * MIB), device.free_memory() // 8)
+    near, far = (torch.ones(size // 4, dtype=torch.float32, device=device.device) for _ in range(2))
+    far = Draw("float32", device.device).on_host(far)
+    kernels = {
+        "host to device": lambda: near.copy_(far, non_blocking=True),
+        "device to host": lambda: far.copy_(near, non_blocking=True),
+    }
+    return _best(device, kernels, near.nbytes)
+
+
+def _best(device: Device, kernels: Mapping[str, Callable[[], object]], size: int) -> Limit:
+    times = []
+    for step in range(_REPEATS):
+        device.relocate(step)
+        times += [(device.time(kernel), name) for name, kernel in kernels.items()]
+    seconds, name = min(times)
+    return Limit(significant(size / seconds / 1e9, 4), f"measured ({name})")

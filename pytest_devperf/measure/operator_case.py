@@ -1,0 +1,176 @@
+"""A case made of a catalogue operator, run by torch or by the user's own kernel."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from ..core.codec import encode
+from ..core.errors import Unsupported, first_line
+from ..core.measurement import Signature
+from ..core.problem import Problem, Shapes
+from ..core.subject import Request, Subject
+from ..ops.checks import Outcome
+from ..ops.collectives import Collective
+from ..ops.draw import Draw
+from ..ops.operator import Operator
+from .call import Call
+from .case import Conditions, FirstCall, check_call_time
+from .state import tf32_allowed
+from .tensors import tensors_in
+
+_UNSUPPORTED = re.compile(r"not (currently )?(implemented|supported)|n(o|')t support|unsupported")
+_QUICK_FLOPS = 1e8  # not worth a forecast on any device
+_TELLING_SECONDS = 0.03  # a shorter trial says more about overhead than about the rate
+
+
+class OperatorCase:
+    def __init__(
+        self,
+        operator: Operator,
+        problem: Problem,
+        conditions: Conditions,
+        impl: Callable[..., Any] | None = None,
+        given_params: frozenset[str] = frozenset(),
+        setup: Callable[[], object] | None = None,
+    ) -> None:
+        self._operator, self._problem, self._conditions = operator, problem, conditions
+        self._impl, self._setup = impl, setup
+        self._params = dict(problem.params)
+        if impl:  # it gets the parameters that the test gave, and the defaults that it names
+            names = given_params | _parameter_names(impl)
+            self._params = {k: v for k, v in problem.params.items() if k in names}
+        self.work = conditions.stated(operator.work(problem))
+        self.value: Any = None
+
+    def run_once(self) -> None:
+        self._check_feasible()
+        with self._conditions.device.selected(), self._torch_errors(), self._precision():
+            self.value = self._run_and_check(seed=0)
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        self._check_feasible()
+        problem = self._problem
+        params = [f"{name}={value}" for name, value in sorted(problem.params.items())]
+        sign = functools.partial(
+            Signature,
+            operator=" ".join([problem.operator, *params]),
+            shapes=" ".join(map(str, encode(problem.shapes))),
+            dtypes=problem.dtype,
+        )
+        with self._conditions.applied(), self._precision():
+            with self._torch_errors():
+                self._forecast(request)
+                first = FirstCall(self._call(problem, seed=0), self._conditions)
+            self.value = first.value
+            if not self._impl:
+                check_call_time(first.seconds, request)
+            if request.thorough:
+                self._check(first.value, seed=0)
+            with first.repeated(self.work, sign, request, bool(self._impl)) as subject:
+                if self._impl and request.thorough:
+                    self._check_again(first.value)
+                yield subject
+
+    def _check_again(self, value: Any) -> None:
+        """Other inputs, so that a kernel which is right only once, or caches, is caught."""
+        self.value = tree_map_only(Tensor, Tensor.clone, value)  # the kernel may reuse its buffer
+        self._run_and_check(seed=1)
+
+    def _run_and_check(self, seed: int) -> Any:
+        call = self._call(self._problem, seed)
+        call.prepare()
+        value = call.invoke()
+        self._check(value, seed)
+        return value
+
+    def _inputs(self, problem: Problem, seed: int, device: torch.device | None = None) -> list[Any]:
+        draw = Draw(problem.dtype, device or self._conditions.device.device, seed)
+        return list(self._operator.inputs(problem, draw))
+
+    def _call(self, problem: Problem, seed: int) -> Call:
+        inputs = tuple(self._inputs(problem, seed))
+        return Call(self._impl or self._operator.call, inputs, self._params, self._setup)
+
+    def _check(self, actual: Any, seed: int) -> None:
+        self._conditions.device.synchronize()
+        # Drawn again from the seed, since the kernel may have changed its own.
+        inputs = tree_map_only(Tensor, _widened, self._inputs(self._problem, seed))
+        with tf32_allowed(False), torch.no_grad():
+            expected = self._operator.reference(*inputs, **self._problem.params)
+            self._operator.check(Outcome(self._problem, inputs, actual, expected))
+
+    def _check_feasible(self) -> None:
+        operator, problem = self._operator, self._problem
+        sizes = tensors_in(self._inputs(problem, 0, torch.device("meta")))
+        written = 0 if operator.in_place else operator.traffic(problem)[1]
+        size = sum(tensor.nbytes for tensor in sizes) + written
+        self._conditions.check_budget(size)
+        if problem.dtype not in operator.dtypes:
+            raise Unsupported(
+                f"{operator.name} takes {', '.join(operator.dtypes)}, not {problem.dtype}"
+            )
+        if isinstance(operator, Collective) or problem.group > 1:
+            raise Unsupported(
+                f"{operator.name} needs a group of ranks, and this run has one device"
+            )
+        # The case, a saved copy, and a reference with temporaries in 4 or (for int8) 8 bytes.
+        widening = {1: 8, 2: 2}.get(problem.itemsize, 1)
+        self._conditions.check_room(size * (2 + 2 * widening))
+
+    def _forecast(self, request: Request) -> None:
+        """Time smaller problems first: a 16-bit gemm on a CPU can take hours."""
+        operator, problem, device = self._operator, self._problem, self._conditions.device
+        if self._impl or not operator.flops or request.call_limit is None:
+            return
+        flops, side = operator.flops(problem), 64
+        while flops > _QUICK_FLOPS and (shapes := _capped(problem.shapes, side)) != problem.shapes:
+            side *= 2
+            smaller = dataclasses.replace(problem, shapes=shapes)
+            if not operator.layout.accepts(smaller):
+                continue
+            call = self._call(smaller, seed=0)
+            seconds = min(device.time(call.invoke) for _ in range(2))
+            forecast = seconds * flops / max(operator.flops(smaller), 1)
+            if forecast < request.call_limit / 10:
+                return
+            if seconds > _TELLING_SECONDS:
+                check_call_time(forecast, request, verb="would take about")
+                return
+
+    def _precision(self) -> contextlib.AbstractContextManager[None]:
+        """The dtype decides on TF32, whatever the test's own setting."""
+        return tf32_allowed(self._problem.dtype == "tfloat32")
+
+    @contextlib.contextmanager
+    def _torch_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, TypeError) as error:
+            lacking = isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error))
+            if self._impl or not lacking:
+                raise
+            raise Unsupported(f"torch can't run it here ({first_line(error)})") from None
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
+def _capped(shapes: Shapes, side: int) -> Shapes:
+    return tuple(_capped(x, side) if isinstance(x, tuple) else min(x, side) for x in shapes)
+
+
+def _parameter_names(fn: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(fn).parameters)
+    except (TypeError, ValueError):  # torch's own functions have no signature
+        return set()

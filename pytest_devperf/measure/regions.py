@@ -1,0 +1,65 @@
+"""Stretches of memory that tensors are views of: saving, comparing, restoring and copying them."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from .tensors import by_storage, extent
+
+_ALIGNMENT = 256  # a copy starts as far past such a boundary as its original does
+
+
+class Region:
+    """The part of one storage that some tensors cover."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        self.tensors = tensors
+        starts, ends = zip(*map(extent, tensors), strict=True)
+        self._start = min(starts) // _ALIGNMENT * _ALIGNMENT
+        storage = tensors[0].untyped_storage()
+        # Whole words where the storage has them, which compare eight times as fast.
+        self.size = min(-(-max(ends) // 8) * 8, storage.nbytes()) - self._start
+        # A view of its own, so that writing through it leaves autograd's version counters alone.
+        self.bytes = torch.empty(0, dtype=torch.uint8, device=tensors[0].device)
+        self.bytes.set_(storage, self._start, (self.size,))  # type: ignore[call-overload]
+
+    def copy(self, content: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        """New memory with this content, and by each tensor's id its counterpart there."""
+        pinned = self.bytes.is_cpu and torch.accelerator.is_available() and self.bytes.is_pinned()
+        memory = torch.empty_like(content, pin_memory=pinned).copy_(content)
+        return memory, {id(tensor): self._counterpart(tensor, memory) for tensor in self.tensors}
+
+    def _counterpart(self, tensor: Tensor, memory: Tensor) -> Tensor:
+        with torch.inference_mode(tensor.is_inference()):
+            twin = self._view(tensor, memory)
+            if isinstance(tensor, nn.Parameter):
+                twin = nn.Parameter(twin, tensor.requires_grad)
+            twin.requires_grad_(tensor.requires_grad)
+        vars(twin).update(vars(tensor))  # such as the marks of `torch._dynamo.mark_dynamic`
+        return twin
+
+    def _view(self, tensor: Tensor, memory: Tensor) -> Tensor:
+        offset = (extent(tensor)[0] - self._start) // tensor.element_size()
+        view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+        view.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
+        return view
+
+    def differing(self, content: Tensor) -> list[Tensor]:
+        """The tensors whose bits are no longer as in `content`."""
+        if _same_bits(self.bytes, content):
+            return []
+        if len(self.tensors) == 1:
+            return self.tensors
+        return [t for t in self.tensors if not _same_bits(t.detach(), self._view(t, content))]
+
+
+def regions_of(tensors: Iterable[Tensor]) -> list[Region]:
+    return [Region(group) for group in by_storage(tensors)]
+
+
+def _same_bits(left: Tensor, right: Tensor) -> bool:
+    left, right = (side.contiguous().flatten().view(torch.uint8) for side in (left, right))
+    if len(left) % 8 == left.storage_offset() % 8 == right.storage_offset() % 8 == 0:
+        left, right = left.view(torch.int64), right.view(torch.int64)
+    return torch.equal(left, right)

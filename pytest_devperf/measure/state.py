@@ -1,0 +1,69 @@
+"""Global state that measuring changes, each with its way back."""
+
+import contextlib
+import gc
+import random
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from ..devices.protocol import Device
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+            gc.collect(0)  # cycles that the calls made may hold tensors
+
+
+@contextlib.contextmanager
+def threads_set(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def randomness_kept(device: Device) -> Iterator[None]:
+    """The test's later random numbers don't depend on how many samples were taken."""
+    python, numpy = random.getstate(), np.random.get_state()
+    accelerators = [] if device.device.type == "cpu" else [device.device]
+    kind = device.device.type if accelerators else "cuda"  # torch wants some accelerator's name
+    try:
+        with torch.random.fork_rng(accelerators, device_type=kind):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+@contextlib.contextmanager
+def tf32_allowed(allowed: bool) -> Iterator[None]:
+    matmul = torch.backends.cuda.matmul
+    # torch refuses to mix its two settings, so use the one that already has the last word.
+    try:
+        setting, before, value = "allow_tf32", matmul.allow_tf32, allowed
+    except RuntimeError:
+        setting, before = "fp32_precision", matmul.fp32_precision
+        value = "tf32" if allowed else "ieee"  # type: ignore[assignment]
+    if before == value:
+        yield
+        return
+    precision = torch.get_float32_matmul_precision() if setting == "allow_tf32" else None
+    setattr(matmul, setting, value)
+    try:
+        yield
+    finally:
+        setattr(matmul, setting, before)
+        if precision and precision != torch.get_float32_matmul_precision():
+            torch.set_float32_matmul_precision(precision)

@@ -1,0 +1,141 @@
+"""Finding the tensors that a call works on, and counting their bytes."""
+
+import dataclasses
+import functools
+import inspect
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def owned_tensors(tree: Any, depth: int = 4) -> Iterator[Tensor]:
+    """The tensors of the modules and dataclasses in a pytree, or of those that methods are of."""
+    for leaf in tree_leaves(tree):
+        owner = _unwrapped(leaf)
+        owner = owner.__self__ if inspect.ismethod(owner) else owner
+        if isinstance(owner, nn.Module):
+            yield from owner.parameters()
+            yield from owner.buffers()
+        elif dataclasses.is_dataclass(owner) and not isinstance(owner, type) and depth:
+            values = [getattr(owner, field.name, None) for field in dataclasses.fields(owner)]
+            yield from tensors_in(values)
+            yield from owned_tensors(values, depth - 1)
+
+
+def captured_tensors(fn: Any, depth: int = 3) -> Iterator[Tensor]:
+    """The tensors that a callable reaches by itself: through its closure, globals or object."""
+    fn = _unwrapped(fn)
+    if not depth or isinstance(fn, nn.Module | type) or inspect.ismodule(fn):
+        return
+    if isinstance(fn, functools.partial):
+        values = [fn.func, fn.args, fn.keywords]
+    elif inspect.isfunction(fn):
+        named = (fn.__globals__.get(name) for name in fn.__code__.co_names)
+        values = [value for value in named if isinstance(value, Tensor | nn.Module)]
+        values += [*_closure_values(fn), fn.__defaults__, fn.__kwdefaults__]
+    else:
+        owner = getattr(fn, "__self__", fn)
+        values = [owner] if isinstance(owner, Tensor) else [getattr(owner, "__dict__", None)]
+    try:
+        leaves = tree_leaves(values)
+    except RecursionError:  # a container that holds itself
+        return
+    yield from tensors_in(leaves)
+    yield from owned_tensors(leaves)
+    for leaf in leaves:
+        if inspect.isfunction(leaf) or isinstance(leaf, torch.optim.Optimizer):
+            yield from captured_tensors(leaf, depth - 1)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The function inside decorators, such as `torch.compile` and `torch.no_grad`."""
+    return inspect.unwrap(value) if inspect.isfunction(value) else value
+
+
+def _closure_values(fn: Any) -> Iterator[Any]:
+    for cell in fn.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+
+
+def graph_leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors to whose `.grad` a backward pass from these would add."""
+    pending = [tensor.grad_fn for tensor in tensors if tensor.grad_fn]
+    seen = set(pending)
+    while pending:
+        new = {node for node, _ in pending.pop().next_functions if node} - seen
+        seen |= new
+        pending += new
+    return [node.variable for node in seen if hasattr(node, "variable")]
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether the tensor is just a strided view of memory, so that we can copy it bytewise."""
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (special or tensor.is_conj() or tensor.is_neg())
+        and tensor.numel() > 0
+    )
+
+
+def extent(tensor: Tensor) -> tuple[int, int]:
+    """The first byte of a plain tensor in its storage, and the byte after its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    start = int(tensor.storage_offset()) * tensor.element_size()
+    return start, start + (last + 1) * tensor.element_size()
+
+
+def by_storage(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
+    """The distinct plain tensors, grouped by the memory that they are views of."""
+    groups: dict[tuple[torch.device, int], dict[int, Tensor]] = {}
+    for tensor in filter(is_plain, tensors):
+        storage = tensor.device, tensor.untyped_storage().data_ptr()
+        groups.setdefault(storage, {})[id(tensor)] = tensor
+    return [list(group.values()) for group in groups.values()]
+
+
+def regions_size(tensors: Iterable[Tensor]) -> int:
+    """Bytes from the first that the tensors touch to the last, over all their storages."""
+    extents = ([extent(tensor) for tensor in group] for group in by_storage(tensors))
+    return sum(max(end for _, end in group) - min(group)[0] for group in extents)
+
+
+def count_bytes(tensors: Iterable[Tensor]) -> int:
+    """Bytes of memory behind the tensors. What is given twice, or expanded, counts once."""
+    distinct = {id(tensor): tensor for tensor in tensors}.values()
+    total = sum(_special_bytes(tensor) for tensor in distinct if not is_plain(tensor))
+    for group in by_storage(distinct):
+        views = {(extent(tensor), _view_bytes(tensor)) for tensor in group}
+        covered = end = 0
+        for (start, stop), _ in sorted(views):
+            covered += max(0, stop - max(start, end))
+            end = max(end, stop)
+        total += min(covered, sum(size for _, size in views))
+    return total
+
+
+def _view_bytes(tensor: Tensor) -> int:
+    sizes = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
+    return math.prod(sizes) * tensor.element_size()
+
+
+def _special_bytes(tensor: Tensor) -> int:
+    if tensor.is_sparse:
+        return count_bytes([tensor._indices(), tensor._values()])
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return count_bytes([tensor.crow_indices(), tensor.col_indices(), tensor.values()])
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return count_bytes([tensor.ccol_indices(), tensor.row_indices(), tensor.values()])
+    return tensor.numel() * tensor.element_size()

@@ -1,0 +1,78 @@
+"""Which operators one call runs, and what it allocates."""
+
+import collections
+import contextlib
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..core.measurement import Trace
+from ..devices.protocol import Device
+
+_OPERATOR = re.compile(r"\w+::\w+")
+
+
+def trace_call(work: Callable[[], object], device: Device) -> Trace | None:
+    """Run `work` once. There is no trace while someone else's profiler is on.
+
+    This uses the profiler, since a dispatch mode would make compiled code run eagerly.
+    """
+    if torch._C._autograd._profiler_enabled():
+        work()
+        return None
+    with _quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = profile.kineto_results.events() if profile.kineto_results else []
+    events = sorted(events, key=lambda event: (event.start_ns(), -event.duration_ns()))
+    on_host = device.device.type == "cpu"
+    sizes = [
+        event.nbytes()
+        for event in events
+        if event.name() == "[memory]" and (event.device_type().name == "CPU") == on_host
+    ]
+    return Trace(
+        operators=dict(sorted(collections.Counter(_outermost(events)).items())),
+        allocated_bytes=sum(size for size in sizes if size > 0),
+        peak_bytes=max(itertools.accumulate(sizes, initial=0)),
+    )
+
+
+def _outermost(events: list[Any]) -> Iterator[str]:
+    """The operators that the code calls itself: those inside them are torch's business."""
+    busy_until: dict[int, int] = collections.defaultdict(int)
+    for event in events:
+        thread = event.start_thread_id()
+        if _OPERATOR.fullmatch(event.name()) and event.start_ns() >= busy_until[thread]:
+            busy_until[thread] = event.start_ns() + event.duration_ns()
+            yield event.name()
+
+
+def save_profile(work: Callable[[], object], device: Device, path: str) -> None:
+    with _quietly():
+        activities = torch.profiler.supported_activities()
+        if device.device.type == "cpu":
+            activities = {torch.profiler.ProfilerActivity.CPU}
+        options = {"record_shapes": True, "profile_memory": True}
+        with torch.profiler.profile(activities=activities, **options) as profile:  # type: ignore[arg-type]
+            work()
+            device.synchronize()
+        profile.export_chrome_trace(path)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The profiler logs each start and stop, unless this is set when it first starts."""
+    unset = "KINETO_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"torch\.(autograd\.)?profiler")
+            yield
+    finally:
+        if unset:
+            del os.environ["KINETO_LOG_LEVEL"]

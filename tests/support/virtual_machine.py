@@ -1,0 +1,77 @@
+"""A CPU whose clock moves only when a kernel says so. Loaded as a plugin, it replaces the real one.
+
+Environment variables steer it, so that worker processes see the same machine:
+SLOWDOWN multiplies the time of `kernel`, MACHINE that of everything, and probes too.
+
+PYTEST_DONT_REWRITE
+"""
+
+import os
+import sys
+
+import pytest
+
+from pytest_devperf import devices
+from pytest_devperf.devices.cpu import Cpu
+
+
+class Clock:
+    now = 0.0
+
+
+def factor(name):
+    return float(os.environ.get(name, 1))
+
+
+def spend(microseconds):
+    Clock.now += microseconds * 1e-6 * factor("MACHINE")
+
+
+def kernel(x, microseconds=1000):
+    spend(microseconds * factor("SLOWDOWN"))
+    return x + 1
+
+
+def steady(x, microseconds=1000):
+    spend(microseconds)
+    return x + 1
+
+
+def in_worker():
+    return "pytest_devperf.plugin.worker_main" in sys.modules
+
+
+class VirtualCpu(Cpu):
+    def __init__(self, device, threads):
+        super().__init__(device, threads)
+        self.name, self.traits = "Virtual", (f"{threads}t",)
+        self.cache_bytes = 64 << 10
+        self.flushes = 0
+
+    def now(self):
+        return Clock.now
+
+    def time(self, work):
+        start = Clock.now
+        work()
+        if Clock.now == start:  # real torch calls take a millisecond each time
+            spend(1000)
+        return Clock.now - start
+
+    def pool_size(self):
+        return 0
+
+    def flush_cache(self):
+        self.flushes += 1
+
+    def probe(self):
+        return {"dispatch": 1e-5 * factor("MACHINE"), "memory": 2e-5 * factor("MACHINE")}
+
+    def relocate(self, step):
+        pass
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    devices.BACKENDS["cpu"] = VirtualCpu
+    config.add_cleanup(lambda: devices.BACKENDS.update(cpu=Cpu))

@@ -1,0 +1,1 @@
+"""From a case to its verdict: how long to sample, in which processes, and against what."""

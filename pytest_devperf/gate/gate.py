@@ -1,0 +1,114 @@
+"""What stored-baseline runs and paired runs share."""
+
+import abc
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ..core.errors import (
+    CaseError,
+    InputError,
+    OutOfMemory,
+    OverMemoryBudget,
+    OverTimeBudget,
+    Unsupported,
+    first_line,
+)
+from ..core.result import Result
+from ..core.subject import Request, Subject
+from ..files.writing import safe_name
+from ..workers.crew import Side, WorkerFault
+from ..workers.pool import Pool
+from ..workers.remote import Absent, remote_case
+from .settings import Settings
+from .trial import Trial
+
+
+class NoSecondOpinion(Exception):
+    """A fresh process couldn't measure the case. The message says why."""
+
+
+class Gate(abc.ABC):
+    def __init__(self, settings: Settings, pool: Pool, head: Callable[[], Side]) -> None:
+        self._settings, self._pool, self._head = settings, pool, head
+        self.case_count = 1  # the more cases a run has, the surer each failure must be
+
+    def run(self, trial: Trial, keep: Callable[[Result], None]) -> None:
+        """Judge the case. What its own code raises is kept as an error, and raised again."""
+        try:
+            keep(_with_suspicions(self._judge(trial)))
+        except CaseError as error:
+            keep(self._not_measured(trial, error))
+        except Exception as error:
+            keep(trial.result("error", f"it raised {first_line(error)}"))
+            raise
+
+    @abc.abstractmethod
+    def _judge(self, trial: Trial) -> Result: ...
+
+    @abc.abstractmethod
+    def _ran_before(self, trial: Trial) -> bool:
+        """Whether the case is known to have worked, so that it must not be skipped now."""
+
+    def _max_time(self, trial: Trial) -> float:
+        return trial.options.max_time or self._settings.max_time
+
+    def _not_measured(self, trial: Trial, error: CaseError) -> Result:
+        lacking = isinstance(error, Unsupported | OutOfMemory)
+        if lacking and self._ran_before(trial):
+            return trial.result("error", f"it ran before, but {error}", row_error=error.row_error)
+        skipped = lacking or isinstance(error, OverMemoryBudget | OverTimeBudget)
+        return trial.result(
+            "skipped" if skipped else "error", str(error), row_error=error.row_error
+        )
+
+    @contextlib.contextmanager
+    def _fresh(self, trial: Trial, side: Side, slot: int, like: Subject) -> Iterator[Subject]:
+        """The same case in a process that hasn't measured it yet."""
+        if not trial.origin.rerun:
+            raise NoSecondOpinion("the test is not to be run again (rerun=False)")
+        try:
+            crew = self._pool.crew(side, slot, trial.origin.ranks)
+            request = Request(thorough=False)
+            with remote_case(crew, trial.origin, request, 3 * trial.age()) as subject:
+                signature = subject.description.signature
+                if difference := signature.difference(like.description.signature):
+                    raise NoSecondOpinion(f"in {side.label} its {difference}")
+                yield subject
+        except Absent as error:
+            raise NoSecondOpinion(f"{side.label} {error}") from None
+        except WorkerFault as error:
+            raise NoSecondOpinion(error.row_error) from None
+        except CaseError as error:
+            raise NoSecondOpinion(f"in {side.label}, {error}") from None
+
+    def _profiled(self, result: Result, subject: Subject) -> Result:
+        if result.verdict != "regressed" or not self._settings.profile:
+            return result
+        name = safe_name(f"{result.origin.key}@{result.origin.device}")
+        path = Path(self._settings.profile, f"{name}.trace.json")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            subject.save_profile(str(path))
+            note = f"profile: {path}"
+        except (OSError, RuntimeError, InputError, CaseError) as error:
+            note = f"no profile was saved: {first_line(error)}"
+        return dataclasses.replace(result, notes=(*result.notes, note))
+
+
+def _with_suspicions(result: Result) -> Result:
+    utilization, _ = result.utilizations()
+    if not (result.measurement and result.limit and utilization and utilization > 100):
+        return result
+    if result.measurement.description.signature.cache != "cold":
+        return result
+    work = result.work
+    if utilization * work.read_bytes / work.total_bytes <= 100:
+        cause = "Writes in place, or to memory that stays cached, cost less than the limit's do"
+    else:
+        cause = (
+            f"It touches fewer bytes than were counted, or {result.limit.gbps:g} GB/s is too low"
+        )
+    note = f"suspicious: utilization is over 100% with a cold cache. {cause}"
+    return dataclasses.replace(result, notes=(*result.notes, note))

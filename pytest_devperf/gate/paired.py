@@ -1,0 +1,162 @@
+"""Judging a case against another version of itself, with the two taking turns."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..core.baseline import Baseline
+from ..core.errors import CaseError, OverMemoryBudget, OverTimeBudget
+from ..core.judgement import judged
+from ..core.measurement import Block, Measurement, Reading
+from ..core.pairing import paired_estimate
+from ..core.result import Result
+from ..core.rule import Rule
+from ..core.subject import Request, Subject
+from ..workers.crew import Side, WorkerFault
+from ..workers.pool import Pool
+from ..workers.remote import Absent, remote_case
+from .floor import below_floor
+from .gate import Gate, NoSecondOpinion
+from .sampling import Sampling
+from .settings import Settings
+from .trial import Trial
+
+_FIRST_LOOK_ROUNDS = 12
+_SLOW_CASE_SECONDS = 2.0  # as much as is spent on a first look
+_USEFUL_ROUNDS = 48  # a pair has an offset of its own, which more rounds can't remove
+_TURN_SECONDS = 3e-3  # the least that a turn takes
+
+
+@dataclass
+class _Turns:
+    """Each side's readings, one for each pair of processes. A block is one round's two turns."""
+
+    base: list[Reading] = field(default_factory=list)
+    head: list[Reading] = field(default_factory=list)
+
+
+class PairedGate(Gate):
+    def __init__(
+        self, settings: Settings, pool: Pool, head: Callable[[], Side], base: Callable[[], Side]
+    ) -> None:
+        super().__init__(settings, pool, head)
+        self._base = base
+        self._works_at_base: str | None = None  # the id of the latest case that does
+
+    def _ran_before(self, trial: Trial) -> bool:
+        return self._works_at_base == trial.id
+
+    def _judge(self, trial: Trial) -> Result:
+        max_time = self._max_time(trial)
+        with contextlib.ExitStack() as stack:
+            base, absence = self._open_base(trial, stack)
+            # A case that has become too slow for its budget has regressed, and is not skipped.
+            request = Request(call_limit=None if base else max_time)
+            head = stack.enter_context(trial.case.prepared(request))
+            if base and (
+                change := head.description.signature.difference(base.description.signature)
+            ):
+                base, absence = None, f"not compared with {self._base().label}: its {change}"
+            if base is None:
+                reading = Sampling(head, max_time).take()
+                result = self._measured(trial, head, [reading], absence)
+            else:
+                result = self._compared(trial, base, head)
+            return self._profiled(self._with_floor(trial, result), head)
+
+    def _open_base(self, trial: Trial, stack: contextlib.ExitStack) -> tuple[Subject | None, str]:
+        label = self._base().label
+        if not trial.origin.rerun:
+            return None, f"not compared with {label}: the test is not to be run again (rerun=False)"
+        crew = self._pool.crew(self._base(), 0, trial.origin.ranks)
+        request = Request(call_limit=self._max_time(trial))
+        try:
+            base = stack.enter_context(remote_case(crew, trial.origin, request, 3 * trial.age()))
+        except Absent as error:
+            return None, f"{label} {error}"
+        except WorkerFault:
+            raise
+        except CaseError as error:
+            over_budget = isinstance(error, OverMemoryBudget | OverTimeBudget)
+            return None, f"it {'is skipped' if over_budget else 'fails'} in {label}: {error}"
+        self._works_at_base = trial.id
+        return base, ""
+
+    def _measured(
+        self, trial: Trial, head: Subject, readings: list[Reading], reason: str = ""
+    ) -> Result:
+        return trial.result(
+            "new",
+            reason,
+            measurement=Measurement(head.description, tuple(readings), head.details()),
+            limit=trial.limit(trial.case.work),
+            tolerance_pct=self._settings.tolerance_for(trial.options.tolerance),
+            notes=head.description.notes,
+        )
+
+    def _compared(self, trial: Trial, base: Subject, head: Subject) -> Result:
+        rule = Rule(self._settings.tolerance_for(trial.options.tolerance), self.case_count)
+        turns, notes = _Turns(), []
+        self._take_turns(trial, rule, turns, base, head)
+        try:
+            while rule.needs_another_process(paired_estimate(turns.base, turns.head)):
+                slot = len(turns.head)
+                for side in (self._base(), self._head()):  # so that they start side by side
+                    self._pool.crew(side, slot, trial.origin.ranks)
+                with (
+                    self._fresh(trial, self._base(), slot, base) as fresh_base,
+                    self._fresh(trial, self._head(), slot, head) as fresh_head,
+                ):
+                    self._take_turns(trial, rule, turns, fresh_base, fresh_head)
+        except (NoSecondOpinion, WorkerFault) as error:
+            where = "in place" if len(turns.head) == 1 else "on fewer pairs than wanted"
+            notes.append(f"judged {where}: {error}")
+        result = self._measured(trial, head, turns.head)
+        assert result.limit
+        other = Measurement(base.description, tuple(turns.base), base.details())
+        result = dataclasses.replace(
+            result,
+            baseline=Baseline.of(other, result.limit),
+            other_side=other,
+            notes=(*result.notes, *notes),
+        )
+        return judged(result, paired_estimate(turns.base, turns.head), rule, can_confirm=not notes)
+
+    def _take_turns(
+        self, trial: Trial, rule: Rule, turns: _Turns, base: Subject, head: Subject
+    ) -> None:
+        bases: list[Block] = []
+        heads: list[Block] = []
+        spent, look_at = 0.0, _FIRST_LOOK_ROUNDS
+        while len(heads) < _USEFUL_ROUNDS:
+            # ABBA cancels a drift, and BAAB next cancels any gain from going twice in a row.
+            sides = [(base, bases), (head, heads)][:: -1 if len(heads) % 2 else 1]
+            (outer, outer_blocks), (inner, inner_blocks) = sides
+            core = len(heads) // 2
+            first, *middle, last = (side.turn(core) for side in (outer, inner, inner, outer))
+            outer_blocks.append(_block(first, last))
+            inner_blocks.append(_block(*middle))
+            cost = max(bases[-1].elapsed, heads[-1].elapsed)
+            spent += cost
+            if spent + cost > self._max_time(trial):
+                break
+            if len(heads) >= look_at or (spent > _SLOW_CASE_SECONDS and len(heads) > 1):
+                look_at = len(heads) + 4
+                so_far = [*turns.base, tuple(bases)], [*turns.head, tuple(heads)]
+                if rule.is_clear(paired_estimate(*so_far)):
+                    break
+        turns.base.append(tuple(bases))
+        turns.head.append(tuple(heads))
+
+    def _with_floor(self, trial: Trial, result: Result) -> Result:
+        assert result.measurement
+        assert result.limit
+        floor, readings = trial.options.min_utilization, result.measurement.readings
+        if shortfall := below_floor(floor, result.work, result.limit, readings):
+            return dataclasses.replace(result, verdict="regressed", reason=shortfall)
+        return result
+
+
+def _block(*samples: float) -> Block:
+    return Block(samples, {}, sum(max(sample, _TURN_SECONDS) for sample in samples))

@@ -1,0 +1,128 @@
+"""Turning a run's results into baselines, with their noise taken from fresh processes."""
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from ..core.baseline import Baseline
+from ..core.errors import CaseError
+from ..core.judgement import against_baseline, baseline_of
+from ..core.result import Result
+from ..core.rule import Rule
+from ..core.subject import Request
+from ..store.baselines import BaselineStore
+from ..workers.crew import Crew, Side, WorkerFault
+from ..workers.pool import Pool
+from ..workers.remote import RemoteTest
+from .sampling import Sampling
+from .settings import Settings
+
+_FAULTS_BEFORE_GIVING_UP = 3
+
+
+class Recorder:
+    def __init__(
+        self,
+        settings: Settings,
+        pool: Pool,
+        head: Callable[[], Side],
+        progress: Callable[[str], None],
+    ) -> None:
+        self._settings, self._pool, self._head, self._progress = settings, pool, head, progress
+        self._causes: dict[str, str] = {}  # why a case lacks a process's reading, by its id
+
+    def remeasured(self, results: Iterable[Result]) -> list[Result]:
+        """The results that this run records, each with a reading from every process."""
+        chosen = {r.id: r for r in results if r.recordable and self._settings.records(r.verdict)}
+        tests = collections.defaultdict(list)
+        for result in chosen.values():
+            if result.origin.rerun:
+                tests[result.origin.ranks, result.origin.test, result.origin.device].append(
+                    result.id
+                )
+            else:
+                self._causes[result.id] = "the test is not to be run again (rerun=False)"
+        self._pool.dismiss()
+        for ranks in sorted({key[0] for key in tests}):
+            self._passes([ids for key, ids in tests.items() if key[0] == ranks], ranks, chosen)
+        return [self._concluded(result) for result in chosen.values()]
+
+    def _passes(self, tests: list[list[str]], ranks: int, results: dict[str, Result]) -> None:
+        """One process after another runs every test, so a case's readings lie apart in time."""
+        slots = range(1, self._settings.processes)
+        if ranks == 1:  # they start side by side, and none is still starting during a sample
+            with contextlib.suppress(WorkerFault):
+                for crew in [self._pool.crew(self._head(), slot) for slot in slots[:4]]:
+                    crew.wait_until_ready()
+        for slot in slots:
+            self._progress(f"measuring for the baselines in process {slot + 1} of {len(slots) + 1}")
+            faults, cause = 0, ""
+            for ids in tests:
+                try:
+                    if faults < _FAULTS_BEFORE_GIVING_UP:
+                        self._measure(self._pool.crew(self._head(), slot, ranks), ids, results)
+                        faults = 0
+                        continue
+                except WorkerFault as error:
+                    faults, cause = faults + 1, error.row_error
+                self._causes.update(dict.fromkeys(ids, cause))
+            self._pool.release(self._head(), slot, ranks)
+
+    def _measure(self, crew: Crew, ids: list[str], results: dict[str, Result]) -> None:
+        by_name = {results[id].origin.name: results[id] for id in ids}
+        descriptions = [r.measurement.description for r in by_name.values() if r.measurement]
+        allowance = 3 * sum(d.first_call_seconds for d in descriptions)
+        test = RemoteTest(crew, results[ids[0]].origin, allowance)
+        while test.at_case:
+            if result := by_name.pop(test.options.name, None):
+                results[result.id] = self._with_reading(result, test)
+            test.advance()
+        for result in by_name.values():
+            self._causes[result.id] = f"a fresh process {test.absence}"
+
+    def _with_reading(self, result: Result, test: RemoteTest) -> Result:
+        assert result.measurement
+        known = result.measurement
+        try:
+            subject = test.open(Request(thorough=False))
+            if change := subject.description.signature.difference(known.description.signature):
+                raise CaseError(f"its {change}")
+            max_time = test.options.max_time or self._settings.max_time
+            reading = Sampling(subject, max_time).take()
+        except WorkerFault:
+            raise
+        except CaseError as error:
+            self._causes[result.id] = f"in a fresh process, {error}"
+            return result
+        measurement = dataclasses.replace(known, readings=(*known.readings, reading))
+        return dataclasses.replace(result, measurement=measurement)
+
+    def _concluded(self, result: Result) -> Result:
+        assert result.measurement
+        assert result.tolerance_pct is not None
+        rule = Rule(result.tolerance_pct)
+        processes = len(result.measurement.readings)
+        if processes < self._settings.processes and result.id in self._causes:
+            note = f"measured in {processes} of {self._settings.processes} processes"
+            notes = (*result.notes, f"{note}: {self._causes[result.id]}")
+            result = dataclasses.replace(result, notes=notes)
+        if result.baseline is None:
+            return result
+        return against_baseline(result, rule, accept_drops=True, can_confirm=result.origin.rerun)
+
+
+def store_baselines(
+    store: BaselineStore, results: Iterable[Result], settings: Settings
+) -> list[Result]:
+    """Write the entries that have changed. The results come back marked."""
+    entries: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
+    marked = []
+    for result in results:
+        entry = baseline_of(result, drops=settings.accepts_drops)
+        if entry != result.baseline:
+            entries[result.origin.device_class][result.origin.key] = entry
+        marked.append(dataclasses.replace(result, recorded=entry != result.baseline))
+    for device_class, changed in entries.items():
+        store.update(device_class, changed)
+    return marked

@@ -1,0 +1,49 @@
+"""The settings of a run."""
+
+from dataclasses import dataclass
+
+from ..core.measurement import Limit
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Paths are absolute. Field names follow the options: `max_time` is `--devperf-max-time`."""
+
+    baselines: str
+    measure: bool = False
+    update: bool = False
+    update_only: tuple[str, ...] = ()
+    prune: bool = False
+    tolerance: float | None = None
+    strict: bool = False
+    workload: tuple[str, ...] = ()
+    suite: str | None = None
+    device: str | None = None
+    threads: int = 1
+    peak: Limit | None = None
+    max_memory: int | None = None
+    max_time: float = 10.0
+    processes: int = 5
+    timeout: float = 120.0
+    against: str | None = None
+    against_python: str | None = None
+    against_build: str | None = None
+    profile: str | None = None
+    report: str | None = None
+    json: str | None = None
+
+    @property
+    def paired(self) -> bool:
+        return bool(self.against or self.against_python)
+
+    @property
+    def accepts_drops(self) -> bool:
+        return self.records("regressed")
+
+    def records(self, verdict: str) -> bool:
+        """Whether this run records the baseline of a case with such a verdict."""
+        return verdict in self.update_only if self.update_only else self.update
+
+    def tolerance_for(self, own: float | None) -> float:
+        default = 5.0 if self.paired else 10.0
+        return next(value for value in (own, self.tolerance, default) if value is not None)

@@ -1,0 +1,133 @@
+"""Judging a case against its stored baseline."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..core.baseline import Baseline
+from ..core.judgement import against_baseline
+from ..core.measurement import Limit, Measurement, Reading
+from ..core.result import Result
+from ..core.rule import Rule
+from ..core.subject import Request, Subject
+from ..store.baselines import BaselineStore
+from ..workers.crew import Side
+from ..workers.pool import Pool
+from .floor import below_floor
+from .gate import Gate, NoSecondOpinion
+from .sampling import Sampling
+from .settings import Settings
+from .trial import Trial
+
+# A process has an offset of its own, which more of its samples can't remove.
+_USEFUL_SECONDS = 0.5
+_SHARE_FOR_WAITING = 0.2  # of each process's budget, while the machine is disturbed
+_FLOOR_PROCESSES = 3
+
+
+@dataclass
+class _Hearing:
+    """The evidence on one case so far."""
+
+    baseline: Baseline | None  # None if there is nothing to compare with
+    rule: Rule
+    subject: Subject
+    misses_floor: Callable[[list[Reading]], str]
+    readings: list[Reading] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    can_confirm: bool = True
+
+
+class StoredGate(Gate):
+    def __init__(
+        self, settings: Settings, pool: Pool, head: Callable[[], Side], store: BaselineStore
+    ) -> None:
+        super().__init__(settings, pool, head)
+        self._store = store
+
+    def _stored(self, trial: Trial) -> Baseline | None:
+        return self._store.entries(trial.origin.device_class).get(trial.origin.key)
+
+    def _ran_before(self, trial: Trial) -> bool:
+        return self._stored(trial) is not None
+
+    def _judge(self, trial: Trial) -> Result:
+        stored, max_time = self._stored(trial), self._max_time(trial)
+        # A case that has become too slow for its budget has regressed, and must not be skipped.
+        limitless = stored is not None and stored.seconds <= max_time
+        with trial.case.prepared(Request(call_limit=None if limitless else max_time)) as subject:
+            description = subject.description
+            change = description.signature.difference(stored.signature) if stored else ""
+            baseline = None if change else stored
+            shown, held = self._limits(trial, baseline)
+            floor = trial.options.min_utilization
+            hearing = _Hearing(
+                baseline,
+                Rule(self._settings.tolerance_for(trial.options.tolerance), self.case_count),
+                subject,
+                lambda readings: below_floor(floor, description.work, held, readings),
+            )
+            self._hear(trial, hearing)
+            result = trial.result(
+                "new",
+                f"its {change}" if change else "it has no baseline on this device class",
+                measurement=Measurement(description, tuple(hearing.readings), subject.details()),
+                limit=shown,
+                baseline=baseline,
+                tolerance_pct=hearing.rule.tolerance_pct,
+                notes=(*description.notes, *hearing.notes),
+                recordable=True,
+            )
+            return self._profiled(self._concluded(result, hearing), subject)
+
+    def _limits(self, trial: Trial, baseline: Baseline | None) -> tuple[Limit, Limit]:
+        """The limit for the row, and the one for `min_utilization`."""
+        work = trial.case.work
+        if baseline is None or self._settings.accepts_drops:
+            return (trial.limit(work),) * 2
+        given = self._settings.peak if work.bus_factor is None else None
+        return given or baseline.limit, baseline.limit
+
+    def _hear(self, trial: Trial, hearing: _Hearing) -> None:
+        hearing.can_confirm = trial.origin.rerun
+        self._sample(trial, hearing, hearing.subject)
+        try:
+            while self._needs_another_process(hearing):
+                slot = len(hearing.readings)
+                with self._fresh(trial, self._head(), slot, hearing.subject) as subject:
+                    self._sample(trial, hearing, subject)
+        except NoSecondOpinion as error:
+            where = "in place" if len(hearing.readings) == 1 else "on fewer processes than wanted"
+            hearing.can_confirm = False
+            hearing.notes.append(f"judged {where}: {error}")
+
+    def _sample(self, trial: Trial, hearing: _Hearing, subject: Subject) -> None:
+        max_time = self._max_time(trial)
+        sampling = Sampling(subject, max_time)
+        sampling.take()
+        while hearing.baseline and not self._settings.accepts_drops and not sampling.exhausted:
+            readings = (*hearing.readings, sampling.reading)
+            estimate = hearing.baseline.estimate(subject.description, readings)
+            patience = max_time * _SHARE_FOR_WAITING if estimate.disturbed else 0
+            if hearing.rule.is_clear(estimate) or sampling.spent > max(_USEFUL_SECONDS, patience):
+                break
+            sampling.take(max(3, len(sampling.reading) // 4))
+        hearing.readings.append(sampling.reading)
+
+    def _needs_another_process(self, hearing: _Hearing) -> bool:
+        if hearing.misses_floor(hearing.readings):
+            return len(hearing.readings) < _FLOOR_PROCESSES
+        if hearing.baseline is None or self._settings.accepts_drops:
+            return False
+        estimate = hearing.baseline.estimate(hearing.subject.description, hearing.readings)
+        return hearing.rule.needs_another_process(estimate)
+
+    def _concluded(self, result: Result, hearing: _Hearing) -> Result:
+        if hearing.baseline:
+            result = against_baseline(
+                result, hearing.rule, self._settings.accepts_drops, hearing.can_confirm
+            )
+        if shortfall := hearing.misses_floor(hearing.readings):
+            reason = f"{shortfall}; {result.reason}" if result.verdict == "regressed" else shortfall
+            return dataclasses.replace(result, verdict="regressed", reason=reason, recordable=False)
+        return result

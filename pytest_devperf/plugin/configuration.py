@@ -1,0 +1,178 @@
+"""From options and ini keys to checked settings."""
+
+import inspect
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.config.findpaths import determine_setup
+
+from ..core import units
+from ..core.errors import InputError, unknown
+from ..core.measurement import Limit
+from ..devices import host, select_devices
+from ..files.vendor_sheet import read_peak_gbps
+from ..files.writing import check_writable
+from ..gate.settings import Settings
+from ..workloads import workload_files
+from ..workloads.suites import SUITES
+from .options import OPTIONS, Option, measuring
+
+_RECORDABLE = ("new", "improved", "regressed")
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    measure = measuring(config)
+    if measure:
+        _refuse_moved_rootdir(config)
+    values: dict[str, Any] = {"baselines": str(config.rootpath / "baselines")}
+    for option in OPTIONS:
+        if measure or option.name in ("device", "timeout"):
+            values |= _read(config, option)
+    values["update"] = values.get("update") or "update_only" in values
+    values["measure"] = measure
+    settings = Settings(**values)
+    _check_combination(settings)
+    return settings
+
+
+def _read(config: pytest.Config, option: Option) -> dict[str, Any]:
+    # A typed path starts where the shell is; one in the ini file, at the rootdir.
+    value, source, anchor = config.getoption(option.key), option.flag, config.invocation_params.dir
+    try:
+        if value in (None, False):
+            source, anchor = f"{option.key} in {config.inipath or '-o'}", config.rootpath
+            if (value := config.getini(option.key)) in ("", [], None) or value is False:
+                return {}
+        if option.metavar is None:
+            return {option.name: True}
+        parse = _PARSERS[option.name]
+        texts = value if option.repeatable else [value]
+        if not all(str(text).strip() for text in texts):
+            raise InputError(f"it is empty; give it as {option.flag}={option.metavar}")
+        parsed = [parse(str(text), anchor) for text in texts]
+        return {option.name: tuple(dict.fromkeys(parsed)) if option.repeatable else parsed[0]}
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{source}: {error}") from None
+
+
+def _check_combination(settings: Settings) -> None:
+    if settings.paired and (settings.update or settings.prune):
+        raise pytest.UsageError(
+            "a paired run (--devperf-against) uses no stored baselines, so it can't update or "
+            "prune them; run the two separately"
+        )
+    if settings.update or settings.prune:
+        try:
+            check_writable(Path(settings.baselines), folder=True)
+        except InputError as error:
+            raise pytest.UsageError(f"--devperf-baselines: {error}") from None
+
+
+def _refuse_moved_rootdir(config: pytest.Config) -> None:
+    """pytest picks the rootdir before it knows our options, and takes their paths for tests'."""
+    arguments = list(map(str, config.invocation_params.args))
+    flags = {option.flag for option in OPTIONS if option.metavar}
+    pairs = itertools.pairwise(arguments)
+    spaced = [f"{flag}={value}" for flag, value in pairs if flag in flags and os.path.exists(value)]  # noqa: PTH110
+    if not spaced:
+        return
+    known = {
+        "inifile": config.option.inifilename,
+        "override_ini": None,
+        "args": config.option.file_or_dir,
+        "rootdir_cmd_arg": config.option.rootdir,
+        "invocation_dir": config.invocation_params.dir,
+    }
+    names = inspect.signature(determine_setup).parameters
+    rootdir, inifile, *_ = determine_setup(**{name: known.get(name) for name in names})  # type: ignore[arg-type]
+    if (rootdir, inifile) != (config.rootpath, config.inipath):
+        raise pytest.UsageError(
+            f"pytest took an option's path for a test path, which moved the rootdir from {rootdir} "
+            f"to {config.rootpath}. Write it with '=': {' '.join(spaced)}"
+        )
+
+
+def _path(text: str, anchor: Path) -> Path:
+    return Path(os.path.abspath(anchor / os.path.expanduser(text)))  # noqa: PTH100, PTH111
+
+
+def _output(folder: bool) -> Callable[[str, Path], str]:
+    def parse(text: str, anchor: Path) -> str:
+        check_writable(path := _path(text, anchor), folder=folder)
+        return str(path)
+
+    return parse
+
+
+def _baselines(text: str, anchor: Path) -> str:
+    if (path := _path(text, anchor)).is_file():
+        raise InputError(f"{path} is a file; name the folder that holds the baseline files")
+    return str(path)
+
+
+def _workload(text: str, anchor: Path) -> str:
+    if not (path := _path(text, anchor)).exists():
+        raise InputError(f"{path} does not exist; name a workload file, or a folder of them")
+    if not workload_files(path):
+        raise InputError(f"{path} holds no .json file; name a folder of workload files")
+    return str(path)
+
+
+def _choice(kind: str, text: str, known: Any) -> str:
+    if (name := text.strip().lower()) not in known:
+        raise unknown(kind, text, known)
+    return name
+
+
+def _peak(text: str, anchor: Path) -> Limit:
+    if (path := _path(text, anchor)).is_file():
+        return Limit(read_peak_gbps(path), f"vendor sheet {path.name}")
+    if re.match(r"\s*[-+]?\.?\d", text) and not text.lower().endswith(".json"):
+        return Limit(units.parse_bandwidth(text), "--devperf-peak")
+    raise InputError(f"{text!r} is neither GB/s, such as 2039, nor an existing vendor sheet")
+
+
+def _threads(text: str) -> int:
+    return len(host.usable_cores()) if text.strip().lower() == "all" else units.parse_count(text)
+
+
+def _python(text: str, anchor: Path) -> str:
+    path = _path(text, anchor)  # not resolved: a virtual environment's python is a link out of it
+    places = [path / "bin" / "python", path / "Scripts" / "python.exe", path, text]
+    if found := next(filter(None, (shutil.which(str(place)) for place in places)), None):
+        return str(_path(str(found), anchor))
+    raise InputError(f"{path} is no Python; name an interpreter, or a virtual environment's folder")
+
+
+def _plain(parse: Callable[[str], Any]) -> Callable[[str, Path], Any]:
+    return lambda text, anchor: parse(text)
+
+
+_PARSERS: dict[str, Callable[[str, Path], Any]] = {
+    "update_only": _plain(
+        lambda text: tuple(_choice("verdict", part, _RECORDABLE) for part in text.split(","))
+    ),
+    "baselines": _baselines,
+    "tolerance": _plain(units.parse_tolerance),
+    "workload": _workload,
+    "suite": _plain(lambda text: _choice("suite", text, SUITES)),
+    "device": _plain(lambda text: ",".join(select_devices(text))),
+    "threads": _plain(_threads),
+    "peak": _peak,
+    "max_memory": _plain(units.parse_size),
+    "max_time": _plain(units.parse_seconds),
+    "processes": _plain(units.parse_count),
+    "timeout": _plain(units.parse_seconds),
+    "against": _plain(str.strip),
+    "against_python": _python,
+    "against_build": _plain(str),
+    "profile": _output(folder=True),
+    "report": _output(folder=True),
+    "json": _output(folder=False),
+}

@@ -1,0 +1,27 @@
+"""Hooks that a conftest or another plugin can implement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..core.result import Result
+    from ..ops.operator import Operator
+
+
+@pytest.hookspec
+def pytest_devperf_operators(config: pytest.Config) -> Iterable[Operator] | None:
+    """Return operators to add to the catalogue, for `devperf.op` and for workload files."""
+
+
+@pytest.hookspec
+def pytest_devperf_result(config: pytest.Config, result: Result) -> None:
+    """Read a case's result when its test has ended. Under xdist this runs in the controller."""
+
+
+@pytest.hookspec
+def pytest_devperf_record(config: pytest.Config, record: dict[str, Any]) -> None:
+    """Amend the run record in place, before it is validated and written."""

@@ -1,0 +1,55 @@
+"""Naming a test so that its baseline is found from any folder, and by any process."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from .runtime import Runtime
+
+WORKLOAD_PREFIX = "workload::"
+# Set on the items that workloads and suites make.
+DEVICE = pytest.StashKey[str]()
+KEY = pytest.StashKey[str]()
+SOURCE = pytest.StashKey[str]()  # the option that collects the item
+
+
+def device_of(item: pytest.Item) -> str:
+    default = item.stash.get(DEVICE, None) or Runtime.of(item.config).device_names[0]
+    return _device_parameter(item) or default
+
+
+def _device_parameter(item: pytest.Item) -> str | None:
+    return item.callspec.params.get("device_context") if hasattr(item, "callspec") else None
+
+
+def key_of(item: pytest.Item) -> str:
+    """Like the node id, but without the device or a suffix from xdist."""
+    if KEY in item.stash:
+        return item.stash[KEY]
+    inside_file = [node for node in item.listchain() if not isinstance(node, pytest.File)]
+    names = [node.name for node in inside_file if node.path == item.path and node.parent]
+    if device := _device_parameter(item):
+        names[-1] = names[-1].removesuffix(f"[{device}]").replace(f"-{device}]", "]")
+    return "::".join([file_key(item.path, item.config.rootpath), *names])
+
+
+@functools.cache
+def file_key(path: Path, rootdir: Path) -> str:
+    """From the rootdir; for an installed test (--pyargs), from the top of its package."""
+    if path.is_relative_to(rootdir) and "site-packages" not in path.relative_to(rootdir).parts:
+        return path.relative_to(rootdir).as_posix()
+    top = path.parent
+    while (top / "__init__.py").exists():
+        top = top.parent
+    return path.relative_to(top).as_posix()
+
+
+def selector_of(item: pytest.Item) -> tuple[str, ...]:
+    """The arguments that run only this test."""
+    if SOURCE in item.stash:
+        return item.stash[SOURCE], "-k", item.name
+    folder = item.config.invocation_params.dir
+    path = item.path.relative_to(folder) if item.path.is_relative_to(folder) else item.path
+    names = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    return ("::".join([path.as_posix(), *names, item.name]),)

@@ -1,0 +1,127 @@
+"""The process that runs the tests: it picks them, gives them the gate, and fails them."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from ..core.codec import encode
+from ..core.errors import InputError
+from ..core.result import Result
+from ..devices import device_class
+from ..files.writing import machine_lock
+from ..gate.gate import Gate
+from ..gate.paired import PairedGate
+from ..gate.stored import StoredGate
+from ..reports.explanation import explain
+from ..store.baselines import BaselineStore
+from .api import RESULTS, STARTED
+from .benchmark_table import labels_of
+from .commands import repeated_arguments
+from .failures import GateFailure, PerformanceRegression
+from .identity import device_of
+from .runtime import Runtime
+from .sides import Sides
+
+_FAILED_BY_ITSELF = pytest.StashKey[bool]()
+
+
+def measures(item: pytest.Item) -> bool:
+    return "devperf" in getattr(item, "fixturenames", ()) or bool(
+        item.get_closest_marker("devperf")
+    )
+
+
+class Judging:
+    def __init__(self, runtime: Runtime, sides: Sides) -> None:
+        self._runtime, self._sides, self._settings = runtime, sides, runtime.settings
+        self.store = BaselineStore(Path(self._settings.baselines))
+
+    def pytest_sessionstart(self) -> None:
+        """A damaged baseline is refused before anything is measured."""
+        if self._settings.paired:
+            return
+        try:
+            for name in self._runtime.device_names:
+                self.store.entries(device_class(self._runtime.device(name)))
+        except InputError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        if others := [item for item in items if not measures(item)]:
+            config.hook.pytest_deselected(items=others)
+            items[:] = filter(measures, items)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        runtime, settings = self._runtime, self._settings
+        if session.items and not (session.config.option.collectonly or session.testsfailed):
+            self._sides.prepare_base()
+        gate: Gate
+        if settings.paired:
+            gate = PairedGate(settings, runtime.pool, self._sides.head, self._sides.base)
+        else:
+            gate = StoredGate(settings, runtime.pool, self._sides.head, self.store)
+        gate.case_count = len(session.items)
+        runtime.driver = gate
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # waiting is outside a test's time-out
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        if xdist := getattr(item.config, "workerinput", None):
+            lock = machine_lock(f"{xdist['testrunuid']} {device_of(item)}")
+        with lock:
+            item.stash[STARTED] = time.monotonic()
+            item.stash[_FAILED_BY_ITSELF] = False
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
+            yield
+        except pytest.skip.Exception:  # a later case's skip doesn't excuse an earlier one
+            self._raise_failures(item)
+            raise
+        except BaseException:
+            item.stash[_FAILED_BY_ITSELF] = True
+            raise
+        self._raise_failures(item)
+
+    def _raise_failures(self, item: pytest.Item) -> None:
+        __tracebackhide__ = True
+        failed = list(filter(self._fails, item.stash.get(RESULTS, [])))
+        if failed:
+            arguments = repeated_arguments(item.config)
+            regressed = any(result.verdict == "regressed" for result in failed)
+            message = "\n\n".join(explain(result, arguments) for result in failed)
+            raise (PerformanceRegression if regressed else GateFailure)(message) from None
+
+    def _fails(self, result: Result) -> bool:
+        if result.verdict in ("new", "inconclusive"):
+            return self._settings.strict and not self._settings.records(result.verdict)
+        return result.verdict in ("regressed", "error")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.failed and call.excinfo and isinstance(call.excinfo.value, GateFailure):
+            report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        if call.when == "setup" and call.excinfo:
+            item.stash[_FAILED_BY_ITSELF] = True
+        if call.when == "teardown" and RESULTS in item.stash:
+            results = item.stash[RESULTS]
+            del item.stash[RESULTS]
+            if call.excinfo or item.stash[_FAILED_BY_ITSELF]:
+                results = [dataclasses.replace(result, recordable=False) for result in results]
+            # As builtin types, since under xdist the report carries them to the controller.
+            vars(report)["devperf"] = {"results": encode(results), "labels": labels_of(item)}
+        return report

@@ -1,0 +1,78 @@
+"""The command-line options. Each has an ini key: `--devperf-max-time` is `devperf_max_time`."""
+
+from typing import Any, NamedTuple
+
+import pytest
+
+
+class Option(NamedTuple):
+    name: str
+    metavar: str | None  # None for a flag
+    help: str
+    repeatable: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.key.replace("_", "-")
+
+    @property
+    def key(self) -> str:
+        return "devperf" if self.name == "measure" else f"devperf_{self.name}"
+
+
+OPTIONS = [
+    Option("measure", None, "Measure and gate. Tests that measure nothing are deselected."),
+    Option("update", None, "Record baselines for the cases that ran, accepting drops."),
+    Option("update_only", "LIST", "Record only these of: new, improved, regressed."),
+    Option("prune", None, "Drop the baselines whose test is gone."),
+    Option("baselines", "DIR", "Where baselines are kept. Default: baselines/ under the rootdir."),
+    Option("tolerance", "PCT", "The allowed drop in utilization. Default: 10; 5 in paired runs."),
+    Option("strict", None, "Also fail on new, inconclusive and gone cases, and on judging none."),
+    Option("workload", "PATH", "Run a ByteMLPerf workload file or folder.", repeatable=True),
+    Option("suite", "NAME", "Run a packaged suite: smoke, standard or sweep."),
+    Option(
+        "device", "LIST", "cpu, cuda:0,cuda:1 or all. Default: the first accelerator, else cpu."
+    ),
+    Option("threads", "N", "CPU threads while measuring, or all. Default: 1."),
+    Option("peak", "X", "The memory's limit: GB/s, or a vendor sheet's path. Default: measured."),
+    Option("max_memory", "SIZE", "Skip cases whose inputs and outputs are larger, as in 256MiB."),
+    Option("max_time", "SECONDS", "The most that a process samples one case. Default: 10."),
+    Option("processes", "N", "How many processes an update measures in. Default: 5."),
+    Option("timeout", "SECONDS", "How long another process may take to answer. Default: 120."),
+    Option("against", "REF", "Compare with a git revision, measured in turns with this tree."),
+    Option("against_python", "PATH", "Compare with another Python environment."),
+    Option("against_build", "COMMAND", "A shell command that builds the revision's extensions."),
+    Option("profile", "DIR", "Save a torch.profiler trace of each regressed case."),
+    Option("report", "DIR", "Write ByteMLPerf result files."),
+    Option("json", "FILE", "Write the run record."),
+]
+# In a TOML table, pytest before 9.2 takes a number for these only in quotes.
+_TEXT_OR_NUMBER = str | int | float if pytest.version_tuple >= (9, 2) else "string"
+_ALSO_UNMEASURED = ("device", "timeout")  # these make sense without --devperf
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("devperf", "performance gate for PyTorch kernels")
+    for option in OPTIONS:
+        described = f"The default of {option.flag}"
+        if option.metavar is None:
+            group.addoption(option.flag, action="store_true", help=option.help)
+            parser.addini(option.key, described, type="bool", default=False)
+        else:
+            action = "append" if option.repeatable else "store"
+            group.addoption(option.flag, action=action, metavar=option.metavar, help=option.help)
+            kind: Any = "linelist" if option.repeatable else _TEXT_OR_NUMBER
+            parser.addini(option.key, described, kind, default=None)
+
+
+def measuring(config: pytest.Config) -> bool:
+    """An option on the command line implies --devperf. An ini key doesn't: it is always there."""
+    given = (config.getoption(o.key) for o in OPTIONS if o.name not in _ALSO_UNMEASURED)
+    if any(value not in (None, False) for value in given):
+        return True
+    try:
+        return bool(config.getini("devperf"))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(
+            f"devperf in {config.inipath}: {error}; use true or false"
+        ) from None

@@ -1,0 +1,210 @@
+"""The process that reports: it gathers results, records baselines and writes the files."""
+
+import collections
+import dataclasses
+from collections.abc import Generator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..core.codec import decode
+from ..core.errors import InputError
+from ..core.result import Result, Run
+from ..devices import device_class, host, software
+from ..gate.recording import Recorder, store_baselines
+from ..reports import FORMATS, record, terminal
+from ..store.baselines import BaselineStore
+from . import benchmark_table
+from .commands import repeated_arguments, selecting_arguments
+from .identity import WORKLOAD_PREFIX
+from .runtime import Runtime
+from .sides import Sides
+from .stale import StaleEntries
+
+_JUDGED = ("pass", "improved", "regressed")
+
+
+class Reporting:
+    def __init__(
+        self, runtime: Runtime, sides: Sides, stale: StaleEntries, store: BaselineStore
+    ) -> None:
+        self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
+        self._sides, self._stale, self._store = sides, stale, store
+        self._started = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
+        self._labels: dict[str, dict[str, Any]] = {}
+        self._passed_nodes: set[str] = set()
+        self._passed_tests: set[str] = set()
+        self._problems: list[str] = []  # what fails the run, though no test failed
+        self._complete = False
+        self._run: Run | None = None
+
+    def pytest_report_header(self) -> list[str]:
+        devices = [self._runtime.device(name) for name in self._runtime.device_names]
+        if self._settings.paired:
+            return [f"devperf: {device.device} ({device.name}), paired" for device in devices]
+        return [
+            f"devperf: {device.device} ({device.name}), {self._store.path(device_class(device))}"
+            for device in devices
+        ]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and report.passed:
+            self._passed_nodes.add(report.nodeid)
+        if "devperf" not in vars(report):
+            return
+        carried = vars(report).pop("devperf")
+        for result in (decode(Result, data) for data in carried["results"]):
+            self._results[result.id], self._labels[result.id] = result, carried["labels"]
+            if not result.origin.test.startswith(WORKLOAD_PREFIX):
+                self._sides.files[carried["labels"]["path"]] = None
+            if report.nodeid in self._passed_nodes:
+                self._passed_tests.add(result.origin.test)
+            self._config.hook.pytest_devperf_result(config=self._config, result=result)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            outcome = yield
+        except BaseException as error:
+            # -x ends the run early, but what was measured by then is sound. Ctrl-C records nothing.
+            if isinstance(error, session.Failed) or session.shouldfail or _stopped_by_xdist(error):
+                self._finish_measuring()
+            raise
+        else:
+            self._finish_measuring()
+            return outcome
+        finally:
+            self._runtime.pool.dismiss(hurry=not self._complete)
+
+    def _finish_measuring(self) -> None:
+        settings, runtime = self._settings, self._runtime
+        if settings.update:
+            recorder = Recorder(settings, runtime.pool, self._sides.head, runtime.progress)
+            results = recorder.remeasured(self._results.values())
+            try:
+                results = store_baselines(self._store, results, settings)
+            except InputError as error:
+                self._problems.append(f"no baseline was recorded: {error}")
+            self._results |= {result.id: result for result in results}
+        self._complete = True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before pytest-benchmark saves its own
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if not self._config.option.collectonly and (self._complete or self._results):
+            self._run = self._conclude()
+            results = ((result, self._labels[result.id]) for result in self._run.results)
+            benchmark_table.publish(self._config, results)
+            self._write(self._run)
+            nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+            if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif nothing_ran and self._run.pruned:
+                session.exitstatus = pytest.ExitCode.OK
+        return (yield)
+
+    def _conclude(self) -> Run:
+        settings, results = self._settings, tuple(self._results.values())
+        gone = self._gone() if self._complete else {}
+        run = Run(
+            self._started,
+            self._environment(),
+            results,
+            gone=tuple(sorted({key for keys in gone.values() for key in keys})),
+            updated=settings.accepts_drops and self._complete and not self._problems,
+            selection=selecting_arguments(self._config),
+            interrupted=not self._complete,
+            arguments=repeated_arguments(self._config),
+        )
+        if settings.prune and run.gone:
+            try:
+                for name, keys in gone.items():
+                    self._store.update(name, {}, dropped=keys)
+                run = dataclasses.replace(run, pruned=True)
+            except InputError as error:
+                self._problems.append(f"no baseline was pruned: {error}")
+        if settings.strict and self._complete:
+            if run.gone and not (run.pruned or settings.paired):
+                self._problems.append("--devperf-strict: some baselines have no test any more")
+            if not any(result.verdict in _JUDGED or result.recorded for result in results):
+                self._problems.append("--devperf-strict: this run judged no case")
+        return dataclasses.replace(run, notes=tuple(self._notes(run)))
+
+    def _classes(self) -> list[str]:
+        runtime = self._runtime
+        selected = (device_class(runtime.device(name)) for name in runtime.device_names)
+        return list(
+            dict.fromkeys([*selected, *(r.origin.device_class for r in self._results.values())])
+        )
+
+    def _gone(self) -> dict[str, list[str]]:
+        if self._settings.paired:
+            return {"": self._stale.gone(self._sides.base_tests, (), ())}
+        measured = collections.defaultdict(set)
+        for result in self._results.values():
+            measured[result.origin.device_class].add(result.origin.key)
+        return {
+            name: self._stale.gone(self._store.entries(name), measured[name], self._passed_tests)
+            for name in self._classes()
+        }
+
+    def _notes(self, run: Run) -> list[str]:
+        notes = []
+        if run.interrupted and self._settings.update:
+            notes.append("The run was interrupted, so no baseline was recorded.")
+        if not (self._settings.paired or self._settings.update) and "new" in run.counts():
+            others = [name for name in self._store.classes() if name not in self._classes()]
+            if others and not any(map(self._store.entries, self._classes())):
+                notes.append(
+                    f"There are no baselines for {self._classes()[0]}, only for "
+                    f"{', '.join(others[:3])}. --devperf-against=REF needs none."
+                )
+        return notes
+
+    def _environment(self) -> dict[str, Any]:
+        settings = self._settings
+        device = self._runtime.device(self._runtime.device_names[0])
+        against = {
+            "revision": settings.against,
+            "commit": self._sides.base_commit,
+            "python": settings.against_python,
+        }
+        return {
+            "device_class": device_class(device),
+            "device": device.name,
+            "host": host.cpu_model(),
+            "threads": settings.threads,
+            **software(device),
+            **({"against": against} if settings.paired else {}),
+        }
+
+    def _write(self, run: Run) -> None:
+        wanted = {name: path for name in FORMATS if (path := getattr(self._settings, name))}
+        amenders = self._config.hook.pytest_devperf_record
+        if not wanted and not amenders.get_hookimpls():
+            return
+        document = record.to_record(run)
+        amenders(config=self._config, record=document)
+        for name, path in wanted.items():
+            try:
+                FORMATS[name](document, Path(path))
+            except InputError as error:
+                self._problems.append(f"--devperf-{name}: {error}")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._run is None:
+            return
+        terminalreporter.write_sep("=", "devperf")
+        everything = self._config.get_verbosity() > 0
+        for text, colour in terminal.summary(self._run, everything):
+            terminalreporter.write_line(text, **({colour: True} if colour else {}))
+        for problem in self._problems:
+            terminalreporter.write_line(f"FAILED {problem}", red=True)
+
+
+def _stopped_by_xdist(error: BaseException) -> bool:
+    """Under xdist, -x arrives as an interruption of its own kind."""
+    return type(error).__module__.startswith("xdist") and isinstance(error, KeyboardInterrupt)

@@ -1,0 +1,108 @@
+"""Workload files and packaged suites as pytest items."""
+
+import abc
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ..core.errors import InputError
+from ..core.problem import Problem
+from ..workloads import distinct, read_workload, workload_files
+from ..workloads.suites import SUITES
+from .api import Devperf
+from .identity import DEVICE, KEY, SOURCE, WORKLOAD_PREFIX
+from .runtime import Runtime
+
+_PROBLEM = pytest.StashKey[Problem]()
+
+
+def run_problem(devperf: Devperf, request: pytest.FixtureRequest) -> None:
+    __tracebackhide__ = True
+    problem = request.node.stash[_PROBLEM]
+    devperf.op(
+        problem.operator, problem.shapes, problem.dtype, group=problem.group, **problem.params
+    )
+
+
+class ProblemItem(pytest.Function):
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+class _Problems(pytest.File, abc.ABC):
+    source: str  # the option that collects this
+
+    @abc.abstractmethod
+    def problems(self, device: str) -> list[Problem]: ...
+
+    def collect(self) -> Iterator[pytest.Item]:
+        devices = Runtime.of(self.config).device_names
+        shared: dict[str, Any] = {}  # finding the fixtures once makes thousands of items quick
+        try:
+            cases = [(problem, device) for device in devices for problem in self.problems(device)]
+        except InputError as error:
+            raise self.CollectError(str(error)) from None
+        for problem, device in cases:
+            name = problem.name if len(devices) == 1 else f"{problem.name[:-1]}-{device}]"
+            item = ProblemItem.from_parent(self, name=name, callobj=run_problem, **shared)
+            shared = {"fixtureinfo": item._fixtureinfo}
+            item.stash[_PROBLEM], item.stash[DEVICE] = problem, device
+            item.stash[KEY], item.stash[SOURCE] = WORKLOAD_PREFIX + problem.name, self.source
+            yield item
+
+
+class WorkloadFile(_Problems):
+    def problems(self, device: str) -> list[Problem]:
+        return read_workload(self.path, Runtime.of(self.config).catalogue(self.session))
+
+
+class Suite(_Problems):
+    def problems(self, device: str) -> list[Problem]:
+        runtime = Runtime.of(self.config)
+        suite = SUITES[runtime.settings.suite or ""]
+        return distinct(suite.problems(runtime.device(device).cache_bytes))
+
+
+class Workloads:
+    def __init__(self, runtime: Runtime) -> None:
+        self._config, self._settings = runtime.config, runtime.settings
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        # Naming a workload is like naming a test file: the default test paths no longer apply.
+        named = self._config.option.devperf_workload or self._config.option.devperf_suite
+        if named and self._config.args_source != pytest.Config.ArgsSource.ARGS:
+            self._config.args = []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session) and report.passed:
+            report.result.extend(self._collectors(collector))
+        return report
+
+    def _collectors(self, session: pytest.Session) -> Iterator[_Problems]:
+        root, here = self._config.rootpath, self._config.invocation_params.dir
+        files = {
+            file: Path(given).parent
+            for given in self._settings.workload
+            for file in workload_files(Path(given))
+        }
+        ids: set[str] = set()
+        for file, parent in files.items():
+            nodeid = file.relative_to(root if file.is_relative_to(root) else parent).as_posix()
+            nodeid = file.as_posix() if nodeid in ids else nodeid
+            ids.add(nodeid)
+            collector: _Problems = WorkloadFile.from_parent(session, path=file, nodeid=nodeid)
+            collector.name = file.name  # or -k would match the folders above it
+            shown = file.relative_to(here) if file.is_relative_to(here) else file
+            collector.source = f"--devperf-workload={shown}"
+            yield collector
+        if suite := self._settings.suite:
+            collector = Suite.from_parent(session, path=root / suite, nodeid=suite)
+            collector.source = f"--devperf-suite={suite}"
+            yield collector

@@ -1,0 +1,47 @@
+"""Why a case fails its test, and what to type next."""
+
+import shlex
+from collections.abc import Sequence
+
+from ..core.reasons import software_difference
+from ..core.result import Result
+from ..core.units import format_seconds
+
+
+def command(*arguments: str) -> str:
+    return shlex.join(["pytest", *arguments])
+
+
+def explain(result: Result, arguments: Sequence[str] = ()) -> str:
+    name = f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
+    verdict = {"regressed": "regressed", "error": "failed"}.get(result.verdict)
+    lines = [f"{name} {verdict or f'is {result.verdict} under --devperf-strict'}: {result.reason}"]
+    lines += [f"  {line}".rstrip() for line in (*_figures(result), *result.notes)]
+    if result.recordable:
+        accept = command("--devperf-update", *arguments, *result.origin.selector)
+        lines.append(f"To {'record' if result.verdict == 'new' else 'accept'} it: {accept}")
+    return "\n".join(lines)
+
+
+def _figures(result: Result) -> list[str]:
+    if not (result.measurement and result.limit):
+        return []
+    work, limit, baseline = result.work, result.limit, result.baseline
+    columns = {"now": result.measurement.seconds}
+    if baseline:
+        columns = {"base" if result.other_side else "baseline": baseline.seconds, **columns}
+    times = columns.values()
+    rows = {"": list(columns)}
+    if work.total_bytes:
+        rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
+        rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
+    rows["latency"] = [format_seconds(t) for t in times]
+    lines = [
+        f"{label:<12}" + "".join(f"{cell:>14}" for cell in cells) for label, cells in rows.items()
+    ]
+    if work.total_bytes:
+        lines.append(f"limit: {limit.gbps:g} GB/s, {limit.source}")
+    if baseline:
+        difference = software_difference(baseline.software, result.measurement.description.software)
+        lines.append(f"environment: {difference or 'the same'}")
+    return lines

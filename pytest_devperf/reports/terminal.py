@@ -1,0 +1,119 @@
+"""The summary at the end of a run: the worst first, and the next command to type."""
+
+import collections
+import re
+from collections.abc import Iterator
+
+from ..core.reasons import software_difference
+from ..core.result import Result, Run
+from ..core.units import counted, format_seconds
+from .explanation import command
+
+Line = tuple[str, str]  # its text, and a colour or nothing
+
+_MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 200
+_COLOURS = {"error": "red", "regressed": "red", "inconclusive": "yellow", "improved": "green"}
+
+
+def summary(run: Run, everything: bool = False) -> Iterator[Line]:
+    ranked = [result for result in run.worst_first() if everything or result.verdict != "skipped"]
+    shown = ranked if everything else ranked[:_MOST_ROWS]
+    if shown:
+        yield _row("verdict", "utilization", "baseline", "change", "latency", "case"), "bold"
+    for result in shown:
+        yield _row(result.verdict, *cells(result), result.id), _COLOURS.get(result.verdict, "")
+        if _reason_is_news(result):
+            yield f"{'':14}{result.reason.splitlines()[0]:.{_LONGEST_REASON}}", ""
+    if len(shown) < len(ranked):
+        yield f"... and {len(ranked) - len(shown):,} more; -v lists them all", ""
+    yield tally(run), "bold"
+    yield from ((text, "yellow") for text in remarks(run, everything))
+    yield from ((text, "") for text in next_steps(run))
+
+
+def cells(result: Result) -> tuple[str, str, str, str]:
+    """Utilization, the baseline's, the change and the latency."""
+    now, before = ("-" if value is None else f"{value:.2f}%" for value in result.utilizations())
+    change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
+    return (
+        now,
+        before,
+        change,
+        format_seconds(result.measurement.seconds) if result.measurement else "-",
+    )
+
+
+def _row(verdict: str, now: str, before: str, change: str, latency: str, case: str) -> str:
+    return f"{verdict:<12}  {now:>11}  {before:>8}  {change:>7}  {latency:>9}  {case}"
+
+
+def _reason_is_news(result: Result) -> bool:
+    if result.verdict == "new":
+        return not result.reason.startswith("it has no baseline")
+    return result.verdict != "pass" or result.recorded
+
+
+def tally(run: Run) -> str:
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in run.counts().items())
+    return f"{counted(len(run.results), 'case')}: {counts}" if counts else "No case was measured."
+
+
+def remarks(run: Run, everything: bool = False) -> Iterator[str]:
+    """What the verdicts don't say. Cases with the same remark share a line."""
+    cases = collections.defaultdict(list)
+    for result in run.results:
+        for note in result.notes:
+            cases[note].append(result.id)
+        if result.verdict == "skipped":
+            cases[
+                "skipped: " + re.sub(r"(?<= )[\d.]+ ([KMGT]iB|m?s),", "too much,", result.reason)
+            ].append(result.id)
+        if result.baseline and result.measurement:
+            now = result.measurement.description.software
+            if difference := software_difference(result.baseline.software, now):
+                cases[f"the environment differs from the baseline's: {difference}"].append(
+                    result.id
+                )
+    ordered = sorted(cases.items(), key=lambda item: not item[0].startswith("suspicious"))
+    shown = ordered if everything else ordered[: 2 * _MOST_LISTED]
+    for note, ids in shown:
+        yield f"{note} [{ids[0]}" + (f" and {len(ids) - 1:,} more]" if len(ids) > 1 else "]")
+    if len(shown) < len(ordered):
+        yield f"... and {counted(len(ordered) - len(shown), 'other remark')}; -v lists them all"
+    if run.gone:
+        what = "Pruned" if run.pruned else "Gone"
+        yield f"{what}: {counted(len(run.gone), 'case')} that no test measures any more"
+        yield from (f"  {key}" for key in run.gone[: None if everything else _MOST_LISTED])
+    yield from run.notes
+
+
+def next_steps(run: Run) -> Iterator[str]:
+    if "against" in run.environment:
+        return
+    if recorded := sum(result.recorded for result in run.results):
+        yield f"Recorded {counted(recorded, 'baseline')}. Commit the baselines folder."
+    elif run.updated:
+        yield "No baseline needed a change."
+    waiting = [r for r in run.results if r.recordable and not (r.recorded or run.updated)]
+    for verdict, aim in (
+        ("regressed", "accept the drops"),
+        ("improved", "keep the gains"),
+        ("new", "record the new cases"),
+    ):
+        if chosen := [result for result in waiting if result.verdict == verdict]:
+            flag = (
+                "--devperf-update" if verdict == "regressed" else f"--devperf-update-only={verdict}"
+            )
+            yield f"To {aim}: " + command(flag, *run.arguments, *_selection(chosen, run))
+    if run.gone and not run.pruned:
+        prune = command("--devperf-prune", *run.arguments, *run.selection)
+        yield f"To drop their baselines: {prune}"
+
+
+def _selection(results: list[Result], run: Run) -> list[str]:
+    """The tests themselves if they are few, or else all that this run selected."""
+    selectors = list(dict.fromkeys(result.origin.selector for result in results))
+    combinable = len(selectors) == 1 or all(len(selector) == 1 for selector in selectors)
+    if len(selectors) <= 3 and combinable:
+        return [argument for selector in selectors for argument in selector]
+    return list(run.selection)

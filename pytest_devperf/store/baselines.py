@@ -1,0 +1,43 @@
+"""Stored baselines: one file for each device class."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..core.baseline import Baseline
+from ..files.writing import safe_name
+from .entry_file import EntryFormat
+
+BASELINES = EntryFormat(
+    "baselines",
+    Baseline,
+    version=1,
+    remedy="Restore the file from git, or delete it and record again with --devperf-update",
+)
+
+
+class BaselineStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._loaded: dict[str, dict[str, Baseline]] = {}
+
+    def path(self, device_class: str) -> Path:
+        return self.folder / f"{safe_name(device_class)}.json"
+
+    def entries(self, device_class: str) -> Mapping[str, Baseline]:
+        """As they were when first asked for."""
+        if device_class not in self._loaded:
+            self._loaded[device_class] = BASELINES.read(self.path(device_class))
+        return self._loaded[device_class]
+
+    def classes(self) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob("*.json"))
+
+    def update(
+        self, device_class: str, entries: Mapping[str, Baseline], dropped: Iterable[str] = ()
+    ) -> None:
+        def edit(stored: dict[str, Baseline]) -> None:
+            for key in dropped:
+                stored.pop(key, None)
+            stored.update(entries)
+
+        BASELINES.change(self.path(device_class), edit)

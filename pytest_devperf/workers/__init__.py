@@ -1,0 +1,1 @@
+"""Child processes that run one test on request: second opinions, paired sides and ranks."""

@@ -1,0 +1,88 @@
+"""A revision's files in a folder of their own. The user's repository is only read."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..core.errors import InputError
+
+_GITLINK = "160000"
+
+
+def _git(
+    folder: Path, *arguments: str, environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    # In a git hook these point at the user's index and tree.
+    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_INDEX_FILE", "GIT_PREFIX")}
+    try:
+        return subprocess.run(
+            ["git", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", *arguments],
+            cwd=folder,
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+        )
+    except FileNotFoundError:
+        raise InputError("it needs git, which is not on the PATH; install git") from None
+
+
+def repository_top(folder: Path) -> Path:
+    found = _git(folder, "rev-parse", "--show-toplevel")
+    if found.returncode:
+        raise InputError(
+            f"{folder} is not in a git repository that git can read ({found.stderr.strip()}). "
+            "Run it in a clone, or compare with stored baselines"
+        )
+    return Path(found.stdout.rstrip("\n")).resolve()
+
+
+def resolve(top: Path, revision: str) -> str:
+    """The commit that a revision names."""
+    found = _git(
+        top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
+    )
+    if not found.returncode:
+        return found.stdout.strip()
+    remotes = _git(top, "remote").stdout.split()
+    for remote in remotes:
+        if not _git(top, "show-ref", "--verify", f"refs/remotes/{remote}/{revision}").returncode:
+            raise InputError(
+                f"there is no revision {revision!r}; did you mean {remote}/{revision}?"
+            )
+    if _git(top, "rev-parse", "--is-shallow-repository").stdout.strip() == "true":
+        command = shlex.join(_fetch_command(revision, remotes))
+        raise InputError(f"this is a shallow clone, which lacks {revision!r}. Fetch it: {command}")
+    raise InputError(f"there is no revision {revision!r} in {top}; check its name, or fetch it")
+
+
+def _fetch_command(revision: str, remotes: list[str]) -> list[str]:
+    remote, _, branch = revision.partition("/")
+    if set(revision) & set("~^@") or not remotes:  # it counts back through history
+        return ["git", "fetch", "--unshallow"]
+    if remote in remotes and branch:
+        return ["git", "fetch", "--depth=1", remote, f"{branch}:refs/remotes/{revision}"]
+    is_hash = len(revision) >= 40 and set(revision) <= set("0123456789abcdef")
+    source = "origin" if "origin" in remotes else remotes[0]
+    return ["git", "fetch", "--depth=1", source, revision if is_hash else f"{revision}:{revision}"]
+
+
+def check_out(top: Path, commit: str, destination: Path) -> None:
+    """With its submodules, as far as the user's own copies of them have the commits."""
+    destination.mkdir(parents=True, exist_ok=True)
+    index = destination.with_name(destination.name + ".index")
+    own_index = {"GIT_INDEX_FILE": str(index)}
+    prefix = f"--prefix={destination.as_posix()}/"
+    for step in (["read-tree", commit], ["checkout-index", "--all", "--force", prefix]):
+        if (done := _git(top, *step, environment=own_index)).returncode:
+            raise InputError(f"git can't check {commit[:10]} out of {top}: {done.stderr.strip()}")
+    entries = _git(top, "ls-files", "--stage", "-z", environment=own_index).stdout.split("\0")
+    index.unlink(missing_ok=True)
+    for entry in entries:
+        if entry.startswith(_GITLINK):
+            fields, _, path = entry.partition("\t")
+            if (top / path / ".git").exists():
+                check_out(top / path, fields.split()[1], destination / path)

@@ -1,0 +1,46 @@
+"""Crews that are started when first needed, and reused from case to case."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from pathlib import Path
+
+from .crew import Crew, Side
+from .scratch import Scratch
+
+_TEARDOWN_SECONDS = 20.0
+
+
+class Pool:
+    def __init__(self, timeout: float, progress: Callable[[str], None]) -> None:
+        self._timeout, self._progress = timeout, progress
+        self._crews: dict[tuple[str, int, int], Crew] = {}
+        self._cleanup = contextlib.ExitStack()
+
+    @functools.cached_property
+    def scratch(self) -> Path:
+        return self._cleanup.enter_context(contextlib.closing(Scratch())).path
+
+    def crew(self, side: Side, slot: int, size: int = 1) -> Crew:
+        """Crews in different slots are different processes. One that has died is replaced."""
+        key = side.label, slot, size
+        if key not in self._crews or not self._crews[key].alive:
+            self._progress(f"starting {size} ranks" if size > 1 else f"starting {side.label}")
+            self._crews[key] = Crew(side, size, self.scratch, self._timeout)
+        return self._crews[key]
+
+    def release(self, side: Side, slot: int, size: int) -> None:
+        crew = self._crews.get((side.label, slot, size))
+        self.dismiss(keep=lambda other: other is not crew)
+
+    def dismiss(
+        self, keep: Callable[[Crew], bool] = lambda crew: False, hurry: bool = False
+    ) -> None:
+        with contextlib.ExitStack() as stack:
+            for key, crew in list(self._crews.items()):
+                if not keep(crew):
+                    stack.callback(self._crews.pop(key).close, 0 if hurry else _TEARDOWN_SECONDS)
+
+    def close(self) -> None:
+        with self._cleanup:
+            self.dismiss(hurry=True)

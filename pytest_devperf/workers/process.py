@@ -1,0 +1,89 @@
+"""One child process, spoken to in lines of JSON over its standard streams."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Message = dict[str, Any]
+Inbox = queue.Queue[tuple[int, Message]]
+
+_LOG_TAIL = 3000
+
+
+class Process:
+    """Its messages arrive in the inbox under its rank. The last is `{"event": "exit"}`."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        environment: Mapping[str, str],
+        log: Path,
+        rank: int,
+        inbox: Inbox,
+    ) -> None:
+        self._log = log
+        with log.open("wb") as output:
+            self._child = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=output,
+                start_new_session=True,  # Ctrl-C is ours to handle, and its children die with it
+            )
+        self._reader = threading.Thread(target=self._read, args=(rank, inbox), daemon=True)
+        self._reader.start()
+
+    def send(self, message: Message) -> None:
+        assert self._child.stdin
+        with contextlib.suppress(OSError):  # it has died, which the inbox will tell
+            self._child.stdin.write(json.dumps(message).encode() + b"\n")
+            self._child.stdin.flush()
+
+    def ending(self) -> str:
+        """How it ended, once the inbox has said that it did."""
+        self.stop(patience=2)
+        code = self._child.returncode
+        if code < 0:
+            return f"was killed by {signal.Signals(-code).name}"
+        return f"exited with code {code}"
+
+    def output(self) -> str:
+        return self._log.read_text(encoding="utf-8", errors="replace")[-_LOG_TAIL:].strip()
+
+    def stop(self, patience: float = 0) -> None:
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._child.wait(patience)
+        finally:
+            self._kill()
+
+    def _kill(self) -> None:
+        assert self._child.stdin
+        if not self._child.stdin.closed:
+            with contextlib.suppress(OSError):
+                if hasattr(os, "killpg"):
+                    os.killpg(self._child.pid, signal.SIGKILL)
+                self._child.kill()
+            with contextlib.suppress(OSError):
+                self._child.stdin.close()
+        self._child.wait()
+        self._reader.join(2)
+
+    def _read(self, rank: int, inbox: Inbox) -> None:
+        assert self._child.stdout
+        with self._child.stdout as lines:
+            for line in lines:
+                # Anything else was printed before the child had taken its streams over.
+                if line.startswith(b'{"event"') and line.endswith(b"\n"):
+                    inbox.put((rank, json.loads(line)))
+        inbox.put((rank, {"event": "exit"}))

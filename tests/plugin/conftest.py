@@ -1,0 +1,82 @@
+import json
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import virtual_machine
+from _pytest.pytester import SysModulesSnapshot
+
+HEADER = """\
+import os, pytest, torch
+from virtual_machine import in_worker, kernel, spend, steady
+X = torch.ones(256, 1024)
+"""
+
+
+class Project:
+    """A user's project on the virtual machine. Updates use one process unless a test says so."""
+
+    def __init__(self, pytester, monkeypatch):
+        self.pytester, self.path, self.monkeypatch = pytester, pytester.path, monkeypatch
+        self.baseline_file = self.path / "baselines" / "cpu-virtual-1t.json"
+        self.configure()
+
+    def configure(self, *lines):
+        keys = ["addopts = -p virtual_machine --strict-markers", "filterwarnings = error"]
+        keys += ["devperf_device = cpu", "devperf_peak = 10", "devperf_processes = 1"]
+        (self.path / "pytest.ini").write_text("\n".join(["[pytest]", *keys, *lines]))
+
+    def write(self, source, name="test_it.py", header=HEADER):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(header + textwrap.dedent(source), encoding="utf-8")
+        return path
+
+    def run(self, *arguments, subprocess=False, **environment):
+        record = self.path.parent / f"{self.path.name}.json"
+        record.unlink(missing_ok=True)
+        if any(str(argument).startswith("--devperf") for argument in arguments):
+            arguments = (f"--devperf-json={record}", *arguments)
+        with self.monkeypatch.context() as patch:
+            patch.setattr(sys, "dont_write_bytecode", True)
+            for name, value in {"PYTHONDONTWRITEBYTECODE": 1, **environment}.items():
+                patch.setenv(name, str(value))
+            runner = self.pytester.runpytest_subprocess if subprocess else self.pytester.runpytest
+            result = runner(*arguments)
+        result.text = f"{result.stdout}\n{result.stderr}"
+        result.record = json.loads(record.read_text(encoding="utf-8")) if record.exists() else None
+        result.cases = result.record["cases"] if result.record else []
+        result.verdicts = [case["verdict"] for case in result.cases]
+        return result
+
+    def baselines(self):
+        return json.loads(self.baseline_file.read_text(encoding="utf-8"))["baselines"]
+
+
+@pytest.fixture
+def keep_torch_imported(monkeypatch):
+    """pytester forgets what a run imported, and parts of torch can't be imported twice."""
+    restore, installed = SysModulesSnapshot.restore, (sys.prefix, sys.base_prefix)
+
+    def restore_but_libraries(snapshot):
+        libraries = {
+            name: module
+            for name, module in sys.modules.items()
+            if name.startswith(("torch", "pytest_devperf"))
+            or str(getattr(module, "__dict__", {}).get("__file__")).startswith(installed)
+        }
+        restore(snapshot)
+        sys.modules.update(libraries)
+
+    monkeypatch.setattr(SysModulesSnapshot, "restore", restore_but_libraries)
+
+
+@pytest.fixture
+def project(keep_torch_imported, pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(virtual_machine.__file__).parent), prepend=os.pathsep)
+    monkeypatch.setenv("COLUMNS", "200")
+    for name in [name for name in os.environ if name.startswith("PYTEST_XDIST_")]:
+        monkeypatch.delenv(name)
+    return Project(pytester, monkeypatch)

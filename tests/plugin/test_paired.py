@@ -1,0 +1,188 @@
+"""Paired runs, with real git and real processes, on the virtual clock."""
+
+import shlex
+import subprocess
+import sys
+import venv
+
+import pytest
+
+TESTS = """
+    import library
+
+    def test_kernel(devperf): devperf(library.run, X)
+    def test_steady(devperf): devperf(steady, X)
+"""
+FAST = "def run(x): return steady(x)"
+SLOW = "def run(x): return steady(x.clone(), 1250)"
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def commit(project):
+    (project.path / ".gitignore").write_text(".pytest_cache\n.benchmarks\nstd*\nrunpytest*\ntmp\n")
+    git(project.path, "init", "-qb", "main")
+    git(project.path, "add", ".")
+    git(project.path, "commit", "-qm", "base")
+
+
+@pytest.fixture
+def repository(project):
+    project.write(TESTS)
+    project.write(FAST, "library.py")
+    commit(project)
+    return project
+
+
+def test_uncommitted_work_is_judged_and_left_alone(repository):
+    repository.write(SLOW, "library.py")
+    git(repository.path, "add", "library.py")
+    temporary = repository.path / "tmp"
+    temporary.mkdir()
+
+    def state():
+        files = (path for path in (repository.path / ".git").rglob("*") if path.is_file())
+        return {path: path.read_bytes() for path in files}, (
+            repository.path / "library.py"
+        ).read_text()
+
+    before = state()
+    result = repository.run("--devperf-against=HEAD", subprocess=True, TMPDIR=temporary)
+    assert (result.ret, result.verdicts) == (1, ["regressed", "pass"])
+    assert [(case["change_pct"], case["tolerance_pct"]) for case in result.cases] == [
+        (-20, 5),
+        (0, 5),
+    ]
+    assert "in 2 pairs of processes" in result.cases[0]["reason"]
+    assert "new: aten::clone ×1, 1 MiB more allocated" in result.cases[0]["reason"]
+    assert state() == before
+    assert not list(temporary.glob("devperf-*/"))
+    assert not repository.baseline_file.parent.exists()
+
+
+def test_cases_that_differ_between_the_sides(project):
+    project.write("""
+        def test_gone(devperf): devperf(steady, X)
+        def test_reshaped(devperf): devperf(steady, X)
+        def test_mended(devperf): devperf(lambda x: 1 / 0, X)
+        def test_crashes(devperf): os._exit(3)
+        def test_broken(devperf): devperf(steady, X)
+    """)
+    project.write("def test_a(devperf): devperf(steady, X)", "test_deleted.py")
+    commit(project)
+    (project.path / "test_deleted.py").unlink()
+    project.write("""
+        def test_added(devperf): devperf(steady, X)
+        def test_reshaped(devperf): devperf(steady, X[1:], 9000)
+        def test_mended(devperf): devperf(steady, X)
+        def test_crashes(devperf): devperf(steady, X)
+        def test_broken(devperf): devperf(lambda x: 1 / 0, X)
+    """)
+    result = project.run("--devperf-against=main")
+    assert result.verdicts == ["new", "new", "new", "error", "error"]
+    said = ["no such test", "input shapes changed", "ZeroDivision", "exited with code 3", "raised"]
+    for case, words in zip(result.cases, said, strict=True):
+        assert words in case["reason"]
+    assert result.record["gone"] == ["test_deleted.py::test_a", "test_it.py::test_gone"]
+
+
+FINDER = """
+    import importlib.util, sys
+    class Finder:
+        def find_spec(name, path=None, target=None):
+            if name == "library":
+                return importlib.util.spec_from_file_location(name, {file!r})
+    sys.meta_path.append(Finder)
+"""
+
+
+@pytest.mark.parametrize("installed_by", ["path", "finder"])
+def test_an_editable_src_layout_below_the_top(project, monkeypatch, tmp_path, installed_by):
+    inner = project.path / "python"
+    project.write(TESTS, "python/tests/test_it.py")
+    file = project.write(FAST, "python/src/library/__init__.py")
+    (project.path / "pytest.ini").rename(inner / "pytest.ini")
+    commit(project)
+    project.write("def run(x): return steady(x, 500)", "python/src/library/__init__.py")
+    project.write(FINDER.format(file=str(file)), tmp_path / "sitecustomize.py", header="")
+    monkeypatch.setenv(
+        "PYTHONPATH", str(inner / "src" if installed_by == "path" else tmp_path), ":"
+    )
+    monkeypatch.chdir(inner)
+    result = project.run("--devperf-against=HEAD", inner / "tests", subprocess=True)
+    assert result.verdicts == ["improved", "pass"]
+
+
+def test_a_base_that_loads_the_heads_file_is_refused(project):
+    path = str(project.write(FAST, "code/library.py"))
+    loader = f"""
+    import importlib.util as util, sys
+    spec = util.spec_from_file_location("library", {path!r})
+    spec.loader.exec_module(sys.modules.setdefault("library", util.module_from_spec(spec)))
+    """
+    project.write(loader + TESTS)
+    commit(project)
+    result = project.run("--devperf-against=HEAD")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert f"it loaded library from {path}, which is the head's" in result.text
+
+
+def test_the_build_runs_in_the_checkout(project):
+    project.write(TESTS)
+    project.write(SLOW, "library.in")
+    commit(project)
+    project.write(FAST, "library.py")
+    built = project.run(
+        "--devperf-against=HEAD", "--devperf-against-build=cp library.in library.py"
+    )
+    assert built.verdicts == ["improved", "pass"]
+    failed = project.run(
+        "--devperf-against=HEAD", "--devperf-against-build=echo no compiler; exit 9"
+    )
+    assert failed.ret == pytest.ExitCode.USAGE_ERROR
+    failed.stderr.fnmatch_lines(["*failed with exit code 9*", "no compiler"])
+
+
+def test_another_environment(repository, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    result = repository.run(f"--devperf-against-python={tmp_path}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "has no pytest-devperf" in result.text
+
+    [packages] = tmp_path.glob("lib/*/site-packages")
+    shared = [path for path in sys.path if path.endswith("site-packages")]
+    lines = [f"import site; site.addsitedir({path!r})" for path in shared]
+    (packages / "other.pth").write_text(
+        "\n".join([*lines, "import os; os.environ['SLOWDOWN'] = '2'"])
+    )
+    repository.write("def run(x): return kernel(x)", "library.py")
+    assert repository.run(f"--devperf-against-python={tmp_path}").verdicts == ["improved", "pass"]
+
+
+def test_a_side_that_hangs_is_named_with_its_place(project):
+    project.write(
+        "import time\nif in_worker(): time.sleep(600)\ndef test_it(devperf): devperf(kernel, X)"
+    )
+    commit(project)
+    result = project.run("--devperf-against=HEAD", "--devperf-timeout=3")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "the base (HEAD) gave no answer within 3 s" in result.text
+
+
+def test_bad_revisions(project, monkeypatch, tmp_path):
+    project.write("def test_it(devperf): devperf(kernel, X)")
+    assert "is not in a git repository" in project.run("--devperf-against=main").text
+    commit(project)
+    assert "there is no revision 'mian'" in project.run("--devperf-against=mian").text
+    assert "no revision '--all'" in project.run("--devperf-against=--all").text
+    assert "can't update" in project.run("--devperf-against=main", "--devperf-update").text
+
+    git(project.path, "checkout", "-qb", "feature")
+    git(tmp_path, "clone", "-q", "--depth=1", project.path.as_uri(), "clone")
+    monkeypatch.chdir(tmp_path / "clone")
+    advice = project.run("--devperf-against=origin/main").text.partition("Fetch it: git ")[2]
+    git(tmp_path / "clone", *shlex.split(advice))
+    assert project.run("--devperf-against=origin/main", "--collect-only").ret == 0

@@ -1,0 +1,122 @@
+"""Fresh processes: real workers, on the virtual clock."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+LOGGED = """
+    @pytest.mark.parametrize("index", range(2))
+    def test_it(devperf, index, tmp_path):
+        with open("pids", "a") as file:
+            print(os.getpid(), file=file)
+        if in_worker():
+            exec(os.environ.get("IN_WORKER", ""))
+        devperf.configure(name="first")
+        devperf(steady, X)
+        devperf.configure(name="second")
+        devperf(kernel, X)
+        assert tmp_path.exists()
+"""
+
+
+def pids(project):
+    path = project.path / "pids"
+    found = set(map(int, path.read_text().split())) - {os.getpid()}
+    path.unlink()
+    return found
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+@pytest.fixture
+def recorded(project):
+    project.write(LOGGED)
+    project.run("--devperf-update")
+    assert not pids(project)
+    return project
+
+
+def test_an_update_shares_fresh_processes_and_stores_their_spread(project):
+    project.write(LOGGED)
+    offset = "os.environ['SLOWDOWN'] = '1.2'"
+    result = project.run("--devperf-update", "--devperf-processes=3", IN_WORKER=offset)
+    assert (result.ret, len(pids(project))) == (0, 2)
+    steady, varying = list(project.baselines().values())[:2]
+    assert (steady["processes"], varying["processes"]) == (3, 3)
+    assert varying["spread_pct"] > 4 * steady["spread_pct"]
+
+
+def test_a_clear_pass_starts_no_process(recorded):
+    assert set(recorded.run("--devperf").verdicts) == {"pass"}
+    assert not pids(recorded)
+
+
+def test_a_drop_is_confirmed_in_one_fresh_process(recorded):
+    result = recorded.run("--devperf", f"--basetemp={recorded.path}-tmp", SLOWDOWN=2)
+    assert result.verdicts == ["pass", "regressed"] * 2
+    assert "in 2 processes" in result.cases[1]["reason"]
+    assert result.text.count("PerformanceRegression") >= 2
+    [worker] = pids(recorded)
+    assert not is_running(worker)
+
+
+def test_a_drop_that_fresh_processes_do_not_see_passes(recorded):
+    result = recorded.run(
+        "--devperf", "-k", "0", SLOWDOWN=1.3, IN_WORKER="os.environ['SLOWDOWN'] = '1'"
+    )
+    assert (result.ret, result.verdicts) == (0, ["pass", "pass"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        ("os._exit(7)", "exited with code 7"),
+        ("raise MemoryError('no room')", "fails before it gets to the case (MemoryError: no room)"),
+    ],
+)
+def test_without_a_worker_the_case_is_judged_in_place(recorded, fault, said):
+    case = recorded.run("--devperf", "-k", "0", SLOWDOWN=2, IN_WORKER=fault).cases[1]
+    assert case["verdict"] == "regressed"
+    assert case["notes"] == [f"judged in place: a fresh process {said}"]
+
+
+def test_no_worker_outlives_a_killed_run(recorded):
+    hang = "open('hanging', 'w').write(str(os.getpid())); __import__('time').sleep(600)"
+    environment = {**os.environ, "SLOWDOWN": "2", "IN_WORKER": hang}
+    marker, deadline = recorded.path / "hanging", time.monotonic() + 120
+    with subprocess.Popen([sys.executable, "-m", "pytest", "--devperf"], env=environment) as run:
+        while not (marker.exists() and marker.read_text()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        run.send_signal(signal.SIGKILL)
+    while is_running(marker.read_text()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not is_running(marker.read_text())
+
+
+def test_xdist_measures_every_case_and_updates_whole(project):
+    project.write(LOGGED)
+    options = ["-n", "2", "--devperf-update", "--devperf-processes=2", "--benchmark-json=b.json"]
+    result = project.run(*options, subprocess=True)
+    assert (result.ret, result.verdicts) == (0, ["new"] * 4)
+    assert [entry["processes"] for entry in project.baselines().values()] == [2] * 4
+    assert (project.path / "b.json").read_text().count('"fullname"') == 4
+
+
+def test_a_compiled_function_compiles_once(project):
+    project.write("""
+        def test_compiled(devperf):
+            graphs = []
+            backend = lambda graph, inputs: graphs.append(graph) or graph
+            compiled = torch.compile(lambda x: x.sin() + 1, backend=backend)
+            torch.testing.assert_close(devperf(compiled, X[:4].t()), X[:4].t().sin() + 1)
+            assert len(graphs) == 1
+    """)
+    result = project.run("--devperf", "-Wignore", subprocess=True)
+    assert (result.ret, result.verdicts) == (0, ["new"])

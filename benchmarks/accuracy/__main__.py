@@ -1,0 +1,43 @@
+"""Measure false alarms, catches and time. Run nothing else on the machine meanwhile."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from .plans import PLANS
+from .project import Project
+from .replay import replayed
+from .tables import print_tables
+
+
+def measured(plans, rounds, save):
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        for run in (run for plan in plans for run in PLANS[plan](project, rounds)):
+            failed, cases = run["verdicts"].count("regressed"), len(run["cases"])
+            print(
+                f"{run['tool']}: {failed}/{cases} failed, {run['seconds']:.0f} s", file=sys.stderr
+            )
+            if save:
+                with save.open("a") as file:
+                    print(json.dumps(run), file=file)
+            yield run
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("--plan", action="append", choices=PLANS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--save", type=Path, metavar="FILE", help="append every run's samples")
+    parser.add_argument("--replay", type=Path, metavar="FILE", help="judge saved samples again")
+    options = parser.parse_args()
+    if options.replay:
+        runs = replayed(map(json.loads, options.replay.read_text().splitlines()))
+    else:
+        runs = measured(options.plan or PLANS, options.rounds, options.save)
+    print_tables(list(runs))
+
+
+main()

@@ -1,0 +1,81 @@
+"""Which runs are made. Each yields one dict for each pytest run."""
+
+import random
+
+from .kernels import KERNELS
+from .project import neighbour
+
+LOSSES = (5, 10, 20, 30)
+PEER_TOLERANCE = 10
+
+
+def cases(*losses):
+    """Every kernel once for each loss."""
+    return [[kernel, loss, repeat] for repeat, loss in enumerate(losses) for kernel in KERNELS]
+
+
+def _devperf(project, tool, busy, chosen, *options):
+    with neighbour(busy):
+        record, seconds = project.devperf(chosen, *options)
+    verdicts = [case["verdict"] for case in record["cases"]]
+    return _run(tool, busy, chosen, verdicts, seconds) | {"record": record}
+
+
+def _peer(project, busy, chosen, saved):
+    with neighbour(busy):
+        medians, seconds = project.peer(chosen)
+    speeds = (saved[case[0]] / median for case, median in zip(chosen, medians, strict=True))
+    verdicts = ["regressed" if speed < 1 - PEER_TOLERANCE / 100 else "pass" for speed in speeds]
+    return _run("pytest-benchmark", busy, chosen, verdicts, seconds)
+
+
+def _run(tool, busy, chosen, verdicts, seconds):
+    return {"tool": tool, "busy": busy, "cases": chosen, "verdicts": verdicts, "seconds": seconds}
+
+
+def stored(project, rounds):
+    """Each round records afresh in quiet, and then the two tools take turns."""
+    recordings = []
+    for turn in range(rounds):
+        project.forget_baselines()
+        yield _devperf(project, "update", False, cases(0), "--devperf-update")
+        recordings.append(project.baselines()[1])
+        project.spread_baselines(recordings[-1:], repeats=6)
+        saved = dict(zip(KERNELS, project.peer(cases(0))[0], strict=True))
+        mixed = [[name, LOSSES[(index + turn) % 4], 0] for index, name in enumerate(KERNELS)]
+
+        yield _devperf(project, "stored", False, cases(0))
+        yield _peer(project, False, cases(0), saved)
+        yield _devperf(project, "stored", False, cases(0))
+        yield _devperf(project, "stored", False, cases(*LOSSES))
+        yield _peer(project, False, mixed, saved)
+        for _ in range(4):
+            yield _devperf(project, "stored", False, random.sample(cases(0), 10))
+
+        yield _devperf(project, "stored", True, cases(0, 0, 0, 0))
+        yield _peer(project, True, cases(0) if turn % 2 == 0 else mixed, saved)
+        yield _devperf(project, "stored", True, mixed + cases(0, 30)[len(KERNELS) :])
+    project.spread_baselines(recordings, repeats=40)
+    yield _devperf(project, "stored", False, cases(*[0] * 40))
+
+
+def paired(project, rounds):
+    against = "--devperf-against=HEAD"
+    project.forget_baselines()
+    project.devperf(cases(0), "--devperf-update")
+    for _ in range(rounds):
+        yield _devperf(project, "stored, beside paired", False, cases(0))
+        yield _devperf(project, "paired", False, cases(0), against)
+        for busy in (False, True):
+            yield _devperf(project, "paired", busy, cases(*[0] * (13 + busy)), against)
+            yield _devperf(project, "paired", busy, cases(10, 10), against)
+
+
+def tight(project, rounds):
+    """The smallest loss that a paired run catches."""
+    options = "--devperf-against=HEAD", "--devperf-tolerance=1.5"
+    for _ in range(rounds):
+        yield _devperf(project, "paired at 1.5%", False, cases(0, 3, 5, 7), *options)
+
+
+PLANS = {"stored": stored, "paired": paired, "tight": tight}

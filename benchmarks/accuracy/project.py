@@ -1,0 +1,83 @@
+"""A user's repository with the kernels in it, and real pytest runs in it."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+TEST = """\
+import pytest
+from planted import CASES, build
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{{case[0]}}-{{case[2]}}")
+def test_kernel({fixture}, case):
+    {fixture}(*build(*case[:2]))
+"""
+
+
+@contextlib.contextmanager
+def neighbour(present):
+    command = [sys.executable, str(HERE / "neighbour.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) if present else contextlib.nullcontext():
+        yield
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        shutil.copy(HERE / "kernels.py", folder)
+        (folder / "pytest.ini").write_text("[pytest]\n")
+        for fixture in ("devperf", "benchmark"):
+            (folder / f"test_{fixture}.py").write_text(TEST.format(fixture=fixture))
+        planted = (HERE / "planted.py").read_text()
+        (folder / "planted.py").write_text(planted.replace("PLANTING = True", "PLANTING = False"))
+        git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
+        for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
+            subprocess.run([*git, *step], cwd=folder, check=True)
+        (folder / "planted.py").write_text(planted)
+
+    def _pytest(self, cases, *arguments):
+        output = self.folder / "output.json"
+        output.unlink(missing_ok=True)
+        start = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments],
+            cwd=self.folder,
+            env={**os.environ, "CASES": json.dumps(cases)},
+            capture_output=True,
+            text=True,
+        )
+        seconds = time.perf_counter() - start
+        if done.returncode not in (0, 1) or not output.exists():
+            sys.exit(done.stdout + done.stderr)
+        return json.loads(output.read_text()), seconds
+
+    def devperf(self, cases, *options):
+        return self._pytest(cases, "test_devperf.py", "--devperf-json=output.json", *options)
+
+    def peer(self, cases):
+        """Each kernel's median, which `--benchmark-compare-fail=median:...` would compare."""
+        saved, seconds = self._pytest(cases, "test_benchmark.py", "--benchmark-json=output.json")
+        medians = {entry["param"]: entry["stats"]["median"] for entry in saved["benchmarks"]}
+        return [medians[f"{kernel}-{repeat}"] for kernel, _, repeat in cases], seconds
+
+    def baselines(self):
+        [path] = (self.folder / "baselines").iterdir()
+        return path, json.loads(path.read_text())["baselines"]
+
+    def forget_baselines(self):
+        shutil.rmtree(self.folder / "baselines", ignore_errors=True)
+
+    def spread_baselines(self, recordings, repeats):
+        """Give each repeat of a kernel that kernel's entry from one of the recordings, in turn."""
+        entries = {
+            key.replace("-0]", f"-{repeat}]"): entry
+            for repeat in range(repeats)
+            for key, entry in recordings[repeat % len(recordings)].items()
+        }
+        self.baselines()[0].write_text(json.dumps({"schema_version": 1, "baselines": entries}))

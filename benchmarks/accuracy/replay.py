@@ -1,0 +1,36 @@
+"""Judging saved samples again, to try another rule or model without measuring."""
+
+from pytest_devperf.core.baseline import Baseline
+from pytest_devperf.core.pairing import paired_estimate
+from pytest_devperf.core.rule import Rule
+from pytest_devperf.reports.record import from_record
+
+
+def replayed(runs):
+    """The runs with today's verdicts. A rule that wants more samples gets only the saved ones."""
+    refitted = {}
+    for run in runs:
+        if "record" not in run:
+            yield run
+            continue
+        results = from_record(run["record"]).results
+        if run["tool"] == "update":
+            for result in results:
+                entry = Baseline.of(result.measurement, result.limit)
+                refitted[_recording(entry)] = entry
+            yield run
+            continue
+        yield run | {"verdicts": [_verdict(result, len(results), refitted) for result in results]}
+
+
+def _verdict(result, cases, refitted):
+    measurement, rule = result.measurement, Rule(result.tolerance_pct, cases)
+    if result.other_side:
+        return rule.verdict(paired_estimate(result.other_side.readings, measurement.readings))
+    baseline = refitted.get(_recording(result.baseline), result.baseline)
+    return rule.verdict(baseline.estimate(measurement.description, measurement.readings))
+
+
+def _recording(baseline):
+    """The probes' times tell one recording from another, and no change to the fit moves them."""
+    return tuple(probe.microseconds for probe in baseline.probes.values())

@@ -1,0 +1,111 @@
+"""The gate's precision and costs, each beside a peer. Run nothing else on the machine meanwhile."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from pytest_devperf.devices import open_device
+from pytest_devperf.measure.limit import memory_limit
+from pytest_devperf.measure.state import threads_set
+
+HERE = Path(__file__).parent.resolve()
+
+
+def pytest(folder, source, *arguments):
+    """Run pytest on this source, and return its seconds."""
+    (folder / "test_it.py").write_text(source)
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "pytest", "-q", *arguments]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def cases(folder, source, *arguments):
+    pytest(folder, source, "--devperf-json=run.json", *arguments)
+    return json.loads((folder / "run.json").read_text())["cases"]
+
+
+SPIN = """
+import pytest
+from time import perf_counter
+
+def spin(seconds):
+    end = perf_counter() + seconds
+    while perf_counter() < end:
+        pass
+
+@pytest.mark.parametrize("microseconds", [20, 200, 2000, 20000])
+def test_spin(devperf, microseconds):
+    devperf(spin, microseconds / 1e6)
+"""
+
+
+def spin(folder):
+    for case, length in zip(cases(folder, SPIN), (20, 200, 2000, 20000), strict=True):
+        yield f"a spin of {length} us reads {case['row']['Avg latency(us)'] / length:.4f} of that"
+
+
+def limit(folder):
+    # -fno-builtin keeps the copy a loop: memcpy would bypass the cache, which STREAM doesn't.
+    flags = ["-O3", "-march=native", "-ffast-math", "-fno-builtin"]
+    subprocess.run(["cc", *flags, HERE / "stream.c", "-o", folder / "stream"], check=True)
+    ours, theirs = [], []
+    for _ in range(7):
+        with threads_set(1):
+            ours.append(memory_limit(open_device("cpu", 1)).gbps)
+        theirs.append(float(subprocess.check_output(folder / "stream")))
+    ours, theirs = statistics.median(ours), statistics.median(theirs)
+    yield f"the limit is {ours:.1f} GB/s, {ours / theirs:.3f} of a C loop's {theirs:.1f}"
+
+
+def startup(folder):
+    times = {"devperf": [], "no:devperf": []}
+    for _ in range(40):
+        for plugin, seconds in times.items():
+            off = ["-p", plugin] if plugin.startswith("no:") else []
+            seconds.append(pytest(folder, "def test_nothing(): pass", *off))
+    extra = statistics.median(on - off for on, off in zip(*times.values(), strict=True))
+    without = statistics.median(times["no:devperf"])
+    yield f"an unmeasured pytest run takes {extra * 1e3:+.1f} ms, on {without * 1e3:.0f} ms without"
+
+
+MEMORY = """
+import json, os, threading, pytest
+
+@pytest.mark.parametrize("index", range({count}))
+def test_memory(devperf, index):
+    devperf.configure(max_time=0.02)
+    devperf.op(["add", "mul"][index % 2], [[64 << index % 5, 1024]] * 2, "float32")
+    pages = int(open("/proc/self/statm").read().split()[1])
+    figures = [pages * os.sysconf("SC_PAGE_SIZE") >> 20, len(os.listdir("/proc/self/fd")),
+               threading.active_count()]
+    with open("memory.jsonl", "a") as file:
+        print(json.dumps(figures), file=file)
+"""
+
+
+def memory(folder, count=1000):
+    pytest(folder, MEMORY.format(count=count), "--devperf")
+    rows = [json.loads(line) for line in (folder / "memory.jsonl").read_text().splitlines()]
+    for start in (0, count // 2, count - 100):
+        size, files, threads = map(max, zip(*rows[start : start + 100], strict=True))
+        yield f"cases {start + 1}-{start + 100}: {size} MiB, {files} open files, {threads} threads"
+
+
+def perf(folder):
+    start = time.perf_counter()
+    done = subprocess.run(["make", "perf"], cwd=HERE.parent, capture_output=True)
+    yield f"make perf takes {time.perf_counter() - start:.1f} s (exit code {done.returncode})"
+
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (spin, limit, startup, memory, perf)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for line in BENCHMARKS[name](Path(scratch)):
+                print(f"{name}: {line}", flush=True)

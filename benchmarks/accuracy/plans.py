@@ -47,9 +47,9 @@ def stored(project, rounds):
         yield _devperf(project, "stored", False, cases(0))
         yield _peer(project, False, cases(0), saved)
         yield _devperf(project, "stored", False, cases(0))
-        yield _devperf(project, "stored", False, cases(*LOSSES))
+        yield _devperf(project, "stored", False, mixed + cases(0, 20)[len(KERNELS) :])
         yield _peer(project, False, mixed, saved)
-        for _ in range(4):
+        for _ in range(3):
             yield _devperf(project, "stored", False, random.sample(cases(0), 10))
 
         yield _devperf(project, "stored", True, cases(0, 0, 0, 0))

@@ -35,7 +35,7 @@ class Probe:
 
     def __post_init__(self) -> None:
         require_positive(microseconds=self.microseconds, precision=(0, *self.precision)[-1])
-        if not 0 <= self.weight < 1e3 or not all(abs(value) < 1e9 for value in self.precision):
+        if not all(abs(value) < 1e9 for value in (self.weight, *self.precision)):
             raise ValueError("a weight or its precision is out of range")
 
 
@@ -120,7 +120,7 @@ class Baseline:
             losses=tuple(losses),
             process_sd=process_sd,
             lasting_sd=math.sqrt(spread**2 / self.processes + state_variance),
-            disturbed=state_variance > _DISTURBED_SD**2,
+            disturbed=math.sqrt(state_variance) > max(_DISTURBED_SD, process_sd),
             correction=float(shift @ response.weights),
             doubtful_probes="torch" in versions or self.probes_differ(description),
         )
@@ -138,4 +138,4 @@ class Baseline:
 
 
 def _correction_variance(response: Response, shifts: Array) -> Array:
-    return response.doubt(shifts) + (_MISFIT * np.abs(shifts) @ response.weights) ** 2
+    return response.doubt(shifts) + (_MISFIT * np.abs(shifts) @ np.abs(response.weights)) ** 2

@@ -14,6 +14,7 @@ class Estimate:
     losses: tuple[float, ...]  # by process; the first is the one that ran the test
     process_sd: float  # how far one process's figure strays
     lasting_sd: float = 0.0  # the error that more processes don't reduce
+    guessed_sd: bool = False  # no baseline tells this case's own spread
     disturbed: bool = False  # the machine is in a state that the baseline says little about
     correction: float = 0.0  # what was taken off for the machine's state
     doubtful_probes: bool = False  # the correction may be wrong, so the raw figure counts too

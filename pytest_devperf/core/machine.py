@@ -55,7 +55,7 @@ class Response:
             scaled = centred * (np.sqrt(say) / (scatter * _DEPENDENCE))[:, None]
             precision = self.precision + scaled[:, 1:].T @ scaled[:, 1:]
             target = self.precision @ self.weights + scaled[:, 1:].T @ scaled[:, 0]
-            weights = _solve_non_negative(precision, target)
+            weights = np.asarray(np.linalg.solve(precision, target), dtype=np.float64)
         return Response(weights, precision, scatter)
 
     def corrected(self, points: Array) -> Array:
@@ -76,15 +76,3 @@ def centre(values: Array, say: Array, scatter: float) -> float:
 
 def _scatter(values: Array) -> float:
     return _MAD_TO_SD * float(np.median(np.abs(values - np.median(values)))) + _LEAST_SCATTER
-
-
-def _solve_non_negative(matrix: Array, target: Array) -> Array:
-    """No case gets faster because the machine got slower."""
-    free = np.arange(len(target))
-    solution = np.linalg.solve(matrix, target)
-    while len(free) and solution.min() < 0:
-        free = np.delete(free, solution.argmin())
-        solution = np.linalg.solve(matrix[np.ix_(free, free)], target[free])
-    weights = np.zeros(len(target))
-    weights[free] = solution
-    return weights

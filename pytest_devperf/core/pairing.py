@@ -8,7 +8,7 @@ from .estimate import Estimate, pooled_sd, typical
 from .measurement import Reading
 
 # Where their memory happens to lie gives two processes an offset for life.
-_LEAST_OFFSET = 0.01
+_LEAST_OFFSET = 0.017
 _OFFSET_PER_SCATTER = 0.25
 _FEW_ROUNDS_SCATTER = 0.04
 _MAD_TO_SD = 1.4826
@@ -31,4 +31,4 @@ def paired_estimate(base: Sequence[Reading], head: Sequence[Reading]) -> Estimat
         offset = math.hypot(_LEAST_OFFSET, _OFFSET_PER_SCATTER * scatter)
         variances.append(offset**2 + 1.2 * scatter**2 / len(ratios))
     expected = math.sqrt(statistics.mean(variances))
-    return Estimate(tuple(losses), pooled_sd(losses, expected, worth=3))
+    return Estimate(tuple(losses), pooled_sd(losses, expected, worth=3), guessed_sd=True)

@@ -8,7 +8,7 @@ from .estimate import Estimate, change_pct, typical
 from .result import Verdict
 
 _RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
-_CLEAR_PASS_ERRORS, _PASS_ERRORS, _GAIN_ERRORS = 2.5, 1.5, 3.0
+_PASS_ERRORS, _GAIN_ERRORS = 1.5, 3.0
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,8 @@ class Rule:
 
     def _clearly_passes(self, estimate: Estimate) -> bool:
         most, error = estimate.loss_range[1], estimate.error
-        return (
-            most + error / 2 < self.threshold
-            and most + _CLEAR_PASS_ERRORS * error < self._plain_loss
-        )
+        margin = error * (1.1 if estimate.guessed_sd else 0.5)
+        return most + margin < self.threshold and most + _PASS_ERRORS * error < self._plain_loss
 
     def _clearly_fails(self, estimate: Estimate) -> bool:
         return estimate.loss_range[0] - estimate.error > self._failing_loss(estimate.error)

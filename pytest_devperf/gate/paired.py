@@ -22,9 +22,9 @@ from .sampling import Sampling
 from .settings import Settings
 from .trial import Trial
 
-_FIRST_LOOK_ROUNDS = 12
-_SLOW_CASE_SECONDS = 2.0  # as much as is spent on a first look
-_USEFUL_ROUNDS = 48  # a pair has an offset of its own, which more rounds can't remove
+_FIRST_LOOK_ROUNDS = 6
+_SLOW_CASE_SECONDS = 1.0  # as much as is spent on a first look
+_USEFUL_ROUNDS = 14  # a pair has an offset of its own, which more rounds can't remove
 _TURN_SECONDS = 3e-3  # the least that a turn takes
 
 

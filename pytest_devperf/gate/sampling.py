@@ -3,7 +3,7 @@
 from ..core.measurement import Block, Reading
 from ..core.subject import Subject
 
-_FIRST_LOOK_BLOCKS = 6
+_BASELINE_BLOCKS = 6
 # Slow cases stop here, before they have their blocks: their samples are long, and so steadier.
 _SLOW_CASE_SECONDS = 1.0
 
@@ -25,7 +25,7 @@ class Sampling:
         """Whether another block would overrun the budget."""
         return bool(self._blocks) and self.spent + self._blocks[-1].elapsed > self._max_time
 
-    def take(self, blocks: int = _FIRST_LOOK_BLOCKS) -> Reading:
+    def take(self, blocks: int = _BASELINE_BLOCKS) -> Reading:
         deadline = self.spent + _SLOW_CASE_SECONDS
         for _ in range(blocks):
             if self.exhausted or self.spent >= deadline:

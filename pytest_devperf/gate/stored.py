@@ -20,8 +20,9 @@ from .settings import Settings
 from .trial import Trial
 
 # A process has an offset of its own, which more of its samples can't remove.
-_USEFUL_SECONDS = 0.5
-_SHARE_FOR_WAITING = 0.2  # of each process's budget, while the machine is disturbed
+_USEFUL_SECONDS = 0.25
+_FIRST_LOOK_BLOCKS = 4
+_SHARE_FOR_WAITING = 0.1  # of each process's budget, while the machine is disturbed
 _FLOOR_PROCESSES = 3
 
 
@@ -104,8 +105,11 @@ class StoredGate(Gate):
     def _sample(self, trial: Trial, hearing: _Hearing, subject: Subject) -> None:
         max_time = self._max_time(trial)
         sampling = Sampling(subject, max_time)
-        sampling.take()
-        while hearing.baseline and not self._settings.accepts_drops and not sampling.exhausted:
+        if hearing.baseline is None or self._settings.accepts_drops:
+            hearing.readings.append(sampling.take())
+            return
+        sampling.take(_FIRST_LOOK_BLOCKS)
+        while not sampling.exhausted:
             readings = (*hearing.readings, sampling.reading)
             estimate = hearing.baseline.estimate(subject.description, readings)
             patience = max_time * _SHARE_FOR_WAITING if estimate.disturbed else 0

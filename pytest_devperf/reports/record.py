@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-
 from ..core.codec import decode, encode
 from ..core.errors import InputError
 from ..core.result import Result, Run
@@ -55,12 +53,8 @@ def write(record: Record, path: Path) -> None:
     try:
         schemas.validate("run-record", record)
         lines = list(_lines(record))
-    except jsonschema.ValidationError as error:
-        raise InputError(
-            f"the record's {error.json_path}: {error.message:.200}; {advice}"
-        ) from None
     except (TypeError, ValueError) as error:
-        raise InputError(f"the record is not JSON ({error}); {advice}") from None
+        raise InputError(f"the record is invalid ({error}); {advice}") from None
     write_atomically(path, lines)
 
 

@@ -34,4 +34,5 @@ def read_workload(path: Path, catalogue: Catalogue) -> list[Problem]:
 
 
 def distinct(problems: Iterable[Problem]) -> list[Problem]:
-    return list({problem.name: problem for problem in problems}.values())
+    """Each in the last place where it stands, so that a file still ends with its last shape."""
+    return list({problem.name: problem for problem in reversed(list(problems))}.values())[::-1]

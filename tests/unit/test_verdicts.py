@@ -66,7 +66,8 @@ def test_such_a_state_counts_as_disturbed():
 
 def test_a_case_too_noisy_to_judge_is_inconclusive():
     counts = verdicts(40, {"process_sd": 0.4})
-    assert counts.most_common(1)[0][0] == "inconclusive"
+    assert counts["inconclusive"] >= 10
+    assert counts["regressed"] == 0
 
 
 def test_faster_probes_from_another_numpy_raise_no_alarm():

@@ -5,19 +5,22 @@ import json
 from importlib import resources
 from typing import Any, Literal
 
-import jsonschema
-from referencing import Registry, Resource
+from ...core.errors import InputError
 
 Name = Literal["baselines", "bytemlperf", "run-record"]
 
 
 def validate(name: Name, document: Any) -> None:
-    """Raise `jsonschema.ValidationError` unless the document fits the schema."""
-    _validator(name).validate(document)
+    """Raise an error that names the place, unless the document fits the schema."""
+    for error in _validator(name).iter_errors(document):
+        raise InputError(f"at {error.json_path}: {error.message:.200}")
 
 
 @functools.cache
-def _validator(name: Name) -> jsonschema.Draft202012Validator:
+def _validator(name: Name) -> Any:
+    import jsonschema  # slow, and a run that writes no report doesn't need it
+    from referencing import Registry, Resource
+
     schemas = {
         file.name: json.loads(file.read_text(encoding="utf-8"))
         for file in resources.files(__name__).iterdir()

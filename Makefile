@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test perf lint accuracy benchmarks
+.PHONY: test devices perf lint accuracy benchmarks
 
 test: $(READY)
 	$(BIN)/pytest -n 2 $(ARGS)
+
+devices: $(READY)
+	$(BIN)/pytest tests/device $(ARGS)
 
 perf: $(READY)
 	$(BIN)/pytest --devperf tests/perf $(ARGS)
@@ -21,7 +24,7 @@ accuracy: $(READY)
 	$(BIN)/python -m benchmarks.accuracy $(ARGS)
 
 benchmarks: $(READY)
-	$(BIN)/python -m benchmarks.costs $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(READY): pyproject.toml requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """A performance gate for PyTorch kernels.
 
-These names are all of the public API. Each is imported when first used, so that a pytest run
+These names and those of `pytest_devperf.tuning` are all of the public API.
+ Each is imported when first used, so that a pytest run
 which doesn't measure anything never loads torch.
 
 PYTEST_DONT_REWRITE: a worker imports the package before pytest starts, which pytest would warn of.
@@ -10,23 +11,47 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .core.result import Result as Result
-    from .devices.context import DeviceContext as DeviceContext
-    from .ops.operator import Operator as Operator
-    from .plugin.api import Devperf as Devperf
-    from .plugin.failures import PerformanceRegression as PerformanceRegression
+    from .comm.communicators import Comm
+    from .core.result import Result
+    from .devices.context import DeviceContext
+    from .devices.description import DeviceType
+    from .devices.streams import Event, Stream
+    from .ops.operator import Operator
+    from .pipelines.step import Step
+    from .plugin.api import Devperf
+    from .plugin.failures import PerformanceRegression
+    from .tuning import TuneSettings, tuned
 
+__all__ = [
+    "Comm",
+    "DeviceContext",
+    "DeviceType",
+    "Devperf",
+    "Event",
+    "Operator",
+    "PerformanceRegression",
+    "Result",
+    "Step",
+    "Stream",
+    "TuneSettings",
+    "tuned",
+]
 _HOMES = {
-    "DeviceContext": ".devices.context",
-    "Devperf": ".plugin.api",
-    "Operator": ".ops.operator",
-    "PerformanceRegression": ".plugin.failures",
-    "Result": ".core.result",
+    ".comm.communicators": ["Comm"],
+    ".core.result": ["Result"],
+    ".devices.context": ["DeviceContext"],
+    ".devices.description": ["DeviceType"],
+    ".devices.streams": ["Event", "Stream"],
+    ".ops.operator": ["Operator"],
+    ".pipelines.step": ["Step"],
+    ".plugin.api": ["Devperf"],
+    ".plugin.failures": ["PerformanceRegression"],
+    ".tuning": ["TuneSettings", "tuned"],
 }
-__all__ = ["DeviceContext", "Devperf", "Operator", "PerformanceRegression", "Result"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

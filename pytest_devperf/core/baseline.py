@@ -16,15 +16,16 @@ from .measurement import (
     Signature,
     Trace,
     require_positive,
+    speedup_of,
 )
 from .units import significant
 
 # What to expect of the spread between processes, before they have shown it.
 _LEAST_SPREAD = 0.012
+_LEAST_SPREAD_OF_LAUNCHES = 0.05
 _SPREAD_PER_SCATTER = 1.0
 _FEW_BLOCKS_SCATTER = 0.025  # assumed where too few blocks fit the budget to tell
-_MISFIT = 0.08  # the share of a correction by which a straight line may be wrong
-_DISTURBED_SD = 0.03
+_MISFIT = 0.15  # the share of a correction by which a straight line may be wrong
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,9 @@ class Baseline:
     processes: int
     spread_pct: float  # between processes, once corrected; only a guess if there was one
     probes: dict[str, Probe]
-    trace: Trace | None
     software: dict[str, str]
+    trace: Trace | None = None
+    speedup: float | None = None  # of a pipeline over its steps in series
 
     def __post_init__(self) -> None:
         require_positive(
@@ -74,7 +76,8 @@ class Baseline:
         levels = [centre(response.corrected(p), np.ones(len(p)), scatter) for p in processes]
         state = everything[:, 1:].mean(axis=0)
         seconds = math.exp(typical(levels) + state @ response.weights)
-        expected = math.hypot(_LEAST_SPREAD, _SPREAD_PER_SCATTER * scatter)
+        least = _LEAST_SPREAD if description.work.group == 1 else _LEAST_SPREAD_OF_LAUNCHES
+        expected = math.hypot(least, _SPREAD_PER_SCATTER * scatter)
         factor = np.linalg.cholesky(response.precision)
         return Baseline(
             signature=description.signature,
@@ -93,6 +96,7 @@ class Baseline:
             },
             trace=description.trace,
             software=description.software,
+            speedup=(speedup := speedup_of(measurement.readings)) and significant(speedup, 3),
         )
 
     def estimate(self, description: Description, readings: Sequence[Reading]) -> Estimate:
@@ -120,7 +124,7 @@ class Baseline:
             losses=tuple(losses),
             process_sd=process_sd,
             lasting_sd=math.sqrt(spread**2 / self.processes + state_variance),
-            disturbed=math.sqrt(state_variance) > max(_DISTURBED_SD, process_sd),
+            state_sd=math.sqrt(state_variance),
             correction=float(shift @ response.weights),
             doubtful_probes="torch" in versions or self.probes_differ(description),
         )

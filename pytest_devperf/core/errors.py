@@ -1,6 +1,7 @@
 """The errors that are shown as a message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -17,27 +18,31 @@ class CaseError(Exception):
         return str(self)
 
 
+class Infeasible(CaseError):
+    """Nothing is wrong with the case, but it can't be run here or isn't wanted."""
+
+
 class WrongOutput(CaseError):
     """The kernel's output differs from the reference."""
 
 
-class Unsupported(CaseError):
+class Unsupported(Infeasible):
     """This device or torch build can't run the case."""
 
 
-class OutOfMemory(CaseError):
+class OutOfMemory(Infeasible):
     """The case needs more memory than is free."""
 
     row_error = "OOM"
 
 
-class OverMemoryBudget(CaseError):
+class OverMemoryBudget(Infeasible):
     """The case is larger than the user allows."""
 
     row_error = "OOM"
 
 
-class OverTimeBudget(CaseError):
+class OverTimeBudget(Infeasible):
     """One call takes longer than the user allows."""
 
 
@@ -47,6 +52,15 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
         return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     return InputError(f"unknown {kind} {name!r}; choose from: {', '.join(choices) or 'none'}")
+
+
+def is_unsupported(error: BaseException) -> bool:
+    """torch says in many ways that a device, dtype or backend lacks something."""
+    phrases = (
+        r"not (currently )?(implemented|supported)|n(o|')t support|nsupported|Invalid scalar type"
+    )
+    said = isinstance(error, RuntimeError | TypeError) and re.search(phrases, str(error))
+    return isinstance(error, NotImplementedError | Unsupported) or bool(said)
 
 
 def first_line(error: BaseException) -> str:

@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+_DISTURBED_SD = 0.03
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -14,8 +16,8 @@ class Estimate:
     losses: tuple[float, ...]  # by process; the first is the one that ran the test
     process_sd: float  # how far one process's figure strays
     lasting_sd: float = 0.0  # the error that more processes don't reduce
+    state_sd: float = 0.0  # the part of that which is doubt about the correction
     guessed_sd: bool = False  # no baseline tells this case's own spread
-    disturbed: bool = False  # the machine is in a state that the baseline says little about
     correction: float = 0.0  # what was taken off for the machine's state
     doubtful_probes: bool = False  # the correction may be wrong, so the raw figure counts too
 
@@ -27,6 +29,11 @@ class Estimate:
     def loss_range(self) -> tuple[float, float]:
         raw = self.loss + self.correction if self.doubtful_probes else self.loss
         return min(self.loss, raw), max(self.loss, raw)
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether the machine is in a state that the baseline says little about."""
+        return self.state_sd > max(_DISTURBED_SD, self.process_sd)
 
     @property
     def error(self) -> float:

@@ -71,7 +71,7 @@ def baseline_of(result: Result, drops: bool) -> Baseline:
         or old.probes.keys() != new.probes.keys()
         or old.processes == 1 < new.processes
     )
-    if gained or (drops and (outdated or _dropped(estimate, rule))):
+    if gained or (drops and (outdated or result.outgrown or _dropped(estimate, rule))):
         return new
     measured = all(limit.source.startswith("measured") for limit in (old.limit, new.limit))
     if old.limit == new.limit or (

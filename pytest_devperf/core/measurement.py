@@ -18,6 +18,7 @@ class Block:
     samples: tuple[float, ...]  # seconds per call
     probes: dict[str, float]  # seconds per probe, timed between the samples
     elapsed: float  # the seconds that all this took
+    serial: float | None = None  # for a pipeline: seconds with its steps run in series
 
     @property
     def seconds(self) -> float:
@@ -35,6 +36,12 @@ def trimmed_mean(times: Sequence[float]) -> float:
 
 
 Reading = tuple[Block, ...]  # all from one process
+
+
+def speedup_of(readings: Sequence[Reading]) -> float | None:
+    """How many times faster a pipeline is overlapped than in series."""
+    ratios = [block.serial / block.seconds for r in readings for block in r if block.serial]
+    return statistics.median(ratios) if ratios else None
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,17 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """The bandwidth that counts as 100% utilization."""
+
+    gbps: float
+    source: str
+
+    def __post_init__(self) -> None:
+        require_positive(gbps=self.gbps)
+
+
+@dataclass(frozen=True)
 class Description:
     """All that is known of a case before its first sample."""
 
@@ -77,6 +95,7 @@ class Description:
     batch_calls: int
     trace: Trace | None = None
     notes: tuple[str, ...] = ()
+    link: Limit | None = None  # between the ranks, as they measured it
 
 
 @dataclass(frozen=True)
@@ -92,17 +111,6 @@ class Measurement:
     @property
     def seconds(self) -> float:
         return statistics.median(self.samples)
-
-
-@dataclass(frozen=True)
-class Limit:
-    """The bandwidth that counts as 100% utilization."""
-
-    gbps: float
-    source: str
-
-    def __post_init__(self) -> None:
-        require_positive(gbps=self.gbps)
 
 
 def require_positive(**values: float) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import units
+from .collectives import BUS_FACTORS
 from .errors import InputError, unknown
 from .measurement import CacheMode
 
@@ -22,6 +23,9 @@ class CaseOptions:
     max_time: float | None = None
     rerun: bool = True
     group: int = 1
+    collective: str | None = None
+    graph: bool = False
+    memory_tolerance: float | None = None
 
     def updated(self, keywords: Mapping[str, Any]) -> "CaseOptions":
         values = {}
@@ -52,6 +56,12 @@ def _name(value: object) -> str:
     return str(value)
 
 
+def _collective(value: object) -> str:
+    if (kind := str(value).lower().replace("_", "")) not in BUS_FACTORS:
+        raise unknown("collective", value, BUS_FACTORS)
+    return kind
+
+
 def _amount(value: object) -> int:
     return units.parse_count(value, least=0)
 
@@ -67,4 +77,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "max_time": units.parse_seconds,
     "rerun": _one_of(True, False),
     "group": units.parse_count,
+    "collective": _collective,
+    "graph": _one_of(True, False),
+    "memory_tolerance": units.parse_percent,
 }

@@ -24,7 +24,8 @@ class Origin:
     device_name: str
     selector: tuple[str, ...] = ()  # pytest arguments that select the test
     ranks: int = 1
-    rerun: bool = True
+    only_here: str = ""  # why no other process may run the test, if none may
+    problem: dict[str, Any] | None = None  # an operator that ranks can run without the test
 
     @property
     def key(self) -> str:
@@ -49,6 +50,7 @@ class Result:
     other_side: Measurement | None = None  # the base, in a paired run
     row_error: str | None = None
     recordable: bool = False  # fit to become a baseline
+    outgrown: bool = False  # its memory or overlap no longer fits its baseline
     recorded: bool = False
 
     @property
@@ -66,6 +68,12 @@ class Result:
         if self.measurement and self.limit:
             return measured_row(self.work, self.measurement.seconds, self.limit.gbps)
         return error_row(self.work, self.row_error or self.reason)
+
+    @property
+    def bus_utilization_pct(self) -> float | None:
+        """Bus bandwidth over the limit, which is the figure that compares across group sizes."""
+        utilization, factor = self.utilizations()[0], self.work.bus_factor
+        return None if utilization is None or factor is None else utilization * factor
 
     @property
     def tflops(self) -> float | None:

@@ -1,7 +1,7 @@
 """What one call does, and the ByteMLPerf row that follows from its latency."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from .codec import encode
 from .units import MIB
@@ -23,6 +23,13 @@ class Work:
     @property
     def total_bytes(self) -> int:
         return self.read_bytes + self.write_bytes
+
+    @property
+    def medium(self) -> Literal["memory", "host link", "link"]:
+        """What limits its bandwidth."""
+        if self.bus_factor is None:
+            return "memory"
+        return "host link" if self.operator in ("host2device", "device2host") else "link"
 
     def gbps(self, seconds: float) -> float:
         return self.total_bytes / seconds / 1e9

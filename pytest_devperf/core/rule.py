@@ -34,6 +34,10 @@ class Rule:
             return False
         if processes == 1:
             return True
+        # Where even a high estimate would not fail, more processes can only cost time.
+        failing = self._failing_loss(estimate.error_with(self.most_processes))
+        if estimate.loss_range[1] + estimate.process_sd / math.sqrt(processes) / 2 < failing:
+            return processes < 3 and self.verdict(estimate) == "inconclusive"
         # The first process was singled out for looking slow, so the others must agree alone.
         return not (self._clearly_fails(estimate) and min(estimate.losses) > self.threshold)
 
@@ -44,7 +48,7 @@ class Rule:
             return "regressed"
         if -most > max(math.log1p(self.tolerance_pct / 100), _GAIN_ERRORS * error):
             return "improved"
-        if most <= self.threshold and most + _PASS_ERRORS * error < self._plain_loss:
+        if most <= self.threshold and self._rules_out_plain_loss(estimate):
             return "pass"
         return "inconclusive"
 
@@ -53,10 +57,10 @@ class Rule:
         processes = self.most_processes if can_confirm else len(estimate.losses)
         return -change_pct(self._failing_loss(estimate.error_with(processes)))
 
-    @property
-    def _plain_loss(self) -> float:
-        """A pass must rule this out: twice the tolerance."""
-        return 2 * self.threshold
+    def _rules_out_plain_loss(self, estimate: Estimate) -> bool:
+        """A pass must rule out twice the tolerance. A correction errs the most when it errs."""
+        doubt = _PASS_ERRORS * estimate.error + estimate.state_sd
+        return estimate.loss_range[1] + doubt < 2 * self.threshold
 
     def _failing_loss(self, error: float) -> float:
         sureness = -NormalDist().inv_cdf(_RED_RUNS / max(self.cases, 10))
@@ -65,7 +69,7 @@ class Rule:
     def _clearly_passes(self, estimate: Estimate) -> bool:
         most, error = estimate.loss_range[1], estimate.error
         margin = error * (1.1 if estimate.guessed_sd else 0.5)
-        return most + margin < self.threshold and most + _PASS_ERRORS * error < self._plain_loss
+        return most + margin < self.threshold and self._rules_out_plain_loss(estimate)
 
     def _clearly_fails(self, estimate: Estimate) -> bool:
         return estimate.loss_range[0] - estimate.error > self._failing_loss(estimate.error)

@@ -1,23 +1,37 @@
 """The devices that cases run on: one protocol, and one file for each backend."""
 
+import functools
 import platform
 import re
 from collections.abc import Callable
 
 import numpy as np
 import torch
+from torch.profiler import ProfilerActivity
 
 from ..core.errors import InputError, unknown
 from .accelerator import Accelerator
 from .cpu import Cpu
+from .description import DeviceType
 from .protocol import Device
 
-BACKENDS: dict[str, Callable[[torch.device, int], Device]] = {
-    "cpu": Cpu,
-    "cuda": Accelerator,  # ROCm too
-    "xpu": Accelerator,
-    "mps": Accelerator,
-}
+BACKENDS: dict[str, Callable[[torch.device, int], Device]] = {"cpu": Cpu}
+
+
+def register(kind: DeviceType) -> None:
+    try:
+        module = torch.get_device_module(kind.name)
+    except (AttributeError, RuntimeError) as error:
+        raise InputError(f"torch has no device type for {kind!r:.80}: {error}") from None
+    required = ("is_available", "device_count", "synchronize", "Event")
+    if missing := [name for name in required if not hasattr(module, name)]:
+        raise InputError(f"the module torch.{kind.name} lacks {', '.join(missing)}; add them")
+    BACKENDS[kind.name] = functools.partial(Accelerator, kind)
+
+
+register(DeviceType("cuda", "nccl", ProfilerActivity.CUDA, report_name="GPU"))  # ROCm too
+register(DeviceType("xpu", "xccl", ProfilerActivity.XPU))
+register(DeviceType("mps"))
 
 
 def present_devices() -> list[str]:
@@ -45,6 +59,8 @@ def select_devices(selection: str | None) -> list[str]:
 
 
 def _full_name(name: str, present: list[str]) -> str:
+    if not name:
+        raise InputError("the list has an empty item; give it as cpu or cuda:0,cuda:1")
     kind, _, index = name.partition(":")
     if kind not in BACKENDS:
         raise unknown("device type", kind, BACKENDS)
@@ -56,6 +72,8 @@ def _full_name(name: str, present: list[str]) -> str:
 
 def open_device(name: str, threads: int) -> Device:
     device = torch.device(name)
+    if device.type not in BACKENDS:
+        raise unknown("device type", device.type, BACKENDS)
     return BACKENDS[device.type](device, threads)
 
 

@@ -1,8 +1,20 @@
 """The device as a test sees it."""
 
-import torch
+import math
+from collections.abc import Sequence
+from typing import Literal
 
+import torch
+from torch import Tensor
+
+from ..core.errors import InputError, unknown
+from .description import MemoryStats, Properties
 from .protocol import Device
+from .streams import Event, Stream, StreamPool
+
+PINNING_DEVICES = ("cuda", "xpu")  # the others copy from any host memory
+
+Memory = Literal["device", "pinned", "unified"]
 
 
 class DeviceContext:
@@ -20,8 +32,55 @@ class DeviceContext:
         """The device's model."""
         return self._backend.name
 
+    @property
+    def properties(self) -> Properties:
+        return self._backend.properties()
+
+    @property
+    def streams(self) -> StreamPool:
+        return self._backend.streams
+
+    def event(self, name: str = "unnamed") -> Event:
+        """An event for `stream.record_event(event)`. Its name appears in a time-out's message."""
+        return self.streams.event(name)
+
+    def memory_stats(self) -> MemoryStats:
+        return self._backend.memory_stats()
+
+    def allocate(
+        self, shape: Sequence[int], dtype: torch.dtype = torch.float32, memory: Memory = "device"
+    ) -> Tensor:
+        """An uninitialized tensor on the device, in pinned host memory, or in unified memory."""
+        if memory == "device":
+            return torch.empty(tuple(shape), dtype=dtype, device=self.device)
+        if memory == "pinned":
+            pin = self.device.type in PINNING_DEVICES
+            return torch.empty(tuple(shape), dtype=dtype, device="cpu", pin_memory=pin)
+        if memory != "unified":
+            raise unknown("kind of memory", memory, ("device", "pinned", "unified"))
+        if (raw := self._backend.unified_bytes(math.prod(shape) * dtype.itemsize)) is None:
+            raise InputError(f"{self.name} has no unified memory; use memory='pinned'")
+        return raw.view(dtype).view(tuple(shape))
+
+    def copy(self, destination: Tensor, source: Tensor, stream: Stream | None = None) -> None:
+        """Between any two places, other devices too. It blocks, unless it is given a stream."""
+        if stream:
+            stream.launch(destination.copy_, source, non_blocking=True)
+        else:
+            destination.copy_(source)
+            self._backend.synchronize()
+
+    def memset(self, tensor: Tensor, byte: int = 0, stream: Stream | None = None) -> None:
+        """Set every byte of a contiguous tensor. It blocks, unless it is given a stream."""
+        raw = tensor.view(-1).view(torch.uint8)
+        if stream:
+            stream.launch(raw.fill_, byte)
+        else:
+            raw.fill_(byte)
+            self._backend.synchronize()
+
     def synchronize(self) -> None:
-        """Wait for all work on the device."""
+        """Wait for all work on the device, and raise what its streams have raised."""
         self._backend.synchronize()
 
     def __repr__(self) -> str:

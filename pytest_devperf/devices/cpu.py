@@ -9,9 +9,14 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 
 import torch
+from torch.profiler import ProfilerActivity
 
+from ..core.errors import Unsupported
 from ..core.units import MIB, format_size
 from . import heap, host, host_probes
+from .description import MemoryStats, Properties
+from .streams import StreamPool
+from .thread_stream import ThreadStream
 
 _ASSUMED_CACHE = 32 * MIB
 # A virtual machine reports its host's whole cache, of which one core reaches far less.
@@ -22,6 +27,10 @@ _FEW_FAULTS = 8
 class Cpu:
     backend = "CPU"
     probe_versions: tuple[str, ...] = ("python", "numpy")
+    batch_seconds = 200e-6  # most such batches escape preemption, and dwarf the timer's cost
+    collective_backend = "gloo"
+    profiler_activity: ProfilerActivity | None = None
+    flush_instruction_cache: Callable[[], object] | None = None
 
     def __init__(self, device: torch.device, threads: int) -> None:
         caches = host.cache_sizes()
@@ -36,9 +45,29 @@ class Cpu:
             f"{threads}t",
         )
         self.versions: Mapping[str, str] = {}
+        self.streams = StreamPool(functools.partial(ThreadStream, clock=self.now))
         self._threads = threads
         self._faults = self._resident = 0
         self._cores = host.alike_cores()[:4]
+
+    def properties(self) -> Properties:
+        return Properties(
+            name=self.name,
+            memory_bytes=host.total_memory(),
+            cache_bytes={f"L{level}": size for level, size in sorted(host.cache_sizes().items())},
+            driver_version=None,
+            runtime_version=torch.backends.cpu.get_cpu_capability(),
+            supports_float16=True,  # torch converts where the processor can't
+            supports_bfloat16=True,
+            multiprocessors=len(host.usable_cores()),
+        )
+
+    def memory_stats(self) -> MemoryStats:
+        resident = heap.resident_pages() * mmap.PAGESIZE
+        return MemoryStats(resident, resident, max(resident, heap.peak_bytes()), self.free_memory())
+
+    def unified_bytes(self, size: int) -> torch.Tensor | None:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
 
     def selected(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
@@ -60,7 +89,7 @@ class Cpu:
         """torch keeps no cache of host memory."""
 
     def synchronize(self) -> None:
-        """Calls on the CPU return when they are done."""
+        self.streams.synchronize()
 
     def now(self) -> float:
         return perf_counter()
@@ -68,7 +97,20 @@ class Cpu:
     def time(self, work: Callable[[], object]) -> float:
         start = perf_counter()
         work()
+        self.streams._join()
         return perf_counter() - start
+
+    def fill_queue(self) -> None:
+        """On the CPU, launching is part of the work."""
+
+    def captured(self, work: Callable[[], object]) -> Callable[[], object]:
+        raise Unsupported("graph=True needs a device that captures graphs, and the CPU doesn't")
+
+    def throttled(self) -> bool:
+        return False  # the probes follow its clock
+
+    def least(self, value: float) -> float:
+        return value
 
     def flush_cache(self) -> None:
         self._memory.read_all()
@@ -81,6 +123,7 @@ class Cpu:
             "paging": host_probes.paging,
             "memory": self._memory.stream,
             "write": self._memory.write,
+            "latency": self._memory.gather,
             "cache": self._memory.reread,
         }
         return {name: host_probes.seconds_of(probe) for name, probe in probes.items()}

@@ -92,9 +92,13 @@ def free_memory() -> int:
 def _system_memory() -> int:
     if available := _fields(_read(Path("/proc/meminfo"))).get("MemAvailable"):
         return int(available.split()[0]) * 1024
-    if hasattr(os, "sysconf"):  # only the total is known
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    return 4 * GIB
+    return (total_memory() or 8 * GIB) // 2  # only the total is known, if that
+
+
+def total_memory() -> int | None:
+    if not hasattr(os, "sysconf"):
+        return None
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _container_memory() -> list[int]:

@@ -4,6 +4,7 @@ They use numpy and plain Python. A probe that ran through torch would slow down 
 hide a slower torch.
 """
 
+import itertools
 import mmap
 import statistics
 import time
@@ -19,6 +20,7 @@ _MATRIX = np.linspace(0, 1, 56 * 56, dtype=np.float32).reshape(56, 56)  # too sm
 _PRODUCT = np.empty_like(_MATRIX)
 _VECTOR = np.linspace(0, 1, 2048)
 _SUMS = np.empty_like(_VECTOR)
+_SCATTERINGS = 512
 _CHUNK = 512 * KIB // 4  # floats of memory streamed at once
 
 
@@ -63,6 +65,12 @@ class HostMemory:
         self._floats.fill(1)
         self._output = np.empty(_CHUNK, dtype=np.float32)
         self._position = 0
+        places = np.random.default_rng(0).integers(len(self._floats), size=(_SCATTERINGS, 400))
+        self._scatterings = itertools.cycle(list(places))
+
+    def gather(self) -> None:
+        """Scattered reads, which wait for the page tables and for memory's latency."""
+        self._floats.take(next(self._scatterings))
 
     def stream(self) -> None:
         np.add(self._next_chunk(), self._next_chunk(), out=self._output)

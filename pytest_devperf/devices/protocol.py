@@ -5,6 +5,10 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
+from torch.profiler import ProfilerActivity
+
+from .description import MemoryStats, Properties
+from .streams import StreamPool
 
 
 class Device(Protocol):
@@ -16,6 +20,18 @@ class Device(Protocol):
     versions: Mapping[str, str]  # of its runtime: shown when they differ, never a new class
     # The versions on which the probes' own speed depends.
     probe_versions: tuple[str, ...]
+    batch_seconds: float  # calls are timed in batches of about this length
+    collective_backend: str
+    profiler_activity: ProfilerActivity | None
+    flush_instruction_cache: Callable[[], object] | None
+    streams: StreamPool
+
+    def properties(self) -> Properties: ...
+
+    def memory_stats(self) -> MemoryStats: ...
+
+    def unified_bytes(self, size: int) -> torch.Tensor | None:
+        """Memory that the host and the device both reach, if there is such."""
 
     def selected(self) -> AbstractContextManager[object]:
         """Make this the current device."""
@@ -37,7 +53,19 @@ class Device(Protocol):
         """The clock that time budgets run on, in seconds."""
 
     def time(self, work: Callable[[], object]) -> float:
-        """The seconds that the device spends on what `work` launches."""
+        """The seconds that the device spends on what `work` launches, on any stream."""
+
+    def fill_queue(self) -> None:
+        """Keep the device busy while the next work is launched, so that launching isn't timed."""
+
+    def captured(self, work: Callable[[], object]) -> Callable[[], object]:
+        """A function that replays the work as a graph. Capturing runs none of it."""
+
+    def throttled(self) -> bool:
+        """Whether the device has lowered its clock just now."""
+
+    def least(self, value: float) -> float:
+        """The lowest of the values that the ranks give. Alone, it is the value."""
 
     def flush_cache(self) -> None: ...
 

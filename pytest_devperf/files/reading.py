@@ -14,7 +14,7 @@ _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 def read_json(path: Path, max_bytes: int) -> Any:
     """Parse a file in any Unicode encoding. An error names the file, the place and the cause."""
     try:
-        return parse_json(_read_text(path, max_bytes))
+        return parse_json(read_text(path, max_bytes))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -23,14 +23,15 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
-        raise InputError(_diagnose(text, error)) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(damage(text) or f"{place}: not valid JSON ({error.msg})") from None
     except RecursionError:
         raise InputError("it is nested too deeply to be one of our files") from None
     except ValueError as error:  # ours, or an integer of thousands of digits
         raise InputError(str(error)) from None
 
 
-def _read_text(path: Path, max_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int) -> str:
     try:
         if (size := path.stat().st_size) > max_bytes:
             raise InputError(
@@ -57,7 +58,8 @@ def _refuse_constant(name: str) -> None:
     raise InputError(f"it contains {name}; put a finite number in its place")
 
 
-def _diagnose(text: str, error: json.JSONDecodeError) -> str:
+def damage(text: str) -> str:
+    """What is wrong with a file that git, or its user, didn't finish with."""
     if not text.strip():
         return "it is empty"
     if text.startswith("version https://git-lfs"):
@@ -65,4 +67,4 @@ def _diagnose(text: str, error: json.JSONDecodeError) -> str:
     if marker := _CONFLICT_MARKER.search(text):
         line = text.count("\n", 0, marker.start()) + 1
         return f"line {line} is a git conflict marker; resolve the conflict"
-    return f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg})"
+    return ""

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ..core.errors import (
     CaseError,
+    Infeasible,
     InputError,
     OutOfMemory,
-    OverMemoryBudget,
-    OverTimeBudget,
     Unsupported,
     first_line,
 )
 from ..core.result import Result
+from ..core.shortfalls import memory_growth
 from ..core.subject import Request, Subject
 from ..files.writing import safe_name
 from ..workers.crew import Side, WorkerFault
@@ -37,7 +37,7 @@ class Gate(abc.ABC):
     def run(self, trial: Trial, keep: Callable[[Result], None]) -> None:
         """Judge the case. What its own code raises is kept as an error, and raised again."""
         try:
-            keep(_with_suspicions(self._judge(trial)))
+            keep(_with_remarks(self._judge(trial)))
         except CaseError as error:
             keep(self._not_measured(trial, error))
         except Exception as error:
@@ -54,11 +54,18 @@ class Gate(abc.ABC):
     def _max_time(self, trial: Trial) -> float:
         return trial.options.max_time or self._settings.max_time
 
+    def _memory_growth(self, trial: Trial, result: Result) -> str:
+        own = trial.options.memory_tolerance
+        tolerance = self._settings.memory_tolerance if own is None else own
+        if not (result.baseline and result.measurement):
+            return ""
+        return memory_growth(result.baseline, result.measurement.description.trace, tolerance)
+
     def _not_measured(self, trial: Trial, error: CaseError) -> Result:
         lacking = isinstance(error, Unsupported | OutOfMemory)
         if lacking and self._ran_before(trial):
             return trial.result("error", f"it ran before, but {error}", row_error=error.row_error)
-        skipped = lacking or isinstance(error, OverMemoryBudget | OverTimeBudget)
+        skipped = isinstance(error, Infeasible)
         return trial.result(
             "skipped" if skipped else "error", str(error), row_error=error.row_error
         )
@@ -66,8 +73,8 @@ class Gate(abc.ABC):
     @contextlib.contextmanager
     def _fresh(self, trial: Trial, side: Side, slot: int, like: Subject) -> Iterator[Subject]:
         """The same case in a process that hasn't measured it yet."""
-        if not trial.origin.rerun:
-            raise NoSecondOpinion("the test is not to be run again (rerun=False)")
+        if trial.origin.only_here:
+            raise NoSecondOpinion(trial.origin.only_here)
         try:
             crew = self._pool.crew(side, slot, trial.origin.ranks)
             request = Request(thorough=False)
@@ -97,18 +104,26 @@ class Gate(abc.ABC):
         return dataclasses.replace(result, notes=(*result.notes, note))
 
 
-def _with_suspicions(result: Result) -> Result:
-    utilization, _ = result.utilizations()
-    if not (result.measurement and result.limit and utilization and utilization > 100):
+def failed_for(result: Result, shortfall: str) -> Result:
+    """The result with one more reason to fail, if there is one."""
+    if not shortfall:
         return result
-    if result.measurement.description.signature.cache != "cold":
-        return result
-    work = result.work
-    if utilization * work.read_bytes / work.total_bytes <= 100:
-        cause = "Writes in place, or to memory that stays cached, cost less than the limit's do"
-    else:
-        cause = (
-            f"It touches fewer bytes than were counted, or {result.limit.gbps:g} GB/s is too low"
-        )
-    note = f"suspicious: utilization is over 100% with a cold cache. {cause}"
-    return dataclasses.replace(result, notes=(*result.notes, note))
+    reason = f"{shortfall}; {result.reason}" if result.verdict == "regressed" else shortfall
+    return dataclasses.replace(result, verdict="regressed", reason=reason)
+
+
+def _with_remarks(result: Result) -> Result:
+    assert result.measurement
+    notes = (*result.notes, *result.measurement.details.get("notes", ()), *_suspicions(result))
+    return dataclasses.replace(result, notes=notes)
+
+
+def _suspicions(result: Result) -> Iterator[str]:
+    assert result.measurement
+    assert result.limit
+    work, utilization = result.work, result.utilizations()[0] or 0
+    if utilization > 100 and result.measurement.description.signature.cache == "cold":
+        cause = f"It moves fewer bytes than were counted, or {result.limit.gbps:g} GB/s is too low"
+        if utilization * work.read_bytes / work.total_bytes <= 100:
+            cause = "Writes in place, or to memory that stays cached, cost less than the limit's do"
+        yield f"suspicious: utilization is over 100% with a cold cache. {cause}"

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..core.baseline import Baseline
-from ..core.errors import CaseError, OverMemoryBudget, OverTimeBudget
+from ..core.errors import CaseError, Infeasible
 from ..core.judgement import judged
 from ..core.measurement import Block, Measurement, Reading
 from ..core.pairing import paired_estimate
 from ..core.result import Result
 from ..core.rule import Rule
+from ..core.shortfalls import below_floor
 from ..core.subject import Request, Subject
 from ..workers.crew import Side, WorkerFault
 from ..workers.pool import Pool
 from ..workers.remote import Absent, remote_case
-from .floor import below_floor
-from .gate import Gate, NoSecondOpinion
+from .gate import Gate, NoSecondOpinion, failed_for
 from .sampling import Sampling
 from .settings import Settings
 from .trial import Trial
@@ -63,12 +63,12 @@ class PairedGate(Gate):
                 result = self._measured(trial, head, [reading], absence)
             else:
                 result = self._compared(trial, base, head)
-            return self._profiled(self._with_floor(trial, result), head)
+            return self._profiled(self._with_shortfalls(trial, result), head)
 
     def _open_base(self, trial: Trial, stack: contextlib.ExitStack) -> tuple[Subject | None, str]:
         label = self._base().label
-        if not trial.origin.rerun:
-            return None, f"not compared with {label}: the test is not to be run again (rerun=False)"
+        if trial.origin.only_here:
+            return None, f"not compared with {label}: {trial.origin.only_here}"
         crew = self._pool.crew(self._base(), 0, trial.origin.ranks)
         request = Request(call_limit=self._max_time(trial))
         try:
@@ -78,8 +78,8 @@ class PairedGate(Gate):
         except WorkerFault:
             raise
         except CaseError as error:
-            over_budget = isinstance(error, OverMemoryBudget | OverTimeBudget)
-            return None, f"it {'is skipped' if over_budget else 'fails'} in {label}: {error}"
+            skipped = isinstance(error, Infeasible)
+            return None, f"it {'is skipped' if skipped else 'fails'} in {label}: {error}"
         self._works_at_base = trial.id
         return base, ""
 
@@ -90,7 +90,7 @@ class PairedGate(Gate):
             "new",
             reason,
             measurement=Measurement(head.description, tuple(readings), head.details()),
-            limit=trial.limit(trial.case.work),
+            limit=trial.limit(head.description),
             tolerance_pct=self._settings.tolerance_for(trial.options.tolerance),
             notes=head.description.notes,
         )
@@ -149,13 +149,13 @@ class PairedGate(Gate):
         turns.base.append(tuple(bases))
         turns.head.append(tuple(heads))
 
-    def _with_floor(self, trial: Trial, result: Result) -> Result:
+    def _with_shortfalls(self, trial: Trial, result: Result) -> Result:
         assert result.measurement
         assert result.limit
+        limit = result.limit
         floor, readings = trial.options.min_utilization, result.measurement.readings
-        if shortfall := below_floor(floor, result.work, result.limit, readings):
-            return dataclasses.replace(result, verdict="regressed", reason=shortfall)
-        return result
+        result = failed_for(result, self._memory_growth(trial, result))
+        return failed_for(result, below_floor(floor, result.work, limit, readings))
 
 
 def _block(*samples: float) -> Block:

@@ -5,13 +5,11 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 
-from ..core.baseline import Baseline
 from ..core.errors import CaseError
-from ..core.judgement import against_baseline, baseline_of
+from ..core.judgement import against_baseline
 from ..core.result import Result
 from ..core.rule import Rule
 from ..core.subject import Request
-from ..store.baselines import BaselineStore
 from ..workers.crew import Crew, Side, WorkerFault
 from ..workers.pool import Pool
 from ..workers.remote import RemoteTest
@@ -37,12 +35,12 @@ class Recorder:
         chosen = {r.id: r for r in results if r.recordable and self._settings.records(r.verdict)}
         tests = collections.defaultdict(list)
         for result in chosen.values():
-            if result.origin.rerun:
-                tests[result.origin.ranks, result.origin.test, result.origin.device].append(
-                    result.id
-                )
-            else:
-                self._causes[result.id] = "the test is not to be run again (rerun=False)"
+            origin = result.origin
+            if origin.only_here:
+                self._causes[result.id] = origin.only_here
+            else:  # one run of a test serves all its cases, but for those that need no test
+                run = origin.key if origin.problem else origin.test
+                tests[origin.ranks, run, origin.device].append(result.id)
         self._pool.dismiss()
         for ranks in sorted({key[0] for key in tests}):
             self._passes([ids for key, ids in tests.items() if key[0] == ranks], ranks, chosen)
@@ -109,20 +107,6 @@ class Recorder:
             result = dataclasses.replace(result, notes=notes)
         if result.baseline is None:
             return result
-        return against_baseline(result, rule, accept_drops=True, can_confirm=result.origin.rerun)
-
-
-def store_baselines(
-    store: BaselineStore, results: Iterable[Result], settings: Settings
-) -> list[Result]:
-    """Write the entries that have changed. The results come back marked."""
-    entries: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
-    marked = []
-    for result in results:
-        entry = baseline_of(result, drops=settings.accepts_drops)
-        if entry != result.baseline:
-            entries[result.origin.device_class][result.origin.key] = entry
-        marked.append(dataclasses.replace(result, recorded=entry != result.baseline))
-    for device_class, changed in entries.items():
-        store.update(device_class, changed)
-    return marked
+        return against_baseline(
+            result, rule, accept_drops=True, can_confirm=not result.origin.only_here
+        )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.measurement import Limit
+from ..core.rows import Work
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,14 @@ class Settings:
     update_only: tuple[str, ...] = ()
     prune: bool = False
     tolerance: float | None = None
+    memory_tolerance: float | None = None
     strict: bool = False
     workload: tuple[str, ...] = ()
     suite: str | None = None
     device: str | None = None
     threads: int = 1
     peak: Limit | None = None
+    link_peak: Limit | None = None
     max_memory: int | None = None
     max_time: float = 10.0
     processes: int = 5
@@ -43,6 +46,9 @@ class Settings:
     def records(self, verdict: str) -> bool:
         """Whether this run records the baseline of a case with such a verdict."""
         return verdict in self.update_only if self.update_only else self.update
+
+    def given_limit(self, work: Work) -> Limit | None:
+        return {"memory": self.peak, "link": self.link_peak}.get(work.medium)
 
     def tolerance_for(self, own: float | None) -> float:
         default = 5.0 if self.paired else 10.0

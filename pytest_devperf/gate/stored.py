@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from ..core.baseline import Baseline
 from ..core.judgement import against_baseline
-from ..core.measurement import Limit, Measurement, Reading
+from ..core.measurement import Description, Limit, Measurement, Reading
 from ..core.result import Result
 from ..core.rule import Rule
+from ..core.shortfalls import below_floor, lost_overlap
 from ..core.subject import Request, Subject
 from ..store.baselines import BaselineStore
 from ..workers.crew import Side
 from ..workers.pool import Pool
-from .floor import below_floor
-from .gate import Gate, NoSecondOpinion
+from .gate import Gate, NoSecondOpinion, failed_for
 from .sampling import Sampling
 from .settings import Settings
 from .trial import Trial
@@ -38,6 +38,11 @@ class _Hearing:
     notes: list[str] = field(default_factory=list)
     can_confirm: bool = True
 
+    def lost_overlap(self) -> str:
+        if self.baseline is None:
+            return ""
+        return lost_overlap(self.baseline, self.readings, self.rule.tolerance_pct)
+
 
 class StoredGate(Gate):
     def __init__(
@@ -60,7 +65,7 @@ class StoredGate(Gate):
             description = subject.description
             change = description.signature.difference(stored.signature) if stored else ""
             baseline = None if change else stored
-            shown, held = self._limits(trial, baseline)
+            shown, held = self._limits(trial, description, baseline)
             floor = trial.options.min_utilization
             hearing = _Hearing(
                 baseline,
@@ -79,18 +84,18 @@ class StoredGate(Gate):
                 notes=(*description.notes, *hearing.notes),
                 recordable=True,
             )
-            return self._profiled(self._concluded(result, hearing), subject)
+            return self._profiled(self._concluded(trial, result, hearing), subject)
 
-    def _limits(self, trial: Trial, baseline: Baseline | None) -> tuple[Limit, Limit]:
+    def _limits(
+        self, trial: Trial, description: Description, baseline: Baseline | None
+    ) -> tuple[Limit, Limit]:
         """The limit for the row, and the one for `min_utilization`."""
-        work = trial.case.work
         if baseline is None or self._settings.accepts_drops:
-            return (trial.limit(work),) * 2
-        given = self._settings.peak if work.bus_factor is None else None
-        return given or baseline.limit, baseline.limit
+            return (trial.limit(description),) * 2
+        return self._settings.given_limit(description.work) or baseline.limit, baseline.limit
 
     def _hear(self, trial: Trial, hearing: _Hearing) -> None:
-        hearing.can_confirm = trial.origin.rerun
+        hearing.can_confirm = not trial.origin.only_here
         self._sample(trial, hearing, hearing.subject)
         try:
             while self._needs_another_process(hearing):
@@ -123,15 +128,20 @@ class StoredGate(Gate):
             return len(hearing.readings) < _FLOOR_PROCESSES
         if hearing.baseline is None or self._settings.accepts_drops:
             return False
+        if hearing.lost_overlap() and len(hearing.readings) < _FLOOR_PROCESSES:
+            return True
         estimate = hearing.baseline.estimate(hearing.subject.description, hearing.readings)
         return hearing.rule.needs_another_process(estimate)
 
-    def _concluded(self, result: Result, hearing: _Hearing) -> Result:
+    def _concluded(self, trial: Trial, result: Result, hearing: _Hearing) -> Result:
         if hearing.baseline:
             result = against_baseline(
                 result, hearing.rule, self._settings.accepts_drops, hearing.can_confirm
             )
+        for shortfall in filter(None, [self._memory_growth(trial, result), hearing.lost_overlap()]):
+            result = dataclasses.replace(result, outgrown=True)
+            if not self._settings.accepts_drops:
+                result = failed_for(result, shortfall)
         if shortfall := hearing.misses_floor(hearing.readings):
-            reason = f"{shortfall}; {result.reason}" if result.verdict == "regressed" else shortfall
-            return dataclasses.replace(result, verdict="regressed", reason=reason, recordable=False)
+            return dataclasses.replace(failed_for(result, shortfall), recordable=False)
         return result

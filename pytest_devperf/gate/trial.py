@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.measurement import Limit
+from ..core.measurement import Description, Limit
 from ..core.options import CaseOptions
 from ..core.result import Origin, Result, Verdict
-from ..core.rows import Work
 from ..measure.case import Case
 
 
@@ -17,7 +16,7 @@ class Trial:
     origin: Origin
     case: Case
     options: CaseOptions
-    limit: Callable[[Work], Limit]  # measures it when first asked
+    limit: Callable[[Description], Limit]  # measures it when first asked
     # How long the test has taken so far. Running it again takes about as long.
     age: Callable[[], float]
 

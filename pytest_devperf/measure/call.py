@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from .tensors import captured_tensors, graph_leaves, owned_tensors, tensors_in
 
@@ -16,13 +17,14 @@ class Call:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     setup: Callable[[], object] | None = None
+    also_uses: Any = ()  # tensors and functions that `fn` reaches in ways that can't be seen
 
     def without_partial(self) -> "Call":
         """The same call, with the arguments of a `functools.partial` in plain sight."""
         if type(self.fn) is not functools.partial:
             return self
         args, kwargs = (*self.fn.args, *self.args), self.fn.keywords | self.kwargs
-        return Call(self.fn.func, args, kwargs, self.setup).without_partial()
+        return Call(self.fn.func, args, kwargs, self.setup, self.also_uses).without_partial()
 
     def prepare(self) -> None:
         if self.setup:
@@ -49,5 +51,7 @@ class Call:
     @functools.cached_property
     def captured(self) -> list[Tensor]:
         """What the callable reaches by itself, and what a backward pass would."""
-        found = list(captured_tensors(self.fn))
+        found = [*captured_tensors(self.fn), *tensors_in(self.also_uses)]
+        for other in filter(callable, tree_leaves(self.also_uses)):
+            found += (*captured_tensors(other), *owned_tensors(other))
         return [*found, *graph_leaves([*found, *self.arguments])]

@@ -10,33 +10,37 @@ from typing import Any
 
 from torch import Tensor
 
+from ..core.collectives import BUS_FACTORS
 from ..core.measurement import Signature
 from ..core.rows import Work
-from ..core.subject import Request, Subject
+from ..core.subject import Request
 from .call import Call
-from .case import Conditions, FirstCall
+from .case import Conditions, FirstCall, LocalSubject
 from .tensors import count_bytes, tensors_in
 
 _LONGEST_SIGNATURE = 200
 
 
 class CallableCase:
-    def __init__(self, call: Call, conditions: Conditions) -> None:
+    def __init__(
+        self, call: Call, conditions: Conditions, name: str = "", described_by: Any = ()
+    ) -> None:
+        """`described_by` are the inputs of a callable that takes none as arguments."""
         self._call, self._conditions = call.without_partial(), conditions
-        inputs = self._call.inputs
+        inputs = self._call.inputs or tensors_in(described_by)
         shapes = tuple(map(_shape, inputs))
         work = Work(
-            operator=_name(self._call.fn),
+            operator=name or _name(self._call.fn),
             dtype=_main_dtype([*inputs, *self._call.owned]),
             shapes=shapes,
             read_bytes=count_bytes([*inputs, *self._call.owned]),
             batch=next((shape[0] for shape in shapes if shape), 1),
         )
-        self.work = conditions.stated(work)
+        self.work = self._stated(work)
         self.value: Any = None
         self._sign = functools.partial(
             Signature,
-            operator="",
+            operator="graph" if conditions.options.graph else "",
             shapes=_shortened(" ".join(str(list(shape)) for shape in shapes)),
             dtypes=_shortened(" ".join(map(_dtype, inputs))),
         )
@@ -44,9 +48,10 @@ class CallableCase:
     def run_once(self) -> None:
         self._call.prepare()
         self.value = self._call.invoke()
+        self._conditions.device.streams.synchronize()
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
+    def prepared(self, request: Request) -> Iterator[LocalSubject]:
         call, conditions = self._call, self._conditions
         given = [*call.arguments, *call.owned]
         conditions.check_budget(count_bytes(given))
@@ -54,10 +59,24 @@ class CallableCase:
             first = FirstCall(call, conditions)
             self.value = first.value
             outputs = tensors_in((first.value, call.kwargs.get("out")))
-            self.work = conditions.stated(self._with_writes(first, outputs))
+            self.work = self._stated(self._with_writes(first, outputs))
             conditions.check_budget(count_bytes([*given, *outputs]))
             with first.repeated(self.work, self._sign, request) as subject:
                 yield subject
+
+    def _stated(self, counted: Work) -> Work:
+        work, options = self._conditions.stated(counted), self._conditions.options
+        if options.group == 1:
+            return work
+        # On ranks it is communication, which counts its buffer once.
+        stated = (options.read_bytes, options.write_bytes, work.read_bytes or work.write_bytes)
+        return dataclasses.replace(
+            work,
+            read_bytes=next(size for size in stated if size is not None),
+            write_bytes=0,
+            group=options.group,
+            bus_factor=BUS_FACTORS[options.collective or "p2p"](options.group),
+        )
 
     def _with_writes(self, first: FirstCall, outputs: list[Tensor]) -> Work:
         gradients = [leaf.grad for leaf in first.changes.differentiated if leaf.grad is not None]

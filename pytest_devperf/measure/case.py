@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import torch
 
+from ..comm.communicators import Comm
 from ..core.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget, first_line
 from ..core.measurement import Block, Description, Signature, Trace
 from ..core.options import CaseOptions
@@ -33,6 +34,7 @@ class Conditions:
     options: CaseOptions
     threads: int = 1
     max_memory: int | None = None
+    comm: Comm | None = None  # on ranks, where the device is the whole group
 
     def check_budget(self, size: int) -> None:
         if self.max_memory is not None and size > self.max_memory:
@@ -68,8 +70,13 @@ class Conditions:
 
 
 class Case(Protocol):
-    work: Work  # as far as it is known yet
-    value: Any  # what the test gets back, once the case has run
+    @property
+    def work(self) -> Work:
+        """As far as it is known yet."""
+
+    @property
+    def value(self) -> Any:
+        """What the test gets back, once the case has run."""
 
     def run_once(self) -> None:
         """Run it untimed."""
@@ -111,7 +118,7 @@ class FirstCall:
         with randomness_kept(device), self.changes.kept(), device.levelled():
             rotation = Rotation(self.call, self.changes, tensors_in(self.value), wanted, device)
             with device.levelled():  # again, since the copies have taken and left holes
-                sampler = Sampler(rotation, device)
+                sampler = Sampler(rotation, device, graph=self._conditions.options.graph)
                 # A slow call needs no warming up. Only a second call shows that the first was
                 # slow by itself, though, and not from compiling.
                 slow = self.seconds > _SLOW_CALL_SECONDS and not may_compile
@@ -149,6 +156,7 @@ class LocalSubject:
     _sampler: Sampler
     _rotation: Rotation
     _device: Device
+    extra: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `details`
 
     def block(self) -> Block:
         return self._sampler.block()
@@ -157,7 +165,11 @@ class LocalSubject:
         return self._sampler.turn(core)
 
     def details(self) -> dict[str, Any]:
-        return {}
+        notes = [*self.extra.get("notes", ()), *self._sampler.notes()]
+        return self.extra | ({"notes": notes} if notes else {})
+
+    def one_call(self) -> Callable[[], None]:
+        return self._rotation.batch(1)
 
     def save_profile(self, path: str) -> None:
-        save_profile(self._rotation.batch(1), self._device, path)
+        save_profile(self.one_call(), self._device, path)

@@ -7,6 +7,7 @@ import torch
 from ..core.measurement import Limit
 from ..core.units import GIB, MIB, significant
 from ..devices.protocol import Device
+from ..devices.published import published_peak
 from ..ops.draw import Draw
 
 _REPEATS = 6
@@ -23,7 +24,10 @@ def memory_limit(device: Device) -> Limit:
         "copy": lambda: right.copy_(left),
         "triad": lambda: torch.add(a, b, alpha=3, out=c),
     }
-    return _best(device, kernels, data.nbytes)
+    limit = _best(device, kernels, data.nbytes)
+    if published := published_peak(device.name):
+        return Limit(limit.gbps, f"{limit.source}; {published[0]:g} GB/s on paper")
+    return limit
 
 
 def host_link_limit(device: Device) -> Limit:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from ..core.codec import encode
-from ..core.errors import Unsupported, first_line
+from ..core.errors import CaseError, Unsupported, first_line, is_unsupported
 from ..core.measurement import Signature
 from ..core.problem import Problem, Shapes
 from ..core.subject import Request, Subject
@@ -26,7 +25,6 @@ from .case import Conditions, FirstCall, check_call_time
 from .state import tf32_allowed
 from .tensors import tensors_in
 
-_UNSUPPORTED = re.compile(r"not (currently )?(implemented|supported)|n(o|')t support|unsupported")
 _QUICK_FLOPS = 1e8  # not worth a forecast on any device
 _TELLING_SECONDS = 0.03  # a shorter trial says more about overhead than about the rate
 
@@ -49,6 +47,7 @@ class OperatorCase:
             self._params = {k: v for k, v in problem.params.items() if k in names}
         self.work = conditions.stated(operator.work(problem))
         self.value: Any = None
+        self._refusal: CaseError | None = None
 
     def run_once(self) -> None:
         self._check_feasible()
@@ -62,7 +61,9 @@ class OperatorCase:
         params = [f"{name}={value}" for name, value in sorted(problem.params.items())]
         sign = functools.partial(
             Signature,
-            operator=" ".join([problem.operator, *params]),
+            operator=" ".join(
+                [problem.operator, *params, *["graph"] * self._conditions.options.graph]
+            ),
             shapes=" ".join(map(str, encode(problem.shapes))),
             dtypes=problem.dtype,
         )
@@ -92,39 +93,62 @@ class OperatorCase:
         self._check(value, seed)
         return value
 
-    def _inputs(self, problem: Problem, seed: int, device: torch.device | None = None) -> list[Any]:
-        draw = Draw(problem.dtype, device or self._conditions.device.device, seed)
+    def _inputs(self, problem: Problem, seed: int, rank: int | None = None) -> list[Any]:
+        comm = self._conditions.comm
+        rank = rank if rank is not None else comm.rank if comm else 0
+        draw = Draw(problem.dtype, self._conditions.device.device, seed + 2 * rank)
         return list(self._operator.inputs(problem, draw))
 
     def _call(self, problem: Problem, seed: int) -> Call:
-        inputs = tuple(self._inputs(problem, seed))
-        return Call(self._impl or self._operator.call, inputs, self._params, self._setup)
+        fn = self._operator.call
+        if isinstance(self._operator, Collective):
+            fn = functools.partial(fn, self._conditions.comm)
+        return Call(self._impl or fn, tuple(self._inputs(problem, seed)), self._params, self._setup)
 
     def _check(self, actual: Any, seed: int) -> None:
+        operator, problem, comm = self._operator, self._problem, self._conditions.comm
         self._conditions.device.synchronize()
-        # Drawn again from the seed, since the kernel may have changed its own.
-        inputs = tree_map_only(Tensor, _widened, self._inputs(self._problem, seed))
+
+        def drawn_again(rank: int | None = None) -> Any:  # the kernel may have changed its own
+            return tree_map_only(Tensor, _widened, self._inputs(problem, seed, rank))
+
+        inputs = drawn_again()
         with tf32_allowed(False), torch.no_grad():
-            expected = self._operator.reference(*inputs, **self._problem.params)
-            self._operator.check(Outcome(self._problem, inputs, actual, expected))
+            if comm and isinstance(operator, Collective):
+                expected = operator.reference(list(map(drawn_again, range(comm.size))), comm.rank)
+                if expected is None:
+                    return
+                actual = tree_map_only(Tensor, Tensor.flatten, actual)
+            else:
+                expected = operator.reference(*inputs, **problem.params)
+            operator.check(Outcome(problem, inputs, actual, expected))
+
+    def check_budget(self) -> int:
+        """The bytes of one set of inputs and outputs, found without allocating them."""
+        operator, problem = self._operator, self._problem
+        inputs = tensors_in(operator.inputs(problem, Draw(problem.dtype, torch.device("meta"))))
+        written = 0 if operator.in_place else operator.traffic(problem)[1]
+        size = sum(tensor.nbytes for tensor in inputs) + written
+        self._conditions.check_budget(size)
+        return size
+
+    def refused(self, error: CaseError) -> "OperatorCase":
+        """This case, which now only raises the error, so that it still gets its row."""
+        self._refusal = error
+        return self
 
     def _check_feasible(self) -> None:
-        operator, problem = self._operator, self._problem
-        sizes = tensors_in(self._inputs(problem, 0, torch.device("meta")))
-        written = 0 if operator.in_place else operator.traffic(problem)[1]
-        size = sum(tensor.nbytes for tensor in sizes) + written
-        self._conditions.check_budget(size)
+        operator, problem, size = self._operator, self._problem, self.check_budget()
+        if self._refusal:
+            raise self._refusal
         if problem.dtype not in operator.dtypes:
-            raise Unsupported(
-                f"{operator.name} takes {', '.join(operator.dtypes)}, not {problem.dtype}"
-            )
-        if isinstance(operator, Collective) or problem.group > 1:
-            raise Unsupported(
-                f"{operator.name} needs a group of ranks, and this run has one device"
-            )
+            names = ", ".join(operator.dtypes)
+            raise Unsupported(f"{operator.name} takes {names}, not {problem.dtype}")
+        if isinstance(operator, Collective) and problem.group == 1:
+            raise Unsupported(f"{operator.name} needs a group of 2 or more ranks")
         # The case, a saved copy, and a reference with temporaries in 4 or (for int8) 8 bytes.
         widening = {1: 8, 2: 2}.get(problem.itemsize, 1)
-        self._conditions.check_room(size * (2 + 2 * widening))
+        self._conditions.check_room(size * (2 + 2 * widening * problem.group))
 
     def _forecast(self, request: Request) -> None:
         """Time smaller problems first: a 16-bit gemm on a CPU can take hours."""
@@ -155,10 +179,11 @@ class OperatorCase:
         try:
             yield
         except (RuntimeError, TypeError) as error:
-            lacking = isinstance(error, NotImplementedError) or _UNSUPPORTED.search(str(error))
-            if self._impl or not lacking:
+            if self._impl or not is_unsupported(error):
                 raise
-            raise Unsupported(f"torch can't run it here ({first_line(error)})") from None
+            raise Unsupported(
+                f"torch can't run it in {self._problem.dtype} here ({first_line(error)})"
+            ) from None
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -42,7 +42,13 @@ class Rotation:
     """Hands out batches of calls. All that keeps the calls alike happens between batches."""
 
     def __init__(
-        self, call: Call, changes: Changes, outputs: list[Tensor], cache: CacheMode, device: Device
+        self,
+        call: Call,
+        changes: Changes,
+        outputs: list[Tensor],
+        cache: CacheMode,
+        device: Device,
+        cover_bytes: int | None = None,
     ) -> None:
         self._call, self._changes, self._device = call, changes, device
         moving = self._movable_regions()
@@ -51,6 +57,7 @@ class Rotation:
         moving_bytes = count_bytes(t for t in everything if id(t) in moved)
         fixed_bytes = count_bytes(t for t in everything if id(t) not in moved)
 
+        self.on_device = any(tensor.device == device.device for tensor in everything)
         self._flush_always = cache == "cold" and fixed_bytes >= _WORTH_A_FLUSH
         cold = self._flush_always or (cache == "cold" and moving_bytes > 4 * fixed_bytes)
         self.cache: CacheMode = "cold" if cold else "warm"
@@ -58,9 +65,9 @@ class Rotation:
         changing = bool(changes.written or changes.differentiated)
         rotating = cold and not self._flush_always
         fresh = _fresh_outputs(outputs, everything) if rotating else []
-        wanted = 1
+        wanted, self._cover = 1, cover_bytes or _caches_to_cover(call) * device.cache_bytes
         if rotating:
-            wanted = math.ceil(_CACHES_TO_COVER * device.cache_bytes / (moving_bytes + sum(fresh)))
+            wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
         elif changing and moving and not cold:
             wanted = _WARM_BYTES // moving_bytes
         copies = self._affordable(wanted, moving)
@@ -81,7 +88,7 @@ class Rotation:
         else:
             self.longest_batch = copies if changing or rotating else math.inf
 
-    def batch(self, calls: int) -> Callable[[], None]:
+    def batch(self, calls: int, fn: Callable[..., Any] | None = None) -> Callable[[], None]:
         """Make ready for so many calls, and return the function that makes them."""
         for slot in (self._fixed, *self._used):
             self._reset(slot)
@@ -95,12 +102,12 @@ class Rotation:
         self._position += calls
         if not self._flush_each_lap:
             self._position %= len(self._slots)
-        fn, hold = self._call.fn, self._results.append
+        callee, hold = fn or self._call.fn, self._results.append
         arguments = [(s.args, s.kwargs) for s in itertools.islice(itertools.cycle(ahead), calls)]
 
         def run() -> None:
             for args, kwargs in arguments:
-                hold(fn(*args, **kwargs))
+                hold(callee(*args, **kwargs))
 
         return run
 
@@ -116,7 +123,7 @@ class Rotation:
         if not regions:
             return 1
         # A strided view needs all the memory between its elements copied too.
-        room = min(4 * _CACHES_TO_COVER * self._device.cache_bytes, self._device.free_memory() // 2)
+        room = min(4 * self._cover, self._device.free_memory() // 2)
         by_memory = room // sum(region.size for region in regions)
         by_count = min(_MAX_COPIES, _MAX_COPIED_TENSORS // len(self._call.arguments))
         return max(1, min(wanted, by_memory, by_count))
@@ -149,6 +156,13 @@ class Rotation:
             memory.copy_(content)
         for leaf, original in slot.leaves:
             self._changes.reset_gradient(leaf, original)
+
+
+def _caches_to_cover(call: Call) -> int:
+    """A call that is given indices beside its data may touch only a part of each copy."""
+    dtypes = {tensor.dtype for tensor in call.arguments}
+    indexed = len(dtypes) > 1 and bool(dtypes & {torch.int32, torch.int64})
+    return _CACHES_TO_COVER * (3 if indexed else 1)
 
 
 def _fresh_outputs(outputs: list[Tensor], given: list[Tensor]) -> list[int]:

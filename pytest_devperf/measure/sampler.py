@@ -2,6 +2,8 @@
 
 import itertools
 import statistics
+from collections.abc import Callable
+from typing import Any
 
 from ..core.measurement import Block, trimmed_mean
 from ..core.units import significant
@@ -9,14 +11,11 @@ from ..devices.protocol import Device
 from .rotation import Rotation
 from .state import collector_paused
 
-# Short enough that most batches escape preemption, and long enough to dwarf the timer's cost.
-_CPU_BATCH_SECONDS = 200e-6
-_ACCELERATOR_BATCH_SECONDS = 1e-3
 _MAX_BATCH_CALLS = 2000
 _SAMPLE_SECONDS = 3e-3
 _BLOCK_SECONDS, _BLOCK_SAMPLES = 0.03, 5
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.02, 12
-_GROWTH_RETRIES = 40
+_RETRIES = 40
 _SECONDS_PER_FRESH_BYTE = 1e-9
 _RESOLUTION = 1e-10  # a timer may read zero, which has no logarithm
 
@@ -24,21 +23,29 @@ _RESOLUTION = 1e-10  # a timer may read zero, which has no logarithm
 class Sampler:
     """Times batches of calls. A sample is the median of the batches of a few milliseconds."""
 
-    def __init__(self, rotation: Rotation, device: Device) -> None:
+    def __init__(
+        self,
+        rotation: Rotation,
+        device: Device,
+        fn: Callable[..., Any] | None = None,  # in place of the rotation's own
+        before: Callable[[], object] | None = None,  # runs untimed before each batch
+        graph: bool = False,
+    ) -> None:
         self._rotation, self._device = rotation, device
+        self._fn, self._before, self._graph = fn, before, graph
+        self.throttled_batches = 0
         self.batch_calls = 1
         self._steps = itertools.count()
-        self._retries = _GROWTH_RETRIES
+        self._retries = _RETRIES
 
-    def warm_up(self) -> float:
+    def warm_up(self, seconds: float = _WARM_UP_SECONDS, batches: int = _WARM_UP_CALLS) -> float:
         """Settle caches and the allocator, choose the batch size, and estimate one call's time."""
-        cpu = self._device.device.type == "cpu"
-        target = _CPU_BATCH_SECONDS if cpu else _ACCELERATOR_BATCH_SECONDS
-        longest = min(self._rotation.longest_batch, _MAX_BATCH_CALLS)
-        deadline = self._device.now() + _WARM_UP_SECONDS
+        target = self._device.batch_seconds
+        longest = self._device.least(min(self._rotation.longest_batch, _MAX_BATCH_CALLS))
+        deadline = self._device.now() + seconds
         fastest = float("inf")
         with collector_paused():
-            for _ in range(_WARM_UP_CALLS):
+            for _ in range(max(batches, 1)):
                 fastest = min(fastest, self._batch())
                 # A power of two, so that processes mostly agree on it.
                 while self.batch_calls * fastest < target / 1.5 and self.batch_calls * 2 <= longest:
@@ -77,6 +84,13 @@ class Sampler:
             # Cold code is nothing beside a slow call, and a second one would double the wait.
             return significant(first if first > _BLOCK_SECONDS else self._sample())
 
+    def short_turn(self) -> float:
+        """A candidate's turn in a race. Of three batches, the median leaves out the cold first."""
+        first = self._batch()
+        if first > _SAMPLE_SECONDS:
+            return first
+        return statistics.median([first, self._batch(), self._batch()])
+
     def _sample(self) -> float:
         deadline = self._device.now() + _SAMPLE_SECONDS
         batches = [self._batch()]
@@ -85,13 +99,27 @@ class Sampler:
         return statistics.median(batches)
 
     def _batch(self) -> float:
+        device = self._device
         while True:
-            work = self._rotation.batch(self.batch_calls)
-            pool = self._device.pool_size()
-            seconds = self._device.time(work)
+            work: Callable[[], object] = self._rotation.batch(self.batch_calls, self._fn)
+            if self._graph:
+                work = device.captured(work)
+            if self._before:
+                self._before()
+            pool = device.pool_size()
+            if self._rotation.on_device:  # a full queue would hide work that the host does
+                device.fill_queue()
+            seconds = device.time(work)
             # A growing pool soon settles, unless the callable leaks. In a slow call it is nothing.
-            growth = self._device.pool_size() - pool
-            if growth * _SECONDS_PER_FRESH_BYTE < seconds / 20 or not self._retries:
-                break
+            growing = (device.pool_size() - pool) * _SECONDS_PER_FRESH_BYTE >= seconds / 20 > 0
+            throttled = device.throttled()
+            self.throttled_batches += throttled
+            if not (self._retries and (growing or throttled)):
+                return max(seconds / self.batch_calls, _RESOLUTION)
             self._retries -= 1
-        return max(seconds / self.batch_calls, _RESOLUTION)
+
+    def notes(self) -> list[str]:
+        if not self.throttled_batches:
+            return []
+        fate = "were dropped" if self._retries else "were too many to drop them all"
+        return [f"the device was throttled: {self.throttled_batches} batches at a low clock {fate}"]

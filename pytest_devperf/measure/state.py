@@ -37,7 +37,8 @@ def threads_set(count: int) -> Iterator[None]:
 def randomness_kept(device: Device) -> Iterator[None]:
     """The test's later random numbers don't depend on how many samples were taken."""
     python, numpy = random.getstate(), np.random.get_state()
-    accelerators = [] if device.device.type == "cpu" else [device.device]
+    has_generator = hasattr(torch.get_device_module(device.device), "get_rng_state")
+    accelerators = [device.device] if has_generator else []
     kind = device.device.type if accelerators else "cuda"  # torch wants some accelerator's name
     try:
         with torch.random.fork_rng(accelerators, device_type=kind):

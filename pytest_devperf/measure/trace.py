@@ -15,10 +15,11 @@ from ..core.measurement import Trace
 from ..devices.protocol import Device
 
 _OPERATOR = re.compile(r"\w+::\w+")
+_MARK = "devperf call"
 
 
-def trace_call(work: Callable[[], object], device: Device) -> Trace | None:
-    """Run `work` once. There is no trace while someone else's profiler is on.
+def _profiled(work: Callable[[], object]) -> list[Any] | None:
+    """The events of one run of `work`, in order. There are none while another profiler is on.
 
     This uses the profiler, since a dispatch mode would make compiled code run eagerly.
     """
@@ -28,7 +29,26 @@ def trace_call(work: Callable[[], object], device: Device) -> Trace | None:
     with _quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
     events = profile.kineto_results.events() if profile.kineto_results else []
-    events = sorted(events, key=lambda event: (event.start_ns(), -event.duration_ns()))
+    return sorted(events, key=lambda event: (event.start_ns(), -event.duration_ns()))
+
+
+def seconds_before_communicating(work: Callable[[], object], start: Callable[[], object]) -> float:
+    """How long a call takes to get to its first collective, once `start` has returned."""
+
+    def marked() -> None:
+        start()
+        with torch.profiler.record_function(_MARK):
+            work()
+
+    events = _profiled(marked) or []
+    called = list(itertools.dropwhile(lambda event: event.name() != _MARK, events))
+    first = next((event for event in called if event.name().startswith("c10d::")), None)
+    return float(first.start_ns() - called[0].start_ns()) / 1e9 if first else 0.0
+
+
+def trace_call(work: Callable[[], object], device: Device) -> Trace | None:
+    if (events := _profiled(work)) is None:
+        return None
     on_host = device.device.type == "cpu"
     sizes = [
         event.nbytes()
@@ -54,9 +74,7 @@ def _outermost(events: list[Any]) -> Iterator[str]:
 
 def save_profile(work: Callable[[], object], device: Device, path: str) -> None:
     with _quietly():
-        activities = torch.profiler.supported_activities()
-        if device.device.type == "cpu":
-            activities = {torch.profiler.ProfilerActivity.CPU}
+        activities = {torch.profiler.ProfilerActivity.CPU, device.profiler_activity} - {None}
         options = {"record_shapes": True, "profile_memory": True}
         with torch.profiler.profile(activities=activities, **options) as profile:  # type: ignore[arg-type]
             work()

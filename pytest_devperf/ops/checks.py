@@ -13,7 +13,7 @@ from ..core.problem import Problem
 from .draw import torch_dtype
 
 # A few roundings in the dtype: room for another order of operations, not for another formula.
-_TOLERANCES = {
+TOLERANCES = {
     "float64": 1e-9,
     "float32": 1e-4,
     "tfloat32": 1e-2,
@@ -35,7 +35,7 @@ Check = Callable[[Outcome], None]
 
 
 def check_close(outcome: Outcome, slack: float = 1) -> None:
-    tolerance = _TOLERANCES.get(outcome.problem.dtype, 0) * slack
+    tolerance = TOLERANCES.get(outcome.problem.dtype, 0) * slack
     for actual, expected in paired_outputs(outcome):
         compare(actual, expected, tolerance)
 
@@ -91,7 +91,7 @@ def compare(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> N
     """Each element may be off by the tolerance, relative to itself plus a typical element."""
     floating = expected.is_floating_point()
     if floating and tolerance:
-        typical = expected.norm().item() / math.sqrt(max(expected.numel(), 1))
+        typical = expected.nan_to_num(0, 0, 0).norm().item() / math.sqrt(max(expected.numel(), 1))
         if expected.numel() < 64:  # too few to tell a typical size from a cancellation
             typical = max(typical, 1.0)
         formats = torch.finfo(actual.dtype)
@@ -102,6 +102,7 @@ def compare(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> N
     for number, (got, want) in enumerate(chunks):
         got = got.to(want.dtype)
         right = torch.isclose(got, want, tolerance, absolute) if tolerance else got == want
+        right |= got.isnan() & want.isnan()
         if not right.all():
             index = int((~right).nonzero()[0])
             raise WrongOutput(

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
+from ..devices.context import PINNING_DEVICES
+
+_SELF_DRAWING = ("cpu", "cuda", "xpu", "mps", "meta")
+
 
 def torch_dtype(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, "float32" if name == "tfloat32" else name)
@@ -17,32 +21,41 @@ class Draw:
         self.dtype = torch_dtype(dtype)
         self.device = device
         self._sizes_only = device.type == "meta"
-        self._generator = None if self._sizes_only else torch.Generator(device).manual_seed(seed)
+        # A vendor's device may have no generator, so its inputs are drawn on the host.
+        self._source = device if device.type in _SELF_DRAWING else torch.device("cpu")
+        self._generator = (
+            None if self._sizes_only else torch.Generator(self._source).manual_seed(seed)
+        )
 
     def normal(self, shape: Sequence[int]) -> torch.Tensor:
         """Standard normal values; for integer dtypes, values spread over a byte's range."""
         if not self.dtype.is_floating_point:
             return self.integers(shape, -100 if self.dtype.is_signed else 0, 100, self.dtype)
-        tensor = torch.empty(tuple(shape), dtype=self.dtype, device=self.device)
-        return tensor if self._sizes_only else tensor.normal_(generator=self._generator)
+        return self._filled(shape, self.dtype, "normal_")
 
     def uniform(self, shape: Sequence[int], low: float, high: float) -> torch.Tensor:
-        tensor = torch.empty(tuple(shape), dtype=self.dtype, device=self.device)
-        return tensor if self._sizes_only else tensor.uniform_(low, high, generator=self._generator)
+        return self._filled(shape, self.dtype, "uniform_", low, high)
 
     def integers(
         self, shape: Sequence[int], low: int, high: int, dtype: torch.dtype = torch.int64
     ) -> torch.Tensor:
         """Whole numbers from `low` up to, but without, `high`."""
-        tensor = torch.empty(tuple(shape), dtype=dtype, device=self.device)
-        return tensor if self._sizes_only else tensor.random_(low, high, generator=self._generator)
+        return self._filled(shape, dtype, "random_", low, high)
+
+    def _filled(
+        self, shape: Sequence[int], dtype: torch.dtype, method: str, *bounds: float
+    ) -> torch.Tensor:
+        tensor = torch.empty(tuple(shape), dtype=dtype, device=self._source)
+        if not self._sizes_only:
+            getattr(tensor, method)(*bounds, generator=self._generator)
+        return tensor.to(self.device)
 
     def indices(self, count: int, rows: int) -> torch.Tensor:
         """Shuffled row numbers, which repeat no more than they must."""
         if self._sizes_only:
             return self.integers((count,), 0, rows)
-        order = torch.randperm(max(count, rows), generator=self._generator, device=self.device)
-        return order[:count] % rows
+        order = torch.randperm(max(count, rows), generator=self._generator, device=self._source)
+        return (order[:count] % rows).to(self.device)
 
     def choice(self, shape: Sequence[int], values: Sequence[float]) -> torch.Tensor:
         if self._sizes_only:
@@ -54,4 +67,4 @@ class Draw:
         """The tensor in host memory, pinned where the device copies from pinned memory."""
         if self.device.type in ("cpu", "meta"):
             return tensor
-        return tensor.cpu() if self.device.type == "mps" else tensor.cpu().pin_memory()
+        return tensor.cpu().pin_memory() if self.device.type in PINNING_DEVICES else tensor.cpu()

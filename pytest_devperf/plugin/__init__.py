@@ -3,13 +3,14 @@
 import pytest
 
 from . import hookspecs, options
-from .fixtures import device_context, devperf, pytest_generate_tests
+from .fixtures import comm, device_context, devperf, pytest_generate_tests, stream, streams
 
-__all__ = ["device_context", "devperf", "pytest_generate_tests"]
+__all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream", "streams"]
 
 _MARKER = (
     "devperf(tolerance=, min_utilization=, read_bytes=, write_bytes=, flops=, cache=, group=, "
-    "name=, max_time=, rerun=): how pytest --devperf measures and judges this test"
+    "collective=, name=, max_time=, rerun=, graph=, memory_tolerance=): "
+    "how pytest --devperf measures and judges this test"
 )
 
 
@@ -27,3 +28,11 @@ def pytest_configure(config: pytest.Config) -> None:
         from .activation import activate
 
         activate(config)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A test on a group gets its ranks with or without --devperf."""
+    if any("group" in marker.kwargs for item in items for marker in item.iter_markers("devperf")):
+        from .activation import ranks_plugin
+
+        ranks_plugin(config)

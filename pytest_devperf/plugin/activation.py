@@ -1,27 +1,61 @@
-"""Switching the plugin on: which small plugins a measuring process gets."""
+"""Switching the plugin on: which small plugins each kind of process gets."""
 
 import pytest
 
+from ..comm.world import World, launched_by_torchrun
+from ..workers.launched import Follower
 from .judging import Judging
+from .ranks import StartedRanks
 from .reporting import Reporting
 from .runtime import Runtime
+from .serving import Serving, switch_off_outputs
 from .sides import Sides
 from .stale import StaleEntries
+from .torchrun import OwnRank, RankZero
 from .workload_items import Workloads
-
-WORKER_PLUGIN = "devperf-worker"
 
 
 def activate(config: pytest.Config) -> None:
-    manager = config.pluginmanager
+    """For a run that measures."""
     runtime = Runtime.of(config)
-    manager.register(Workloads(runtime), "devperf-workloads")
-    if manager.has_plugin(WORKER_PLUGIN):  # it measures what its parent asks for, and no more
-        return
-    sides, stale = Sides(runtime), StaleEntries(config)
-    judging = Judging(runtime, sides)
-    manager.register(sides, "devperf-sides")
-    manager.register(stale, "devperf-stale")
-    manager.register(judging, "devperf-judging")
-    if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
-        manager.register(Reporting(runtime, sides, stale, judging.store), "devperf-reporting")
+    plugins: list[object] = [Workloads(runtime)]
+    if not runtime.serving and launched_by_torchrun():
+        plugins += _torchrun_plugins(runtime)
+    if not runtime.serving:  # a worker measures what its parent asks for, and no more
+        sides, stale = Sides.of(runtime), StaleEntries(config)
+        judging = Judging(runtime, sides)
+        plugins += [stale, judging]
+        if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
+            plugins.append(Reporting(runtime, sides, stale, judging.store))
+    for plugin in plugins:
+        config.pluginmanager.register(plugin, f"devperf-{type(plugin).__name__}")
+
+
+def _torchrun_plugins(runtime: Runtime) -> list[object]:
+    if runtime.settings.paired or runtime.config.getoption("dist", "no") != "no":
+        raise pytest.UsageError(
+            "under torchrun there are no other processes for --devperf-against or -n; "
+            "run plain pytest, which starts the ranks itself"
+        )
+    runtime.world = World.of_torchrun(runtime.settings.timeout)
+    if runtime.world.rank == 0:
+        ranks_plugin(runtime.config)  # now, as it must dismiss the others however the run ends
+        return []
+    switch_off_outputs(runtime.config)
+    return [Serving(runtime, Follower(runtime.world))]
+
+
+def ranks_plugin(config: pytest.Config) -> StartedRanks | OwnRank:
+    """What runs cases on groups in this process. It is made when the first such case is seen."""
+    name = "devperf-ranks"
+    if (plugin := config.pluginmanager.get_plugin(name)) is None:
+        runtime = Runtime.of(config)
+        if launched_by_torchrun() and not runtime.world:  # without --devperf, all run all tests
+            runtime.world = World.of_torchrun(runtime.settings.timeout)
+        if runtime.serving or (runtime.world and not runtime.settings.measure):
+            plugin = OwnRank(runtime)
+        else:
+            plugin = RankZero(runtime) if runtime.world else StartedRanks(runtime)
+        config.pluginmanager.register(plugin, name)
+    assert isinstance(plugin, StartedRanks | OwnRank)
+    return plugin

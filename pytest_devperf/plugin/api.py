@@ -1,74 +1,37 @@
 """The value of the `devperf` fixture."""
 
-import functools
-import time
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import pytest
 import torch
 
-from ..core.errors import CaseError, InputError, WrongOutput
+from ..core.errors import InputError
 from ..core.options import CaseOptions
-from ..core.result import Origin, Result
-from ..devices import device_class
-from ..gate.trial import Trial
+from ..core.problem import Problem
+from ..core.result import Result
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
 from ..measure.case import Case, Conditions
 from ..measure.operator_case import OperatorCase
-from .failures import GateFailure, input_errors_fail
-from .identity import device_of, key_of, selector_of
+from ..ops.operator import Operator
+from ..pipelines.case import PipelineCase, PipelineResult
+from ..pipelines.step import Step
+from ..tuning.case import TuningCase
+from ..tuning.outcome import TuneSettings, Tuning
+from .activation import ranks_plugin
+from .failures import input_errors_fail
+from .identity import device_of
+from .ranks import StartedRanks
 from .runtime import Runtime
+from .torchrun import RankZero
+from .trials import RESULTS, end_test_unless_measured, marked_options, origin_of, run_trial
+from .tuning_tables import stored_table
 
 T = TypeVar("T")
 
-RESULTS = pytest.StashKey[list[Result]]()
-STARTED = pytest.StashKey[float]()
-_FOR_ONE_CASE = ("read_bytes", "write_bytes", "flops")
-
-
-def marked_options(item: pytest.Item) -> CaseOptions:
-    """The nearest marker has the last word: a test's over its class's, over its module's."""
-    options = CaseOptions()
-    with input_errors_fail("@pytest.mark.devperf"):
-        for marker in reversed(list(item.iter_markers("devperf"))):
-            if marker.args:
-                raise InputError("it takes only keywords, as in devperf(tolerance=15)")
-            options = options.updated(marker.kwargs)
-    return options
-
-
-def trial_of(item: pytest.Item, case: Case, options: CaseOptions) -> Trial:
-    runtime, name = Runtime.of(item.config), device_of(item)
-    device = runtime.device(name)
-    started = item.stash.setdefault(STARTED, time.monotonic())
-    origin = Origin(
-        test=key_of(item),
-        name=options.name,
-        device=name,
-        device_class=device_class(device),
-        backend=device.backend,
-        device_name=device.name,
-        selector=selector_of(item),
-        rerun=options.rerun,
-    )
-    return Trial(
-        id=f"{item.nodeid}::{options.name}" if options.name else item.nodeid,
-        origin=origin,
-        case=case,
-        options=options,
-        limit=functools.partial(runtime.limit, name),
-        age=lambda: time.monotonic() - started,
-    )
-
-
-def end_test_unless_measured(result: Result) -> None:
-    __tracebackhide__ = True
-    if result.verdict == "skipped":
-        pytest.skip(result.reason)
-    if result.verdict == "error":
-        raise GateFailure(f"{result.operator}: {result.reason}")
+_FOR_ONE_CASE = ("read_bytes", "write_bytes", "flops", "collective")
 
 
 class Devperf:
@@ -76,7 +39,7 @@ class Devperf:
 
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
-        self._runtime = Runtime.of(item.config)
+        self._runtime, self._device = Runtime.of(item.config), device_of(item)
         self._marked = self._options = marked_options(item)
         self._setup: Callable[[], object] | None = None
         self._names: set[str | None] = set()
@@ -91,8 +54,7 @@ class Devperf:
                     f"expected a callable, got a {type(fn).__name__}; "
                     "write devperf(fn, x), not devperf(fn(x))"
                 )
-        case = CallableCase(Call(fn, args, kwargs, self._setup), self._conditions())
-        return cast(T, self._run(case))
+        return cast(T, self._run_call(Call(fn, args, kwargs, self._setup)))
 
     def op(
         self,
@@ -104,22 +66,66 @@ class Devperf:
         impl: Callable[..., Any] | None = None,
         **params: Any,
     ) -> Any:
-        """Measure and check a catalogue operator, or `impl` in its place. Returns the outputs."""
+        """Measure and check a catalogue operator, or `impl` in its place. Returns the outputs.
+
+        With a `group` and no marker, the operator runs on ranks, and its outputs stay there.
+        """
         __tracebackhide__ = True
+        ranks = self._marked.group
         with input_errors_fail("devperf.op()"):
             operator = self._runtime.catalogue(self._item).find(name)
-            problem = operator.problem(shapes, dtype, params, group)
+            size = ranks if group == 1 and operator.bus_factor else group
+            problem = operator.problem(shapes, dtype, params, size)
             if impl is not None and not callable(impl):
                 raise InputError(f"impl must be callable, got a {type(impl).__name__}")
-        conditions = self._conditions()
-        return self._run(
-            OperatorCase(operator, problem, conditions, impl, frozenset(params), self._setup)
-        )
+            if problem.group not in (1, ranks) and (impl or ranks > 1):
+                raise InputError(
+                    f"to run on {problem.group} ranks from here, the test needs "
+                    f"@pytest.mark.devperf(group={problem.group})"
+                )
+        if problem.group > ranks:
+            return self._run_on_ranks(operator, problem)
+        conditions, given = self._conditions(), frozenset(params)
+        return self._run(OperatorCase(operator, problem, conditions, impl, given, self._setup))
+
+    def pipeline(
+        self, steps: Sequence[Step], inputs: Mapping[str, Any] | None = None
+    ) -> PipelineResult:
+        """Schedule the steps over streams, and measure them overlapped and in series."""
+        __tracebackhide__ = True
+        with input_errors_fail("devperf.pipeline()"):
+            case = PipelineCase(steps, inputs or {}, self._conditions(), self._setup)
+        self._run(case)
+        return case.outcome()
+
+    def tune(
+        self,
+        candidates: Mapping[str, Callable[..., Any]],
+        /,
+        *args: Any,
+        operator: str | None = None,
+        settings: TuneSettings | None = None,
+        **kwargs: Any,
+    ) -> Tuning:
+        """Race the candidates, of which the first is the reference, and gate the winner.
+
+        `operator` names them in the tuning table. By default the first one's name does.
+        """
+        __tracebackhide__ = True
+        with input_errors_fail("devperf.tune()"):
+            if self._marked.group > 1:
+                raise InputError("it races on one device; leave out the group")
+            conditions = self._conditions()
+            table = stored_table(self._runtime, conditions.device)
+            call = Call(lambda: None, args, kwargs, self._setup)
+            case = TuningCase(candidates, call, operator, settings, conditions, table)
+        self._run(case)
+        return case.outcome()
 
     def configure(self, *, setup: Callable[[], object] | None = None, **keywords: Any) -> None:
         """Set the marker's keywords from inside the test. `setup` runs untimed before each call.
 
-        `setup`, `read_bytes`, `write_bytes` and `flops` hold for the next case; the rest, for all.
+        `setup`, the byte counts, `flops` and `collective` hold for the next case only.
         """
         __tracebackhide__ = True
         with input_errors_fail("devperf.configure()"):
@@ -141,22 +147,37 @@ class Devperf:
         return self._results[-1] if self._results else None
 
     def _conditions(self) -> Conditions:
-        settings = self._runtime.settings
-        device = self._runtime.device(device_of(self._item))
-        return Conditions(device, self._options, settings.threads, settings.max_memory)
+        return self._runtime.conditions(self._device, self._options, joined=True)
+
+    def _run_call(self, call: Call) -> Any:
+        __tracebackhide__ = True
+        return self._run(CallableCase(call, self._conditions()))
 
     def _run(self, case: Case) -> Any:
         __tracebackhide__ = True
-        trial = trial_of(self._item, case, self._take_options())
-        try:
-            self._runtime.driver.run(trial, self._results.append)
-        except WrongOutput as error:
-            raise GateFailure(f"{case.work.operator}: {error}") from None
-        except CaseError as error:
-            raise pytest.skip.Exception(str(error)) from None
-        if self.result and self.result.id == trial.id:
-            end_test_unless_measured(self.result)
+        item, options = self._item, self._take_options()
+        case, origin = (
+            self._runtime.on_ranks(case, self._device, options.group),
+            origin_of(item, options),
+        )
+        plugin = ranks_plugin(item.config) if options.group > 1 else None
+        run = plugin.lead if isinstance(plugin, RankZero) else run_trial
+        end_test_unless_measured(run(item, case, options, origin))
         return case.value
+
+    def _run_on_ranks(self, operator: Operator, problem: Problem) -> None:
+        __tracebackhide__ = True
+        options = dataclasses.replace(self._take_options(), group=problem.group)
+        plugin, world = ranks_plugin(self._item.config), self._runtime.world
+        if isinstance(plugin, StartedRanks | RankZero):
+            plugin.run_problem(self._item, operator, problem, options)
+        elif world and not self._runtime.serving and world.rank < problem.group <= world.size:
+            case = self._runtime.operator_case(self._device, operator, problem, options)
+            run_trial(self._item, case, options, origin_of(self._item, options))
+        elif world and not self._runtime.serving:
+            world.leave()
+            pytest.skip(f"it runs on {problem.group} ranks")
+        # In a worker there is nothing to do: its parent has ranks run the operator by itself.
 
     def _take_options(self) -> CaseOptions:
         __tracebackhide__ = True

@@ -4,7 +4,17 @@ import pytest
 
 from .options import OPTIONS
 
-_MEASURING_ALIKE = ("baselines", "device", "threads", "peak", "max_memory", "max_time", "tolerance")
+_MEASURING_ALIKE = (
+    "baselines",
+    "device",
+    "threads",
+    "peak",
+    "link_peak",
+    "max_memory",
+    "max_time",
+    "tolerance",
+    "memory_tolerance",
+)
 
 
 def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:

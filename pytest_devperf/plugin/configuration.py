@@ -32,7 +32,7 @@ def read_settings(config: pytest.Config) -> Settings:
         _refuse_moved_rootdir(config)
     values: dict[str, Any] = {"baselines": str(config.rootpath / "baselines")}
     for option in OPTIONS:
-        if measure or option.name in ("device", "timeout"):
+        if measure or option.name in ("device", "timeout", "baselines", "threads"):
             values |= _read(config, option)
     values["update"] = values.get("update") or "update_only" in values
     values["measure"] = measure
@@ -160,11 +160,13 @@ _PARSERS: dict[str, Callable[[str, Path], Any]] = {
     ),
     "baselines": _baselines,
     "tolerance": _plain(units.parse_tolerance),
+    "memory_tolerance": _plain(units.parse_percent),
     "workload": _workload,
     "suite": _plain(lambda text: _choice("suite", text, SUITES)),
     "device": _plain(lambda text: ",".join(select_devices(text))),
     "threads": _plain(_threads),
     "peak": _peak,
+    "link_peak": _plain(lambda text: Limit(units.parse_bandwidth(text), "--devperf-link-peak")),
     "max_memory": _plain(units.parse_size),
     "max_time": _plain(units.parse_seconds),
     "processes": _plain(units.parse_count),

@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from ..comm.communicators import Comm
     from ..devices.context import DeviceContext
+    from ..devices.streams import Stream, StreamPool
     from .api import Devperf
 
 
 @pytest.hookimpl(trylast=True)  # so that the device ends the test's id
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "device_context" in metafunc.fixturenames:
+        from .identity import group_of
         from .runtime import Runtime
 
-        names = Runtime.of(metafunc.config).device_names
-        if len(names) > 1:
+        runtime = Runtime.of(metafunc.config)
+        if len(runtime.device_names) > 1:
+            names = runtime.devices_for(group_of(metafunc.definition))
             metafunc.parametrize("device_context", names, indirect=True)
 
 
@@ -28,10 +32,37 @@ def device_context(request: pytest.FixtureRequest) -> Iterator[DeviceContext]:
     from ..devices.context import DeviceContext
     from .identity import device_of
     from .runtime import Runtime
+    from .trials import marked_options
 
-    backend = Runtime.of(request.config).device(device_of(request.node))
+    ranks = marked_options(request.node).group
+    backend = Runtime.of(request.config).own_device(device_of(request.node), ranks)
     with backend.selected():
         yield DeviceContext(backend)
+        backend.synchronize()  # what a stream raised is this test's error, not the next one's
+
+
+@pytest.fixture
+def streams(device_context: DeviceContext) -> StreamPool:
+    """The device's streams, by role (compute, h2d, d2h, comm) or by any other name."""
+    return device_context.streams
+
+
+@pytest.fixture
+def stream(streams: StreamPool) -> Stream:
+    """The device's compute stream."""
+    return streams["compute"]
+
+
+@pytest.fixture
+def comm(request: pytest.FixtureRequest, device_context: DeviceContext) -> Comm:
+    """The rank, the group's size and its communicators, under @pytest.mark.devperf(group=N)."""
+    from .identity import device_of
+    from .runtime import Runtime
+    from .trials import marked_options
+
+    if (ranks := marked_options(request.node).group) == 1:
+        pytest.fail("comm needs ranks: mark the test @pytest.mark.devperf(group=2)", pytrace=False)
+    return Runtime.of(request.config).join(device_of(request.node), ranks).comm
 
 
 @pytest.fixture

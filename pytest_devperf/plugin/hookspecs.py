@@ -9,7 +9,13 @@ import pytest
 
 if TYPE_CHECKING:
     from ..core.result import Result
+    from ..devices.description import DeviceType
     from ..ops.operator import Operator
+
+
+@pytest.hookspec
+def pytest_devperf_device_types() -> Iterable[DeviceType] | None:
+    """Return the kinds of accelerator to add. torch must know each by the time this returns."""
 
 
 @pytest.hookspec

@@ -10,8 +10,21 @@ from .runtime import Runtime
 WORKLOAD_PREFIX = "workload::"
 # Set on the items that workloads and suites make.
 DEVICE = pytest.StashKey[str]()
+GROUP = pytest.StashKey[int]()
 KEY = pytest.StashKey[str]()
 SOURCE = pytest.StashKey[str]()  # the option that collects the item
+
+
+def measures(item: pytest.Item) -> bool:
+    uses_fixture = "devperf" in getattr(item, "fixturenames", ())
+    return uses_fixture or item.get_closest_marker("devperf") is not None
+
+
+def group_of(item: pytest.Item) -> int:
+    """On how many ranks the test runs, as far as that is known before it does."""
+    marked = (marker.kwargs.get("group") for marker in item.iter_markers("devperf"))
+    size = item.stash.get(GROUP, None) or next(filter(None, marked), 1)
+    return size if isinstance(size, int) else 1
 
 
 def device_of(item: pytest.Item) -> str:

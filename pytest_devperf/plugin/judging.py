@@ -18,21 +18,15 @@ from ..gate.paired import PairedGate
 from ..gate.stored import StoredGate
 from ..reports.explanation import explain
 from ..store.baselines import BaselineStore
-from .api import RESULTS, STARTED
 from .benchmark_table import labels_of
 from .commands import repeated_arguments
 from .failures import GateFailure, PerformanceRegression
-from .identity import device_of
+from .identity import device_of, group_of, measures
 from .runtime import Runtime
 from .sides import Sides
+from .trials import RESULTS, STARTED
 
 _FAILED_BY_ITSELF = pytest.StashKey[bool]()
-
-
-def measures(item: pytest.Item) -> bool:
-    return "devperf" in getattr(item, "fixturenames", ()) or bool(
-        item.get_closest_marker("devperf")
-    )
 
 
 class Judging:
@@ -46,7 +40,8 @@ class Judging:
             return
         try:
             for name in self._runtime.device_names:
-                self.store.entries(device_class(self._runtime.device(name)))
+                for stored in self.store.classes(like=device_class(self._runtime.device(name))):
+                    self.store.entries(stored)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -73,10 +68,11 @@ class Judging:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # waiting is outside a test's time-out
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
-        if xdist := getattr(item.config, "workerinput", None):
-            lock = machine_lock(f"{xdist['testrunuid']} {device_of(item)}")
-        with lock:
+        with contextlib.ExitStack() as locks:
+            if xdist := getattr(item.config, "workerinput", None):
+                name = device_of(item)
+                for device in self._runtime.rank_devices(name) if group_of(item) > 1 else [name]:
+                    locks.enter_context(machine_lock(f"{xdist['testrunuid']} {device}"))
             item.stash[STARTED] = time.monotonic()
             item.stash[_FAILED_BY_ITSELF] = False
             return (yield)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Generator
 from datetime import datetime
 from pathlib import Path
@@ -11,10 +12,12 @@ import pytest
 
 from ..core.codec import decode
 from ..core.errors import InputError
+from ..core.judgement import baseline_of
 from ..core.result import Result, Run
 from ..devices import device_class, host, software
-from ..gate.recording import Recorder, store_baselines
+from ..gate.recording import Recorder
 from ..reports import FORMATS, record, terminal
+from ..store.accepting import store_results
 from ..store.baselines import BaselineStore
 from . import benchmark_table
 from .commands import repeated_arguments, selecting_arguments
@@ -84,8 +87,9 @@ class Reporting:
         if settings.update:
             recorder = Recorder(settings, runtime.pool, self._sides.head, runtime.progress)
             results = recorder.remeasured(self._results.values())
+            entry_of = functools.partial(baseline_of, drops=settings.accepts_drops)
             try:
-                results = store_baselines(self._store, results, settings)
+                results = store_results(self._store, results, entry_of)
             except InputError as error:
                 self._problems.append(f"no baseline was recorded: {error}")
             self._results |= {result.id: result for result in results}
@@ -134,10 +138,9 @@ class Reporting:
 
     def _classes(self) -> list[str]:
         runtime = self._runtime
-        selected = (device_class(runtime.device(name)) for name in runtime.device_names)
-        return list(
-            dict.fromkeys([*selected, *(r.origin.device_class for r in self._results.values())])
-        )
+        selected = [device_class(runtime.device(name)) for name in runtime.device_names]
+        groups = [name for own in selected for name in self._store.classes(like=own)]
+        return list(dict.fromkeys([*selected, *groups]))
 
     def _gone(self) -> dict[str, list[str]]:
         if self._settings.paired:

@@ -3,25 +3,41 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, cast
 
+import pluggy
 import pytest
 
+from ..comm.world import Membership, World
 from ..core.errors import InputError
-from ..core.measurement import Limit
+from ..core.measurement import Description, Limit
+from ..core.options import CaseOptions
+from ..core.problem import Problem
 from ..core.result import Result
-from ..core.rows import Work
-from ..devices import open_device, select_devices
+from ..devices import open_device, present_devices, register, select_devices
 from ..devices.protocol import Device
 from ..gate.settings import Settings
 from ..gate.trial import Trial
+from ..measure.case import Case, Conditions
 from ..measure.limit import host_link_limit, memory_limit
+from ..measure.operator_case import OperatorCase
+from ..measure.ranked import RankedCase
 from ..measure.state import threads_set
 from ..ops import Catalogue
+from ..ops.operator import Operator
 from ..workers.pool import Pool
 from .configuration import read_settings
 
 _RUNTIME = pytest.StashKey["Runtime"]()
+
+
+def register_device_types(hook: pluggy.HookRelay) -> None:
+    try:
+        for kinds in hook.pytest_devperf_device_types():
+            for kind in kinds:
+                register(kind)
+    except InputError as error:
+        raise pytest.UsageError(f"pytest_devperf_device_types: {error}") from None
 
 
 class Driver(Protocol):
@@ -41,15 +57,20 @@ class Runtime:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config, self.settings = config, settings
         self.driver: Driver = RunOnce()
+        self.serving = False  # it runs what another process orders
+        self.world: World | None = None  # if this process is a rank
         self.pool = Pool(settings.timeout, self.progress)
         self._devices: dict[str, Device] = {}
-        self._limits: dict[tuple[str, bool], Limit] = {}
+        self._limits: dict[tuple[str, str], Limit] = {}
         config.stash[_RUNTIME] = self
         config.add_cleanup(self.pool.close)
 
     @staticmethod
     def of(config: pytest.Config) -> "Runtime":
-        return config.stash.get(_RUNTIME, None) or Runtime(config, read_settings(config))
+        if _RUNTIME not in config.stash:
+            register_device_types(config.hook)
+            Runtime(config, read_settings(config))
+        return config.stash[_RUNTIME]
 
     @functools.cached_property
     def device_names(self) -> list[str]:
@@ -57,20 +78,68 @@ class Runtime:
 
     def device(self, name: str) -> Device:
         if name not in self._devices:
-            self._devices[name] = open_device(name, self.settings.threads)
+            self._devices[name] = device = open_device(name, self.settings.threads)
+            device.streams.timeout = self.settings.timeout
+            self.config.add_cleanup(device.streams._close)
         return self._devices[name]
 
-    def limit(self, name: str, work: Work) -> Limit:
-        over_link = work.bus_factor is not None
-        if self.settings.peak and not over_link:
-            return self.settings.peak
-        if (name, over_link) not in self._limits:
-            self.progress(f"measuring the {'host link' if over_link else 'memory'} of {name}")
+    def devices_for(self, ranks: int) -> list[str]:
+        """The devices that a case runs on, each in turn. A group takes all those of a type."""
+        if ranks == 1:
+            return self.device_names
+        firsts = {name.partition(":")[0]: name for name in reversed(self.device_names)}
+        return list(firsts.values())[::-1]
+
+    def rank_devices(self, name: str) -> list[str]:
+        """Those of its type that a group gets: the selected ones if there are several, else all."""
+        kind = name.partition(":")[0]
+        selected = [other for other in self.device_names if other.partition(":")[0] == kind]
+        if len(selected) > 1 or kind == "cpu":
+            return selected
+        return [other for other in present_devices() if other.partition(":")[0] == kind]
+
+    def own_device(self, name: str, ranks: int = 2) -> Device:
+        """The device that this process uses for a case on so many ranks."""
+        if self.world and ranks > 1 and name != "cpu":
+            devices = self.rank_devices(name)
+            name = devices[self.world.local_rank % len(devices)]
+        return self.device(name)
+
+    def join(self, name: str, ranks: int) -> Membership:
+        assert self.world
+        return self.world.join(ranks, self.own_device(name))
+
+    def conditions(self, name: str, options: CaseOptions, joined: bool = False) -> Conditions:
+        device, comm = self.device(name), None
+        if joined and options.group > 1:
+            membership = self.join(name, options.group)
+            device, comm = cast(Device, membership.device), membership.comm
+        return Conditions(device, options, self.settings.threads, self.settings.max_memory, comm)
+
+    def on_ranks(self, case: Case, name: str, ranks: int) -> Case:
+        if ranks == 1:
+            return case
+        return RankedCase(case, self.join(name, ranks).device, not self.settings.link_peak)
+
+    def operator_case(
+        self, name: str, operator: Operator, problem: Problem, options: CaseOptions
+    ) -> Case:
+        case = OperatorCase(operator, problem, self.conditions(name, options, joined=True))
+        return self.on_ranks(case, name, options.group)
+
+    def limit(self, name: str, description: Description) -> Limit:
+        medium = description.work.medium
+        if given := self.settings.given_limit(description.work):
+            return given
+        if medium == "link" and description.link:
+            return description.link
+        if (name, medium) not in self._limits:
+            self.progress(f"measuring the {medium} of {name}")
             device = self.device(name)
             with threads_set(self.settings.threads), device.selected():
-                measure = host_link_limit if over_link else memory_limit
-                self._limits[name, over_link] = measure(device)
-        return self._limits[name, over_link]
+                measure = memory_limit if medium == "memory" else host_link_limit
+                self._limits[name, medium] = measure(device)
+        return self._limits[name, medium]
 
     def catalogue(self, node: pytest.Item | pytest.Collector) -> Catalogue:
         """With the operators of the conftests that apply to this node."""

@@ -5,9 +5,11 @@ import functools
 import os
 import sys
 from pathlib import Path
+from typing import cast
 
 import pytest
 
+from ..comm.world import LAUNCHER_VARIABLES
 from ..core.codec import encode
 from ..core.errors import InputError
 from ..workers import checkout
@@ -17,7 +19,13 @@ from .identity import KEY
 from .runtime import Runtime
 
 # They describe this process, and would mislead a child.
-_NOT_INHERITED = ("PYTEST_XDIST_", "PYTEST_CURRENT_TEST", "COV_CORE_", "COVERAGE_PROCESS_")
+_NOT_INHERITED = (
+    "PYTEST_XDIST_",
+    "PYTEST_CURRENT_TEST",
+    "COV_CORE_",
+    "COVERAGE_PROCESS_",
+    *LAUNCHER_VARIABLES,
+)
 
 
 class Sides:
@@ -37,6 +45,13 @@ class Sides:
                 self.base_commit = checkout.resolve(self._top, self._settings.against)
             except InputError as error:
                 raise pytest.UsageError(f"--devperf-against: {error}") from None
+
+    @staticmethod
+    def of(runtime: Runtime) -> "Sides":
+        manager = runtime.config.pluginmanager
+        if not manager.has_plugin("devperf-sides"):
+            manager.register(Sides(runtime), "devperf-sides")
+        return cast(Sides, manager.get_plugin("devperf-sides"))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.files |= {str(item.path): None for item in session.items if KEY not in item.stash}
@@ -89,7 +104,7 @@ class Sides:
                 folder.mkdir(parents=True, exist_ok=True)
         label = f"the base ({', '.join(names)})"
         return dataclasses.replace(
-            head, label=label, python=python, folder=folder, briefing=briefing
+            head, label=label, python=python, folder=folder, briefing=briefing, is_base=True
         )
 
     def _searched(self) -> list[str]:

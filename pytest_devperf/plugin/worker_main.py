@@ -38,7 +38,7 @@ def main(parents_protocol: int) -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
-    os._exit(0 if worker.dismissed else int(code))  # unloading torch takes half a second
+    os._exit(int(code))  # unloading torch takes half a second
 
 
 def _move(briefing: dict[str, Any], redirection: Redirection) -> None:

@@ -11,14 +11,13 @@ from ..core.errors import InputError
 from ..core.problem import Problem
 from ..workloads import distinct, read_workload, workload_files
 from ..workloads.suites import SUITES
-from .api import Devperf
-from .identity import DEVICE, KEY, SOURCE, WORKLOAD_PREFIX
+from .identity import DEVICE, GROUP, KEY, SOURCE, WORKLOAD_PREFIX
 from .runtime import Runtime
 
 _PROBLEM = pytest.StashKey[Problem]()
 
 
-def run_problem(devperf: Devperf, request: pytest.FixtureRequest) -> None:
+def run_problem(devperf: Any, request: pytest.FixtureRequest) -> None:
     __tracebackhide__ = True
     problem = request.node.stash[_PROBLEM]
     devperf.op(
@@ -45,11 +44,14 @@ class _Problems(pytest.File, abc.ABC):
         except InputError as error:
             raise self.CollectError(str(error)) from None
         for problem, device in cases:
+            if device not in Runtime.of(self.config).devices_for(problem.group):
+                continue
             name = problem.name if len(devices) == 1 else f"{problem.name[:-1]}-{device}]"
             item = ProblemItem.from_parent(self, name=name, callobj=run_problem, **shared)
             shared = {"fixtureinfo": item._fixtureinfo}
             item.stash[_PROBLEM], item.stash[DEVICE] = problem, device
             item.stash[KEY], item.stash[SOURCE] = WORKLOAD_PREFIX + problem.name, self.source
+            item.stash[GROUP] = problem.group
             yield item
 
 

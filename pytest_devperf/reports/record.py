@@ -33,7 +33,11 @@ def to_record(run: Run) -> Record:
 
 def _case(result: Result) -> dict[str, Any]:
     tflops = significant(result.tflops, 4) if result.tflops else None
-    derived = {"operator": result.operator, "row": result.row, "tflops": tflops}
+    derived: dict[str, Any] = {"operator": result.operator, "row": result.row, "tflops": tflops}
+    if result.measurement and (trace := result.measurement.description.trace):
+        derived["peak_memory_bytes"] = trace.peak_bytes
+    if (bus := result.bus_utilization_pct) is not None:
+        derived["bus_utilization_pct"] = round(bus, 2)
     return {"id": result.id, **derived, **encode(result)}
 
 

@@ -24,6 +24,7 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
         yield _row(result.verdict, *cells(result), result.id), _COLOURS.get(result.verdict, "")
         if _reason_is_news(result):
             yield f"{'':14}{result.reason.splitlines()[0]:.{_LONGEST_REASON}}", ""
+        yield from ((f"{'':14}{text}", "") for text in _details(result, everything))
     if len(shown) < len(ranked):
         yield f"... and {len(ranked) - len(shown):,} more; -v lists them all", ""
     yield tally(run), "bold"
@@ -45,6 +46,18 @@ def cells(result: Result) -> tuple[str, str, str, str]:
 
 def _row(verdict: str, now: str, before: str, change: str, latency: str, case: str) -> str:
     return f"{verdict:<12}  {now:>11}  {before:>8}  {change:>7}  {latency:>9}  {case}"
+
+
+def _details(result: Result, everything: bool) -> Iterator[str]:
+    details = result.measurement.details if result.measurement else {}
+    if pipeline := details.get("pipeline"):
+        serial = format_seconds(pipeline["serial_seconds"])
+        yield f"overlap saves {pipeline['overlap_pct']:.0f}% of {serial} in series"
+    if tuning := details.get("tuning"):
+        yield f"{tuning['winner']} wins among {len(tuning['candidates'])}"
+        for name, candidate in tuning["candidates"].items():
+            if name != tuning["winner"] and (everything or candidate["status"] == "failed"):
+                yield f"  {name} ({candidate['status']}): {candidate['reason']}"
 
 
 def _reason_is_news(result: Result) -> bool:

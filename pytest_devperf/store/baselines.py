@@ -29,8 +29,10 @@ class BaselineStore:
             self._loaded[device_class] = BASELINES.read(self.path(device_class))
         return self._loaded[device_class]
 
-    def classes(self) -> list[str]:
-        return sorted(path.stem for path in self.folder.glob("*.json"))
+    def classes(self, like: str = "") -> list[str]:
+        """The stored classes; or, of those, one device's own and its groups'."""
+        names = sorted(path.stem for path in self.folder.glob("*.json"))
+        return [name for name in names if not like or f"{name}-".startswith(f"{like}-")]
 
     def update(
         self, device_class: str, entries: Mapping[str, Baseline], dropped: Iterable[str] = ()

@@ -59,7 +59,8 @@ class EntryFormat(Generic[T]):
         # An entry's first and last lines never change, so edits to neighbours never touch.
         yield f'{{\n "schema_version": {self.version},\n "{self.section}": {{'
         for index, key in enumerate(sorted(entries)):
-            fields = encode(entries[key]).items()
+            values = encode(entries[key]).items()
+            fields = [(name, value) for name, value in values if value is not None]
             body = ",\n".join(f"   {_json(name)}: {_json(value)}" for name, value in fields)
             yield f"{',' if index else ''}\n  {_json(key)}: {{\n{body}\n  }}"
         yield "\n }\n}\n"

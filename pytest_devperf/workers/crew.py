@@ -14,10 +14,11 @@ from .line import PROTOCOL
 from .process import Inbox, Message, Process
 
 _BOOT = (
-    "import sys; del sys.path[0]; "
+    "import sys; sys.path[:] = filter(None, sys.path); "  # as `-c` puts the folder first
     f"from pytest_devperf.plugin.worker_main import main; main({PROTOCOL})"
 )
 _GRACE_SECONDS = 2.0  # for the other ranks, once one has failed
+_START_SECONDS = 20.0
 _STACK_DEPTH = 4
 
 
@@ -38,11 +39,12 @@ class Side:
     folder: Path
     environment: Mapping[str, str]
     briefing: Mapping[str, Any]  # the first message
+    is_base: bool = False
 
 
 class Crew:
-    def __init__(self, side: Side, size: int, scratch: Path, timeout: float) -> None:
-        self.side, self.size, self.timeout = side, size, timeout
+    def __init__(self, side: Side, slot: int, size: int, scratch: Path, timeout: float) -> None:
+        self.side, self.slot, self.size, self.timeout = side, slot, size, timeout
         self.alive = True
         self._ready = False
         self._inbox: Inbox = queue.Queue()
@@ -62,12 +64,13 @@ class Crew:
 
     def wait_until_ready(self) -> Message:
         if not self._ready:
-            self._greeting = self._receive(self.timeout)[0]
+            # Ranks start side by side, on however few cores.
+            self._greeting = self._receive(self.timeout + _START_SECONDS * (self.size - 1))[0]
             self._ready = True
         return self._greeting
 
     def ask(self, order: str, allowance: float = 0, **fields: Any) -> list[Message]:
-        """Every rank's answer. `allowance` is time that the order is known to need."""
+        """Every rank's answer, earliest first. `allowance` is time that it is known to need."""
         self.wait_until_ready()
         try:
             for process in self._processes:
@@ -88,7 +91,9 @@ class Crew:
                 stack.callback(process.stop, patience if was_alive else 0)
 
     def who(self, rank: int) -> str:
-        return f"rank {rank} of {self.side.label}" if self.size > 1 else self.side.label
+        if self.size == 1:
+            return self.side.label
+        return f"rank {rank}" + (f" of {self.side.label}" if self.side.is_base else "")
 
     def _receive(self, timeout: float) -> list[Message]:
         answers: dict[int, Message] = {}
@@ -100,11 +105,11 @@ class Crew:
                 break
             if message["event"] in ("exit", "fatal"):
                 raise self._fault(self._death(rank, message))
-            answers[rank] = message
+            answers[rank] = message | {"rank": rank}
             if message.get("outcome") == "failed" or message["event"] == "failed":
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         if len(answers) == self.size and len({m["event"] for m in answers.values()}) == 1:
-            return [answers[rank] for rank in range(self.size)]
+            return list(answers.values())
         raise self._fault(self._disagreement(answers, timeout))
 
     def _fault(self, message: str) -> WorkerFault:
@@ -130,7 +135,7 @@ class Crew:
         silent = [rank for rank in range(self.size) if rank not in answers]
         if not silent:
             steps = ", ".join(f"rank {rank}: {_step(answers[rank])}" for rank in sorted(answers))
-            return f"the ranks of {self.side.label} took different paths through the test ({steps})"
+            return f"the ranks took different paths through the test ({steps})"
         stacks = self._stacks(silent)
         # Ranks inside a collective are most likely waiting for one that isn't.
         stuck = [rank for rank in silent if not _in_collective(stacks.get(rank, []))] or silent

@@ -24,10 +24,14 @@ class Pool:
     def crew(self, side: Side, slot: int, size: int = 1) -> Crew:
         """Crews in different slots are different processes. One that has died is replaced."""
         key = side.label, slot, size
-        if key not in self._crews or not self._crews[key].alive:
+        if not self.has(side, slot, size):
             self._progress(f"starting {size} ranks" if size > 1 else f"starting {side.label}")
-            self._crews[key] = Crew(side, size, self.scratch, self._timeout)
+            self._crews[key] = Crew(side, slot, size, self.scratch, self._timeout)
         return self._crews[key]
+
+    def has(self, side: Side, slot: int, size: int) -> bool:
+        crew = self._crews.get((side.label, slot, size))
+        return bool(crew and crew.alive)
 
     def release(self, side: Side, slot: int, size: int) -> None:
         crew = self._crews.get((side.label, slot, size))

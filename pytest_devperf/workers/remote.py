@@ -51,7 +51,8 @@ class RemoteTest:
 
     def __init__(self, crew: Crew, origin: Origin, allowance: float = 0) -> None:
         self._crew, self._allowance = crew, allowance
-        self._answers = crew.ask("run", allowance, test=origin.test, device=origin.device)
+        order = {"test": origin.test, "device": origin.device, "problem": origin.problem}
+        self._answers = crew.ask("run", allowance, **order)
 
     @property
     def at_case(self) -> bool:
@@ -66,9 +67,9 @@ class RemoteTest:
         return decode(Work, self._answers[0]["work"])
 
     @property
-    def endings(self) -> list[Message]:
+    def endings(self) -> dict[int, Message]:
         """Each rank's outcome and report, once no case is left."""
-        return self._answers
+        return {answer["rank"]: answer for answer in self._answers}
 
     @property
     def absence(self) -> str:
@@ -82,9 +83,10 @@ class RemoteTest:
         }[ending["outcome"]]
 
     def open(self, request: Request) -> RemoteSubject:
-        answer = self._crew.ask("open", self._allowance, request=encode(request))[0]
-        if answer["event"] == "failed":
-            raise _error(answer)
+        answers = self._crew.ask("open", self._allowance, request=encode(request))
+        if answers[0]["event"] == "failed":
+            raise _error(answers[0])
+        answer = min(answers, key=lambda answer: answer["rank"])
         return RemoteSubject(self._crew, decode(Description, answer["description"]))
 
     def advance(self, **fields: Any) -> None:

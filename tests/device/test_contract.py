@@ -47,5 +47,7 @@ def test_housekeeping_leaves_no_mark(device):
 
 
 def test_limits(device):
-    assert memory_limit(device).source in {f"measured ({k})" for k in ("read", "copy", "triad")}
+    assert memory_limit(device).source.partition(";")[0] in {
+        f"measured ({k})" for k in ("read", "copy", "triad")
+    }
     assert host_link_limit(device).gbps > 0

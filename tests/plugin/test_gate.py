@@ -91,7 +91,7 @@ def test_a_failure_explains_itself_and_its_command_accepts_it(recorded):
             "  bandwidth * 2.097 GB/s * 1.049 GB/s",
             "  latency * 1 ms * 2 ms",
             "  environment: torch 0.* -> *",
-            "  judged in place: *rerun=False*",
+            "  judged in place: *rerun=False",
             "regressed * 10.49% * 20.97% * -50.0% * test_it.py::test_kernel",
             "pass * test_it.py::test_steady",
         ]

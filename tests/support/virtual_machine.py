@@ -12,6 +12,7 @@ import sys
 import pytest
 
 from pytest_devperf import devices
+from pytest_devperf.comm.group_device import GroupDevice
 from pytest_devperf.devices.cpu import Cpu
 
 
@@ -54,6 +55,7 @@ class VirtualCpu(Cpu):
     def time(self, work):
         start = Clock.now
         work()
+        self.streams.synchronize()
         if Clock.now == start:  # real torch calls take a millisecond each time
             spend(1000)
         return Clock.now - start
@@ -75,3 +77,7 @@ class VirtualCpu(Cpu):
 def pytest_configure(config):
     devices.BACKENDS["cpu"] = VirtualCpu
     config.add_cleanup(lambda: devices.BACKENDS.update(cpu=Cpu))
+    # Here a batch of real calls takes a millisecond whatever its size, so a larger one is waste.
+    patch = pytest.MonkeyPatch()
+    patch.setattr(GroupDevice, "batch_seconds", Cpu.batch_seconds)
+    config.add_cleanup(patch.undo)

@@ -1,0 +1,66 @@
+"""Print the devices, with their properties and measured limits."""
+
+import argparse
+import json
+from typing import Any
+
+from ..core.codec import encode
+from ..core.errors import InputError
+from ..core.units import format_size, parse_count
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="all", metavar="LIST", help="as --devperf-device")
+    parser.add_argument("--threads", default="1", metavar="N", help="CPU threads; default: 1")
+    parser.add_argument("--json", action="store_true", help="print JSON, not a table")
+
+
+def run(options: argparse.Namespace) -> int:
+    import pytest
+
+    from ..devices import select_devices
+    from ..plugin import hookspecs
+    from ..plugin.runtime import register_device_types
+
+    plugins = pytest.PytestPluginManager()  # vendors' packages are pytest plugins
+    plugins.add_hookspecs(hookspecs)
+    plugins.load_setuptools_entrypoints("pytest11")
+    try:
+        register_device_types(plugins.hook)
+    except pytest.UsageError as error:
+        raise InputError(str(error)) from None
+    threads = parse_count(options.threads)
+    devices = [_described(name, threads) for name in select_devices(options.device)]
+    print(json.dumps(devices, indent=2) if options.json else "\n\n".join(map(_table, devices)))
+    return 0
+
+
+def _described(name: str, threads: int) -> dict[str, Any]:
+    from ..devices import device_class, open_device
+    from ..devices.published import published_peak
+    from ..measure.limit import host_link_limit, memory_limit
+    from ..measure.state import threads_set
+
+    device = open_device(name, threads)
+    gbps, source = published_peak(device.name) or (None, None)
+    with threads_set(threads), device.selected():
+        return {
+            "device": name,
+            "device_class": device_class(device),
+            **encode(device.properties()),
+            "memory_limit_gbps": memory_limit(device).gbps,
+            "published_gbps": gbps,
+            "published_by": source,
+            "host_link_gbps": host_link_limit(device).gbps,
+        }
+
+
+def _table(device: dict[str, Any]) -> str:
+    caches = ", ".join(
+        f"{level} {format_size(size)}" for level, size in device["cache_bytes"].items()
+    )
+    memory = device["memory_bytes"] and format_size(device["memory_bytes"])
+    shown = device | {"cache_bytes": caches or None, "memory_bytes": memory}
+    labels = {key: key.removesuffix("_bytes").replace("_gbps", " (GB/s)") for key in shown}
+    rows = ((labels[key].replace("_", " "), value) for key, value in shown.items())
+    return "\n".join(f"{label:<31} {value}" for label, value in rows if value is not None)

@@ -1,0 +1,1 @@
+"""Ranks: joining them, their communicators, and timing them as one device."""

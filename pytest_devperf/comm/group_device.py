@@ -1,0 +1,105 @@
+"""A group of ranks as one device."""
+
+import functools
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..core.measurement import Limit
+from ..core.units import MIB, significant
+from ..devices.protocol import Device
+
+_LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # a link through the cache is best at a small one
+_LINK_REPEATS = 5
+
+
+class GroupDevice:
+    """Every figure that it gives is the same on all ranks, and a time is the slowest rank's.
+
+    So the sampler, which decides from these alone, takes the same steps on each rank. Ranks that
+    disagreed on a single iteration would hang.
+    """
+
+    batch_seconds = 4e-3  # ranks leave a barrier at slightly different times
+
+    def __init__(self, own: Device, control: dist.ProcessGroup, ranks_per_node: int) -> None:
+        self.own, self._control, self.ranks_per_node = own, control, ranks_per_node
+        self.rank, self.size = control.rank(), control.size()
+        self.rank_seconds: list[float] = []  # of the last `time`
+        self._start, self._now, self._pool = own.now(), 0.0, 0
+        self.cache_bytes = int(self.least(own.cache_bytes))
+        self.refresh()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.own, name)
+
+    def refresh(self) -> None:
+        """Agree on the free memory before a case, as not every rank asks for it as often."""
+        sharing = self.ranks_per_node if self.own.device.type == "cpu" else 1
+        self._free = int(self.least(self.own.free_memory() // sharing))
+
+    def gathered(self, values: Sequence[float] = ()) -> list[list[float]]:
+        """Each rank's values. Every exchange also sets the shared clock, and is a barrier."""
+        own = [self.own.now() - self._start, self.own.pool_size(), *values]
+        table = torch.zeros(self.size, len(own), dtype=torch.float64, device="cpu")
+        table[self.rank] = torch.tensor(own, dtype=torch.float64, device="cpu")
+        dist.all_reduce(table, group=self._control)
+        rows = table.tolist()
+        self._now, self._pool = max(row[0] for row in rows), int(sum(row[1] for row in rows))
+        return [row[2:] for row in rows]
+
+    def least(self, value: float) -> float:
+        return min(row[0] for row in self.gathered([value]))
+
+    def free_memory(self) -> int:
+        return self._free
+
+    def pool_size(self) -> int:
+        return self._pool
+
+    def now(self) -> float:
+        return self._now
+
+    def synchronize(self) -> None:
+        self.own.synchronize()
+        self.gathered()
+
+    def time(self, work: Callable[[], object]) -> float:
+        self.synchronize()
+        self.rank_seconds = [row[0] for row in self.gathered([self.own.time(work)])]
+        return max(self.rank_seconds)
+
+    def throttled(self) -> bool:
+        return self.own.device.type != "cpu" and not self.least(not self.own.throttled())
+
+    def probe(self) -> dict[str, float]:
+        own = self.own.probe()
+        columns = zip(*self.gathered(list(own.values())), strict=True)
+        probes = dict(zip(own, map(statistics.mean, columns), strict=True))
+        # A round trip, for the cost of waking threads, which rules the small messages.
+        of_the_case = self.rank_seconds
+        probes["exchange"] = self.time(self.gathered)
+        self.rank_seconds = of_the_case
+        return probes
+
+    def relocate(self, step: int) -> None:
+        """A rank has several threads, which the scheduler places better."""
+
+    @functools.cached_property
+    def link(self) -> Limit:
+        """The best rate from the first rank to the last, which is on another node if any is."""
+        best = 0.0
+        for size in _LINK_SIZES if self.own.device.type == "cpu" else (256 * MIB,):
+            buffer = torch.ones(size, dtype=torch.uint8, device=self.own.device)
+            send = functools.partial(self._send, buffer)
+            best = max(best, size / min(self.time(send) for _ in range(_LINK_REPEATS)))
+        return Limit(significant(best / 1e9, 4), "measured (point to point)")
+
+    def _send(self, buffer: torch.Tensor) -> None:
+        if self.rank == 0:
+            dist.send(buffer, self.size - 1)
+        elif self.rank == self.size - 1:
+            dist.recv(buffer, 0)

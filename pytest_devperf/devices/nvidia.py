@@ -1,0 +1,74 @@
+"""What torch doesn't expose about NVIDIA devices, from the driver's own library and NVML."""
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Callable
+
+import torch
+
+# CUdevice_attribute, from cuda.h
+MAX_THREADS_PER_BLOCK, MAX_GRID_SIZE, SHARED_MEMORY_PER_BLOCK = 1, (5, 6, 7), 8
+_CLOCK_KILOHERTZ, _MANAGED_MEMORY = 13, 83
+_ATTACH_GLOBAL = 1
+_THROTTLED_BELOW = 0.75  # of the default clock, as in nvbench
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL | None:
+    with contextlib.suppress(OSError):
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return None if driver.cuInit(0) else driver
+    return None
+
+
+def attribute(index: int, which: int) -> int | None:
+    driver, device, value = _driver(), ctypes.c_int(), ctypes.c_int()
+    if not driver or driver.cuDeviceGet(ctypes.byref(device), index):
+        return None
+    return None if driver.cuDeviceGetAttribute(ctypes.byref(value), which, device) else value.value
+
+
+def driver_version() -> str | None:
+    """The newest CUDA that the driver supports."""
+    driver, version = _driver(), ctypes.c_int()
+    if not driver or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return f"{version.value // 1000}.{version.value % 1000 // 10}"
+
+
+def throttle_check(index: int) -> Callable[[], bool] | None:
+    """A function that tells whether the clock is down just now. None without NVML."""
+    try:
+        torch.cuda.clock_rate(index)
+    except Exception:  # nvidia-ml-py is missing, or NVML refuses in one of its own ways
+        return None
+    if not (kilohertz := attribute(index, _CLOCK_KILOHERTZ)):
+        return None
+    return lambda: torch.cuda.clock_rate(index) * 1e3 < _THROTTLED_BELOW * kilohertz
+
+
+class _Managed:
+    def __init__(self, driver: ctypes.CDLL, size: int) -> None:
+        self._driver, self._address = driver, ctypes.c_uint64()
+        if driver.cuMemAllocManaged(
+            ctypes.byref(self._address), ctypes.c_size_t(size), _ATTACH_GLOBAL
+        ):
+            raise torch.OutOfMemoryError(f"out of memory: {size} bytes of unified memory")
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (self._address.value, False),
+            "version": 2,
+        }
+
+    def __del__(self) -> None:
+        self._driver.cuMemFree_v2(self._address)
+
+
+def unified_bytes(device: torch.device, size: int) -> torch.Tensor | None:
+    if not (driver := _driver()) or not attribute(device.index, _MANAGED_MEMORY):
+        return None
+    torch.cuda.synchronize(device)  # makes torch's context the current one
+    return torch.as_tensor(_Managed(driver, size), device=device)

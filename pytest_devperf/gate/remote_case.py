@@ -1,0 +1,74 @@
+"""A case that runs on ranks, as the process that judges it sees it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..core.codec import encode
+from ..core.rows import Work
+from ..core.subject import Request, Subject
+from ..measure.case import Case
+from ..workers.launched import Leader
+from ..workers.remote import RemoteSubject, RemoteTest
+
+
+class CrewCase:
+    """All ranks are workers. `test` gives their test, held at this case."""
+
+    value = None  # the outputs stay on the ranks
+
+    def __init__(self, work: Work, test: Callable[[], RemoteTest]) -> None:
+        self.work, self._test = work, test
+
+    def run_once(self) -> None:
+        self._test()
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        subject: RemoteSubject = self._test().open(request)
+        self.work = subject.description.work
+        yield subject
+
+
+class LedCase:
+    """This process is rank 0 of a torchrun launch, and has the others do as it does."""
+
+    def __init__(self, case: Case, leader: Leader, ranks: int) -> None:
+        self._case, self._leader, self._ranks = case, leader, ranks
+
+    @property
+    def work(self) -> Work:
+        return self._case.work
+
+    @property
+    def value(self) -> Any:
+        return self._case.value
+
+    def run_once(self) -> None:
+        self._case.run_once()
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        self._post("open", request=encode(request))
+        with self._case.prepared(request) as self._subject:
+            self.description = self._subject.description
+            yield self
+
+    def block(self) -> Any:
+        self._post("block")
+        return self._subject.block()
+
+    def turn(self, core: int) -> float:
+        self._post("turn", core=core)
+        return self._subject.turn(core)
+
+    def details(self) -> dict[str, Any]:
+        self._post("details")
+        return self._subject.details()
+
+    def save_profile(self, path: str) -> None:
+        self._post("profile", path=path)
+        self._subject.save_profile(path)
+
+    def _post(self, order: str, **fields: Any) -> None:
+        self._leader.post(order, ranks=self._ranks, **fields)

@@ -1,0 +1,101 @@
+"""What measuring on ranks adds to a case: its link, each rank's time, and a straggler."""
+
+import contextlib
+import dataclasses
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+from ..comm.group_device import GroupDevice
+from ..core.measurement import Block
+from ..core.rows import Work
+from ..core.subject import Request, Subject
+from ..core.units import format_seconds, significant
+from ..devices import host
+from .case import Case, LocalSubject
+from .trace import seconds_before_communicating
+
+_STRAGGLING = 0.25  # of the case's time
+_LEAST_LAG = 200e-6
+
+
+class RankedCase:
+    def __init__(self, case: Case, group: GroupDevice, measure_link: bool) -> None:
+        self._case, self._group, self._measure_link = case, group, measure_link
+
+    @property
+    def work(self) -> Work:
+        return self._case.work
+
+    @property
+    def value(self) -> Any:
+        return self._case.value
+
+    def run_once(self) -> None:
+        self._case.run_once()
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        self._group.refresh()
+        with self._case.prepared(request) as subject:
+            assert isinstance(subject, LocalSubject)
+            link = self._group.link if request.thorough and self._measure_link else None
+            subject.description = dataclasses.replace(subject.description, link=link)
+            yield _RankedSubject(subject, self._group)
+
+
+class _RankedSubject:
+    def __init__(self, local: LocalSubject, group: GroupDevice) -> None:
+        self._local, self._group, self.description = local, group, local.description
+        self._batches: list[list[float]] = []
+
+    def block(self) -> Block:
+        block = self._local.block()
+        self._note_ranks()
+        return block
+
+    def turn(self, core: int) -> float:
+        seconds = self._local.turn(core)
+        self._note_ranks()
+        return seconds
+
+    def _note_ranks(self) -> None:
+        self._batches.append(self._group.rank_seconds)
+
+    def save_profile(self, path: str) -> None:
+        rank = self._group.rank
+        self._local.save_profile(
+            path.replace(".trace.json", f".rank{rank}.trace.json") if rank else path
+        )
+
+    def details(self) -> dict[str, Any]:
+        group, calls = self._group, self.description.batch_calls
+        times = [statistics.median(rank) / calls for rank in zip(*self._batches, strict=True)]
+        straggler, lag = self._straggler(times)
+        cores = int(group.least(len(host.usable_cores())))
+        crowded = group.own.device.type == "cpu" and group.ranks_per_node > cores
+        notes = [f"oversubscribed: {group.ranks_per_node} ranks share {cores} cores"] * crowded
+        if straggler is not None:
+            notes.append(f"rank {straggler} is a straggler, by {format_seconds(lag)} a call")
+        ranks = {
+            "seconds": list(map(significant, times)),
+            "straggler": straggler,
+            "oversubscribed": crowded,
+            "backend": group.own.collective_backend,
+        }
+        own = self._local.details()
+        return own | {"ranks": ranks, "notes": [*own.get("notes", ()), *notes]}
+
+    def _straggler(self, times: list[float]) -> tuple[int | None, float]:
+        """The others wait for a late rank inside the collective, so it shows in when it arrives."""
+        arrivals = []
+        for _ in range(3 if max(times) < 0.1 else 1):
+            work = self._local.one_call()
+            arrivals.append(seconds_before_communicating(work, self._group.synchronize))
+        arrived = [row[0] for row in self._group.gathered([min(arrivals)])]
+        for by_rank in (arrived, times):
+            *others, latest = sorted(by_rank)
+            lag = latest - statistics.median(others)
+            if lag > max(_STRAGGLING * max(times), _LEAST_LAG):
+                return by_rank.index(latest), lag
+        return None, 0

@@ -1,0 +1,1 @@
+"""Steps with their data, scheduled over streams."""

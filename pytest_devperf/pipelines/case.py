@@ -1,0 +1,160 @@
+"""A pipeline as a case: its overlapped time is gated, and so is its overlap."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..core.codec import encode
+from ..core.measurement import Block
+from ..core.planning import HOST, Plan
+from ..core.rows import Work
+from ..core.subject import Request, Subject
+from ..core.units import significant
+from ..files.writing import write_atomically
+from ..measure.call import Call
+from ..measure.callable_case import CallableCase
+from ..measure.case import Conditions, LocalSubject
+from ..measure.tensors import count_bytes
+from .schedule import Schedule, Values
+from .step import Step
+
+_LEAST_PAIRS = 3
+
+
+@dataclass(frozen=True)
+class PipelineResult:
+    """The times and the timeline are None without --devperf."""
+
+    values: Values  # by name, from the first run
+    plan: Plan
+    serial_seconds: float | None = None
+    overlapped_seconds: float | None = None
+    overlap_pct: float | None = None  # the share of the serial time that overlapping saves
+    timeline: list[dict[str, Any]] | None = None  # each step's name, stream, start and end
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """For chrome://tracing and Perfetto. Without --devperf it has the streams and no steps."""
+        rows = {
+            name: row for row, name in enumerate(dict.fromkeys(s.stream for s in self.plan.steps))
+        }
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "pid": 0, "tid": row, "args": {"name": name}}
+            for name, row in rows.items()
+        ]
+        for span in self.timeline or ():
+            times = {"ts": span["start"] * 1e6, "dur": (span["end"] - span["start"]) * 1e6}
+            events.append(
+                {"ph": "X", "name": span["name"], "pid": 0, "tid": rows[span["stream"]], **times}
+            )
+        write_atomically(Path(path), [json.dumps({"traceEvents": events})])
+
+
+class PipelineCase:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        inputs: Mapping[str, Any],
+        conditions: Conditions,
+        setup: Callable[[], object] | None,
+    ) -> None:
+        self.schedule = schedule = Schedule(steps, inputs)
+        self.in_series = False
+        self.spans: list[tuple[Any, Any]] | None = None
+        self.figures: dict[str, Any] = {}
+        self.device = conditions.device
+        given = [*schedule.tensors("reads", "writes"), *inputs.values()]
+
+        def pipeline() -> Values:
+            if self.in_series:
+                return schedule.run_in_series()
+            return schedule.run(self.device, self.spans)
+
+        call = Call(pipeline, setup=setup, also_uses=(given, [step.fn for step in schedule.steps]))
+        read = count_bytes(
+            [*schedule.tensors("reads"), *Call(pipeline, tuple(inputs.values())).inputs]
+        )
+        if conditions.options.read_bytes is None:
+            options = dataclasses.replace(conditions.options, read_bytes=read)
+            conditions = dataclasses.replace(conditions, options=options)
+        self._case = CallableCase(call, conditions, described_by=given)
+
+    @property
+    def work(self) -> Work:
+        return self._case.work
+
+    @property
+    def value(self) -> Any:
+        return self._case.value
+
+    def run_once(self) -> None:
+        self._case.run_once()
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        with self._case.prepared(request) as subject:
+            yield _PipelineSubject(subject, self)
+
+    def outcome(self) -> PipelineResult:
+        return PipelineResult(self.value, self.schedule.plan, **self.figures)
+
+
+class _PipelineSubject(LocalSubject):
+    def __init__(self, plain: LocalSubject, case: PipelineCase) -> None:
+        super().__init__(**vars(plain))
+        self._case = case
+        self._pairs: list[tuple[float, float]] = []  # serial, overlapped
+
+    def block(self) -> Block:
+        block, start = super().block(), self._device.now()
+        serial = self._serial_sample()
+        self._pairs.append((serial, block.seconds))
+        elapsed = significant(block.elapsed + self._device.now() - start, 3)
+        return dataclasses.replace(block, serial=serial, elapsed=elapsed)
+
+    def _serial_sample(self) -> float:
+        self._case.in_series = True
+        try:
+            return self.turn(len(self._pairs))
+        finally:
+            self._case.in_series = False
+
+    def details(self) -> dict[str, Any]:
+        while len(self._pairs) < _LEAST_PAIRS:
+            self._pairs.append((self._serial_sample(), self.turn(len(self._pairs))))
+        serial, overlapped = map(statistics.median, zip(*self._pairs, strict=True))
+        self._case.figures = {
+            "serial_seconds": significant(serial),
+            "overlapped_seconds": significant(overlapped),
+            "overlap_pct": round(100 * (1 - overlapped / serial), 1),
+            "timeline": self._timeline(),
+        }
+        plan = encode(self._case.schedule.plan)
+        return super().details() | {"pipeline": {**self._case.figures, "plan": plan}}
+
+    def _timeline(self) -> list[dict[str, Any]]:
+        case, device, work = self._case, self._device, self.one_call()
+        device.synchronize()
+        # On ranks the group's clock stands still between exchanges.
+        case.device = getattr(device, "own", device)
+        origin = device.streams["compute"].record_event()
+        origin.synchronize()
+        began, spans = case.device.now(), list[tuple[Any, Any]]()
+        case.spans = spans
+        try:
+            work()
+        finally:
+            case.spans = None
+        timeline = []
+        for step, span in zip(case.schedule.plan.steps, spans, strict=True):
+            start, end = (
+                t - began if step.stream == HOST else origin.elapsed_time(t) / 1e3 for t in span
+            )
+            times = {"start": significant(start), "end": significant(end)}
+            timeline.append({"name": step.name, "stream": step.stream, **times})
+        return timeline

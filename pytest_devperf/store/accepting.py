@@ -1,0 +1,37 @@
+"""Writing what a run found into the baselines folder."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable
+from operator import methodcaller
+
+from ..core.baseline import Baseline
+from ..core.codec import decode
+from ..core.result import Result
+from .baselines import BaselineStore
+from .tuning_table import TUNING, TunedKernel, table_path
+
+
+def store_results(
+    store: BaselineStore, results: Iterable[Result], entry_of: Callable[[Result], Baseline]
+) -> list[Result]:
+    """Write the baselines and tuning winners that have changed. The results come back marked."""
+    baselines: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
+    winners: dict[str, dict[str, TunedKernel]] = collections.defaultdict(dict)
+    marked = []
+    for result in results:
+        assert result.measurement
+        origin, entry = result.origin, entry_of(result)
+        if entry != result.baseline:
+            baselines[origin.device_class][origin.key] = entry
+        if winner := result.measurement.details.get("tuning", {}).get("entry"):
+            winner = decode(TunedKernel, winner)
+            winners[origin.device_class][winner.key] = winner
+        marked.append(
+            dataclasses.replace(result, recorded=entry != result.baseline or bool(winner))
+        )
+    for device_class, changed in baselines.items():
+        store.update(device_class, changed)
+    for device_class, tuned in winners.items():
+        TUNING.change(table_path(store.folder, device_class), methodcaller("update", tuned))
+    return marked

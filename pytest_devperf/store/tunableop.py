@@ -1,0 +1,95 @@
+"""The CSV of PyTorch's TunableOp. torch splits its lines at commas, and knows no quoting."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.units import MIB
+from ..files.reading import damage, read_text
+from ..files.writing import write_atomically
+from .tuning_table import TuningTable
+
+_MAX_FILE_BYTES = 256 * MIB
+_MANDATORY = "PT_VERSION"
+
+
+def _with_ordinal(path: str | os.PathLike[str], ordinal: int | None) -> Path:
+    """As torch names the file of one device: in place of `%d`, or else before the extension."""
+    path = Path(path)
+    if ordinal is None:
+        return path
+    if "%d" in path.name:
+        return path.with_name(path.name.replace("%d", str(ordinal)))
+    return path.with_stem(f"{path.stem}{ordinal}")
+
+
+def read_tunableop(path: str | os.PathLike[str], ordinal: int | None = None) -> TuningTable:
+    path = _with_ordinal(path, ordinal)
+    try:
+        return _parse(read_text(path, _MAX_FILE_BYTES))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parse(text: str) -> TuningTable:
+    if problem := damage(text):
+        raise InputError(problem)
+    lines = (
+        [cell.strip() for cell in line.rstrip(", \t").split(",")] for line in text.splitlines()
+    )
+    rows = [(number, cells) for number, cells in enumerate(lines, start=1) if any(cells)]
+    table = TuningTable()
+    for number, cells in rows:
+        if cells[0].lower() == "validator" and len(cells) > 1:
+            value = ",".join(cells[2:])
+            if table.validators.setdefault(cells[1], value) != value:
+                raise InputError(
+                    f"line {number}: the validator {cells[1]} has two values; keep one"
+                )
+    if _MANDATORY not in table.validators:
+        raise InputError(f"it has no line 'Validator,{_MANDATORY},<version>'; is it TunableOp's?")
+    for number, cells in (row for row in rows if row[1][0].lower() != "validator"):
+        try:
+            operator, params, kernel, *time = cells
+            [milliseconds] = map(float, time) if time else [None]
+            if not table.lookup(operator, params):  # of two, torch too keeps the first
+                table.add(operator, params, kernel, milliseconds)
+        except ValueError:
+            raise InputError(
+                f"line {number}: expected operator,parameters,kernel[,milliseconds], "
+                f"got {','.join(cells)!r:.80}"
+            ) from None
+    return table
+
+
+def write_tunableop(
+    table: TuningTable, path: str | os.PathLike[str], ordinal: int | None = None
+) -> None:
+    path = _with_ordinal(path, ordinal)
+    try:
+        lines = [",".join(cells) + "\n" for cells in _rows(table)]
+    except InputError as error:
+        raise InputError(f"can't write {path}: {error}") from None
+    write_atomically(path, lines)
+
+
+def _rows(table: TuningTable) -> Iterator[list[str]]:
+    validators = next((entry.validators for entry in table), table.validators)
+    if _MANDATORY not in validators:
+        raise InputError(f"TunableOp needs the validator {_MANDATORY}")
+    yield from (["Validator", key, value] for key, value in validators.items())
+    for entry in table:
+        entry.check(validators)  # the file has one set for all its entries
+        cells = [entry.operator, entry.params, entry.kernel]
+        if any("," in cell or len(f"{cell}.".splitlines()) > 1 for cell in cells):
+            raise InputError(
+                f"{entry.key}, {entry.kernel!r} has a comma or a line break; rename it"
+            )
+        time = entry.milliseconds
+        # torch prints six digits.
+        yield (
+            cells
+            if time is None
+            else [*cells, f"{time:g}" if float(f"{time:g}") == time else repr(time)]
+        )

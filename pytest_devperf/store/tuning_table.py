@@ -1,0 +1,120 @@
+"""The tuning table: the fastest kernel for each operator and set of parameters."""
+
+import os
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..files.writing import safe_name
+from .entry_file import EntryFormat
+
+
+class ValidatorMismatch(InputError):
+    """A tuning result was found under other conditions than today's."""
+
+
+@dataclass(frozen=True)
+class TunedKernel:
+    operator: str
+    params: str
+    kernel: str
+    milliseconds: float | None = None
+    # Kept with each entry: a line that all shared would conflict in git, and would have to lie
+    # about the old entries once a new one was tuned under another torch.
+    validators: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (self.operator and self.kernel) or not 0 <= (self.milliseconds or 0) < 1e300:
+            raise ValueError("an entry needs an operator, a kernel, and no time or one from 0 up")
+
+    @property
+    def key(self) -> str:
+        return f"{self.operator}({self.params})"
+
+    def check(self, validators: Mapping[str, str], allow: Collection[str] = ()) -> None:
+        for name in sorted((self.validators.keys() | validators.keys()) - set(allow)):
+            stored, current = self.validators.get(name), validators.get(name)
+            if stored != current:
+                raise ValidatorMismatch(
+                    f"{self.key} was tuned with {name}={stored}, and here {name}={current}. "
+                    f"Tune it again, or allow the difference with allow=[{name!r}]"
+                )
+
+
+TUNING = EntryFormat(
+    "tuning",
+    TunedKernel,
+    version=1,
+    remedy="Restore the file from git, or delete it and tune again with --devperf-update",
+)
+
+
+def table_path(baselines: Path, device_class: str) -> Path:
+    return baselines / "tuning" / f"{safe_name(device_class)}.json"
+
+
+class TuningTable:
+    """Safe to share between threads. `validators` are given to the entries that are added."""
+
+    def __init__(self, validators: Mapping[str, str] | None = None) -> None:
+        self.validators = dict(validators or {})
+        self._entries: dict[tuple[str, str], TunedKernel] = {}
+        self._changed: dict[str, TunedKernel | None] = {}  # since it was loaded or saved
+        self._lock = threading.RLock()
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], validators: Mapping[str, str] | None = None
+    ) -> "TuningTable":
+        """A file that doesn't exist is an empty table."""
+        table = cls(validators)
+        table._entries = {(e.operator, e.params): e for e in TUNING.read(Path(path)).values()}
+        return table
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this table's changes into the file as it is now, keeping other processes' too."""
+
+        def edit(stored: dict[str, TunedKernel]) -> None:
+            for entry in () if stored else self:
+                stored[entry.key] = entry
+            for key, changed in self._changed.items():
+                stored.pop(key, None) if changed is None else stored.update({key: changed})
+
+        with self._lock:
+            TUNING.change(Path(path), edit)
+            self._changed.clear()
+
+    def lookup(self, operator: str, params: str) -> TunedKernel | None:
+        return self._entries.get((operator, params))
+
+    def add(
+        self, operator: str, params: str, kernel: str, milliseconds: float | None = None
+    ) -> None:
+        """In place of the entry that is there, if one is."""
+        self._put(TunedKernel(operator, params, kernel, milliseconds, dict(self.validators)))
+
+    def delete(self, operator: str, params: str) -> None:
+        with self._lock:
+            if entry := self._entries.pop((operator, params), None):
+                self._changed[entry.key] = None
+
+    def merge(self, other: "TuningTable") -> None:
+        """Take the entries that this table lacks. None is overwritten."""
+        entries = list(other)
+        with self._lock:
+            for entry in entries:
+                if not self.lookup(entry.operator, entry.params):
+                    self._put(entry)
+
+    def _put(self, entry: TunedKernel) -> None:
+        with self._lock:
+            self._entries[entry.operator, entry.params] = self._changed[entry.key] = entry
+
+    def __iter__(self) -> Iterator[TunedKernel]:
+        with self._lock:
+            return iter(list(self._entries.values()))
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -1,0 +1,22 @@
+"""Picking the fastest correct kernel, and calling it in production. It never imports pytest."""
+
+from ..store.tunableop import read_tunableop, write_tunableop
+from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
+from .dispatch import tuned
+from .outcome import Candidate, TuneSettings, Tuning
+from .signature import current_validators, params_signature, register_validator
+
+__all__ = [
+    "Candidate",
+    "TuneSettings",
+    "TunedKernel",
+    "Tuning",
+    "TuningTable",
+    "ValidatorMismatch",
+    "current_validators",
+    "params_signature",
+    "read_tunableop",
+    "register_validator",
+    "tuned",
+    "write_tunableop",
+]

@@ -1,0 +1,105 @@
+"""A race as a case: its winner is what gets gated."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ..core.codec import encode
+from ..core.subject import Request, Subject
+from ..measure.call import Call
+from ..measure.callable_case import CallableCase
+from ..measure.case import Conditions
+from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
+from .numerics import vet
+from .outcome import TuneSettings, Tuning
+from .race import race
+from .signature import current_validators, operator_signature, params_signature
+
+
+class TuningCase:
+    def __init__(
+        self,
+        candidates: Mapping[str, Callable[..., Any]],
+        call: Call,
+        operator: str | None,
+        settings: TuneSettings | None,
+        conditions: Conditions,
+        table: TuningTable,
+    ) -> None:
+        self._operator = operator_signature(candidates, operator)
+        self._params = params_signature(*call.args, **call.kwargs)
+        self._candidates, self._call, self._conditions = candidates, call, conditions
+        self._settings = settings or TuneSettings()
+        self._validators = current_validators(conditions.device.name)
+        self._stored = table.lookup(self._operator, self._params)
+        self._notes: list[str] = []
+        self._incumbent = self._usable(self._stored)
+        self.work = self._case_of(next(iter(candidates))).work
+        self.value: Any = None
+
+    def _usable(self, stored: TunedKernel | None) -> str | None:
+        if stored is None:
+            return None
+        try:
+            stored.check(self._validators, self._settings.allow)
+        except ValidatorMismatch as error:
+            self._notes.append(f"the stored winner is set aside: {error}")
+            return None
+        if stored.kernel not in self._candidates:
+            self._notes.append(f"the stored winner {stored.kernel!r} is no candidate any more")
+            return None
+        return stored.kernel
+
+    def _case_of(self, name: str) -> CallableCase:
+        call = dataclasses.replace(self._call, fn=self._candidates[name])
+        return CallableCase(call, self._conditions, name=self._operator)
+
+    def run_once(self) -> None:
+        """The numbers are checked, and the stored winner, or else the first that is right, runs."""
+        statuses = vet(self._candidates, self._call, self._settings, self._conditions.device)
+        right = [name for name, status in statuses.items() if status.status == "ok"]
+        winner = self._incumbent if self._incumbent and self._incumbent in right else right[0]
+        self._tuning = Tuning(winner, statuses, self._incumbent)
+        case = self._case_of(winner)
+        case.run_once()
+        self.value = case.value
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[Subject]:
+        self._conditions.check_budget(self.work.read_bytes)
+        self._tuning = race(
+            self._candidates, self._call, self._conditions, self._settings, self._incumbent
+        )
+        case = self._case_of(self._tuning.winner)
+        with case.prepared(request) as subject:
+            self.work, self.value = case.work, case.value
+            subject.extra |= self._details()
+            yield subject
+
+    def _details(self) -> dict[str, Any]:
+        tuning, notes = self._tuning, list(self._notes)
+        milliseconds = (tuning.candidates[tuning.winner].seconds or 0) * 1e3
+        entry = TunedKernel(
+            self._operator,
+            self._params,
+            tuning.winner,
+            float(f"{milliseconds:.4g}"),
+            self._validators,
+        )
+        changed = tuning.winner != self._incumbent
+        if changed and self._incumbent:
+            reason = tuning.candidates[self._incumbent].reason
+            notes.append(
+                f"the winner changed from {self._incumbent} ({reason}) to {tuning.winner}; "
+                "--devperf-update stores it"
+            )
+        figures = {"winner": tuning.winner, "previous": self._incumbent}
+        figures |= {
+            "candidates": encode(tuning.candidates),
+            "entry": encode(entry) if changed else None,
+        }
+        return {"tuning": figures, "notes": notes}
+
+    def outcome(self) -> Tuning:
+        return dataclasses.replace(self._tuning, value=self.value)

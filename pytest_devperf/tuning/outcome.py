@@ -1,0 +1,47 @@
+"""How a race is run, and how it ended."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..core.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuneSettings:
+    """The limits are for each candidate. Whichever is reached first ends that phase."""
+
+    warmup_ms: float = 5
+    warmup_iterations: int = 5
+    tuning_ms: float = 200
+    tuning_iterations: int = 100  # turns, each of a few timed batches
+    check: bool = True  # compare each candidate's numbers with the first's
+    tolerance: float | None = None  # relative; by default, a few roundings in the dtype
+    rotating_bytes: int | None = None  # by default twice the cache; 0 for a warm cache
+    flush_instruction_cache: bool = True  # where the device can
+    allow: tuple[str, ...] = ()  # validators that may differ from a stored winner's
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            if (
+                name != "allow"
+                and value is not None
+                and not (isinstance(value, int | float) and value >= 0)
+            ):
+                raise InputError(f"TuneSettings: {name} must be a number from 0 up, got {value!r}")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    status: Literal["ok", "failed", "unsupported"]
+    reason: str = ""  # why it lost
+    seconds: float | None = None
+    turns: int = 0
+
+
+@dataclass(frozen=True)
+class Tuning:
+    winner: str  # the candidate's key
+    candidates: dict[str, Candidate]
+    previous: str | None = None  # the stored winner
+    value: Any = None  # what the winner returned for the test's own arguments

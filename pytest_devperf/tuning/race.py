@@ -1,0 +1,107 @@
+"""The correct candidates take turns until one is left, or the limits are reached."""
+
+import dataclasses
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..core.errors import CaseError, first_line
+from ..core.standings import Standings
+from ..core.units import counted, significant
+from ..measure.call import Call
+from ..measure.case import Conditions, FirstCall
+from ..measure.rotation import Rotation
+from ..measure.sampler import Sampler
+from ..measure.state import collector_paused, randomness_kept
+from ..measure.tensors import tensors_in
+from .numerics import on_copies, vet
+from .outcome import Candidate, TuneSettings, Tuning
+
+# The same kernel differs by about this much from one process to the next.
+_WORTH_A_CHANGE = 0.04
+
+
+def race(
+    candidates: Mapping[str, Callable[..., Any]],
+    call: Call,
+    conditions: Conditions,
+    settings: TuneSettings,
+    incumbent: str | None = None,
+) -> Tuning:
+    """The call's own tensors are left as they are."""
+    device = conditions.device
+    with conditions.applied(), randomness_kept(device):
+        statuses = vet(candidates, call, settings, device)
+        runners = [name for name, status in statuses.items() if status.status == "ok"]
+        first = FirstCall(on_copies(call, candidates[runners[0]]), conditions)
+        cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
+        outputs = tensors_in(first.value)
+        with first.changes.kept(), device.levelled(), collector_paused():
+            # One set of copies serves all: their inputs are the same, and so are their effects.
+            rotation = Rotation(
+                first.call, first.changes, outputs, cache, device, settings.rotating_bytes
+            )
+            flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
+            samplers = {
+                name: Sampler(rotation, device, candidates[name], before=flush) for name in runners
+            }
+            track = _Track(samplers, statuses, settings, conditions)
+            return Tuning(track.run(incumbent), statuses, incumbent)
+
+
+class _Track:
+    def __init__(
+        self,
+        samplers: dict[str, Sampler],
+        statuses: dict[str, Candidate],
+        settings: TuneSettings,
+        conditions: Conditions,
+    ) -> None:
+        self._samplers, self._statuses, self._settings = samplers, statuses, settings
+        self._device = conditions.device
+        self._times: dict[str, list[float]] = {name: [] for name in samplers}
+
+    def run(self, incumbent: str | None) -> str:
+        settings, spent = self._settings, 0.0
+        self._each(lambda _, s: s.warm_up(settings.warmup_ms / 1e3, settings.warmup_iterations))
+        for number in itertools.count(1):
+            self._device.relocate(number // 4)
+            start = self._device.now()
+            self._each(lambda name, sampler: self._times[name].append(sampler.short_turn()), number)
+            spent += (self._device.now() - start) / len(self._times)
+            standings = Standings(self._times)
+            for name in standings.losers():
+                if name != incumbent or standings.gap(name) > _WORTH_A_CHANGE:
+                    self._retire(name, standings, standings.leader)
+            ended = number >= settings.tuning_iterations or spent * 1e3 >= settings.tuning_ms
+            if ended or len(self._times) == 1 or standings.is_a_tie():
+                break
+        # An incumbent that is still running hasn't been beaten beyond the noise.
+        winner = incumbent if incumbent and incumbent in self._times else standings.leader
+        for name in list(self._times):
+            self._retire(name, standings, winner)
+        return winner
+
+    def _each(self, act: Callable[[str, Sampler], object], number: int = 0) -> None:
+        for name in list(self._times)[:: -1 if number % 2 else 1]:  # there and back cancels a drift
+            try:
+                act(name, self._samplers[name])
+            except Exception as error:
+                self._statuses[name] = Candidate("failed", f"in the race, {first_line(error)}")
+                del self._times[name]
+        if not self._times:
+            raise CaseError(f"every candidate failed; the last {self._statuses[name].reason}")
+
+    def _retire(self, name: str, standings: Standings, winner: str) -> None:
+        times, gap = self._times.pop(name), math.expm1(standings.gap(name) - standings.gap(winner))
+        reason = f"{gap:.1%} slower than {winner} after {counted(len(times), 'turn')}"
+        if gap <= 0:
+            reason = (
+                "" if name == winner else f"not faster than the stored {winner} beyond the noise"
+            )
+        seconds = significant(statistics.median(times))
+        self._statuses[name] = dataclasses.replace(
+            self._statuses[name], reason=reason, seconds=seconds, turns=len(times)
+        )

@@ -1,0 +1,113 @@
+"""The accelerator backend's asynchronous logic, against the simulated device."""
+
+import itertools
+
+import pytest
+import torch
+from simulated_device import LAUNCH_SECONDS, SimulatedDevice
+
+from pytest_devperf.core.errors import CaseError
+from pytest_devperf.core.options import CaseOptions
+from pytest_devperf.core.subject import Request
+from pytest_devperf.devices.published import published_peak
+from pytest_devperf.measure.call import Call
+from pytest_devperf.measure.callable_case import CallableCase
+from pytest_devperf.measure.case import Conditions
+
+
+@pytest.fixture
+def device():
+    return SimulatedDevice()
+
+
+def measure(device, fn, *args, **options):
+    case = CallableCase(Call(fn, args), Conditions(device, CaseOptions(**options)))
+    with case.prepared(Request()) as subject:
+        return subject.block().seconds, subject.details()
+
+
+def test_the_simulator_exposes_a_missing_wait(device):
+    def outcome(wait):
+        x, y = torch.zeros(1), torch.zeros(1)
+        first, second = (device.streams[f"{name} {wait}"] for name in "ab")
+        first.launch(device.gpu.kernel, 1e-3, lambda: x.fill_(1))
+        if wait:
+            second.wait_event(first.record_event())
+        second.launch(device.gpu.kernel, 1e-3, lambda: y.copy_(x))
+        assert x == 0
+        device.synchronize()
+        return y.item()
+
+    assert (outcome(wait=False), outcome(wait=True)) == (0, 1)
+
+
+def test_the_kernel_is_timed_and_not_its_launch(device):
+    for seconds in (5e-3, LAUNCH_SECONDS / 5):
+        timed, _ = measure(device, lambda x, s=seconds: device.gpu.kernel(s), torch.ones(4096))
+        assert timed == pytest.approx(seconds, rel=0.01)
+
+
+def test_a_full_queue_does_not_hide_work_on_the_host(device):
+    def on_host():
+        device.gpu.host += 1e-3
+
+    assert measure(device, on_host)[0] == pytest.approx(1e-3)
+
+
+def test_side_streams_are_timed_until_they_finish(device):
+    foreign = device.gpu.Stream(0)
+
+    def on_foreign():
+        with device.gpu.stream(foreign):
+            device.gpu.kernel(4e-3)
+
+    def on_two():
+        for name in ("h2d", "compute"):
+            device.streams[name].launch(device.gpu.kernel, 4e-3)
+
+    for fn in (on_foreign, on_two):
+        assert measure(device, fn)[0] == pytest.approx(4e-3, rel=0.01)
+
+
+def test_a_write_that_is_still_queued_is_seen_and_undone(device):
+    x = torch.ones(64)
+    case = CallableCase(
+        Call(lambda x: device.gpu.kernel(1e-3, lambda: x.mul_(2)), (x,)),
+        Conditions(device, CaseOptions(cache="warm")),
+    )
+    with case.prepared(Request()) as subject:
+        subject.block()
+    device.synchronize()
+    assert case.work.write_bytes == 256
+    assert (x == 2).all()
+
+
+def test_a_graph_replays_without_launches(device):
+    def many():
+        for _ in range(50):
+            device.gpu.kernel(1e-6)
+
+    assert measure(device, many)[0] == pytest.approx(50 * LAUNCH_SECONDS, rel=0.01)
+    assert measure(device, many, graph=True)[0] == pytest.approx(50e-6)
+    with pytest.raises(CaseError, match=r"can't be captured .*not permitted.*leave out graph=True"):
+        measure(device, device.gpu.synchronize, graph=True)
+
+
+def test_throttled_batches_are_dropped_and_reported(device):
+    calls, state = itertools.count(), {"slow": False}
+
+    def kernel():
+        state["slow"] = 3 <= next(calls) < 23
+        device.gpu.kernel(8e-3 if state["slow"] else 4e-3)
+
+    device.throttled = lambda: state["slow"]
+    seconds, details = measure(device, kernel)
+    assert seconds == pytest.approx(4e-3, rel=0.01)
+    assert details["notes"] == ["the device was throttled: 20 batches at a low clock were dropped"]
+
+
+def test_published_peaks():
+    names = ["NVIDIA H100 80GB HBM3", "NVIDIA A10", "NVIDIA L40S", "NVIDIA L4"]
+    assert [published_peak(name)[0] for name in names] == [3350, 600.2, 864, 300]
+    for name in ("NVIDIA A10G", "NVIDIA A100-SXM4-40GB", "NVIDIA H200 MIG 1g.18gb"):
+        assert published_peak(name) is None

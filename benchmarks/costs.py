@@ -1,10 +1,8 @@
-"""The gate's precision and costs, each beside a peer. Run nothing else on the machine meanwhile."""
+"""The precision and the costs of measuring on one device."""
 
 import json
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -12,21 +10,9 @@ from pytest_devperf.devices import open_device
 from pytest_devperf.measure.limit import memory_limit
 from pytest_devperf.measure.state import threads_set
 
+from .runs import cases, pytest
+
 HERE = Path(__file__).parent.resolve()
-
-
-def pytest(folder, source, *arguments):
-    """Run pytest on this source, and return its seconds."""
-    (folder / "test_it.py").write_text(source)
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "pytest", "-q", *arguments]
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
-def cases(folder, source, *arguments):
-    pytest(folder, source, "--devperf-json=run.json", *arguments)
-    return json.loads((folder / "run.json").read_text())["cases"]
 
 
 SPIN = """
@@ -102,10 +88,4 @@ def perf(folder):
     yield f"make perf takes {time.perf_counter() - start:.1f} s (exit code {done.returncode})"
 
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (spin, limit, startup, memory, perf)}
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or BENCHMARKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            for line in BENCHMARKS[name](Path(scratch)):
-                print(f"{name}: {line}", flush=True)
+BENCHMARKS = (spin, limit, startup, memory, perf)

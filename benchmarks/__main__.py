@@ -1,0 +1,16 @@
+"""Precision and costs, each beside a peer. Name some to run only those. Run nothing meanwhile."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from . import costs, ranks, streams, tuning
+
+ALL = {b.__name__: b for module in (costs, ranks, streams, tuning) for b in module.BENCHMARKS}
+
+if unknown := set(sys.argv[1:]) - ALL.keys():
+    sys.exit(f"unknown benchmark {min(unknown)!r}; choose from: {', '.join(ALL)}")
+for name in sys.argv[1:] or ALL:
+    with tempfile.TemporaryDirectory() as scratch:
+        for line in ALL[name](Path(scratch)):
+            print(f"{name}: {line}", flush=True)

@@ -7,7 +7,7 @@ from typing import Any
 from ..core.codec import encode
 from ..core.rows import Work
 from ..core.subject import Request, Subject
-from ..measure.case import Case
+from ..measure.case import Case, WrappedCase
 from ..workers.launched import Leader
 from ..workers.remote import RemoteSubject, RemoteTest
 
@@ -30,22 +30,11 @@ class CrewCase:
         yield subject
 
 
-class LedCase:
+class LedCase(WrappedCase):
     """This process is rank 0 of a torchrun launch, and has the others do as it does."""
 
     def __init__(self, case: Case, leader: Leader, ranks: int) -> None:
         self._case, self._leader, self._ranks = case, leader, ranks
-
-    @property
-    def work(self) -> Work:
-        return self._case.work
-
-    @property
-    def value(self) -> Any:
-        return self._case.value
-
-    def run_once(self) -> None:
-        self._case.run_once()
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[Subject]:

@@ -84,6 +84,23 @@ class Case(Protocol):
     def prepared(self, request: Request) -> contextlib.AbstractContextManager[Subject]: ...
 
 
+class WrappedCase:
+    """A case that differs from another only in how it is prepared."""
+
+    _case: Case
+
+    @property
+    def work(self) -> Work:
+        return self._case.work
+
+    @property
+    def value(self) -> Any:
+        return self._case.value
+
+    def run_once(self) -> None:
+        self._case.run_once()
+
+
 def check_call_time(seconds: float, request: Request, verb: str = "takes") -> None:
     if request.call_limit is not None and seconds > request.call_limit:
         raise OverTimeBudget(
@@ -124,7 +141,7 @@ class FirstCall:
                 slow = self.seconds > _SLOW_CALL_SECONDS and not may_compile
                 seconds = self.seconds if slow else sampler.warm_up()
                 check_call_time(seconds, request)
-                trace = trace_call(rotation.batch(1), device) if request.thorough else None
+                trace = trace_call(rotation.one_call(), device) if request.thorough else None
                 description = Description(
                     work=work,
                     signature=sign(cache=rotation.cache),
@@ -169,7 +186,7 @@ class LocalSubject:
         return self.extra | ({"notes": notes} if notes else {})
 
     def one_call(self) -> Callable[[], None]:
-        return self._rotation.batch(1)
+        return self._rotation.one_call()
 
     def save_profile(self, path: str) -> None:
         save_profile(self.one_call(), self._device, path)

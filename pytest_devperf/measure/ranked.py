@@ -8,31 +8,19 @@ from typing import Any
 
 from ..comm.group_device import GroupDevice
 from ..core.measurement import Block
-from ..core.rows import Work
 from ..core.subject import Request, Subject
 from ..core.units import format_seconds, significant
 from ..devices import host
-from .case import Case, LocalSubject
+from .case import Case, LocalSubject, WrappedCase
 from .trace import seconds_before_communicating
 
 _STRAGGLING = 0.25  # of the case's time
 _LEAST_LAG = 200e-6
 
 
-class RankedCase:
+class RankedCase(WrappedCase):
     def __init__(self, case: Case, group: GroupDevice, measure_link: bool) -> None:
         self._case, self._group, self._measure_link = case, group, measure_link
-
-    @property
-    def work(self) -> Work:
-        return self._case.work
-
-    @property
-    def value(self) -> Any:
-        return self._case.value
-
-    def run_once(self) -> None:
-        self._case.run_once()
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[Subject]:

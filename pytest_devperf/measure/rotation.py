@@ -111,6 +111,15 @@ class Rotation:
 
         return run
 
+    def one_call(self) -> Callable[[], None]:
+        """For the profiler, which warns if memory from before its start is freed."""
+        run = self.batch(1)
+
+        def keeping(earlier_results: tuple[object, ...] = tuple(self._results)) -> None:
+            run()
+
+        return keeping
+
     def _movable_regions(self) -> list[Region]:
         call = self._call
         # `setup` and an autograd graph both refer to the caller's own tensors, not to copies.

@@ -13,13 +13,12 @@ from typing import Any
 from ..core.codec import encode
 from ..core.measurement import Block
 from ..core.planning import HOST, Plan
-from ..core.rows import Work
 from ..core.subject import Request, Subject
 from ..core.units import significant
 from ..files.writing import write_atomically
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
-from ..measure.case import Conditions, LocalSubject
+from ..measure.case import Conditions, LocalSubject, WrappedCase
 from ..measure.tensors import count_bytes
 from .schedule import Schedule, Values
 from .step import Step
@@ -55,7 +54,7 @@ class PipelineResult:
         write_atomically(Path(path), [json.dumps({"traceEvents": events})])
 
 
-class PipelineCase:
+class PipelineCase(WrappedCase):
     def __init__(
         self,
         steps: Sequence[Step],
@@ -82,22 +81,11 @@ class PipelineCase:
         if conditions.options.read_bytes is None:
             options = dataclasses.replace(conditions.options, read_bytes=read)
             conditions = dataclasses.replace(conditions, options=options)
-        self._case = CallableCase(call, conditions, described_by=given)
-
-    @property
-    def work(self) -> Work:
-        return self._case.work
-
-    @property
-    def value(self) -> Any:
-        return self._case.value
-
-    def run_once(self) -> None:
-        self._case.run_once()
+        self._case = self._callable = CallableCase(call, conditions, described_by=given)
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[Subject]:
-        with self._case.prepared(request) as subject:
+        with self._callable.prepared(request) as subject:
             yield _PipelineSubject(subject, self)
 
     def outcome(self) -> PipelineResult:

@@ -122,6 +122,22 @@ def test_peer_to_peer(devperf, device_context):
     assert len(stored) == 4
 
 
+def test_a_vendors_ranks_each_get_a_device(vendor, tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import pytest
+@pytest.mark.devperf(group=2)
+def test_it(devperf, device_context, comm):
+    assert str(device_context.device) == f"toy:{comm.rank}"
+    devperf.op("allreduce", [[1024]], "float32")
+
+def test_too_many(devperf):
+    devperf.op("allreduce", [[1024]], "float32", group=3)
+""")
+    output = run(vendor, tmp_path, "pytest", "--devperf-link-peak=1")
+    assert "1 passed, 1 skipped" in output
+    assert "it needs 3 devices" in output
+
+
 def test_the_tool_lists_devices(vendor, tmp_path):
     devices = json.loads(
         run(vendor, tmp_path, "pytest_devperf", "devices", "--json", "--device=toy,cpu")

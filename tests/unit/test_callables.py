@@ -221,6 +221,11 @@ def test_memory():
         measure(torch.empty, 1 << 58)
 
 
+def test_tracing_prints_nothing(capfd):
+    measure(torch.neg, floats(32))
+    assert capfd.readouterr() == ("", "")
+
+
 def test_the_trace_has_the_outermost_operators_and_their_memory():
     trace = measure(lambda x: (x.clone() + x.clone()).sum(), floats()).description.trace
     assert trace.operators == {"aten::add": 1, "aten::clone": 2, "aten::sum": 1}

@@ -4,6 +4,8 @@ It needs torch 2.10 or later, which lets such a backend be written in Python.
 """
 
 import ctypes
+import functools
+import warnings
 
 import torch
 from torch.utils._pytree import tree_map
@@ -105,3 +107,15 @@ for _name in (
         lambda *args, op=_overload(torch.ops.aten, _name): op.redispatch(_CPU_KERNELS, *args),  # noqa: B008
         "PrivateUse1",
     )
+
+# gloo moves host memory, which is all that this device has.
+_COLLECTIVES = (
+    "allreduce_ reduce_ broadcast_ gather_ scatter_ send recv_ barrier "
+    "_allgather_base_ _reduce_scatter_base_ alltoall_base_"
+)
+_c10d = torch.library.Library("c10d", "IMPL")
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # about replacing torch's own kernels for these
+    for _name in _COLLECTIVES.split():
+        _on_gloo = functools.partial(_run_on_host, _overload(torch.ops.c10d, _name))
+        _c10d.impl(_name, _on_gloo, "PrivateUse1")

@@ -16,6 +16,7 @@ from .trace import seconds_before_communicating
 
 _STRAGGLING = 0.25  # of the case's time
 _LEAST_LAG = 200e-6
+_TELLING_BLOCKS = 4
 
 
 class RankedCase(WrappedCase):
@@ -81,9 +82,18 @@ class _RankedSubject:
             work = self._local.one_call()
             arrivals.append(seconds_before_communicating(work, self._group.synchronize))
         arrived = [row[0] for row in self._group.gathered([min(arrivals)])]
-        for by_rank in (arrived, times):
-            *others, latest = sorted(by_rank)
-            lag = latest - statistics.median(others)
-            if lag > max(_STRAGGLING * max(times), _LEAST_LAG):
-                return by_rank.index(latest), lag
+        least = max(_STRAGGLING * max(times), _LEAST_LAG)
+        if (late := _latest(arrived))[1] > least:
+            return late
+        # Any rank may end last once, so that counts only if it does every time.
+        calls, ends = self.description.batch_calls, list(map(_latest, self._batches))
+        lag = min(lag for _, lag in ends) / calls
+        if len(ends) >= _TELLING_BLOCKS and len({rank for rank, _ in ends}) == 1 and lag > least:
+            return ends[0][0], lag
         return None, 0
+
+
+def _latest(by_rank: list[float]) -> tuple[int, float]:
+    """The last rank, and how far it is behind the one before."""
+    *_, second, last = sorted(by_rank)
+    return by_rank.index(last), last - second

@@ -77,10 +77,9 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     for result in run.results:
         for note in result.notes:
             cases[note].append(result.id)
-        if result.verdict == "skipped":
-            cases[
-                "skipped: " + re.sub(r"(?<= )[\d.]+ ([KMGT]iB|m?s),", "too much,", result.reason)
-            ].append(result.id)
+        if result.verdict == "skipped":  # all that are over one budget share a line
+            budget = re.search(r"over --devperf-\S+", result.reason)
+            cases[f"skipped: {budget[0] if budget else result.reason}"].append(result.id)
         if result.baseline and result.measurement:
             now = result.measurement.description.software
             if difference := software_difference(result.baseline.software, now):

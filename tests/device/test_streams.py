@@ -10,9 +10,10 @@ from pytest_devperf import DeviceContext
 
 @pytest.fixture
 def context(device):
+    before = set(threading.enumerate())
     yield DeviceContext(device)
     device.streams._close()
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("devperf")]
+    assert set(threading.enumerate()) <= before
 
 
 def test_properties_and_memory(context):

@@ -21,8 +21,9 @@ def test_a_streams_error_belongs_to_its_test_and_no_thread_outlives_the_run(proj
             assert stream is streams["compute"]
             stream.synchronize()
     """)
+    before = set(threading.enumerate())
     project.run().assert_outcomes(passed=2, errors=1)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("devperf")]
+    assert set(threading.enumerate()) <= before
 
 
 def test_the_memory_gate(project):

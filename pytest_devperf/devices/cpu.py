@@ -6,7 +6,7 @@ import mmap
 import os
 import platform
 from collections.abc import Callable, Mapping
-from time import perf_counter
+from time import perf_counter, process_time
 
 import torch
 from torch.profiler import ProfilerActivity
@@ -22,6 +22,7 @@ _ASSUMED_CACHE = 32 * MIB
 # A virtual machine reports its host's whole cache, of which one core reaches far less.
 _LARGEST_CACHE = 128 * MIB
 _FEW_FAULTS = 8
+_PREEMPTED_SECONDS = 2e-3
 
 
 class Cpu:
@@ -47,6 +48,7 @@ class Cpu:
         self.versions: Mapping[str, str] = {}
         self.streams = StreamPool(functools.partial(ThreadStream, clock=self.now))
         self._threads = threads
+        self._last_seconds = 0.0
         self._faults = self._resident = 0
         self._cores = host.alike_cores()[:4]
 
@@ -95,10 +97,21 @@ class Cpu:
         return perf_counter()
 
     def time(self, work: Callable[[], object]) -> float:
+        # Short batches mostly escape preemption, as the probes do. Long ones can't, so the time
+        # that other processes had the core is taken off. Our own threads and ranks are part of
+        # the case, and waiting for those counts.
+        in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+        alone = self._threads == 1 and not in_group and not any(self.streams)
+        watched = alone and self._last_seconds > _PREEMPTED_SECONDS
+        waited, used = (host.seconds_without_a_core(), process_time()) if watched else (0, 0)
         start = perf_counter()
         work()
         self.streams._join()
-        return perf_counter() - start
+        seconds = self._last_seconds = perf_counter() - start
+        if watched:  # never below the processor time, which has any threads of the callable's
+            used, waited = process_time() - used, host.seconds_without_a_core() - waited
+            return min(seconds, max(seconds - waited, used))
+        return seconds
 
     def fill_queue(self) -> None:
         """On the CPU, launching is part of the work."""

@@ -84,6 +84,12 @@ def alike_cores() -> list[int]:
     return [core for core in cores if kind(core) == kind(cores[0])]
 
 
+def seconds_without_a_core() -> float:
+    """How long this thread has been ready to run while others ran. Only Linux tells."""
+    fields = _read(Path("/proc/thread-self/schedstat")).split()
+    return int(fields[1]) / 1e9 if fields else 0.0
+
+
 def free_memory() -> int:
     """What this process can still allocate without being killed for it."""
     return max(0, min(_system_memory(), *_container_memory(), *_address_space()))

@@ -27,6 +27,8 @@ for size in {SIZES}:
     figures.append(statistics.median(times) * 1e6)
 if dist.get_rank() == 0:
     print(json.dumps(figures))
+dist.barrier()
+dist.destroy_process_group()
 """
 OURS = f"""
 import pytest
@@ -42,9 +44,10 @@ def bare_loop(folder):
     (folder / "bare.py").write_text(BARE)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", "bare.py"]
+    loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     bare, ours = [], []
     for _ in range(4):
-        done = subprocess.run(torchrun, cwd=folder, capture_output=True, check=True)
+        done = subprocess.run(torchrun, cwd=folder, env=loopback, stdout=subprocess.PIPE, check=True)
         bare.append(json.loads(done.stdout))
         ours.append([case["row"]["Avg latency(us)"] for case in cases(folder, OURS)])
     for size, theirs, own in zip(

@@ -47,7 +47,9 @@ def bare_loop(folder):
     loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     bare, ours = [], []
     for _ in range(4):
-        done = subprocess.run(torchrun, cwd=folder, env=loopback, stdout=subprocess.PIPE, check=True)
+        done = subprocess.run(
+            torchrun, cwd=folder, env=loopback, stdout=subprocess.PIPE, check=True
+        )
         bare.append(json.loads(done.stdout))
         ours.append([case["row"]["Avg latency(us)"] for case in cases(folder, OURS)])
     for size, theirs, own in zip(

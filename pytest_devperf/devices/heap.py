@@ -7,6 +7,7 @@ it reuses old ones. Which it gets depends on what the process did before, unless
 import contextlib
 import ctypes
 import functools
+import mmap
 import platform
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from pathlib import Path
 from ..core.units import KIB, MIB
 
 _ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
+_GROWTH_BEFORE_TRIMMING = 384 * MIB
+_trimmed_pages = 0  # resident just after the last trim
 
 
 @functools.cache
@@ -24,6 +27,7 @@ def _glibc() -> ctypes.CDLL | None:
     libc = ctypes.CDLL(None)
     libc.malloc.argtypes, libc.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
     libc.sbrk.argtypes, libc.sbrk.restype = [ctypes.c_ssize_t], ctypes.c_void_p
+    libc.malloc_trim.argtypes = [ctypes.c_size_t]
     libc.free.argtypes = [ctypes.c_void_p]
     return libc
 
@@ -34,6 +38,7 @@ def levelled() -> Iterator[None]:
     if not (libc := _glibc()):
         yield
         return
+    _trim_if_grown(libc)
     libc.free(libc.malloc(_ALWAYS_MAPPED - 64 * KIB))  # the threshold rises to what is freed
     # Holes that earlier tests left would serve large blocks too. Plugs cost only address space.
     top, plugs = libc.sbrk(0), []
@@ -47,6 +52,14 @@ def levelled() -> Iterator[None]:
     finally:
         for plug in plugs:
             libc.free(plug)
+
+
+def _trim_if_grown(libc: ctypes.CDLL) -> None:
+    """Holes stay resident until they are handed back. Doing so for every case would be slow."""
+    global _trimmed_pages
+    if (resident_pages() - _trimmed_pages) * mmap.PAGESIZE > _GROWTH_BEFORE_TRIMMING:
+        libc.malloc_trim(0)
+        _trimmed_pages = resident_pages()
 
 
 def page_faults() -> int:

@@ -11,7 +11,7 @@ from .rows import Work
 CacheMode = Literal["cold", "warm"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Block:
     """Some tens of milliseconds of sampling on one core."""
 
@@ -19,6 +19,11 @@ class Block:
     probes: dict[str, float]  # seconds per probe, timed between the samples
     elapsed: float  # the seconds that all this took
     serial: float | None = None  # for a pipeline: seconds with its steps run in series
+
+    def __post_init__(self) -> None:
+        times = (*self.samples, *self.probes.values())
+        if not (self.samples and min(times) > 0 and sum(times) < 1e12):
+            raise ValueError("a block needs samples, and its times must be above zero and finite")
 
     @property
     def seconds(self) -> float:
@@ -103,6 +108,11 @@ class Measurement:
     description: Description
     readings: tuple[Reading, ...]
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
+
+    def __post_init__(self) -> None:
+        layouts = {frozenset(block.probes) for reading in self.readings for block in reading}
+        if len(layouts) != 1 or not all(self.readings):
+            raise ValueError("it needs readings, each of blocks that have the same probes")
 
     @property
     def samples(self) -> tuple[float, ...]:

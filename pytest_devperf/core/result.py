@@ -1,6 +1,7 @@
 """The outcome of one case, and of a run."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, get_args
 
 from .baseline import Baseline
@@ -104,6 +105,10 @@ class Run:
     # The options that a command must repeat to meet the same baselines.
     arguments: tuple[str, ...] = ()
     selection: tuple[str, ...] = ()  # the arguments that selected this run's tests
+
+    def __post_init__(self) -> None:
+        if datetime.fromisoformat(self.started).tzinfo is None:
+            raise ValueError("started needs its time zone")
 
     def worst_first(self) -> list[Result]:
         return sorted(self.results, key=lambda r: (VERDICTS.index(r.verdict), r.change_pct or 0))

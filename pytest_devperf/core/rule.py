@@ -7,6 +7,8 @@ from statistics import NormalDist
 from .estimate import Estimate, change_pct, typical
 from .result import Verdict
 
+DEFAULT_TOLERANCE, PAIRED_TOLERANCE = 10.0, 5.0
+
 _RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
 _PASS_ERRORS, _GAIN_ERRORS = 1.5, 3.0
 

@@ -18,6 +18,7 @@ from ..core.result import Result
 from ..core.shortfalls import memory_growth
 from ..core.subject import Request, Subject
 from ..files.writing import safe_name
+from ..measure import tracers
 from ..workers.crew import Side, WorkerFault
 from ..workers.pool import Pool
 from ..workers.remote import Absent, remote_case
@@ -115,6 +116,12 @@ def failed_for(result: Result, shortfall: str) -> Result:
 def _with_remarks(result: Result) -> Result:
     assert result.measurement
     notes = (*result.notes, *result.measurement.details.get("notes", ()), *_suspicions(result))
+    if tracer := tracers.active_tracer():
+        warning = (
+            f"warning: a tracer ({tracer}) slows Python code, so these timings are spoilt and "
+            "can't become baselines. Run without it, as with --no-cov"
+        )
+        return dataclasses.replace(result, notes=(warning, *notes), recordable=False)
     return dataclasses.replace(result, notes=notes)
 
 

@@ -1,9 +1,10 @@
 """The settings of a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.measurement import Limit
 from ..core.rows import Work
+from ..core.rule import DEFAULT_TOLERANCE, PAIRED_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,7 @@ class Settings:
     against_python: str | None = None
     against_build: str | None = None
     profile: str | None = None
-    report: str | None = None
-    json: str | None = None
+    outputs: dict[str, str] = field(default_factory=dict)  # paths, by the name of their format
 
     @property
     def paired(self) -> bool:
@@ -51,5 +51,5 @@ class Settings:
         return {"memory": self.peak, "link": self.link_peak}.get(work.medium)
 
     def tolerance_for(self, own: float | None) -> float:
-        default = 5.0 if self.paired else 10.0
+        default = PAIRED_TOLERANCE if self.paired else DEFAULT_TOLERANCE
         return next(value for value in (own, self.tolerance, default) if value is not None)

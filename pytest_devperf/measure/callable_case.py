@@ -30,7 +30,7 @@ class CallableCase:
         inputs = self._call.inputs or tensors_in(described_by)
         shapes = tuple(map(_shape, inputs))
         work = Work(
-            operator=name or _name(self._call.fn),
+            operator=name or name_of(self._call.fn),
             dtype=_main_dtype([*inputs, *self._call.owned]),
             shapes=shapes,
             read_bytes=count_bytes([*inputs, *self._call.owned]),
@@ -85,7 +85,7 @@ class CallableCase:
         return dataclasses.replace(self.work, write_bytes=count_bytes(written), dtype=dtype)
 
 
-def _name(fn: Any) -> str:
+def name_of(fn: Any) -> str:
     name = str(getattr(fn, "__name__", type(fn).__name__))
     return "lambda" if name == "<lambda>" else name
 

@@ -4,6 +4,7 @@ import pytest
 
 from ..comm.world import World, launched_by_torchrun
 from ..workers.launched import Follower
+from .adoption import BenchmarkAdoption
 from .judging import Judging
 from .ranks import StartedRanks
 from .reporting import Reporting
@@ -18,7 +19,7 @@ from .workload_items import Workloads
 def activate(config: pytest.Config) -> None:
     """For a run that measures."""
     runtime = Runtime.of(config)
-    plugins: list[object] = [Workloads(runtime)]
+    plugins: list[object] = [Workloads(runtime), BenchmarkAdoption()]
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more

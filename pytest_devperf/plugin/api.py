@@ -12,7 +12,7 @@ from ..core.options import CaseOptions
 from ..core.problem import Problem
 from ..core.result import Result
 from ..measure.call import Call
-from ..measure.callable_case import CallableCase
+from ..measure.callable_case import CallableCase, name_of
 from ..measure.case import Case, Conditions
 from ..measure.operator_case import OperatorCase
 from ..ops.operator import Operator
@@ -149,9 +149,10 @@ class Devperf:
     def _conditions(self) -> Conditions:
         return self._runtime.conditions(self._device, self._options, joined=True)
 
-    def _run_call(self, call: Call) -> Any:
+    def _run_call(self, call: Call, named_after: Any = None, described_by: Any = ()) -> Any:
         __tracebackhide__ = True
-        return self._run(CallableCase(call, self._conditions()))
+        name = name_of(named_after) if named_after else ""
+        return self._run(CallableCase(call, self._conditions(), name, described_by))
 
     def _run(self, case: Case) -> Any:
         __tracebackhide__ = True

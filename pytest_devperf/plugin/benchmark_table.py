@@ -10,6 +10,8 @@ from pytest_benchmark.stats import Metadata
 
 from ..core.result import Result
 
+ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
+
 _LONGEST_TABLE = 100
 
 
@@ -24,7 +26,17 @@ def labels_of(item: pytest.Item) -> dict[str, Any]:
         "params": spec.params if spec else None,
         "extra_info": {},
     }
+    if fixture := item.stash.get(ADOPTED, None):
+        labels |= {"group": fixture.group, "extra_info": fixture.extra_info}
     return dict(json.loads(json.dumps(labels, default=lambda v: repr(v)[:100], skipkeys=True)))
+
+
+def entry_for(fixture: Any, result: Result) -> Metadata:
+    calls = result.measurement.description.batch_calls if result.measurement else 1
+    entry = Metadata(fixture, calls, {"timer": "devperf", "disable_gc": True})
+    for sample in result.samples:
+        entry.update(sample * calls)
+    return entry
 
 
 def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any]]]) -> None:
@@ -46,10 +58,6 @@ def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any
             cprofile_stats=None,
             has_error=False,
         )
-        calls = result.measurement.description.batch_calls
-        entry = Metadata(fixture, calls, {"timer": "devperf", "disable_gc": True})
-        for sample in result.samples:
-            entry.update(sample * calls)
-        session.benchmarks.append(entry)
+        session.benchmarks.append(entry_for(fixture, result))
     if len(session.benchmarks) > _LONGEST_TABLE and config.get_verbosity() < 1:
         session.quiet = True  # its files are still written

@@ -19,6 +19,7 @@ from ..devices import host, select_devices
 from ..files.vendor_sheet import read_peak_gbps
 from ..files.writing import check_writable
 from ..gate.settings import Settings
+from ..reports import FORMATS
 from ..workloads import workload_files
 from ..workloads.suites import SUITES
 from .options import OPTIONS, Option, measuring
@@ -36,6 +37,7 @@ def read_settings(config: pytest.Config) -> Settings:
             values |= _read(config, option)
     values["update"] = values.get("update") or "update_only" in values
     values["measure"] = measure
+    values["outputs"] = {n: values.pop(f.option) for n, f in FORMATS.items() if f.option in values}
     settings = Settings(**values)
     _check_combination(settings)
     return settings
@@ -67,6 +69,9 @@ def _check_combination(settings: Settings) -> None:
             "a paired run (--devperf-against) uses no stored baselines, so it can't update or "
             "prune them; run the two separately"
         )
+    if len(set(settings.outputs.values())) < len(settings.outputs):
+        flags = (f"--devperf-{FORMATS[name].option}" for name in settings.outputs)
+        raise pytest.UsageError(f"two of {', '.join(flags)} name one path; give each its own")
     if settings.update or settings.prune:
         try:
             check_writable(Path(settings.baselines), folder=True)
@@ -175,6 +180,5 @@ _PARSERS: dict[str, Callable[[str, Path], Any]] = {
     "against_python": _python,
     "against_build": _plain(str),
     "profile": _output(folder=True),
-    "report": _output(folder=True),
-    "json": _output(folder=False),
+    **{f.option: _output(f.folder) for f in FORMATS.values() if f.option},
 }

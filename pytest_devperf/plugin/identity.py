@@ -16,7 +16,7 @@ SOURCE = pytest.StashKey[str]()  # the option that collects the item
 
 
 def measures(item: pytest.Item) -> bool:
-    uses_fixture = "devperf" in getattr(item, "fixturenames", ())
+    uses_fixture = not {"devperf", "benchmark"}.isdisjoint(getattr(item, "fixturenames", ()))
     return uses_fixture or item.get_closest_marker("devperf") is not None
 
 

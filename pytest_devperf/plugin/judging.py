@@ -16,10 +16,12 @@ from ..files.writing import machine_lock
 from ..gate.gate import Gate
 from ..gate.paired import PairedGate
 from ..gate.stored import StoredGate
+from ..measure import tracers
 from ..reports.explanation import explain
+from ..reports.figures import figures
 from ..store.baselines import BaselineStore
 from .benchmark_table import labels_of
-from .commands import repeated_arguments
+from .commands import measures_coverage, repeated_arguments
 from .failures import GateFailure, PerformanceRegression
 from .identity import device_of, group_of, measures
 from .runtime import Runtime
@@ -34,8 +36,14 @@ class Judging:
         self._runtime, self._sides, self._settings = runtime, sides, runtime.settings
         self.store = BaselineStore(Path(self._settings.baselines))
 
-    def pytest_sessionstart(self) -> None:
-        """A damaged baseline is refused before anything is measured."""
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """What would waste the run is refused before anything is measured."""
+        tracer = "coverage" if measures_coverage(session.config) else tracers.active_tracer()
+        if self._settings.update and tracer:
+            raise pytest.UsageError(
+                f"--devperf-update: a tracer ({tracer}) slows Python code, so no baseline is "
+                "recorded under it. Run without it, as with --no-cov"
+            )
         if self._settings.paired:
             return
         try:
@@ -118,6 +126,14 @@ class Judging:
             del item.stash[RESULTS]
             if call.excinfo or item.stash[_FAILED_BY_ITSELF]:
                 results = [dataclasses.replace(result, recordable=False) for result in results]
+            report.user_properties += [pair for result in results for pair in _properties(result)]
             # As builtin types, since under xdist the report carries them to the controller.
             vars(report)["devperf"] = {"results": encode(results), "labels": labels_of(item)}
         return report
+
+
+def _properties(result: Result) -> list[tuple[str, object]]:
+    """For JUnit XML."""
+    prefix = ".".join(filter(None, ["devperf", result.origin.name]))
+    values = {"verdict": result.verdict, "reason": result.reason, **figures(result)}
+    return [(f"{prefix}.{name}", value) for name, value in values.items() if value is not None]

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ..reports import FORMATS
+
 
 class Option(NamedTuple):
     name: str
@@ -45,8 +47,7 @@ OPTIONS = [
     Option("against_python", "PATH", "Compare with another Python environment."),
     Option("against_build", "COMMAND", "A shell command that builds the revision's extensions."),
     Option("profile", "DIR", "Save a torch.profiler trace of each regressed case."),
-    Option("report", "DIR", "Write ByteMLPerf result files."),
-    Option("json", "FILE", "Write the run record."),
+    *(Option(f.option, f.metavar, f"Write {f.what}.") for f in FORMATS.values() if f.option),
 ]
 # In a TOML table, pytest before 9.2 takes a number for these only in quotes.
 _TEXT_OR_NUMBER = str | int | float if pytest.version_tuple >= (9, 2) else "string"

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 from collections.abc import Generator
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -16,12 +15,13 @@ from ..core.judgement import baseline_of
 from ..core.result import Result, Run
 from ..devices import device_class, host, software
 from ..gate.recording import Recorder
-from ..reports import FORMATS, record, terminal
+from ..reports import terminal
 from ..store.accepting import store_results
 from ..store.baselines import BaselineStore
 from . import benchmark_table
 from .commands import repeated_arguments, selecting_arguments
 from .identity import WORKLOAD_PREFIX
+from .outputs import write_outputs
 from .runtime import Runtime
 from .sides import Sides
 from .stale import StaleEntries
@@ -101,7 +101,7 @@ class Reporting:
             self._run = self._conclude()
             results = ((result, self._labels[result.id]) for result in self._run.results)
             benchmark_table.publish(self._config, results)
-            self._write(self._run)
+            self._problems += write_outputs(self._config, self._run, self._settings.outputs)
             nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
             if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -182,19 +182,6 @@ class Reporting:
             **software(device),
             **({"against": against} if settings.paired else {}),
         }
-
-    def _write(self, run: Run) -> None:
-        wanted = {name: path for name in FORMATS if (path := getattr(self._settings, name))}
-        amenders = self._config.hook.pytest_devperf_record
-        if not wanted and not amenders.get_hookimpls():
-            return
-        document = record.to_record(run)
-        amenders(config=self._config, record=document)
-        for name, path in wanted.items():
-            try:
-                FORMATS[name](document, Path(path))
-            except InputError as error:
-                self._problems.append(f"--devperf-{name}: {error}")
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

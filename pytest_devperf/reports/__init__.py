@@ -1,11 +1,53 @@
-"""One file for each output format. Each writes from the run record alone."""
+"""One file for each output format. A line in FORMATS gives it its options."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import bytemlperf, record
+if TYPE_CHECKING:
+    from ..core.result import Run
 
-FORMATS: dict[str, Callable[[record.Record, Path], None]] = {
-    "json": record.write,
-    "report": bytemlperf.write,
+
+class Format(NamedTuple):
+    """Its module has `render(runs)`, which yields text; for a folder, `write(runs, folder)`.
+
+    The runs come oldest first, and a format with no room for a history shows the last.
+    """
+
+    module: str  # imported when it is used, since every pytest run reads this table
+    what: str
+    option: str | None = None  # --devperf-<option>, if pytest itself writes it
+    folder: bool = False
+
+    @property
+    def metavar(self) -> str:
+        return "DIR" if self.folder else "FILE"
+
+    def render(self, runs: Sequence[Run]) -> Iterable[str]:
+        chunks: Iterable[str] = self._loaded().render(runs)
+        return chunks
+
+    def write(self, runs: Sequence[Run], path: Path) -> None:
+        from ..files.writing import write_atomically
+
+        if self.folder:
+            self._loaded().write(runs, path)
+        else:
+            write_atomically(path, self.render(runs))
+
+    def _loaded(self) -> Any:
+        return importlib.import_module(f"{__name__}.{self.module}")
+
+
+FORMATS = {
+    "json": Format("record", "the run record", option="json"),
+    "bytemlperf": Format("bytemlperf", "ByteMLPerf result files", option="report", folder=True),
+    "html": Format("page", "a report for the browser, in one file", option="html"),
+    "markdown": Format("markdown", "a summary for a pull request or a job", option="markdown"),
+    "csv": Format("spreadsheet", "a table with a line for each case"),
+    "bencher": Format("bencher", "Bencher Metric Format"),
+    "github-action-benchmark": Format("action_benchmark", "the customSmallerIsBetter list"),
 }

@@ -2,33 +2,37 @@
 
 import collections
 import json
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
+from ..core.result import Result, Run
 from ..files import schemas
 from ..files.writing import safe_name, write_atomically
-from .record import Record
+from .record import tool_version
 
 
-def write(record: Record, folder: Path) -> None:
-    files: dict[Path, list[dict[str, Any]]] = collections.defaultdict(list)
-    for case in record["cases"]:
-        row = case["row"]
-        group = f"-group{row['Group']}" if row.get("Group", 1) > 1 else ""
-        parts = case["origin"]["backend"], case["operator"], f"result-{row['Dtype']}{group}.json"
-        files[folder.joinpath(*map(safe_name, parts))].append(case)
-    for path, cases in files.items():
-        document = {
-            "Operator": cases[0]["operator"].upper(),
-            "Backend": cases[0]["origin"]["backend"],
-            "Host Info": record["environment"]["host"],
-            "Device Info": ", ".join(
-                dict.fromkeys(case["origin"]["device_name"] for case in cases)
-            ),
-            "Version": record["tool_version"],
-            "Execution Date": f"{datetime.fromisoformat(record['started']):%Y-%m-%d %H:%M:%S}",
-            "Performance": [case["row"] for case in cases],
+def write(runs: Sequence[Run], folder: Path) -> None:
+    run, version = runs[-1], tool_version()
+    files: dict[tuple[str, str, str], list[Result]] = collections.defaultdict(list)
+    for result in run.results:
+        work = result.work
+        group = f"-group{work.group}" if work.bus_factor is not None and work.group > 1 else ""
+        files[result.origin.backend, work.operator, f"result-{work.dtype}{group}.json"].append(
+            result
+        )
+    for parts, results in files.items():
+        rows = [result.row for result in results]
+        head = {
+            "Operator": results[0].operator.upper(),
+            "Backend": results[0].origin.backend,
+            "Host Info": run.environment.get("host", ""),
+            "Device Info": ", ".join(dict.fromkeys(r.origin.device_name for r in results)),
+            "Version": version,
+            "Execution Date": f"{datetime.fromisoformat(run.started):%Y-%m-%d %H:%M:%S}",
         }
-        schemas.validate("bytemlperf", document)
-        write_atomically(path, [json.dumps(document, indent=4, ensure_ascii=False), "\n"])
+        # Validating every row would take longer than all else in a large report.
+        one_of_each_layout = list({tuple(row): row for row in rows}.values())
+        schemas.validate("bytemlperf", head | {"Performance": one_of_each_layout})
+        text = json.dumps(head | {"Performance": rows}, indent=4, ensure_ascii=False)
+        write_atomically(folder.joinpath(*map(safe_name, parts)), [text, "\n"])

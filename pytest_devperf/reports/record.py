@@ -3,32 +3,38 @@
 import dataclasses
 import importlib.metadata
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.codec import decode, encode
 from ..core.errors import InputError
 from ..core.result import Result, Run
-from ..core.units import significant
+from ..core.units import GIB, significant
 from ..files import schemas
-from ..files.writing import write_atomically
+from ..files.reading import read_json
+from ..files.versions import check_version
 
 Record = dict[str, Any]
 
 VERSION = 1
+MAX_FILE_BYTES = 2 * GIB
 _RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
+_REMEDY = "Name a file that pytest --devperf-json=FILE wrote"
 
 
 def to_record(run: Run) -> Record:
+    return {**_head(run), "cases": list(map(_case, run.results))}
+
+
+def _head(run: Run) -> Record:
     fields = encode(dataclasses.replace(run, results=()))
     del fields["results"]
-    return {
-        "schema_version": VERSION,
-        "tool_version": importlib.metadata.version("pytest-devperf"),
-        **fields,
-        "cases": [_case(result) for result in run.results],
-    }
+    return {"schema_version": VERSION, "tool_version": tool_version(), **fields}
+
+
+def tool_version() -> str:
+    return importlib.metadata.version("pytest-devperf")
 
 
 def _case(result: Result) -> dict[str, Any]:
@@ -43,33 +49,61 @@ def _case(result: Result) -> dict[str, Any]:
 
 def from_record(record: Record) -> Run:
     """Keys that a hook added are passed over."""
+    cases = decode(tuple[dict[str, Any], ...], record.get("cases"), "cases")
     results = tuple(
         decode(Result, {k: case[k] for k in _RESULT_FIELDS if k in case}, f"cases[{index}]")
-        for index, case in enumerate(record["cases"])
+        for index, case in enumerate(cases)
     )
     names = (field.name for field in dataclasses.fields(Run))
     run = decode(Run, {k: record[k] for k in names if k in record} | {"results": []}, "the record")
     return dataclasses.replace(run, results=results)
 
 
-def write(record: Record, path: Path) -> None:
-    advice = "see what pytest_devperf_record hooks did to it"
+def is_record(document: Any) -> bool:
+    return isinstance(document, dict) and {"cases", "environment"} <= document.keys()
+
+
+def read(path: Path) -> Run:
+    return run_in(path, read_json(path, MAX_FILE_BYTES))
+
+
+def run_in(path: Path, document: Any) -> Run:
+    if not is_record(document):
+        raise InputError(f"{path} is not a run record. {_REMEDY}")
+    check_version(path, document, VERSION, _REMEDY)
+    try:
+        return from_record(document)
+    except InputError as error:
+        raise InputError(f"{path}: {error}. {_REMEDY}") from None
+
+
+def render(runs: Sequence[Run]) -> Iterator[str]:
+    head, results = _head(runs[-1]), runs[-1].results
+    # Validating every case would take longer than all else in a large record.
+    one_of_each_kind = {(result.verdict, result.work.medium): result for result in results}
+    schemas.validate("run-record", head | {"cases": list(map(_case, one_of_each_kind.values()))})
+    return _lines(head, map(_case, results))
+
+
+def render_document(record: Record) -> Iterator[str]:
+    return _lines({key: value for key, value in record.items() if key != "cases"}, record["cases"])
+
+
+def render_amended(record: Record) -> list[str]:
+    """For a record that other code has had its hands on."""
     try:
         schemas.validate("run-record", record)
-        lines = list(_lines(record))
+        return list(render_document(record))
     except (TypeError, ValueError) as error:
-        raise InputError(f"the record is invalid ({error}); {advice}") from None
-    write_atomically(path, lines)
+        raise InputError(f"the record is invalid ({error})") from None
 
 
-def _lines(record: Record) -> Iterator[str]:
+def _lines(head: Record, cases: Iterable[Record]) -> Iterator[str]:
     """One line for each case, so that `grep` finds it whole."""
     yield "{\n"
-    for key, value in record.items():
-        if key != "cases":
-            yield f" {_json(key)}: {_json(value)},\n"
+    yield from (f" {_json(key)}: {_json(value)},\n" for key, value in head.items())
     yield ' "cases": ['
-    for index, case in enumerate(record["cases"]):
+    for index, case in enumerate(cases):
         yield f"{',' if index else ''}\n  {_json(case)}"
     yield "\n ]\n}\n"
 

@@ -12,6 +12,7 @@ from .explanation import command
 Line = tuple[str, str]  # its text, and a colour or nothing
 
 _MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 200
+_URGENT = ("warning", "suspicious")
 _COLOURS = {"error": "red", "regressed": "red", "inconclusive": "yellow", "improved": "green"}
 
 
@@ -22,8 +23,9 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
         yield _row("verdict", "utilization", "baseline", "change", "latency", "case"), "bold"
     for result in shown:
         yield _row(result.verdict, *cells(result), result.id), _COLOURS.get(result.verdict, "")
-        if _reason_is_news(result):
-            yield f"{'':14}{result.reason.splitlines()[0]:.{_LONGEST_REASON}}", ""
+        if reason_is_news(result):
+            first_line = result.reason.partition("\n")[0]
+            yield f"{'':14}{first_line:.{_LONGEST_REASON}}", ""
         yield from ((f"{'':14}{text}", "") for text in _details(result, everything))
     if len(shown) < len(ranked):
         yield f"... and {len(ranked) - len(shown):,} more; -v lists them all", ""
@@ -60,10 +62,33 @@ def _details(result: Result, everything: bool) -> Iterator[str]:
                 yield f"  {name} ({candidate['status']}): {candidate['reason']}"
 
 
-def _reason_is_news(result: Result) -> bool:
+def reason_is_news(result: Result) -> bool:
     if result.verdict == "new":
         return not result.reason.startswith("it has no baseline")
     return result.verdict != "pass" or result.recorded
+
+
+def headline(run: Run) -> str:
+    counts = run.counts()
+    failures = [
+        *([f"{counted(counts['regressed'], 'case')} regressed"] if "regressed" in counts else []),
+        *([counted(counts["error"], "error")] if "error" in counts else []),
+    ]
+    judged = counts.keys() & {"pass", "improved"}
+    text = ", ".join(failures) or ("no regression" if judged else "nothing was judged")
+    return text + (" (interrupted)" if run.interrupted else "")
+
+
+def setting(run: Run) -> str:
+    """Where it ran, and against what."""
+    environment = run.environment
+    parts = [f"On {environment.get('device', 'an unknown device')}"]
+    if "torch" in environment:
+        parts.append(f"torch {environment['torch']}")
+    if isinstance(against := environment.get("against"), dict):
+        sides = filter(None, map(against.get, ("revision", "python", "file")))
+        parts.append(f"against {' in '.join(map(str, sides))}")
+    return ", ".join(parts) + "."
 
 
 def tally(run: Run) -> str:
@@ -86,7 +111,7 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
                 cases[f"the environment differs from the baseline's: {difference}"].append(
                     result.id
                 )
-    ordered = sorted(cases.items(), key=lambda item: not item[0].startswith("suspicious"))
+    ordered = sorted(cases.items(), key=lambda item: not item[0].startswith(_URGENT))
     shown = ordered if everything else ordered[: 2 * _MOST_LISTED]
     for note, ids in shown:
         yield f"{note} [{ids[0]}" + (f" and {len(ids) - 1:,} more]" if len(ids) > 1 else "]")

@@ -81,4 +81,6 @@ def project(keep_torch_imported, pytester, monkeypatch):
     outer = ("PYTEST_XDIST_", "BUILD_NUMBER", "GITHUB_")
     for name in [name for name in os.environ if name == "CI" or name.startswith(outer)]:
         monkeypatch.delenv(name)
+    # A tracer on this suite doesn't slow the virtual clock.
+    monkeypatch.setattr("pytest_devperf.measure.tracers.active_tracer", lambda: "")
     return Project(pytester, monkeypatch)

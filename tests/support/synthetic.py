@@ -1,9 +1,12 @@
 """Measurements from a made-up machine with two parts, whose noise the test chooses."""
 
+import dataclasses
 import math
+import random
 
 from pytest_devperf.core.baseline import Baseline
 from pytest_devperf.core.measurement import Block, Description, Limit, Measurement, Signature
+from pytest_devperf.core.result import Origin, Result, Run
 from pytest_devperf.core.rows import Work
 
 DESCRIPTION = Description(
@@ -34,3 +37,26 @@ def reading(
 def baseline(rng, processes=5, **machine):
     readings = tuple(reading(rng, **machine) for _ in range(processes))
     return Baseline.of(Measurement(DESCRIPTION, readings), Limit(10, "--devperf-peak"))
+
+
+def result(name, slowdown=1.0, processes=1, work=DESCRIPTION.work, **fields):
+    """Of a steady case. The name and the slowdown seed what little noise there is."""
+    rng = random.Random(f"{name} {slowdown}")
+    readings = tuple(
+        reading(rng, slowdown, busy=0, process_sd=0.004, block_sd=0.004) for _ in range(processes)
+    )
+    defaults = {
+        "verdict": "new",
+        "reason": "it has no baseline on this device class",
+        "measurement": Measurement(dataclasses.replace(DESCRIPTION, work=work), readings),
+        "limit": Limit(10, "--devperf-peak"),
+        "tolerance_pct": 10.0,
+        "recordable": True,
+    }
+    origin = Origin(name, None, "cpu", "cpu-made-up-1t", "CPU", "Made up", (name,))
+    return Result(name, origin, work, **(defaults | fields))
+
+
+def run(*results, day=1, **environment):
+    known = {"device_class": "cpu-made-up-1t", "device": "Made up", "torch": "2.13.0"}
+    return Run(f"2026-01-{day:02}T12:00:00+00:00", known | environment, results)

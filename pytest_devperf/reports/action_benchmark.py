@@ -1,0 +1,25 @@
+"""What github-action-benchmark reads with `tool: customSmallerIsBetter`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..core.result import Result, Run
+from ..core.units import significant
+from .figures import quartiles
+
+
+def render(runs: Sequence[Run]) -> Iterator[str]:
+    entries = [_entry(result) for result in runs[-1].results if result.measurement]
+    yield json.dumps(entries, indent=1) + "\n"
+
+
+def _entry(result: Result) -> dict[str, Any]:
+    low, median, high = (seconds * 1e6 for seconds in quartiles(result))
+    return {
+        "name": result.id,
+        "unit": "us",
+        "value": significant(median),
+        "range": f"± {(high - low) / 2:.3g}",
+        "extra": f"{result.verdict}: {result.reason}",
+    }

@@ -1,0 +1,33 @@
+"""A case's figures as flat values, for spreadsheets, dashboards and JUnit XML."""
+
+import statistics
+
+from ..core.result import Result
+from ..core.units import significant
+
+
+def figures(result: Result) -> dict[str, float | None]:
+    """Every key is always there. What wasn't measured is None."""
+    seconds = result.measurement.seconds if result.measurement else None
+    gbps = seconds and result.work.gbps(seconds)
+    utilization, baseline_utilization = result.utilizations()
+    values = {
+        "latency_us": seconds and seconds * 1e6,
+        "baseline_latency_us": result.baseline.latency_us if result.baseline else None,
+        "change_pct": result.change_pct,
+        "detectable_pct": result.detectable_pct,
+        "tolerance_pct": result.tolerance_pct,
+        "utilization_pct": utilization,
+        "baseline_utilization_pct": baseline_utilization,
+        "bandwidth_gbps": gbps or None,
+        "bus_bandwidth_gbps": gbps and result.work.bus_factor and gbps * result.work.bus_factor,
+        "tflops": result.tflops,
+    }
+    return {name: value and significant(value) for name, value in values.items()}
+
+
+def quartiles(result: Result) -> tuple[float, float, float]:
+    """Of its samples, in seconds."""
+    samples = result.samples
+    low, median, high = statistics.quantiles(samples * 2, method="inclusive")  # needs two
+    return low, median, high

@@ -1,0 +1,83 @@
+"""A summary for a pull request's comment or a job's page: the worst first, and never too long."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..core.result import Result, Run
+from ..core.units import counted
+from . import terminal
+
+# GitHub takes 65,536 characters in a comment. These add up to less, and count bytes.
+_ATTENTION_BYTES, _OTHER_BYTES, _REMARK_BYTES, _COMMAND_BYTES = 36_000, 14_000, 6_000, 4_000
+_LONGEST_TEXT = 400
+_MARKS = {"error": "❌", "regressed": "❌", "inconclusive": "❔", "new": "🆕", "improved": "🚀"}
+
+
+def render(runs: Sequence[Run]) -> Iterator[str]:
+    return (f"{line}\n" for line in _lines(runs[-1]))
+
+
+def _lines(run: Run) -> Iterator[str]:
+    yield f"### devperf: {terminal.headline(run)}\n"
+    yield f"{terminal.tally(run)}. {_text(terminal.setting(run))}\n"
+    ranked = run.worst_first()
+    if attention := [result for result in ranked if result.verdict in _MARKS]:
+        yield from _table(attention, _ATTENTION_BYTES)
+    if others := [result for result in ranked if result.verdict not in _MARKS]:
+        yield f"<details><summary>{counted(len(others), 'case')} passed or skipped</summary>\n"
+        yield from _table(others, _OTHER_BYTES)
+        yield "</details>\n"
+    yield from _within(
+        (f"- {_text(text.strip())}" for text in terminal.remarks(run)), _REMARK_BYTES
+    )
+    steps = (step.split(": ", 1) for step in terminal.next_steps(run))
+    paragraphs = (f"\n{': '.join([aim, *map(_code, command)])}" for aim, *command in steps)
+    yield from _within(paragraphs, _COMMAND_BYTES)
+
+
+def _table(results: list[Result], room: int) -> Iterator[str]:
+    yield "| verdict | case | utilization | baseline | change | latency | reason |"
+    yield "|---|---|--:|--:|--:|--:|---|"
+    rows = _within(map(_row, results), room)
+    yield from rows
+    if len(rows) < len(results):
+        yield f"\n... and {len(results) - len(rows):,} more, which the HTML report lists."
+    yield ""
+
+
+def _row(result: Result) -> str:
+    verdict = f"{_MARKS.get(result.verdict, '')} {result.verdict}".strip()
+    reason = _text(result.reason) if terminal.reason_is_news(result) else ""
+    cells = verdict, _code(_shortened(result.id)), *terminal.cells(result), reason
+    return f"| {' | '.join(cells)} |"
+
+
+def _within(lines: Iterable[str], room: int) -> list[str]:
+    lines, measured = itertools.tee(lines)
+    sizes = itertools.accumulate(
+        len(line.encode(errors="backslashreplace")) + 1 for line in measured
+    )
+    fitting = itertools.takewhile(lambda size: size <= room, sizes)
+    return [line for _, line in zip(fitting, lines, strict=False)]
+
+
+def _shortened(text: str) -> str:
+    line = " ".join(text.splitlines())
+    return line if len(line) <= _LONGEST_TEXT else f"{line[:_LONGEST_TEXT]}…"
+
+
+def _text(text: str) -> str:
+    # GitHub links @names, #numbers and addresses even when they are escaped, but not across this.
+    unlinked = re.sub(r"([@#](?=\w)|:(?=//)|www(?=\.))", "\\1\u200b", _shortened(text))
+    return _entities(unlinked)
+
+
+def _code(text: str) -> str:
+    plain = not re.search(r"[`|<>\r\n]", text)
+    return f"`{text}`" if plain else f"<code>{_entities(text)}</code>"
+
+
+def _entities(text: str) -> str:
+    markup = r"[&<>|`*\[\]\\~$\r\n]|(?<![^\W_])_|_(?![^\W_])|^[-+#]"
+    return re.sub(markup, lambda found: f"&#{ord(found[0])};", text)

@@ -1,0 +1,103 @@
+// What an opened row shows.
+function samplesPlan(item) {
+  const side = (name, processes, index) => ({
+    name,
+    // Each process's samples spread out, in the order taken, around its number.
+    x: processes.flatMap((times, at) => times.map((_, n) => at + 0.6 + (0.8 * (n + 0.5)) / times.length)),
+    y: processes.flat(),
+    mode: "markers",
+    marker: { ...marker(index), size: 6 },
+    hovertemplate: "%{y} µs<extra></extra>",
+  });
+  const across = [0.5, item.samples.length + 0.5];
+  const level = (name, us, ...style) => guide(name, across, [us, us], ...style);
+  const traces = [side("this run", item.samples, 0)];
+  if (item.baseSamples) traces.push(side("base", item.baseSamples, 1));
+  if (item.baselineUs) {
+    const allowed = item.baselineUs / (1 - item.tolerance / 100);
+    traces.push(level("baseline", item.baselineUs, "solid", "text"));
+    traces.push(level(`${item.tolerance}% drop`, allowed, "dash", "bad"));
+  }
+  return {
+    traces,
+    x: { title: item.baseSamples ? "pair of processes" : "process", dtick: 1, showgrid: false },
+    y: { title: "µs a call, as timed", rangemode: "tozero" },
+  };
+}
+
+function timelinePlan({ timeline }) {
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    y: timeline.map((step) => label(step.stream)),
+    base: timeline.map((step) => step.start * 1e6),
+    x: timeline.map((step) => (step.end - step.start) * 1e6),
+    text: timeline.map((step) => label(step.name)),
+    textposition: "inside",
+    hoverinfo: "text",
+    hovertext: timeline.map((step) => label(step.name)),
+    marker: { color: colour("accent"), line: { color: colour("page"), width: 1 } },
+  };
+  const y = { title: "stream", type: "category", autorange: "reversed" };
+  return { traces: [bars], x: { title: "µs" }, y, showlegend: false, barmode: "overlay" };
+}
+
+function racePlan({ winner, candidates }) {
+  const entries = Object.entries(candidates);
+  const fate = (name, { status, seconds }) =>
+    status !== "ok" ? status : `${name === winner ? "★ wins, " : ""}${duration(seconds * 1e6)}`;
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    y: entries.map(([name]) => label(name)),
+    x: entries.map(([, candidate]) => (candidate.seconds ?? 0) * 1e6),
+    text: entries.map((entry) => fate(...entry)),
+    hoverinfo: "text",
+    hovertext: entries.map(([, candidate]) => label(candidate.reason)),
+    marker: { color: entries.map(([name]) => colour(name === winner ? "accent" : "quiet")) },
+  };
+  const y = { type: "category", autorange: "reversed" };
+  return { traces: [bars], x: { title: "µs a call" }, y, showlegend: false };
+}
+
+function historyPlan({ history }) {
+  const line = {
+    x: history.map((_, index) => index + 1),
+    y: history,
+    text: report.runs.map(label),
+    mode: "lines+markers",
+    marker: marker(0),
+    hovertemplate: "%{text}<br>%{y} µs<extra></extra>",
+  };
+  const x = { title: "run, oldest first", dtick: Math.ceil(history.length / 12) };
+  return { traces: [line], x, y: { title: "µs a call", rangemode: "tozero" }, showlegend: false };
+}
+
+function facts(item) {
+  const { pipeline, ranks, tuning } = item;
+  const losers = Object.entries(tuning?.candidates ?? {}).filter(([name]) => name !== tuning.winner);
+  return definitions([
+    ["reason", item.reason],
+    ["operator", `${item.operator}, ${item.dtype}, ${item.shapes}`],
+    ["latency", item.us && duration(item.us)],
+    ["baseline", item.baselineUs && duration(item.baselineUs)],
+    ["bandwidth", item.utilization && `${rounded(gbps(item))} of ${rounded(item.limit)} GB/s`],
+    ["would fail at", item.detectable && `a drop of ${percent(item.detectable)}`],
+    ["overlap", pipeline && `saves ${percent(pipeline.overlap_pct)} of the time in series`],
+    ["each rank", ranks?.seconds.map((seconds) => duration(seconds * 1e6)).join(", ")],
+    ...losers.map(([name, candidate]) => [`candidate ${name}`, candidate.reason]),
+    ...(item.notes ?? []).map((note) => ["note", note]),
+  ]);
+}
+
+function caseDetails(item) {
+  return element(
+    "div",
+    { class: "figures" },
+    element("dl", { class: "reason" }, ...facts(item)),
+    item.samples && figure("Samples against the baseline", () => samplesPlan(item)),
+    item.pipeline && figure("Pipeline timeline", () => timelinePlan(item.pipeline)),
+    item.tuning && figure("Tuning race", () => racePlan(item.tuning)),
+    item.history && figure("History", () => historyPlan(item)),
+  );
+}

@@ -1,0 +1,79 @@
+"""What the page shows of the runs, kept small enough for thousands of cases."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.measurement import Measurement
+from ...core.result import Result, Run
+from ...core.units import significant
+from .. import terminal
+
+_SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture
+
+
+def content(runs: Sequence[Run]) -> dict[str, Any]:
+    run = runs[-1]
+    earlier = [{r.id: r for r in other.results} for other in runs] if len(runs) > 1 else []
+    return {
+        "headline": terminal.headline(run),
+        "setting": f"{terminal.setting(run)} Started {run.started}.",
+        "environment": run.environment,
+        "counts": run.counts(),
+        "remarks": list(terminal.remarks(run)),
+        "steps": list(terminal.next_steps(run)),
+        "runs": [other.started for other in runs],
+        "cases": [_case(result, earlier) for result in run.worst_first()],
+    }
+
+
+def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
+    work, measurement = result.work, result.measurement
+    utilization, before = result.utilizations()
+    details = measurement.details if measurement else {}
+    case = {
+        "id": result.id,
+        "verdict": result.verdict,
+        "reason": result.reason,
+        "notes": result.notes or None,
+        "operator": work.operator,
+        "dtype": work.dtype,
+        "shapes": f"{list(work.shapes)!s:.200}".replace("(", "[")
+        .replace(")", "]")
+        .replace(",]", "]"),
+        "bytes": work.total_bytes,
+        "flops": work.flops,
+        "group": work.group if work.group > 1 else None,
+        "busFactor": work.bus_factor,
+        "limit": result.limit and result.limit.gbps,
+        "us": _microseconds(result),
+        "baselineUs": result.baseline and result.baseline.latency_us,
+        "utilization": utilization and significant(utilization, 4),
+        "before": before and significant(before, 4),
+        "change": result.change_pct,
+        "detectable": result.detectable_pct,
+        "tolerance": result.tolerance_pct,
+        "samples": _samples(measurement),
+        "baseSamples": _samples(result.other_side),
+        "pipeline": details.get("pipeline"),
+        "tuning": details.get("tuning"),
+        "ranks": details.get("ranks"),
+        "history": [_microseconds(run.get(result.id)) for run in runs] or None,
+    }
+    return {key: value for key, value in case.items() if value is not None}
+
+
+def _microseconds(result: Result | None) -> float | None:
+    measurement = result.measurement if result else None
+    return significant(measurement.seconds * 1e6, 4) if measurement else None
+
+
+def _samples(measurement: Measurement | None) -> list[list[float]] | None:
+    """Each process's, in microseconds."""
+    if measurement is None:
+        return None
+    processes = [
+        [s for block in reading for s in block.samples] for reading in measurement.readings
+    ]
+    step = math.ceil(sum(map(len, processes)) / _SAMPLES_SHOWN)
+    return [[significant(s * 1e6, 4) for s in samples[::step]] for samples in processes]

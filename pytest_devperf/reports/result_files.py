@@ -1,0 +1,77 @@
+"""Reading ByteMLPerf's result files, ours or its own, as a run of one sample a case."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..core.codec import decode
+from ..core.errors import InputError
+from ..core.measurement import Block, Description, Limit, Measurement, Signature
+from ..core.result import Origin, Result, Run
+from ..core.rows import Work
+from ..core.units import MIB
+from ..files.reading import read_json
+
+_MAX_FILE_BYTES = 256 * MIB
+
+
+def is_result_file(document: Any) -> bool:
+    return isinstance(document, dict) and "Performance" in document
+
+
+def read_folder(folder: Path) -> Run:
+    paths = sorted(folder.rglob("result*.json"))
+    if not paths:
+        raise InputError(f"{folder} holds no result*.json; name a folder of ByteMLPerf results")
+    return run_in({path: read_json(path, _MAX_FILE_BYTES) for path in paths})
+
+
+def run_in(documents: Mapping[Path, Any]) -> Run:
+    results: list[Result] = []
+    for path, document in documents.items():
+        try:
+            results += _results(decode(dict[str, Any], document, "the file"))
+        except InputError as error:
+            raise InputError(f"{path}: {error}. It is not a ByteMLPerf result file") from None
+    devices = dict.fromkeys(result.origin.device_name for result in results)
+    return Run("1970-01-01T00:00:00+00:00", {"device": ", ".join(devices)}, tuple(results))
+
+
+def _results(document: dict[str, Any]) -> Iterator[Result]:
+    operator = decode(str, document.get("Operator"), "Operator").lower()
+    backend, device = (str(document.get(key, "")) for key in ("Backend", "Device Info"))
+    origin = Origin("", None, "", "", backend, device)  # a row has no test, and so no name
+    rows = decode(tuple[dict[str, Any], ...], document.get("Performance"), "Performance")
+    for index, row in enumerate(rows):
+        place = f"Performance[{index}]"
+        work = _work(operator, row, place)
+        microseconds = _number(row, "Avg latency(us)", place)
+        if not microseconds:
+            reason = str(row.get("Error", "it has no latency"))
+            yield Result("", origin, work, "skipped", reason)
+            continue
+        seconds, utilization = microseconds / 1e6, _number(row, "Bandwidth Utilization(%)", place)
+        gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
+        description = Description(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
+        measurement = Measurement(description, ((Block((seconds,), {}, seconds),),))
+        limit = Limit(gbps, "the file") if 0 < gbps < math.inf else None
+        yield Result("", origin, work, "new", "", measurement=measurement, limit=limit)
+
+
+def _work(operator: str, row: dict[str, Any], place: str) -> Work:
+    return Work(
+        operator,
+        decode(str, row.get("Dtype"), f"{place}.Dtype"),
+        decode(tuple[Any, ...], row.get("Tensor Shapes"), f"{place}.Tensor Shapes"),
+        read_bytes=round(_number(row, "Memory Size(MB)", place) * MIB),
+        group=decode(int, row.get("Group", 1), f"{place}.Group"),
+    )
+
+
+def _number(row: dict[str, Any], key: str, place: str) -> float:
+    """Zero if there is none."""
+    value = decode(float, row.get(key) or 0, f"{place}.{key}")
+    if not (value == 0 or 1e-9 < value < 1e15):
+        raise InputError(f"{place}.{key}: expected a number from 0 up, got {value}")
+    return value

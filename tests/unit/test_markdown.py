@@ -1,0 +1,58 @@
+"""The Markdown summary, as a CommonMark parser with GitHub's tables reads it."""
+
+import dataclasses
+import html
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+from synthetic import result, run
+
+from pytest_devperf.reports import FORMATS
+
+
+def markdown(made):
+    return "".join(FORMATS["markdown"].render([made]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "test_a.py::test_b[1-2]",
+        "a|b\\|c",
+        "<img src=x onerror=alert(1)></details>",
+        "`code` **bold** _it_ ~~gone~~ $x$ &amp;",
+        "[link](https://example.org) ![picture](x) @someone #12",
+        "ends with \\",
+    ],
+)
+def test_users_text_stays_text(text):
+    case = result(text, verdict="regressed", reason=text, notes=(text,))
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown(run(case)))
+    cells = re.findall(r"<td[^>]*>(.*?)</td>", page)
+    assert len(cells) == 7
+    name, reason = re.fullmatch("<code>(.*)</code>", cells[1])[1], cells[6]
+    assert html.unescape(name) == html.unescape(reason).replace("\u200b", "") == text
+    assert not re.search(r"@\w|#\d|://", html.unescape(reason))
+    plain = {"h3", "p", "table", "thead", "tbody", "tr", "th", "td", "code", "ul", "li"}
+    assert set(re.findall(r"</?(\w+)", page)) <= plain
+
+
+def test_it_fits_a_comment_and_the_worst_come_first():
+    one = result("k")
+    cases = [
+        dataclasses.replace(
+            one,
+            id=f"case{n} " + "界|" * 300,
+            verdict="regressed" if n % 2 else "pass",
+            change_pct=-n / 100,
+            reason="<" * 1000,
+            notes=(f"{n}" + "&" * 1000,),
+        )
+        for n in range(2000)
+    ]
+    text = markdown(run(*cases))
+    assert len(text.encode()) <= 65_000
+    assert "1,000 cases regressed" in text
+    assert re.search(r"case\d+", text)[0] == "case1999"
+    assert re.search(r"\.\.\. and 9\d\d more", text)

@@ -1,13 +1,22 @@
 """The `devperf` tool. Each command is a module, and imports torch only if it needs it."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 
 from ..core.errors import InputError
-from . import devices, merge
+from . import accept, compare, devices, export, merge, report
 
-COMMANDS = {"devices": devices, "merge": merge}
+COMMANDS = {
+    "devices": devices,
+    "compare": compare,
+    "report": report,
+    "export": export,
+    "merge": merge,
+    "accept": accept,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,8 +27,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         )
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a test's name may hold any character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(COMMANDS[options.command].run(options))
+        code = int(COMMANDS[options.command].run(options))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except InputError as error:
         print(f"devperf {options.command}: {error}", file=sys.stderr)
         return 2

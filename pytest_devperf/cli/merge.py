@@ -1,40 +1,164 @@
-"""Join tuning tables, ours or TunableOp's CSV. Where two have an entry, the earlier one's stays."""
+"""Join shards' run records, baselines or tuning tables. With --base it is a git merge driver."""
 
 import argparse
+import collections
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import InputError
 from ..core.units import counted
+from ..files.reading import read_json
+from ..files.writing import write_atomically
+from ..reports import record
+from ..store.baselines import BASELINES
+from ..store.entry_file import EntryFormat
+from ..store.merging import merged
 from ..store.tunableop import read_tunableop, write_tunableop
-from ..store.tuning_table import TuningTable
+from ..store.tuning_table import TUNING, TuningTable
+from . import arguments
+
+_CLASS_NAME = re.compile(r"cpu-.+-\d+t(-.+)?|(cuda|xpu|mps)-.+")
+_MOST_LISTED = 10
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="PATH", help="files of one kind, or baseline folders"
+    )
     parser.add_argument(
         "-o",
         "--output",
         required=True,
         type=Path,
-        help="CSV if it ends in .csv. If it exists, its own entries come first",
+        help="if it exists, it keeps the entries that no PATH changed. .csv is TunableOp's format",
+    )
+    parser.add_argument(
+        "--base",
+        type=Path,
+        metavar="FILE",
+        help="what the files started from: deletions count, and a contested entry exits 1",
     )
 
 
 def run(options: argparse.Namespace) -> int:
-    output: Path = options.output
-    merged, *others = map(_read, [output] * output.exists() + options.files)
-    for table in others:
-        merged.merge(table)
-    write_tunableop(merged, output) if _is_csv(output) else merged.save(output)
-    print(f"{output}: {counted(len(merged), 'entry', 'entries')}")
+    files, output, base = options.files, options.output, options.base
+    if missing := next((path for path in [*files, base] if path and not path.exists()), None):
+        raise InputError(f"{missing} does not exist; name records, baselines or tuning tables")
+    folders = all(path.is_dir() for path in files)
+    arguments.check_output("--output", output, [], folder=folders)
+    if not folders:
+        return _merge_files(files, output, base)
+    if base:
+        raise InputError("--base merges single files; name those, not their folders")
+    by_name = collections.defaultdict(list)
+    for folder in files:
+        for path in sorted([*folder.glob("*.json"), *folder.glob("tuning/*.json")]):
+            by_name[path.relative_to(folder)].append(path)
+    if not by_name:
+        raise InputError(f"{files[0]} holds no .json file; name folders of baselines")
+    for name, paths in by_name.items():
+        _merge_entries(TUNING if name.parent.name else BASELINES, paths, output / name, None)
+    return 0
+
+
+def _merge_files(files: list[Path], output: Path, base: Path | None) -> int:
+    existing = [output] * (output.exists() and output.stat().st_size > 0)
+    kinds = {_kind(path): path for path in [*existing, *files]}
+    if len(kinds) > 1:
+        found = " and ".join(f"{path} holds {kind}" for kind, path in kinds.items())
+        raise InputError(f"{found}; merge files of one kind")
+    if "a run record" in kinds:
+        return _merge_records(files, output)
+    if "baselines" in kinds:
+        _require_one_class([*files, output])
+        return _merge_entries(BASELINES, files, output, base)
+    return _merge_entries(TUNING, files, output, base) if base else _merge_tables(files, output)
+
+
+def _kind(path: Path) -> str:
+    document = {"tuning": {}} if _is_csv(path) else read_json(path, record.MAX_FILE_BYTES)
+    if record.is_record(document):
+        return "a run record"
+    keys = {key.lower() for key in document} if isinstance(document, dict) else set()
+    if not keys & {"baselines", "tuning"}:
+        raise InputError(f"{path} is not a run record, a baselines file or a tuning table")
+    return "baselines" if "baselines" in keys else "a tuning table"
+
+
+def _merge_records(files: list[Path], output: Path) -> int:
+    """Of a case that was run twice, the later file's result stays."""
+    documents = {path: read_json(path, record.MAX_FILE_BYTES) for path in files}
+    runs = {path: record.run_in(path, document) for path, document in documents.items()}
+    arguments.require_one_class(runs)
+    if len({str(run.environment.get("against")) for run in runs.values()}) > 1:
+        raise InputError("the records were judged against different bases; name one run's shards")
+    cases = {case["id"]: case for document in documents.values() for case in document["cases"]}
+    keys = {result.origin.key for run in runs.values() for result in run.results}
+    selections = {run.selection for run in runs.values()}
+    joined = documents[files[0]] | {
+        "cases": list(cases.values()),
+        "gone": sorted({key for run in runs.values() for key in run.gone} - keys),
+        "notes": list(dict.fromkeys(note for run in runs.values() for note in run.notes)),
+        "interrupted": any(run.interrupted for run in runs.values()),
+        "updated": all(run.updated for run in runs.values()),
+        "selection": list(selections.pop()) if len(selections) == 1 else [],
+    }
+    write_atomically(output, record.render_document(joined))
+    repeats = sum(len(run.results) for run in runs.values()) - len(cases)
+    replaced = f"; a later file replaced {counted(repeats, 'result')}" * bool(repeats)
+    print(f"{output}: {counted(len(cases), 'case')}{replaced}")
+    return 0
+
+
+def _require_one_class(paths: Sequence[Path]) -> None:
+    """A baselines file says its class only by its name."""
+    classes = {path.stem: path for path in paths if _CLASS_NAME.fullmatch(path.stem)}
+    if len(classes) > 1:
+        first, second, *_ = classes.values()
+        raise InputError(
+            f"{first} and {second} are named after different device classes, and each class has "
+            "its own file; merge their folders instead"
+        )
+
+
+def _merge_entries(
+    kind: EntryFormat[Any], files: list[Path], output: Path, base: Path | None
+) -> int:
+    sides = list(map(kind.read, files))
+    # git hands over an empty base when both branches added the file.
+    ancestor = kind.read(base) if base and base.stat().st_size else {}
+    contested: list[str] = []
+
+    def edit(stored: dict[str, Any]) -> None:
+        entries, contested[:] = merged(ancestor if base else stored, sides, deletions=bool(base))
+        stored.clear()
+        stored.update(entries)
+
+    print(f"{output}: {counted(len(kind.change(output, edit)), 'entry', 'entries')}")
+    if contested:
+        print(
+            f"The files disagree on {counted(len(contested), 'entry', 'entries')}. The earliest "
+            "file's stays; record again with --devperf-update:",
+            *contested[:_MOST_LISTED],
+            sep="\n  ",
+        )
+    return int(bool(base and contested))
+
+
+def _merge_tables(files: list[Path], output: Path) -> int:
+    """A table is never overwritten, so the output's own entries come first."""
+    table, *others = (
+        read_tunableop(path) if _is_csv(path) else TuningTable.load(path)
+        for path in [output] * output.exists() + files
+    )
+    for other in others:
+        table.merge(other)
+    write_tunableop(table, output) if _is_csv(output) else table.save(output)
+    print(f"{output}: {counted(len(table), 'entry', 'entries')}")
     return 0
 
 
 def _is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
-
-
-def _read(path: Path) -> TuningTable:
-    if not path.exists():
-        raise InputError(f"{path} does not exist; name a tuning table")
-    return read_tunableop(path) if _is_csv(path) else TuningTable.load(path)

@@ -72,7 +72,7 @@ def baseline_of(result: Result, drops: bool) -> Baseline:
         or old.processes == 1 < new.processes
     )
     if gained or (drops and (outdated or result.outgrown or _dropped(estimate, rule))):
-        return new
+        return with_known_spread(new, old)
     measured = all(limit.source.startswith("measured") for limit in (old.limit, new.limit))
     if old.limit == new.limit or (
         measured and abs(math.log(new.limit.gbps / old.limit.gbps)) < 0.3
@@ -80,6 +80,13 @@ def baseline_of(result: Result, drops: bool) -> Baseline:
         return old
     utilization = round(result.work.utilization(old.seconds, new.limit.gbps), 2)
     return dataclasses.replace(old, limit=new.limit, utilization_pct=utilization)
+
+
+def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
+    """One process can't show how processes differ, so an older entry's spread is the best guess."""
+    if new.processes == 1 and old and old.signature == new.signature:
+        return dataclasses.replace(new, spread_pct=old.spread_pct)
+    return new
 
 
 def _estimate(result: Result) -> Estimate:

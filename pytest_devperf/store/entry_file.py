@@ -46,7 +46,7 @@ class EntryFormat(Generic[T]):
     def write(self, path: Path, entries: Mapping[str, T]) -> None:
         write_atomically(path, self._lines(entries))
 
-    def change(self, path: Path, edit: Callable[[dict[str, T]], object]) -> None:
+    def change(self, path: Path, edit: Callable[[dict[str, T]], object]) -> dict[str, T]:
         """Edit the file as it is now, so that another process's update is kept."""
         with machine_lock(str(path.resolve())):
             before = self.read(path)
@@ -54,6 +54,7 @@ class EntryFormat(Generic[T]):
             edit(entries)
             if entries != before:
                 self.write(path, entries)
+            return entries
 
     def _lines(self, entries: Mapping[str, T]) -> Iterator[str]:
         # An entry's first and last lines never change, so edits to neighbours never touch.

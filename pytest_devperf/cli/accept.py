@@ -1,0 +1,96 @@
+"""Turn the records of runs into baselines, as --devperf-update would have on their machine."""
+
+import argparse
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.errors import InputError
+from ..core.judgement import baseline_of
+from ..core.result import Result, Run
+from ..core.units import counted
+from ..store.accepting import store_results
+from ..store.baselines import BaselineStore
+from . import arguments
+
+_MOST_LISTED = 20
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    arguments.declare_records(parser)
+    parser.add_argument(
+        "--baselines",
+        type=Path,
+        default=Path("baselines"),
+        metavar="DIR",
+        help="default: baselines",
+    )
+    parser.add_argument("-k", default="", metavar="TEXT", help="only cases whose id holds this")
+
+
+def run(options: argparse.Namespace) -> int:
+    arguments.check_output("--baselines", options.baselines, options.records, folder=True)
+    runs, store = arguments.read_records(options.records), BaselineStore(options.baselines)
+    if any("against" in run.environment for run in runs):
+        raise InputError(
+            "a paired run's record has no probes, so it can't become a baseline; "
+            "name the record of a run without --devperf-against"
+        )
+    fit, unfit = _pooled(runs, options.k, store)
+    if not fit and not unfit:
+        holding = f" whose id holds {options.k!r}" * bool(options.k)
+        raise InputError(f"the records have no measured case{holding}, so nothing was accepted")
+    results = store_results(store, fit, functools.partial(baseline_of, drops=True))
+    print(*_account(results, unfit, store), sep="\n")
+    return 0 if fit else 1
+
+
+def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Result], list[Result]]:
+    """Each case's latest result, with the processes of all the runs; and those unfit to store."""
+    cases = collections.defaultdict(list)
+    for result in (result for run in runs for result in run.results):
+        if text in result.id and result.verdict != "skipped":
+            cases[result.origin.device_class, result.origin.key].append(result)
+    fit, unfit = [], []
+    for (device_class, key), results in cases.items():
+        latest = results[-1]
+        if not (latest.recordable and latest.measurement and latest.limit):
+            unfit.append(latest)
+            continue
+        signature, readings = latest.measurement.description.signature, []
+        for measurement in (r.measurement for r in results if r.recordable and r.measurement):
+            if measurement.description.signature == signature:
+                # A copy of a record is no further process.
+                readings += [new for new in measurement.readings if new not in readings]
+        stored = store.entries(device_class).get(key)
+        fit.append(
+            dataclasses.replace(
+                latest,
+                measurement=dataclasses.replace(latest.measurement, readings=tuple(readings)),
+                baseline=stored if stored and stored.signature == signature else None,
+            )
+        )
+    return fit, unfit
+
+
+def _account(results: list[Result], unfit: list[Result], store: BaselineStore) -> Iterator[str]:
+    recorded = [result for result in results if result.recorded]
+    yield from (f"accepted  {result.id}" for result in recorded[:_MOST_LISTED])
+    for result in unfit[:_MOST_LISTED]:
+        cause = "it failed, was below its floor, or ran under a tracer"
+        yield f"left out  {result.id}: {result.reason if result.verdict == 'error' else cause}"
+    alone = [r for r in recorded if r.measurement and len(r.measurement.readings) == 1]
+    kept = sum(bool(result.baseline and result.baseline.processes > 1) for result in alone)
+    if kept:
+        yield f"A single process measured {counted(kept, 'case')}, so the old spread is kept."
+    if len(alone) > kept:
+        yield (
+            f"A single process measured {counted(len(alone) - kept, 'case')}, now marked as having "
+            'no measured spread ("processes": 1). Several records together give one.'
+        )
+    yield (
+        f"Recorded {counted(len(recorded), 'baseline')} in {store.folder}; "
+        f"{len(results) - len(recorded):,} needed no change, {len(unfit):,} left out."
+    )

@@ -1,0 +1,63 @@
+"""Judge B against A. Each is a run record, or ByteMLPerf results. Exits 1 on a regression."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+from ..core.comparison import compared_rows, compared_runs
+from ..core.errors import InputError
+from ..core.result import Run
+from ..core.units import parse_tolerance
+from ..files.reading import read_json
+from ..reports import FORMATS, record, result_files
+from . import arguments
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("before", type=Path, metavar="A", help="the earlier file or folder")
+    parser.add_argument("after", type=Path, metavar="B", help="the later one")
+    parser.add_argument(
+        "--tolerance", metavar="PCT", help="the allowed drop. Default: B's own, or else 10"
+    )
+    arguments.declare_outputs(parser, ["html", "markdown", "csv"])
+    parser.add_argument("-v", "--verbose", action="store_true", help="print every case")
+
+
+def run(options: argparse.Namespace) -> int:
+    paths = options.before, options.after
+    outputs = arguments.wanted_outputs(options, paths)
+    try:
+        tolerance = None if options.tolerance is None else parse_tolerance(options.tolerance)
+    except InputError as error:
+        raise InputError(f"--tolerance: {error}") from None
+    before, after = map(_read, paths)
+    sides = dict(zip(paths, (before, after), strict=True))
+    if bare := [
+        str(path) for path, side in sides.items() if "device_class" not in side.environment
+    ]:
+        judged = compared_rows(before, after, tolerance)
+        note = (
+            f"There is no noise estimate in {' and '.join(bare)}, "
+            "so each verdict rests on one latency against another."
+        )
+        judged = dataclasses.replace(judged, notes=(note, *judged.notes))
+    else:
+        arguments.require_one_class(sides)
+        judged = compared_runs(before, after, tolerance, str(options.before))
+    environment = judged.environment | {"against": {"file": str(options.before)}}
+    judged = dataclasses.replace(judged, environment=environment)
+    for name, path in outputs.items():
+        FORMATS[name].write([judged], path)
+    arguments.print_summary(judged, options.verbose)
+    if judged.counts().keys() <= {"new", "skipped"}:
+        raise InputError(f"{paths[0]} and {paths[1]} have no measured case in common")
+    return int(bool(judged.counts().keys() & {"regressed", "error"}))
+
+
+def _read(path: Path) -> Run:
+    if path.is_dir():
+        return result_files.read_folder(path)
+    document = read_json(path, record.MAX_FILE_BYTES)
+    if result_files.is_result_file(document):
+        return result_files.run_in({path: document})
+    return record.run_in(path, document)

@@ -1,0 +1,137 @@
+"""Judging one finished run against another, when nothing more can be measured."""
+
+import collections
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Mapping
+
+from .baseline import Baseline
+from .estimate import change_pct
+from .judgement import against_baseline, with_known_spread
+from .measurement import Limit
+from .result import Result, Run, Verdict
+from .rule import DEFAULT_TOLERANCE, Rule
+from .units import counted
+
+
+def compared_runs(before: Run, after: Run, tolerance: float | None, label: str) -> Run:
+    """By the gate's own rule, with the earlier run as the baseline."""
+    guessed = []
+
+    def judge(old: Result, new: Result) -> Result:
+        assert old.measurement
+        assert new.measurement
+        signature = new.measurement.description.signature
+        if change := signature.difference(old.measurement.description.signature):
+            return dataclasses.replace(new, reason=f"its {change}")
+        baseline = with_known_spread(_baseline(old), old.baseline)
+        if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
+            guessed.append(new.id)
+        rule = Rule(_tolerance(new, tolerance), len(after.results))
+        new = dataclasses.replace(
+            new, baseline=baseline, limit=old.limit, tolerance_pct=rule.tolerance_pct
+        )
+        return against_baseline(new, rule, accept_drops=False, can_confirm=False)
+
+    run = _compared(_by_key(before), _by_key(after), after, judge)
+    note = (
+        f"There is no noise estimate in {label} for {counted(len(guessed), 'case')}, which one "
+        "process measured, so the noise is a guess. The record of an update has a real one."
+    )
+    return dataclasses.replace(run, notes=(note,) if guessed else ())
+
+
+def compared_rows(before: Run, after: Run, tolerance: float | None) -> Run:
+    """Latency against latency, for rows with the same operator, dtype, shapes and group."""
+
+    def judge(old: Result, new: Result) -> Result:
+        assert old.measurement
+        assert new.measurement
+        allowed = _tolerance(new, tolerance)
+        change = change_pct(math.log(new.measurement.seconds / old.measurement.seconds))
+        verdict: Verdict = "pass"
+        if abs(change) > allowed:
+            verdict = "regressed" if change < 0 else "improved"
+        reason = (
+            f"bandwidth {'fell' if change < 0 else 'rose'} {abs(change):.1f}%, "
+            f"{'within' if verdict == 'pass' else 'beyond'} the tolerance of {allowed:g}%"
+        )
+        baseline = dataclasses.replace(_baseline(old), latency_us=old.measurement.seconds * 1e6)
+        return dataclasses.replace(
+            new,
+            verdict=verdict,
+            reason=reason,
+            change_pct=change,
+            tolerance_pct=allowed,
+            baseline=dataclasses.replace(baseline, software=new.measurement.description.software),
+        )
+
+    run = _compared(_by_row(before), _by_row(after), after, judge)
+    devices = [str(side.environment.get("device")) for side in (before, after)]
+    notes = [f"The devices differ: {' and '.join(devices)}."] * (len(set(devices)) > 1)
+    return dataclasses.replace(run, notes=tuple(notes))
+
+
+def _compared(
+    before: Mapping[str, Result],
+    after: Mapping[str, Result],
+    run: Run,
+    judge: Callable[[Result, Result], Result],
+) -> Run:
+    results = []
+    for key, result in after.items():
+        old = before.get(key)
+        if not (old and old.measurement) and result.measurement:
+            results.append(_unjudged(result))
+        elif old and old.measurement and result.measurement:
+            results.append(judge(old, _unjudged(result)))
+        elif old and old.measurement and result.verdict == "skipped":
+            reason = f"it ran before, but not now: {result.reason}"
+            results.append(dataclasses.replace(result, verdict="error", reason=reason))
+        else:
+            results.append(result)
+    gone = tuple(result.id for key, result in before.items() if key not in after)
+    return dataclasses.replace(run, results=tuple(results), gone=gone, pruned=False)
+
+
+def _unjudged(result: Result) -> Result:
+    """Without what its own run concluded."""
+    return Result(
+        result.id,
+        result.origin,
+        result.work,
+        "new",
+        "the earlier run didn't measure it",
+        tolerance_pct=result.tolerance_pct,
+        notes=result.notes,
+        measurement=result.measurement,
+        limit=result.limit,
+    )
+
+
+def _baseline(result: Result) -> Baseline:
+    assert result.measurement
+    return Baseline.of(result.measurement, result.limit or Limit(1, "unknown"))
+
+
+def _tolerance(result: Result, given: float | None) -> float:
+    return next(v for v in (given, result.tolerance_pct, DEFAULT_TOLERANCE) if v is not None)
+
+
+def _by_key(run: Run) -> dict[str, Result]:
+    return {f"{r.origin.device_class} {r.origin.device} {r.origin.key}": r for r in run.results}
+
+
+def _by_row(run: Run) -> dict[str, Result]:
+    """Rows that look alike, as with other parameters, pair up in their order."""
+    results = {}
+    seen: collections.Counter[str] = collections.Counter()
+    for result in run.results:
+        work = result.work
+        name = f"{work.operator.lower()} {work.dtype} {json.dumps(work.shapes)}"
+        name += f" group={work.group}" * (work.group > 1)
+        seen[name] += 1
+        name += f" #{seen[name]}" * (seen[name] > 1)
+        results[name] = dataclasses.replace(result, id=result.id or name)
+    return results

@@ -1,8 +1,7 @@
 """A performance gate for PyTorch kernels.
 
-These names and those of `pytest_devperf.tuning` are all of the public API.
- Each is imported when first used, so that a pytest run
-which doesn't measure anything never loads torch.
+These names and those of `pytest_devperf.tuning` are all of the public API. Each is imported when
+first used, so that a pytest run which doesn't measure anything never loads torch.
 
 PYTEST_DONT_REWRITE: a worker imports the package before pytest starts, which pytest would warn of.
 """

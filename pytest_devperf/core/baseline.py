@@ -6,18 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .codec import lower_keys
 from .estimate import Estimate, pooled_sd, typical
 from .machine import Array, Response, centre, points_of
-from .measurement import (
-    Description,
-    Limit,
-    Measurement,
-    Reading,
-    Signature,
-    Trace,
-    require_positive,
-    speedup_of,
-)
+from .measurement import Description, Limit, Measurement, Signature, Trace, require_positive
+from .readings import Reading, speedup_of
 from .units import significant
 
 # What to expect of the spread between processes, before they have shown it.
@@ -28,7 +21,7 @@ _FEW_BLOCKS_SCATTER = 0.025  # assumed where too few blocks fit the budget to te
 _MISFIT = 0.15  # the share of a correction by which a straight line may be wrong
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Probe:
     microseconds: float  # its time while the baseline was measured
     weight: float  # the case slows by this power of the probe's slowdown
@@ -36,11 +29,11 @@ class Probe:
 
     def __post_init__(self) -> None:
         require_positive(microseconds=self.microseconds, precision=(0, *self.precision)[-1])
-        if not all(abs(value) < 1e9 for value in (self.weight, *self.precision)):
+        if abs(self.weight) > 100 or max(map(abs, self.precision)) > 1e9:
             raise ValueError("a weight or its precision is out of range")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Baseline:
     signature: Signature
     latency_us: float
@@ -57,6 +50,8 @@ class Baseline:
         require_positive(
             latency_us=self.latency_us, processes=self.processes, spread_pct=self.spread_pct
         )
+        object.__setattr__(self, "probes", lower_keys(self.probes))
+        object.__setattr__(self, "software", lower_keys(self.software))
         lengths = sorted(len(probe.precision) for probe in self.probes.values())
         if lengths != list(range(1, len(lengths) + 1)):
             raise ValueError("the probes' precision rows don't form a triangle")
@@ -67,9 +62,9 @@ class Baseline:
 
     @staticmethod
     def of(measurement: Measurement, limit: Limit) -> "Baseline":
-        description = measurement.description
-        names = sorted(measurement.readings[0][0].probes)
-        processes = [points_of(reading, names) for reading in measurement.readings]
+        description, readings = measurement.description, tuple(measurement.readings)
+        names = sorted(readings[0][0].probes)
+        processes = [points_of(reading, names) for reading in readings]
         everything = np.vstack(processes)
         response = Response.unknown(len(names)).learnt_from(everything)
         scatter = response.scatter or _FEW_BLOCKS_SCATTER
@@ -78,7 +73,7 @@ class Baseline:
         seconds = math.exp(typical(levels) + state @ response.weights)
         least = _LEAST_SPREAD if description.work.group == 1 else _LEAST_SPREAD_OF_LAUNCHES
         expected = math.hypot(least, _SPREAD_PER_SCATTER * scatter)
-        factor = np.linalg.cholesky(response.precision)
+        factor = np.linalg.cholesky(response.precision).tolist()
         return Baseline(
             signature=description.signature,
             latency_us=significant(seconds * 1e6),
@@ -90,16 +85,17 @@ class Baseline:
                 name: Probe(
                     significant(math.exp(state[index]) * 1e6, 4),
                     round(float(response.weights[index]), 3),
-                    tuple(significant(value, 3) for value in factor[index, : index + 1]),
+                    tuple(significant(value, 3) for value in factor[index][: index + 1]),
                 )
                 for index, name in enumerate(names)
             },
             trace=description.trace,
             software=description.software,
-            speedup=(speedup := speedup_of(measurement.readings)) and significant(speedup, 3),
+            speedup=(speedup := speedup_of(readings)) and significant(speedup, 3),
         )
 
     def estimate(self, description: Description, readings: Sequence[Reading]) -> Estimate:
+        readings = tuple(readings)
         # A release with other probes can still compare, without a correction.
         usable = self.probes.keys() <= readings[0][0].probes.keys()
         names = sorted(self.probes, key=lambda n: len(self.probes[n].precision)) if usable else []

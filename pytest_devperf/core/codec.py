@@ -1,49 +1,70 @@
 """Records to builtin types and back, for files and for messages between processes."""
 
+import collections.abc
 import dataclasses
 import functools
+import sys
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any, Literal, TypeVar
 
 from .errors import InputError, unknown
 
 T = TypeVar("T")
-_Decoder = Callable[[Any, str], Any]
+_Decoder = Callable[[Any], Any]
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
 def encode(value: Any) -> Any:
+    if (names := _field_names(type(value))) is not None:  # type: ignore[arg-type]
+        value = {name: getattr(value, name) for name in names}
+    if isinstance(value, dict):
+        return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, list | tuple):
-        return [encode(item) for item in value]
-    if isinstance(value, dict):
-        return {key: encode(item) for key, item in value.items()}
-    return {field.name: encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return [item if type(item) in _PLAIN else encode(item) for item in value]
+
+
+@functools.cache
+def _field_names(kind: type) -> tuple[str, ...] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
+    return tuple(field.name for field in dataclasses.fields(kind))
 
 
 def decode(kind: type[T], data: object, place: str = "") -> T:
-    """Build a record from builtin types. An error names the place that doesn't fit."""
-    return typing.cast(T, _decoder(typing.cast(Any, kind))(data, place or kind.__name__))
+    """Build a record from builtin types. An error names the place that doesn't fit.
+
+    As people type it: keys and choices in any letter case, 2.0 for 2, an item for a list of one.
+    """
+    try:
+        return typing.cast(T, _decoder(typing.cast(Any, kind))(data))
+    except _Misfit as misfit:
+        raise InputError(f"{place or kind.__name__}{misfit.place}: {misfit}") from None
 
 
-def _require(fits: bool, expected: str, data: object, place: str) -> None:
-    if not fits:
-        raise InputError(f"{place}: expected {expected}, got {data!r:.60}")
+class _Misfit(Exception):
+    place = ""  # grows on the way out, so that data which fits pays nothing for it
+
+
+def _expected(what: str, data: object) -> _Misfit:
+    return _Misfit(f"expected {what}, got {data!r:.60}")
 
 
 @functools.cache
 def _decoder(kind: Any) -> _Decoder:
     if kind is Any:
-        return lambda data, place: data
+        return lambda data: data
     if dataclasses.is_dataclass(kind):
         return _record_decoder(kind)
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # only `X | None` is used
         present = _decoder(arguments[0])
-        return lambda data, place: None if data is None else present(data, place)
-    if origin is tuple:  # only `tuple[X, ...]` is used
+        return lambda data: None if data is None else present(data)
+    if origin in (tuple, collections.abc.Sequence):  # only `tuple[X, ...]` is used
         return functools.partial(_decode_tuple, _decoder(arguments[0]))
     if origin is dict:
         return functools.partial(_decode_dict, _decoder(arguments[1]))
@@ -52,26 +73,38 @@ def _decoder(kind: Any) -> _Decoder:
     return functools.partial(_decode_scalar, kind)
 
 
-def _decode_scalar(kind: type, data: Any, place: str) -> Any:
+def _decode_scalar(kind: type, data: Any) -> Any:
+    if type(data) is kind:
+        return sys.intern(data) if isinstance(data, str) else data  # most texts recur in every case
     whole = kind is int and type(data) is float and data.is_integer()
-    widened = kind is float and type(data) is int and abs(data) < 1e300
-    _require(type(data) is kind or whole or widened, f"a {kind.__name__}", data, place)
-    return kind(data)
+    if whole or (kind is float and type(data) is int):
+        return kind(data)
+    raise _expected(_NOUNS[kind], data)
 
 
-def _decode_choice(choices: tuple[str, ...], data: Any, place: str) -> Any:
-    _require(data in choices, " or ".join(choices), data, place)
-    return data
+def _decode_choice(choices: tuple[str, ...], data: Any) -> Any:
+    if (choice := str(data).strip().lower()) not in choices:
+        raise _expected(" or ".join(choices), data)
+    return sys.intern(choice)
 
 
-def _decode_tuple(item: _Decoder, data: Any, place: str) -> tuple[Any, ...]:
-    _require(isinstance(data, list), "a list", data, place)
-    return tuple([item(value, place) for value in data])
+def _decode_tuple(item: _Decoder, data: Any) -> tuple[Any, ...]:
+    if data is None:
+        raise _expected("a list", data)
+    return tuple(map(item, data if isinstance(data, list) else [data]))
 
 
-def _decode_dict(item: _Decoder, data: Any, place: str) -> dict[str, Any]:
-    _require(isinstance(data, dict), "an object", data, place)
-    return {key: item(value, f"{place}.{key}") for key, value in data.items()}
+def _decode_dict(item: _Decoder, data: Any) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise _expected("an object", data)
+    values = {}
+    for key, value in data.items():
+        try:
+            values[sys.intern(key)] = item(value)
+        except _Misfit as misfit:
+            misfit.place = f".{key}{misfit.place}"
+            raise
+    return values
 
 
 def _record_decoder(kind: Any) -> _Decoder:
@@ -82,16 +115,39 @@ def _record_decoder(kind: Any) -> _Decoder:
         if field.default is field.default_factory is dataclasses.MISSING
     }
 
-    def decode_record(data: Any, place: str) -> Any:
-        _require(isinstance(data, dict), "an object", data, place)
-        if extra := data.keys() - fields.keys():
-            raise InputError(f"{place}: {unknown('key', min(extra), fields)}")
-        if missing := required - data.keys():
-            raise InputError(f"{place}: the key {min(missing)!r} is missing")
-        values = {name: fields[name](value, f"{place}.{name}") for name, value in data.items()}
+    def decode_record(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise _expected("an object", data)
+        name = ""
         try:
+            if not required <= data.keys() <= fields.keys():
+                data = _with_known_keys(data, fields.keys(), required)
+            values = {}
+            for name, value in data.items():
+                values[name] = fields[name](value)
             return kind(**values)
+        except _Misfit as misfit:
+            misfit.place = f".{name}{misfit.place}"
+            raise
         except ValueError as error:
-            raise InputError(f"{place}: {error}") from None
+            raise _Misfit(error) from None
 
     return decode_record
+
+
+def _with_known_keys(data: dict[str, Any], known: Set[str], required: Set[str]) -> dict[str, Any]:
+    data = lower_keys(data)
+    if extra := data.keys() - known:
+        raise unknown("key", min(extra), known)
+    if missing := required - data.keys():
+        raise InputError(f"the key {min(missing)!r} is missing")
+    return data
+
+
+def lower_keys(data: dict[str, T]) -> dict[str, T]:
+    lowered: dict[str, T] = {}
+    for key, value in data.items():
+        if (name := sys.intern(key.strip().lower())) in lowered:
+            raise InputError(f"the key {key!r} appears twice, in different case; keep one")
+        lowered[name] = value
+    return lowered

@@ -32,10 +32,14 @@ _ALIASES = {
 }
 
 
+def respelt(dtype: object) -> str:
+    """torch's own spelling, also of a dtype that the catalogue lacks."""
+    name = str(dtype).strip().lower().removeprefix("torch.")
+    return _ALIASES.get(name, name)
+
+
 def dtype_name(dtype: object) -> str:
     """The canonical name of a `torch.dtype`, or of any usual spelling of one."""
-    name = str(dtype).strip().lower().removeprefix("torch.")
-    name = _ALIASES.get(name, name)
-    if name not in ITEM_SIZES:
+    if (name := respelt(dtype)) not in ITEM_SIZES:
         raise unknown("dtype", str(dtype), ITEM_SIZES)
     return name

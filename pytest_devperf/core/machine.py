@@ -5,13 +5,14 @@ far the case leans on each part of the machine. They are learnt by Bayesian regr
 along with them we know which states of the machine they can be trusted in.
 """
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
-from .measurement import Reading
+from .readings import Reading
 
 Array = npt.NDArray[np.float64]
 
@@ -50,7 +51,7 @@ class Response:
         for _ in range(4):  # blocks far from the fit get less and less say
             levels = points[:, 0] - points[:, 1:] @ weights
             scatter = _scatter(levels)
-            say = 1 / (1 + ((levels - np.median(levels)) / (2 * scatter)) ** 2)
+            say = 1 / (1 + ((levels - _median(levels)) / (2 * scatter)) ** 2)
             centred = points - say @ points / say.sum()
             scaled = centred * (np.sqrt(say) / (scatter * _DEPENDENCE))[:, None]
             precision = self.precision + scaled[:, 1:].T @ scaled[:, 1:]
@@ -75,4 +76,8 @@ def centre(values: Array, say: Array, scatter: float) -> float:
 
 
 def _scatter(values: Array) -> float:
-    return _MAD_TO_SD * float(np.median(np.abs(values - np.median(values)))) + _LEAST_SCATTER
+    return _MAD_TO_SD * _median(np.abs(values - _median(values))) + _LEAST_SCATTER
+
+
+def _median(values: Array) -> float:
+    return float(statistics.median(values.tolist()))  # of so few, numpy's takes ten times as long

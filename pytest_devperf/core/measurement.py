@@ -1,55 +1,22 @@
 """What measuring a case yields."""
 
+import functools
+import itertools
 import math
 import statistics
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .dtypes import respelt
+from .readings import PackedReadings, Reading
 from .rows import Work
 
 CacheMode = Literal["cold", "warm"]
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
-    """Some tens of milliseconds of sampling on one core."""
-
-    samples: tuple[float, ...]  # seconds per call
-    probes: dict[str, float]  # seconds per probe, timed between the samples
-    elapsed: float  # the seconds that all this took
-    serial: float | None = None  # for a pipeline: seconds with its steps run in series
-
-    def __post_init__(self) -> None:
-        times = (*self.samples, *self.probes.values())
-        if not (self.samples and min(times) > 0 and sum(times) < 1e12):
-            raise ValueError("a block needs samples, and its times must be above zero and finite")
-
-    @property
-    def seconds(self) -> float:
-        return trimmed_mean(self.samples)
-
-
-def trimmed_mean(times: Sequence[float]) -> float:
-    """The geometric mean, without the slowest fifth.
-
-    A median won't do: on a machine that flips between two speeds, the case's median and the
-    probes' may land on different sides.
-    """
-    kept = sorted(times)[: len(times) - round(len(times) / 5)]
-    return math.exp(sum(map(math.log, kept)) / len(kept))
-
-
-Reading = tuple[Block, ...]  # all from one process
-
-
-def speedup_of(readings: Sequence[Reading]) -> float | None:
-    """How many times faster a pipeline is overlapped than in series."""
-    ratios = [block.serial / block.seconds for r in readings for block in r if block.serial]
-    return statistics.median(ratios) if ratios else None
-
-
-@dataclass(frozen=True)
 class Trace:
     """What one call does, as torch's profiler sees it."""
 
@@ -67,6 +34,12 @@ class Signature:
     dtypes: str
     cache: CacheMode
 
+    def __post_init__(self) -> None:
+        """Another spelling, in a file that was edited by hand, is no difference."""
+        dtypes = " ".join(map(respelt, self.dtypes.split()))
+        object.__setattr__(self, "operator", sys.intern(self.operator.lower()))
+        object.__setattr__(self, "dtypes", sys.intern(dtypes))
+
     def difference(self, before: "Signature") -> str:
         labels = {"shapes": "input shapes", "dtypes": "input dtypes", "cache": "cache mode"}
         return "; ".join(
@@ -76,7 +49,7 @@ class Signature:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Limit:
     """The bandwidth that counts as 100% utilization."""
 
@@ -106,19 +79,22 @@ class Description:
 @dataclass(frozen=True)
 class Measurement:
     description: Description
-    readings: tuple[Reading, ...]
+    readings: Sequence[Reading]
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
 
     def __post_init__(self) -> None:
-        layouts = {frozenset(block.probes) for reading in self.readings for block in reading}
-        if len(layouts) != 1 or not all(self.readings):
-            raise ValueError("it needs readings, each of blocks that have the same probes")
+        object.__setattr__(self, "readings", PackedReadings(self.readings))
+
+    @property
+    def samples_by_process(self) -> list[list[float]]:
+        assert isinstance(self.readings, PackedReadings)
+        return self.readings.samples_by_process()
 
     @property
     def samples(self) -> tuple[float, ...]:
-        return tuple(s for reading in self.readings for block in reading for s in block.samples)
+        return tuple(itertools.chain.from_iterable(self.samples_by_process))
 
-    @property
+    @functools.cached_property
     def seconds(self) -> float:
         return statistics.median(self.samples)
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from .estimate import Estimate, pooled_sd, typical
-from .measurement import Reading
+from .readings import Reading
 
 # Where their memory happens to lie gives two processes an offset for life.
 _LEAST_OFFSET = 0.017

@@ -1,16 +1,20 @@
 """One case of a catalogue operator: its shapes, dtype, parameters and group."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .dtypes import ITEM_SIZES
+from .dtypes import ITEM_SIZES, respelt
 from .errors import InputError
 
 # A tuple of shapes; for group_gemm, a tuple of pairs of shapes.
 Shapes = tuple[Any, ...]
 
+WORKLOAD_PREFIX = "workload::"
+
+_WORKLOAD_KEY = re.compile(rf"({WORKLOAD_PREFIX}[^[]+\[)([^]-]+)", re.IGNORECASE)
 _MAX_ELEMENTS = 1 << 56  # beyond this torch's size arithmetic overflows
 
 
@@ -46,6 +50,13 @@ class Problem:
         if self.group > 1:
             parts.append(f"group{self.group}")
         return f"{self.operator}[{'-'.join(parts)}]"
+
+
+def canonical_key(key: str) -> str:
+    """A baseline's key, with a workload's operator and dtype in one spelling."""
+    if start := _WORKLOAD_KEY.match(key):
+        return start[1].lower() + respelt(start[2]) + key[start.end() :]
+    return key
 
 
 def flat_shapes(shapes: Shapes) -> Iterator[tuple[int, ...]]:

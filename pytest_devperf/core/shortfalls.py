@@ -4,7 +4,8 @@ import statistics
 from collections.abc import Sequence
 
 from .baseline import Baseline
-from .measurement import Limit, Reading, Trace, speedup_of
+from .measurement import Limit, Trace
+from .readings import Reading, speedup_of
 from .rows import Work
 from .units import KIB, format_size
 

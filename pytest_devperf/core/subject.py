@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from .measurement import Block, Description
+from .measurement import Description
+from .readings import Block
 
 
 @dataclass(frozen=True)

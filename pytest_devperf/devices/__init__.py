@@ -91,7 +91,7 @@ def software(device: Device) -> dict[str, str]:
         "python": ".".join(platform.python_version_tuple()[:2]),
         "numpy": np.__version__,
         "matmul": _matmul_mode(),
-        **device.versions,
+        **{name.lower(): version for name, version in device.versions.items()},
     }
 
 

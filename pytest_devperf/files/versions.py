@@ -7,7 +7,10 @@ from ..core.errors import InputError
 
 
 def check_version(path: Path, document: Any, supported: int, remedy: str) -> None:
-    version = document.get("schema_version") if isinstance(document, dict) else None
+    fields = document.items() if isinstance(document, dict) else ()
+    version = next(
+        (value for key, value in fields if key.strip().lower() == "schema_version"), None
+    )
     if isinstance(version, bool) or not isinstance(version, int | float) or version < 1:
         raise InputError(f"{path}: it has no valid 'schema_version'. {remedy}")
     if version > supported:

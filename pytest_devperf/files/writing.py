@@ -1,5 +1,6 @@
 """Writes that leave the old file or the new one, never a part of either."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -18,7 +19,7 @@ _MAX_NAME = 120
 
 def write_atomically(path: Path, chunks: Iterable[str]) -> None:
     target = path.resolve()  # write through a symbolic link, not over it
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = target.with_name(f".{_digest(target.name)}-{uuid.uuid4().hex}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -34,6 +35,14 @@ def write_atomically(path: Path, chunks: Iterable[str]) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}. It is unchanged") from None
+
+
+def discard_drafts(path: Path) -> None:
+    """Those that killed processes left. Only safe while no other process writes the file."""
+    target = path.resolve()
+    with contextlib.suppress(OSError):
+        for draft in target.parent.glob(f".{_digest(target.name)}-*.tmp"):
+            draft.unlink()
 
 
 def check_writable(path: Path, *, folder: bool) -> None:

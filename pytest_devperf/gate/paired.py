@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from ..core.baseline import Baseline
 from ..core.errors import CaseError, Infeasible
 from ..core.judgement import judged
-from ..core.measurement import Block, Measurement, Reading
+from ..core.measurement import Measurement
 from ..core.pairing import paired_estimate
+from ..core.readings import Block, Reading
 from ..core.result import Result
 from ..core.rule import Rule
 from ..core.shortfalls import below_floor

@@ -1,6 +1,6 @@
 """How long one process samples a case."""
 
-from ..core.measurement import Block, Reading
+from ..core.readings import Block, Reading
 from ..core.subject import Subject
 
 _BASELINE_BLOCKS = 6

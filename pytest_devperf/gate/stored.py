@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from ..core.baseline import Baseline
 from ..core.judgement import against_baseline
-from ..core.measurement import Description, Limit, Measurement, Reading
+from ..core.measurement import Description, Limit, Measurement
+from ..core.readings import Reading
 from ..core.result import Result
 from ..core.rule import Rule
 from ..core.shortfalls import below_floor, lost_overlap

@@ -10,8 +10,9 @@ import torch
 
 from ..comm.communicators import Comm
 from ..core.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget, first_line
-from ..core.measurement import Block, Description, Signature, Trace
+from ..core.measurement import Description, Signature, Trace
 from ..core.options import CaseOptions
+from ..core.readings import Block
 from ..core.rows import Work
 from ..core.subject import Request, Subject
 from ..core.units import format_seconds, format_size

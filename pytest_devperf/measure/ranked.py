@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..comm.group_device import GroupDevice
-from ..core.measurement import Block
+from ..core.readings import Block
 from ..core.subject import Request, Subject
 from ..core.units import format_seconds, significant
 from ..devices import host

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from ..core.measurement import Block, trimmed_mean
+from ..core.readings import Block, trimmed_mean
 from ..core.units import significant
 from ..devices.protocol import Device
 from .rotation import Rotation

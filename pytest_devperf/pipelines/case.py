@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.codec import encode
-from ..core.measurement import Block
 from ..core.planning import HOST, Plan
+from ..core.readings import Block
 from ..core.subject import Request, Subject
 from ..core.units import significant
 from ..files.writing import write_atomically

@@ -7,7 +7,6 @@ import pytest
 
 from .runtime import Runtime
 
-WORKLOAD_PREFIX = "workload::"
 # Set on the items that workloads and suites make.
 DEVICE = pytest.StashKey[str]()
 GROUP = pytest.StashKey[int]()

@@ -12,6 +12,7 @@ import pytest
 from ..core.codec import decode
 from ..core.errors import InputError
 from ..core.judgement import baseline_of
+from ..core.problem import WORKLOAD_PREFIX
 from ..core.result import Result, Run
 from ..devices import device_class, host, software
 from ..gate.recording import Recorder
@@ -20,7 +21,6 @@ from ..store.accepting import store_results
 from ..store.baselines import BaselineStore
 from . import benchmark_table
 from .commands import repeated_arguments, selecting_arguments
-from .identity import WORKLOAD_PREFIX
 from .outputs import write_outputs
 from .runtime import Runtime
 from .sides import Sides

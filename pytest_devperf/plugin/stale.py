@@ -7,7 +7,8 @@ from typing import Any
 
 import pytest
 
-from .identity import WORKLOAD_PREFIX, file_key, key_of
+from ..core.problem import WORKLOAD_PREFIX
+from .identity import file_key, key_of
 
 
 class StaleEntries:

@@ -8,10 +8,10 @@ from typing import Any
 import pytest
 
 from ..core.errors import InputError
-from ..core.problem import Problem
+from ..core.problem import WORKLOAD_PREFIX, Problem, canonical_key
 from ..workloads import distinct, read_workload, workload_files
 from ..workloads.suites import SUITES
-from .identity import DEVICE, GROUP, KEY, SOURCE, WORKLOAD_PREFIX
+from .identity import DEVICE, GROUP, KEY, SOURCE
 from .runtime import Runtime
 
 _PROBLEM = pytest.StashKey[Problem]()
@@ -50,8 +50,8 @@ class _Problems(pytest.File, abc.ABC):
             item = ProblemItem.from_parent(self, name=name, callobj=run_problem, **shared)
             shared = {"fixtureinfo": item._fixtureinfo}
             item.stash[_PROBLEM], item.stash[DEVICE] = problem, device
-            item.stash[KEY], item.stash[SOURCE] = WORKLOAD_PREFIX + problem.name, self.source
-            item.stash[GROUP] = problem.group
+            item.stash[KEY] = canonical_key(WORKLOAD_PREFIX + problem.name)
+            item.stash[GROUP], item.stash[SOURCE] = problem.group, self.source
             yield item
 
 

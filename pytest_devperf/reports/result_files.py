@@ -7,7 +7,8 @@ from typing import Any
 
 from ..core.codec import decode
 from ..core.errors import InputError
-from ..core.measurement import Block, Description, Limit, Measurement, Signature
+from ..core.measurement import Description, Limit, Measurement, Signature
+from ..core.readings import Block
 from ..core.result import Origin, Result, Run
 from ..core.rows import Work
 from ..core.units import MIB

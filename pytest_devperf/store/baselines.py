@@ -4,21 +4,23 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..core.baseline import Baseline
+from ..core.problem import canonical_key
 from ..files.writing import safe_name
-from .entry_file import EntryFormat
+from .entry_file import EntryFormat, Snapshot
 
 BASELINES = EntryFormat(
     "baselines",
     Baseline,
     version=1,
     remedy="Restore the file from git, or delete it and record again with --devperf-update",
+    key_of=lambda key, entry: canonical_key(key),
 )
 
 
 class BaselineStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._loaded: dict[str, dict[str, Baseline]] = {}
+        self._loaded: dict[str, Snapshot[Baseline]] = {}
 
     def path(self, device_class: str) -> Path:
         return self.folder / f"{safe_name(device_class)}.json"
@@ -26,8 +28,8 @@ class BaselineStore:
     def entries(self, device_class: str) -> Mapping[str, Baseline]:
         """As they were when first asked for."""
         if device_class not in self._loaded:
-            self._loaded[device_class] = BASELINES.read(self.path(device_class))
-        return self._loaded[device_class]
+            self._loaded[device_class] = BASELINES.snapshot(self.path(device_class))
+        return self._loaded[device_class].entries
 
     def classes(self, like: str = "") -> list[str]:
         """The stored classes; or, of those, one device's own and its groups'."""
@@ -42,4 +44,4 @@ class BaselineStore:
                 stored.pop(key, None)
             stored.update(entries)
 
-        BASELINES.change(self.path(device_class), edit)
+        BASELINES.change(self.path(device_class), edit, self._loaded.get(device_class))

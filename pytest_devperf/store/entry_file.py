@@ -1,21 +1,32 @@
 """A versioned file of keyed entries, laid out for git to merge."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ..core.codec import decode, encode
-from ..core.errors import InputError
+from ..core.codec import decode, encode, lower_keys
+from ..core.errors import InputError, unknown
 from ..core.units import MIB
 from ..files.reading import read_json
 from ..files.versions import check_version
-from ..files.writing import machine_lock, write_atomically
+from ..files.writing import discard_drafts, machine_lock, write_atomically
 
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 512 * MIB
+
+_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+@dataclass(frozen=True)
+class Snapshot(Generic[T]):
+    """A file's entries, with a digest that tells whether it still holds them."""
+
+    digest: bytes | None
+    entries: Mapping[str, T]
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class EntryFormat(Generic[T]):
     entry: type[T]
     version: int
     remedy: str  # for a damaged file
+    key_of: Callable[[str, T], str]  # an entry's key in our spelling, from the one in the file
 
     def read(self, path: Path) -> dict[str, T]:
         """A file's entries. A file that doesn't exist has none."""
@@ -35,26 +47,44 @@ class EntryFormat(Generic[T]):
             raise InputError(f"{error}. {self.remedy}") from None
         check_version(path, document, self.version, self.remedy)
         try:
-            entries = document.get(self.section)
-            if not isinstance(entries, dict) or len(document) != 2:
-                raise InputError(f"expected only 'schema_version' and the object {self.section!r}")
-            # Each is dropped once it is decoded, which halves the memory for a large file.
-            return {key: decode(self.entry, entries.pop(key), f"at {key!r}") for key in [*entries]}
+            return self._entries(lower_keys(document))
         except InputError as error:
             raise InputError(f"{path}: {error}. {self.remedy}") from None
+
+    def snapshot(self, path: Path, earlier: Snapshot[T] | None = None) -> Snapshot[T]:
+        digest = _digest(path)  # first, so that a write in between makes it stale and not wrong
+        if earlier and digest and earlier.digest == digest:
+            return earlier
+        return Snapshot(digest, self.read(path))
 
     def write(self, path: Path, entries: Mapping[str, T]) -> None:
         write_atomically(path, self._lines(entries))
 
-    def change(self, path: Path, edit: Callable[[dict[str, T]], object]) -> dict[str, T]:
+    def change(
+        self, path: Path, edit: Callable[[dict[str, T]], object], earlier: Snapshot[T] | None = None
+    ) -> dict[str, T]:
         """Edit the file as it is now, so that another process's update is kept."""
         with machine_lock(str(path.resolve())):
-            before = self.read(path)
+            discard_drafts(path)
+            before = self.snapshot(path, earlier).entries
             entries = dict(before)
             edit(entries)
             if entries != before:
                 self.write(path, entries)
             return entries
+
+    def _entries(self, document: dict[str, Any]) -> dict[str, T]:
+        if extra := document.keys() - (known := {"schema_version", self.section}):
+            raise unknown("key", min(extra), known)
+        if not isinstance(stored := document.get(self.section), dict):
+            raise InputError(f"expected an object under {self.section!r}")
+        entries: dict[str, T] = {}
+        for key in list(stored):
+            # Each is dropped once it is decoded, which halves the memory for a large file.
+            entry = decode(self.entry, stored.pop(key), f"at {key!r}")
+            if entries.setdefault(self.key_of(key, entry), entry) is not entry:
+                raise InputError(f"at {key!r}: it repeats another entry's case; keep one")
+        return entries
 
     def _lines(self, entries: Mapping[str, T]) -> Iterator[str]:
         # An entry's first and last lines never change, so edits to neighbours never touch.
@@ -62,10 +92,19 @@ class EntryFormat(Generic[T]):
         for index, key in enumerate(sorted(entries)):
             values = encode(entries[key]).items()
             fields = [(name, value) for name, value in values if value is not None]
-            body = ",\n".join(f"   {_json(name)}: {_json(value)}" for name, value in fields)
+            body = ",\n".join(f'   "{name}": {_json(value)}' for name, value in fields)
             yield f"{',' if index else ''}\n  {_json(key)}: {{\n{body}\n  }}"
         yield "\n }\n}\n"
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+def _digest(path: Path) -> bytes | None:
+    digest = hashlib.sha256()
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            return None
+        with path.open("rb") as file:
+            while piece := file.read(MIB):
+                digest.update(piece)
+    except OSError:  # reading it will say why
+        return None
+    return digest.digest()

@@ -1,14 +1,22 @@
 """The tuning table: the fastest kernel for each operator and set of parameters."""
 
 import os
+import re
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..core.dtypes import respelt
 from ..core.errors import InputError
 from ..files.writing import safe_name
 from .entry_file import EntryFormat
+
+_TENSOR_DTYPE = re.compile(r"(?:^|(?<=[ +=]))[\w.]+(?=\[[\dx]*/)")
+
+
+def _respelt(params: str) -> str:
+    return _TENSOR_DTYPE.sub(lambda dtype: respelt(dtype[0]), params)
 
 
 class ValidatorMismatch(InputError):
@@ -28,6 +36,7 @@ class TunedKernel:
     def __post_init__(self) -> None:
         if not (self.operator and self.kernel) or not 0 <= (self.milliseconds or 0) < 1e300:
             raise ValueError("an entry needs an operator, a kernel, and no time or one from 0 up")
+        object.__setattr__(self, "params", _respelt(self.params))
 
     @property
     def key(self) -> str:
@@ -48,6 +57,7 @@ TUNING = EntryFormat(
     TunedKernel,
     version=1,
     remedy="Restore the file from git, or delete it and tune again with --devperf-update",
+    key_of=lambda key, entry: entry.key,
 )
 
 
@@ -87,7 +97,8 @@ class TuningTable:
             self._changed.clear()
 
     def lookup(self, operator: str, params: str) -> TunedKernel | None:
-        return self._entries.get((operator, params))
+        found = self._entries.get((operator, params))
+        return found or self._entries.get((operator, _respelt(params)))
 
     def add(
         self, operator: str, params: str, kernel: str, milliseconds: float | None = None
@@ -97,7 +108,7 @@ class TuningTable:
 
     def delete(self, operator: str, params: str) -> None:
         with self._lock:
-            if entry := self._entries.pop((operator, params), None):
+            if entry := self._entries.pop((operator, _respelt(params)), None):
                 self._changed[entry.key] = None
 
     def merge(self, other: "TuningTable") -> None:

@@ -6,8 +6,9 @@ from typing import Any
 
 from ..core import errors
 from ..core.codec import decode, encode
-from ..core.measurement import Block, Description
+from ..core.measurement import Description
 from ..core.options import CaseOptions
+from ..core.readings import Block
 from ..core.result import Origin
 from ..core.rows import Work
 from ..core.subject import Request

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..core.codec import lower_keys
 from ..core.errors import InputError, unknown
 from ..core.problem import parse_dimension
 
@@ -29,15 +30,15 @@ class Node:
         """An object's values by lower-case key."""
         if not isinstance(self.value, dict):
             raise self.error(f"expected an object, got {self.value!r:.60}")
-        fields = {}
-        for key, value in self.value.items():
-            name = key.strip().lower()
+        with self.blamed():
+            spellings = lower_keys({key: key for key in self.value})
+        for name, key in spellings.items():
             if known is not None and name not in known:
                 raise self.error(unknown("key", key, known))
-            if name in fields:
-                raise self.error(f"the key {key!r} appears twice, in different case; keep one")
-            fields[name] = Node(value, f"{self.place}.{key}".lstrip("."))
-        return fields
+        return {
+            name: Node(self.value[key], f"{self.place}.{key}".lstrip("."))
+            for name, key in spellings.items()
+        }
 
     def items(self) -> list["Node"]:
         """A list's items. Anything else stands for a list of one."""

@@ -5,7 +5,8 @@ import math
 import random
 
 from pytest_devperf.core.baseline import Baseline
-from pytest_devperf.core.measurement import Block, Description, Limit, Measurement, Signature
+from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature
+from pytest_devperf.core.readings import Block
 from pytest_devperf.core.result import Origin, Result, Run
 from pytest_devperf.core.rows import Work
 

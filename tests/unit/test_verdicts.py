@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from synthetic import DESCRIPTION, baseline, reading
 
 from pytest_devperf.core.estimate import Estimate
-from pytest_devperf.core.measurement import Block, Trace
+from pytest_devperf.core.measurement import Trace
 from pytest_devperf.core.pairing import paired_estimate
+from pytest_devperf.core.readings import Block
 from pytest_devperf.core.reasons import slowdown_cause
 from pytest_devperf.core.rule import Rule
 

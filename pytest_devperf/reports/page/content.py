@@ -72,8 +72,6 @@ def _samples(measurement: Measurement | None) -> list[list[float]] | None:
     """Each process's, in microseconds."""
     if measurement is None:
         return None
-    processes = [
-        [s for block in reading for s in block.samples] for reading in measurement.readings
-    ]
+    processes = measurement.samples_by_process
     step = math.ceil(sum(map(len, processes)) / _SAMPLES_SHOWN)
     return [[significant(s * 1e6, 4) for s in samples[::step]] for samples in processes]

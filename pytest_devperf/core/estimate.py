@@ -17,7 +17,7 @@ class Estimate:
     process_sd: float  # how far one process's figure strays
     lasting_sd: float = 0.0  # the error that more processes don't reduce
     state_sd: float = 0.0  # the part of that which is doubt about the correction
-    guessed_sd: bool = False  # no baseline tells this case's own spread
+    paired: bool = False  # so no baseline tells this case's own spread
     correction: float = 0.0  # what was taken off for the machine's state
     doubtful_probes: bool = False  # the correction may be wrong, so the raw figure counts too
 

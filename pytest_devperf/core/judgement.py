@@ -120,5 +120,5 @@ def _obstacle(estimate: Estimate, rule: Rule) -> str:
     noise = f"noise of ±{2 * estimate.error:.0%}"
     if estimate.disturbed:
         return f"the machine stayed disturbed, and {noise} is too much to tell"
-    advice = "" if estimate.guessed_sd else "; recording it again on a calm machine may help"
+    advice = "" if estimate.paired else "; recording it again on a calm machine may help"
     return f"{noise} is too much to tell{advice}"

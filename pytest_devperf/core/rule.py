@@ -11,6 +11,7 @@ DEFAULT_TOLERANCE, PAIRED_TOLERANCE = 10.0, 5.0
 
 _RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
 _PASS_ERRORS, _GAIN_ERRORS = 1.5, 3.0
+_GROSS = 3.0  # times the least loss that fails
 
 
 @dataclass(frozen=True)
@@ -22,29 +23,33 @@ class Rule:
     def threshold(self) -> float:
         return -math.log1p(-self.tolerance_pct / 100)
 
-    @property
-    def most_processes(self) -> int:
-        return 4 + math.ceil(math.log10(max(self.cases, 10)))
+    def most_processes(self, estimate: Estimate) -> int:
+        """Pairs have no error that lasts, so more of them keep paying off."""
+        return (7 if estimate.paired else 4) + math.ceil(math.log10(max(self.cases, 10)))
 
     def is_clear(self, estimate: Estimate) -> bool:
         """Whether more samples would be wasted."""
         return self._clearly_passes(estimate) or self._clearly_fails(estimate)
 
     def needs_another_process(self, estimate: Estimate) -> bool:
-        processes = len(estimate.losses)
-        if processes >= self.most_processes or self._clearly_passes(estimate):
+        processes, most = len(estimate.losses), self.most_processes(estimate)
+        if processes >= most or self._clearly_passes(estimate):
             return False
         if processes == 1:
             return True
         # Where even a high estimate would not fail, more processes can only cost time.
-        failing = self._failing_loss(estimate.error_with(self.most_processes))
-        if estimate.loss_range[1] + estimate.process_sd / math.sqrt(processes) / 2 < failing:
+        failing = self._failing_loss(estimate.error_with(most))
+        if estimate.loss_range[1] + estimate.process_sd / math.sqrt(processes) < failing:
             return processes < 3 and self.verdict(estimate) == "inconclusive"
-        # The first process was singled out for looking slow, so the others must agree alone.
-        return not (self._clearly_fails(estimate) and min(estimate.losses) > self.threshold)
+        if not self._clearly_fails(estimate):
+            return True
+        witnesses = sum(loss > self.threshold for loss in estimate.losses)
+        dissenters = processes - witnesses
+        return witnesses < self._least_witnesses(estimate) + 2 * dissenters
 
     def verdict(self, estimate: Estimate) -> Verdict:
         (least, most), error = estimate.loss_range, estimate.error
+        # The first process was singled out for looking slow, so the others must agree alone.
         confirmed = typical(estimate.losses[1:] or estimate.losses) + least - estimate.loss
         if least > self._failing_loss(error) and confirmed > self.threshold:
             return "regressed"
@@ -56,8 +61,14 @@ class Rule:
 
     def detectable_pct(self, estimate: Estimate, can_confirm: bool) -> float:
         """The smallest drop that would have failed, after all the confirming that it would get."""
-        processes = self.most_processes if can_confirm else len(estimate.losses)
+        processes = self.most_processes(estimate) if can_confirm else len(estimate.losses)
         return -change_pct(self._failing_loss(estimate.error_with(processes)))
+
+    def _least_witnesses(self, estimate: Estimate) -> int:
+        """Two show a gross loss. For a lesser one, the more cases, the more may agree by chance."""
+        if estimate.loss_range[0] > _GROSS * self._failing_loss(estimate.error):
+            return 2
+        return max(3 if estimate.paired else 2, 1 + int(math.log10(max(self.cases, 10))))
 
     def _rules_out_plain_loss(self, estimate: Estimate) -> bool:
         """A pass must rule out twice the tolerance. A correction errs the most when it errs."""
@@ -70,7 +81,7 @@ class Rule:
 
     def _clearly_passes(self, estimate: Estimate) -> bool:
         most, error = estimate.loss_range[1], estimate.error
-        margin = error * (1.1 if estimate.guessed_sd else 0.5)
+        margin = error * (1.5 if estimate.paired else 0.5)
         return most + margin < self.threshold and self._rules_out_plain_loss(estimate)
 
     def _clearly_fails(self, estimate: Estimate) -> bool:

@@ -22,7 +22,7 @@ _ASSUMED_CACHE = 32 * MIB
 # A virtual machine reports its host's whole cache, of which one core reaches far less.
 _LARGEST_CACHE = 128 * MIB
 _FEW_FAULTS = 8
-_PREEMPTED_SECONDS = 2e-3
+_PREEMPTED_SECONDS = 5e-4
 
 
 class Cpu:

@@ -26,6 +26,7 @@ from .trial import Trial
 _FIRST_LOOK_ROUNDS = 6
 _SLOW_CASE_SECONDS = 1.0  # as much as is spent on a first look
 _USEFUL_ROUNDS = 14  # a pair has an offset of its own, which more rounds can't remove
+_PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of torch
 _TURN_SECONDS = 3e-3  # the least that a turn takes
 
 
@@ -113,6 +114,9 @@ class PairedGate(Gate):
         except (NoSecondOpinion, WorkerFault) as error:
             where = "in place" if len(turns.head) == 1 else "on fewer pairs than wanted"
             notes.append(f"judged {where}: {error}")
+        for slot in range(_PAIRS_KEPT, len(turns.head) + 1):
+            for side in (self._base(), self._head()):
+                self._pool.release(side, slot, trial.origin.ranks)
         result = self._measured(trial, head, turns.head)
         assert result.limit
         other = Measurement(base.description, tuple(turns.base), base.details())

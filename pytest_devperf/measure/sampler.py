@@ -96,7 +96,7 @@ class Sampler:
         batches = [self._batch()]
         while self._device.now() < deadline and len(batches) < 100:
             batches.append(self._batch())
-        return statistics.median(batches)
+        return statistics.median_low(batches)  # of two, the slower may have been interrupted
 
     def _batch(self) -> float:
         device = self._device

@@ -85,7 +85,10 @@ def test_faster_probes_from_another_numpy_raise_no_alarm():
 
 def test_more_cases_get_more_processes_and_the_same_tolerance():
     few, many = Rule(10, cases=10), Rule(10, cases=10_000)
-    assert many.most_processes > few.most_processes
+    twice_slow = Estimate((0.2, 0.2), 0.01)
+    assert many.most_processes(twice_slow) > few.most_processes(twice_slow)
+    assert many.needs_another_process(twice_slow)
+    assert not few.needs_another_process(twice_slow)
     assert many.detectable_pct(Estimate((0.0,), 0.01), can_confirm=True) == 10
     assert few.detectable_pct(Estimate((0.0,), 0.06), can_confirm=False) > 15
 
@@ -117,6 +120,18 @@ def test_pairing_cancels_whatever_both_sides_meet():
     estimate = paired_estimate([base], [head])
     assert estimate.change_pct == -20
     assert estimate.error < 0.02
+
+
+def test_pairing_is_not_swayed_by_interrupted_turns_or_by_going_second():
+    def side(seconds, goes_first, interrupted=()):
+        def turn(number, half):
+            warmed = 1 if (number + half) % 2 == goes_first else 0.9
+            return seconds * warmed + 4e-3 * (half == 0 and number in interrupted)
+
+        return tuple(Block((turn(n, 0), turn(n, 1)), {}, 0.01) for n in range(6))
+
+    estimate = paired_estimate([side(1e-3, 0, interrupted=(0, 1, 2, 3))], [side(1.25e-3, 1)])
+    assert estimate.change_pct == -20
 
 
 def test_causes():

@@ -12,9 +12,11 @@ from .runs import cases, pytest
 SIZES = (1 << 10, 1 << 16, 1 << 20)
 
 BARE = f"""
-import json, statistics, time, torch, torch.distributed as dist
+import json, os, statistics, sys, time, torch, torch.distributed as dist
 torch.set_num_threads(1)
+os.sched_setscheduler(0, getattr(os, sys.argv[1]), os.sched_param(0))
 dist.init_process_group("gloo")
+os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 figures = []
 for size in {SIZES}:
     x, times = torch.zeros(size), []
@@ -44,23 +46,23 @@ def bare_loop(folder):
     (folder / "bare.py").write_text(BARE)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", "bare.py"]
-    loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    bare, ours = [], []
-    for _ in range(4):
-        done = subprocess.run(
-            torchrun, cwd=folder, env=loopback, stdout=subprocess.PIPE, check=True
-        )
-        bare.append(json.loads(done.stdout))
+    loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    # The second is the policy that we give gloo's threads where cores are scarce.
+    bare, ours = {"SCHED_OTHER": [], "SCHED_BATCH": []}, []
+    for _ in range(5):
+        for policy, launches in bare.items():
+            output = subprocess.check_output([*torchrun, policy], cwd=folder, env=loopback)
+            launches.append(json.loads(output))
         ours.append([case["row"]["Avg latency(us)"] for case in cases(folder, OURS)])
-    for size, theirs, own in zip(
-        SIZES, zip(*bare, strict=True), zip(*ours, strict=True), strict=True
-    ):
-        middle = statistics.median(theirs)
-        yield (
-            f"allreduce of {size * 4 >> 10} KiB reads {statistics.median(own) / middle:.2f} of the "
-            f"bare loop's {middle:.0f} us, which ranges from {min(theirs) / middle:.2f} to "
-            f"{max(theirs) / middle:.2f} between launches"
-        )
+    for policy, launches in bare.items():
+        for index, size in enumerate(SIZES):
+            theirs = [launch[index] for launch in launches]
+            own, middle = statistics.median(run[index] for run in ours), statistics.median(theirs)
+            yield (
+                f"allreduce of {size * 4 >> 10} KiB reads {own / middle:.2f} of the bare loop's "
+                f"{middle:.0f} us under {policy}, which ranges from {min(theirs) / middle:.2f} to "
+                f"{max(theirs) / middle:.2f} between launches"
+            )
 
 
 PLANTED = """

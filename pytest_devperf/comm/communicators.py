@@ -12,6 +12,7 @@ from torch.distributed import ProcessGroup
 from ..core.errors import InputError
 from ..core.problem import parse_dimension
 from ..devices.protocol import Device
+from .scheduling import new_threads_wait_their_turn
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Comm:
         self._device.synchronize()
 
     def _new(self, ranks: Sequence[int]) -> Any:
-        group = dist.new_group(list(ranks), timeout=self._timeout)
+        with new_threads_wait_their_turn(self._ranks_per_node):
+            group = dist.new_group(list(ranks), timeout=self._timeout)
         if self.rank in ranks:
             self._joined.append(group)
         return group

@@ -16,6 +16,7 @@ from torch.distributed.rendezvous import rendezvous
 from ..devices.protocol import Device
 from .communicators import Comm
 from .group_device import GroupDevice
+from .scheduling import new_threads_wait_their_turn
 
 # How a process knows that torchrun made it. One that we start must not think so.
 LAUNCHER_VARIABLES = ("TORCHELASTIC_",)
@@ -67,7 +68,8 @@ class World:
             self.leave()
             self._joins[size] += 1
             store = PrefixStore(f"group{size}/{self._joins[size]}", self.store)
-            with device.selected():
+            per_node = min(size, self.per_node)
+            with device.selected(), new_threads_wait_their_turn(per_node):
                 dist.init_process_group(
                     device.collective_backend,
                     store=store,
@@ -76,7 +78,6 @@ class World:
                     timeout=self.timeout,
                 )
                 control = dist.new_group(backend="gloo", timeout=self.timeout)
-            per_node = min(size, self.per_node)
             comm = Comm(device, per_node, self.timeout)
             self._membership = Membership(comm, GroupDevice(device, control, per_node))
             self._joined = size, device.device.type

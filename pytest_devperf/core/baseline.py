@@ -16,6 +16,7 @@ from .units import significant
 # What to expect of the spread between processes, before they have shown it.
 _LEAST_SPREAD = 0.012
 _LEAST_SPREAD_OF_LAUNCHES = 0.05
+_DRIFT_OF_LAUNCHES = 0.04  # shared by launches close in time; one-threaded probes miss it
 _SPREAD_PER_SCATTER = 1.0
 _FEW_BLOCKS_SCATTER = 0.025  # assumed where too few blocks fit the budget to tell
 _MISFIT = 0.15  # the share of a correction by which a straight line may be wrong
@@ -115,11 +116,12 @@ class Baseline:
         state_variance = float(_correction_variance(response, shift[None])[0])
         expected = max(spread, math.hypot(_LEAST_SPREAD, _SPREAD_PER_SCATTER * scatter) * 0.8)
         process_sd = pooled_sd(losses, expected, worth=self.processes + 2)
+        drift = _DRIFT_OF_LAUNCHES if description.work.group > 1 else 0
         versions = description.probe_versions
         return Estimate(
             losses=tuple(losses),
             process_sd=process_sd,
-            lasting_sd=math.sqrt(spread**2 / self.processes + state_variance),
+            lasting_sd=math.sqrt(spread**2 / self.processes + state_variance + drift**2),
             state_sd=math.sqrt(state_variance),
             correction=float(shift @ response.weights),
             doubtful_probes="torch" in versions or self.probes_differ(description),

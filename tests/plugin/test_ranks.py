@@ -168,6 +168,43 @@ def test_faults_name_the_rank_and_the_next_test_gets_fresh_ranks(project):
     )
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux's scheduler")
+@pytest.mark.parametrize(("cores", "policy"), [(3, "SCHED_BATCH"), (4, "SCHED_OTHER")])
+def test_gloos_threads_take_no_core_away_where_cores_are_scarce(project, cores, policy):
+    project.write(f"""
+        from pathlib import Path
+        from pytest_devperf.devices import host
+
+        if in_worker():
+            host.usable_cores = lambda: list(range({cores}))
+
+        @pytest.mark.devperf(group=2)
+        def test_it(comm):
+            comm.ring(1)
+            threads = Path("/proc/self/task").iterdir()
+            loops = [int(t.name) for t in threads if "gloo_tcp" in (t / "comm").read_text()]
+            assert set(map(os.sched_getscheduler, loops)) == {{os.{policy}}}
+            assert os.sched_getscheduler(0) == os.SCHED_OTHER
+    """)
+    project.run().assert_outcomes(passed=1)
+
+
+def test_ranks_that_call_different_collectives(project):
+    project.write("""
+        import torch.distributed as dist
+        pytestmark = pytest.mark.devperf(group=2)
+
+        def test_differs(devperf, comm):
+            devperf(lambda x: dist.broadcast(x, 1) if comm.rank == 0 else dist.all_reduce(x), X)
+
+        def test_after(comm):
+            dist.barrier()
+    """)
+    result = project.run("--devperf", "--devperf-timeout=8")
+    result.assert_outcomes(failed=1, passed=1)
+    result.stdout.re_match_lines([r".*ranks? [01].* (gave no answer|failed|was killed)"])
+
+
 def test_what_cannot_run_starts_no_rank(project):
     project.write("""
         def test_large(devperf): devperf.op("allreduce", [[1 << 30]], "float32", group=2)

@@ -4,9 +4,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import costs, ranks, streams, tuning
+from . import costs, ranks, scale, streams, tuning
 
-ALL = {b.__name__: b for module in (costs, ranks, streams, tuning) for b in module.BENCHMARKS}
+MODULES = costs, ranks, scale, streams, tuning
+ALL = {b.__name__: b for module in MODULES for b in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - ALL.keys():
     sys.exit(f"unknown benchmark {min(unknown)!r}; choose from: {', '.join(ALL)}")

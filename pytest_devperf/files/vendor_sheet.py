@@ -14,6 +14,8 @@ def read_peak_gbps(path: Path) -> float:
     for key in _PLACE:
         fields = value.items() if isinstance(value, dict) else ()
         value = next((item for name, item in fields if name.strip().lower() == key.lower()), None)
+    if isinstance(value, list) and len(value) == 1:
+        [value] = value
     try:
         return parse_bandwidth(value)
     except InputError as error:

@@ -59,7 +59,7 @@ class Reporting:
         if "devperf" not in vars(report):
             return
         carried = vars(report).pop("devperf")
-        for result in (decode(Result, data) for data in carried["results"]):
+        for result in (self._store.sharing(decode(Result, data)) for data in carried["results"]):
             self._results[result.id], self._labels[result.id] = result, carried["labels"]
             if not result.origin.test.startswith(WORKLOAD_PREFIX):
                 self._sides.files[carried["labels"]["path"]] = None

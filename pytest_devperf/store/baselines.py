@@ -1,10 +1,12 @@
 """Stored baselines: one file for each device class."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..core.baseline import Baseline
 from ..core.problem import canonical_key
+from ..core.result import Result
 from ..files.writing import safe_name
 from .entry_file import EntryFormat, Snapshot
 
@@ -30,6 +32,13 @@ class BaselineStore:
         if device_class not in self._loaded:
             self._loaded[device_class] = BASELINES.snapshot(self.path(device_class))
         return self._loaded[device_class].entries
+
+    def sharing(self, result: Result) -> Result:
+        """With our own entry for its copy of it, so that a large run holds each only once."""
+        loaded = self._loaded.get(result.origin.device_class)
+        if loaded and (entry := loaded.entries.get(result.origin.key)) == result.baseline:
+            return dataclasses.replace(result, baseline=entry)
+        return result
 
     def classes(self, like: str = "") -> list[str]:
         """The stored classes; or, of those, one device's own and its groups'."""

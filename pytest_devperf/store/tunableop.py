@@ -86,6 +86,8 @@ def _rows(table: TuningTable) -> Iterator[list[str]]:
             raise InputError(
                 f"{entry.key}, {entry.kernel!r} has a comma or a line break; rename it"
             )
+        if any(cell != cell.strip() for cell in cells) or entry.operator.lower() == "validator":
+            raise InputError(f"{entry.key}, {entry.kernel!r} wouldn't read back alike; rename it")
         time = entry.milliseconds
         # torch prints six digits.
         yield (

@@ -1,6 +1,6 @@
 """Workloads that name one operator and list its shapes, in any of ByteMLPerf's three ways."""
 
-import math
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +8,7 @@ from ..core.dtypes import dtype_name
 from ..core.problem import Problem
 from ..ops import Catalogue
 from .document import Node
-from .expansion import Expansion
+from .expansion import Expansion, count_crossed
 
 _SHAPE_KEYS = ("input_shape_groups", "input_shape_list", "m/n/k")
 _KEYS = ("operator", "dtype", "group", "iterations", "batch_size", *_SHAPE_KEYS)
@@ -59,7 +59,8 @@ def _shape_sources(
     if "batch_size" in fields:
         raise fields["batch_size"].error("here it goes only with M/N/K; move or remove it")
     if given == ["input_shape_list"]:
-        expansion.cross(node, [node.items()])
+        numbers = str(node.value).count(",") + 1
+        expansion.cross(node, [node.items()], dimensions=numbers // len(node.items()))
         if not any(isinstance(entry.value, list) for entry in node.items()):
             return [(node, iter([node.value]))]  # one bare shape
         return [(entry, iter([entry.value])) for entry in node.items()]
@@ -73,13 +74,13 @@ def _group_shapes(group: Node, expansion: Expansion) -> _Shapes:
     if len(fields) > 1:
         raise group.error("'inputs' can't be combined with other keys; use one group for each")
     tensors = [[axis.sizes() for axis in tensor.items()] for tensor in fields["inputs"].items()]
-    counts = [math.prod(map(len, axes)) for axes in tensors]
-    shapes = expansion.cross(group, tensors[0])
+    counts = list(map(count_crossed, tensors))
+    shapes = expansion.cross(group, tensors[0], dimensions=sum(map(len, tensors)))
     if len(set(counts)) > 1:
         raise fields["inputs"].error(
             f"tensors are paired shape by shape, but they have {counts} shapes; give each as many"
         )
-    return zip(shapes, *(Expansion().cross(group, axes) for axes in tensors[1:]), strict=True)
+    return zip(shapes, *(itertools.product(*axes) for axes in tensors[1:]), strict=True)
 
 
 def _gemm_shapes(group: Node, fields: Mapping[str, Node], expansion: Expansion) -> _Shapes:
@@ -109,4 +110,4 @@ def _gemm_shapes(group: Node, fields: Mapping[str, Node], expansion: Expansion) 
         ]
         return pairs if grouped else pairs[0]
 
-    return map(shapes, expansion.cross(group, axes))
+    return map(shapes, expansion.cross(group, axes, dimensions=4 * len(factors)))

@@ -1,0 +1,52 @@
+"""Results of the size that real ones have, for benchmarks that leave the measuring out."""
+
+import random
+
+from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature, Trace
+from pytest_devperf.core.readings import Block
+from pytest_devperf.core.result import Origin, Result, Run
+
+DEVICE_CLASS = "cpu-made-up-1t"
+PROBES = "cache", "clock", "dispatch", "latency", "matmul", "memory", "paging", "write"
+SOFTWARE = {"torch": "2.13.0+cpu", "python": "3.11", "numpy": "2.4.6", "matmul": "highest"}
+RANDOM = random.Random(0)
+NOISE = [RANDOM.lognormvariate(0, 0.03) for _ in range(1000)]
+PROBE_TIMES = [round(4e-5 * noise, 8) for noise in NOISE]
+
+
+def readings(seconds, processes):
+    """Six blocks of five samples from each, as an update takes."""
+    times = [float(f"{seconds * noise:.5g}") for noise in RANDOM.choices(NOISE, k=20)]
+
+    def block():
+        probes = dict(zip(PROBES, RANDOM.choices(PROBE_TIMES, k=8), strict=True))
+        return Block(tuple(RANDOM.choices(times, k=5)), probes, 0.0312)
+
+    return [tuple(block() for _ in range(6)) for _ in range(processes)]
+
+
+def result(name, work, baseline=None, slowdown=1.0):
+    seconds = slowdown * (work.total_bytes / 1e10 + 2e-6)
+    signature = Signature(work.operator, str(list(work.shapes)), work.dtype, "cold")
+    trace = Trace({f"aten::{work.operator}": 1}, work.write_bytes, work.write_bytes)
+    description = Description(work, signature, SOFTWARE, ("numpy",), 0.1, seconds, 1, trace)
+    selector = "--devperf-workload=workloads", "-k", name
+    return Result(
+        f"workloads/{work.operator}.json::{name}",
+        Origin(f"workload::{name}", None, "cpu", DEVICE_CLASS, "CPU", "Made up", selector),
+        work,
+        "pass" if baseline else "new",
+        f"utilization fell {RANDOM.uniform(0, 5):.1f}%, within the tolerance of 10%",
+        change_pct=round(RANDOM.gauss(0, 2), 2),
+        detectable_pct=10.0,
+        tolerance_pct=10.0,
+        measurement=Measurement(description, readings(seconds, 1)),
+        limit=Limit(20, "measured (triad)"),
+        baseline=baseline,
+        recordable=True,
+    )
+
+
+def run(results):
+    environment = {"device_class": DEVICE_CLASS, "device": "Made up", **SOFTWARE}
+    return Run("2026-01-01T00:00:00+00:00", environment, tuple(results))

@@ -1,0 +1,165 @@
+"""Stored files open whole: as each release wrote them, and as people save them.
+
+The samples in tests/formats stand for files in users' hands. Add to them, and never edit one.
+"""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_devperf.core.codec import encode
+from pytest_devperf.core.errors import InputError
+from pytest_devperf.files import schemas
+from pytest_devperf.files.vendor_sheet import read_peak_gbps
+from pytest_devperf.reports import FORMATS, record
+from pytest_devperf.store.baselines import BASELINES
+from pytest_devperf.store.tuning_table import TUNING
+
+SAMPLES = Path(__file__).parents[1] / "formats" / "v1"
+KINDS = {"baselines": BASELINES, "tuning": TUNING}
+
+
+def sample(name):
+    return (SAMPLES / f"{name}.json").read_text("utf-8")
+
+
+def holds(opened, stored):
+    """Later versions may add keys, and lose none."""
+    if isinstance(stored, dict):
+        return all(key in opened and holds(opened[key], stored[key]) for key in stored)
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_stored_entries_open_whole(name):
+    stored = json.loads(sample(name))
+    schemas.validate(name, stored)
+    assert stored[name]
+    assert holds(encode(KINDS[name].read(SAMPLES / f"{name}.json")), stored[name])
+
+
+@pytest.mark.parametrize("name", ["run-record", "paired-run-record"])
+def test_a_stored_record_opens_whole_and_gives_every_format(name, tmp_path):
+    stored, run = json.loads(sample(name)), record.read(SAMPLES / f"{name}.json")
+    schemas.validate("run-record", stored)
+    del stored["tool_version"]
+    assert holds(record.to_record(run), stored)
+    for format_name, kind in FORMATS.items():
+        kind.write([run], path := tmp_path / format_name)
+        assert (
+            any(path.rglob("result-*.json")) if kind.folder else "test_" in path.read_text("utf-8")
+        )
+
+
+def upper_keys(text):
+    fields = (
+        "schema_version|baselines|tuning|latency_us|signature|dtypes|kernel|weight|memory|torch"
+    )
+    return re.sub(rf'"({fields})":', lambda key: key[0].upper(), text)
+
+
+SAVINGS = {
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "upper-case keys": lambda text: upper_keys(text).encode(),
+    "upper-case values": lambda text: (
+        text.replace("exp", "Exp").replace('"cold"', '"Cold"').encode()
+    ),
+    "FP32": lambda text: text.replace("float32", "FP32").encode(),
+    "torch's names": lambda text: text.replace("float32", "torch.float32").encode(),
+    "5.0 for 5": lambda text: re.sub(r'(": \d+)([,}])', r"\1.0\2", text).encode(),
+    "a scalar for a list": lambda text: re.sub(r": \[([\d.]+)\]", r": \1", text).encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("name", KINDS)
+def test_entries_as_people_save_them(name, saving, tmp_path):
+    text = sample(name).replace("aten::exp", "aten::EXP")  # torch's own names have one spelling
+    (plain := tmp_path / "plain.json").write_text(text, "utf-8")
+    (saved := tmp_path / "мои 文件 1.json").write_bytes(SAVINGS[saving](text))
+    assert KINDS[name].read(saved) == KINDS[name].read(plain)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("value", [2039, 2039.0, "2039 GB/s", [2039]])
+def test_a_vendor_sheet_as_people_save_it(encoding, value, tmp_path):
+    sheet = json.dumps({"内存参数": {"内存": {"内存带宽(gb/s)": value}}}, ensure_ascii=False)
+    (tmp_path / "a sheet.json").write_text(sheet, encoding)
+    assert read_peak_gbps(tmp_path / "a sheet.json") == 2039
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "message"),
+    [
+        (r'(?<="latency_us": )[\d.]+', "NaN", "line 6, column 18: it contains NaN"),
+        (r'(?<="latency_us": )[\d.]+', "1e999", "line 6, column 18: it contains 1e999"),
+        (r'(?<="processes": )\d+', "9" * 5000, r"line 9, column 17: it contains 9+;"),
+        ('"processes"', '"Latency_us": 1, "processes"', "'Latency_us' appears twice"),
+        ('"baselines"', '"baseline"', "did you mean 'baselines'"),
+        ('(?=   "processes")', "<<<<<<< HEAD\n", "line 9 is a git conflict marker"),
+        (r"(?s).+", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+    ids=["NaN", "overflow", "digits", "twice", "misspelt", "conflict", "LFS"],
+)
+def test_what_is_wrong_gets_the_file_the_place_and_the_cause(
+    pattern, replacement, message, tmp_path
+):
+    path = tmp_path / "cpu.json"
+    path.write_text(re.sub(pattern, replacement, sample("baselines"), count=1), "utf-8")
+    with pytest.raises(InputError, match=rf"cpu\.json: .*{message}"):
+        BASELINES.read(path)
+
+
+UNDER_A_CAP = """
+import resource, sys
+from pathlib import Path
+from pytest_devperf.core.errors import InputError
+from pytest_devperf.ops import Catalogue
+from pytest_devperf.reports import record
+from pytest_devperf.store.baselines import BASELINES
+from pytest_devperf.workloads import read_workload
+
+readers = {"baselines": BASELINES.read, "record": record.read}
+used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (128 << 20),) * 2)
+for path in sorted(Path(sys.argv[1]).iterdir()):
+    try:
+        readers.get(path.stem, lambda path: read_workload(path, Catalogue()))(path)
+    except InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_past_the_limits_nothing_is_expanded(tmp_path):
+    many = list(range(1, 1001))
+    documents = {
+        "exp": {"cases": [{"batch_size": many, "dim_size": many, "world_size": many}]},
+        "sin": {"cases": [{"batch_size": many, "dim_size": many[:100]}] * 100},
+        "crossed": {"operator": "exp", "input_shape_groups": {"inputs": [[many] * 9]}},
+        "groups": {
+            "operator": "group_gemm",
+            "input_shape_groups": {"gemm_group": many * 9, "batch": many, "KN": [[8, 8]] * 100},
+        },
+        "ranks": {
+            "operator": "exp",
+            "input_shape_groups": {"inputs": [[many, many[:100], *[1] * 9000]]},
+        },
+    }
+    for name, document in documents.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(document))
+    (tmp_path / "deep.json").write_text("[" * 4_000_000)
+    for name in ("baselines", "record", "large"):
+        with (tmp_path / f"{name}.json").open("wb") as file:
+            file.truncate(3 << 30)
+    refusals = subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, tmp_path], text=True)
+    assert ["the limit" in line for line in refusals.splitlines()] == [True] * 9

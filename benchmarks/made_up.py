@@ -3,6 +3,7 @@
 import random
 
 from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature, Trace
+from pytest_devperf.core.packing import PackedReadings
 from pytest_devperf.core.readings import Block
 from pytest_devperf.core.result import Origin, Result, Run
 
@@ -40,7 +41,7 @@ def result(name, work, baseline=None, slowdown=1.0):
         change_pct=round(RANDOM.gauss(0, 2), 2),
         detectable_pct=10.0,
         tolerance_pct=10.0,
-        measurement=Measurement(description, readings(seconds, 1)),
+        measurement=Measurement(description, PackedReadings(readings(seconds, 1))),
         limit=Limit(20, "measured (triad)"),
         baseline=baseline,
         recordable=True,

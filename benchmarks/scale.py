@@ -13,6 +13,7 @@ import time
 
 from pytest_devperf.core.codec import decode, encode
 from pytest_devperf.core.judgement import baseline_of
+from pytest_devperf.core.packing import PackedReadings
 from pytest_devperf.core.result import Result
 from pytest_devperf.ops import Catalogue
 from pytest_devperf.reports import FORMATS, terminal
@@ -63,7 +64,7 @@ def _update(folder):
             result = store.sharing(decode(Result, encode(result)))
         first = result.measurement
         readings = [*first.readings, *made_up.readings(first.description.call_seconds, 4)]
-        measurement = dataclasses.replace(first, readings=readings)
+        measurement = dataclasses.replace(first, readings=PackedReadings(readings))
         results.append(dataclasses.replace(result, measurement=measurement))
     with timed("updating"):
         results = store_results(store, results, functools.partial(baseline_of, drops=True))
@@ -100,12 +101,14 @@ def html(folder):
     yield f"6,000 cases: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.1f} s"
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_content("<p>The browser's own start, with its fonts, is left out.")
+        page.screenshot()
         start = time.perf_counter()
-        page.goto(path.as_uri())
-        page.wait_for_selector("tr.case")
-        verdicts = time.perf_counter() - start
+        page.goto(path.as_uri(), wait_until="commit")
         page.wait_for_selector(".scatterlayer .point")
-        yield f"verdicts show in {verdicts:.1f} s, a chart in {time.perf_counter() - start:.1f} s"
+        chart = time.perf_counter() - start
+        verdicts = page.evaluate("performance.getEntriesByType('navigation')[0].loadEventEnd") / 1e3
+        yield f"the verdicts show in {verdicts:.1f} s, and the first chart in {chart:.1f} s"
 
 
 BENCHMARKS = (scale, html)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.judgement import baseline_of
+from ..core.packing import PackedReadings
 from ..core.result import Result, Run
 from ..core.units import counted
 from ..store.accepting import store_results
@@ -68,7 +69,9 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
         fit.append(
             dataclasses.replace(
                 latest,
-                measurement=dataclasses.replace(latest.measurement, readings=tuple(readings)),
+                measurement=dataclasses.replace(
+                    latest.measurement, readings=PackedReadings(readings)
+                ),
                 baseline=stored if stored and stored.signature == signature else None,
             )
         )

@@ -8,9 +8,10 @@ import numpy as np
 
 from .codec import lower_keys
 from .estimate import Estimate, pooled_sd, typical
-from .machine import Array, Response, centre, points_of
+from .machine import Array, Response, centre
 from .measurement import Description, Limit, Measurement, Signature, Trace, require_positive
-from .readings import Reading, speedup_of
+from .packing import PackedReadings
+from .readings import Reading
 from .units import significant
 
 # What to expect of the spread between processes, before they have shown it.
@@ -63,13 +64,13 @@ class Baseline:
 
     @staticmethod
     def of(measurement: Measurement, limit: Limit) -> "Baseline":
-        description, readings = measurement.description, tuple(measurement.readings)
-        names = sorted(readings[0][0].probes)
-        processes = [points_of(reading, names) for reading in readings]
-        everything = np.vstack(processes)
+        description, readings = measurement.description, measurement.readings
+        names = readings.probes
+        everything = readings.points(names)
         response = Response.unknown(len(names)).learnt_from(everything)
         scatter = response.scatter or _FEW_BLOCKS_SCATTER
-        levels = [centre(response.corrected(p), np.ones(len(p)), scatter) for p in processes]
+        corrected, say = response.corrected(everything), np.ones(len(everything))
+        levels = [centre(corrected[rows], say[rows], scatter) for rows in readings.processes]
         state = everything[:, 1:].mean(axis=0)
         seconds = math.exp(typical(levels) + state @ response.weights)
         least = _LEAST_SPREAD if description.work.group == 1 else _LEAST_SPREAD_OF_LAUNCHES
@@ -80,7 +81,7 @@ class Baseline:
             latency_us=significant(seconds * 1e6),
             utilization_pct=significant(description.work.utilization(seconds, limit.gbps), 4),
             limit=limit,
-            processes=len(processes),
+            processes=len(readings),
             spread_pct=significant(100 * pooled_sd(levels, expected, worth=3), 3),
             probes={
                 name: Probe(
@@ -92,27 +93,27 @@ class Baseline:
             },
             trace=description.trace,
             software=description.software,
-            speedup=(speedup := speedup_of(readings)) and significant(speedup, 3),
+            speedup=readings.speedup and significant(readings.speedup, 3),
         )
 
     def estimate(self, description: Description, readings: Sequence[Reading]) -> Estimate:
-        readings = tuple(readings)
+        packed = PackedReadings.of(readings)
         # A release with other probes can still compare, without a correction.
-        usable = self.probes.keys() <= readings[0][0].probes.keys()
+        usable = self.probes.keys() <= set(packed.probes)
         names = sorted(self.probes, key=lambda n: len(self.probes[n].precision)) if usable else []
         origin = np.log([self.seconds, *(self.probes[n].microseconds / 1e6 for n in names)])
-        processes = [points_of(reading, names) - origin for reading in readings]
-        response = self._response(names).learnt_from(np.vstack(processes))
+        points = packed.points(names) - origin
+        response = self._response(names).learnt_from(points)
         spread = self.spread_pct / 100
         scatter = response.scatter or max(_FEW_BLOCKS_SCATTER, spread)
 
-        losses, shifts = [], []
-        for points in processes:
-            # Blocks from a state like the baseline's need the least correction, and count most.
-            say = 1 / (scatter**2 + 4 * _correction_variance(response, points[:, 1:]))
-            losses.append(centre(response.corrected(points), say, scatter))
-            shifts.append(say @ points[:, 1:] / say.sum())
-        shift = np.mean(shifts, axis=0)
+        # Blocks from a state like the baseline's need the least correction, and count most.
+        say = 1 / (scatter**2 + 4 * _correction_variance(response, points[:, 1:]))
+        corrected, processes = response.corrected(points), packed.processes
+        losses = [centre(corrected[rows], say[rows], scatter) for rows in processes]
+        for rows in processes:
+            say[rows] /= say[rows].sum() * len(processes)
+        shift = say @ points[:, 1:]
         state_variance = float(_correction_variance(response, shift[None])[0])
         expected = max(spread, math.hypot(_LEAST_SPREAD, _SPREAD_PER_SCATTER * scatter) * 0.8)
         process_sd = pooled_sd(losses, expected, worth=self.processes + 2)

@@ -1,6 +1,5 @@
 """Records to builtin types and back, for files and for messages between processes."""
 
-import collections.abc
 import dataclasses
 import functools
 import sys
@@ -25,6 +24,8 @@ def encode(value: Any) -> Any:
         return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
     if value is None or isinstance(value, str | int | float):
         return value
+    if hasattr(value, "encoded"):  # it has a form of its own
+        return value.encoded()
     return [item if type(item) in _PLAIN else encode(item) for item in value]
 
 
@@ -60,17 +61,26 @@ def _decoder(kind: Any) -> _Decoder:
         return lambda data: data
     if dataclasses.is_dataclass(kind):
         return _record_decoder(kind)
+    if hasattr(kind, "decoded"):
+        return functools.partial(_decode_own_form, kind)
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # only `X | None` is used
         present = _decoder(arguments[0])
         return lambda data: None if data is None else present(data)
-    if origin in (tuple, collections.abc.Sequence):  # only `tuple[X, ...]` is used
+    if origin is tuple:  # only `tuple[X, ...]` is used
         return functools.partial(_decode_tuple, _decoder(arguments[0]))
     if origin is dict:
         return functools.partial(_decode_dict, _decoder(arguments[1]))
     if origin is Literal:
         return functools.partial(_decode_choice, arguments)
     return functools.partial(_decode_scalar, kind)
+
+
+def _decode_own_form(kind: Any, data: Any) -> Any:
+    try:
+        return kind.decoded(data)
+    except ValueError as error:
+        raise _Misfit(error) from None
 
 
 def _decode_scalar(kind: type, data: Any) -> Any:

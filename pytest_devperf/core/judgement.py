@@ -61,25 +61,23 @@ def baseline_of(result: Result, drops: bool) -> Baseline:
     """The entry to store. It stays as it is unless it has really moved, so small losses add up."""
     assert result.measurement
     assert result.limit
-    old, new = result.baseline, Baseline.of(result.measurement, result.limit)
+    old, measurement, limit = result.baseline, result.measurement, result.limit
     if old is None:
-        return new
+        return Baseline.of(measurement, limit)
     estimate, rule = _estimate(result), Rule(result.tolerance_pct or 0)
     gained = -estimate.loss > max(3 * estimate.error, rule.threshold / 2)
     outdated = (
-        old.probes_differ(result.measurement.description)
-        or old.probes.keys() != new.probes.keys()
-        or old.processes == 1 < new.processes
+        old.probes_differ(measurement.description)
+        or old.probes.keys() != set(measurement.readings.probes)
+        or old.processes == 1 < len(measurement.readings)
     )
     if gained or (drops and (outdated or result.outgrown or _dropped(estimate, rule))):
-        return with_known_spread(new, old)
-    measured = all(limit.source.startswith("measured") for limit in (old.limit, new.limit))
-    if old.limit == new.limit or (
-        measured and abs(math.log(new.limit.gbps / old.limit.gbps)) < 0.3
-    ):
+        return with_known_spread(Baseline.of(measurement, limit), old)
+    measured = all(each.source.startswith("measured") for each in (old.limit, limit))
+    if old.limit == limit or (measured and abs(math.log(limit.gbps / old.limit.gbps)) < 0.3):
         return old
-    utilization = round(result.work.utilization(old.seconds, new.limit.gbps), 2)
-    return dataclasses.replace(old, limit=new.limit, utilization_pct=utilization)
+    utilization = round(result.work.utilization(old.seconds, limit.gbps), 2)
+    return dataclasses.replace(old, limit=limit, utilization_pct=utilization)
 
 
 def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
@@ -106,7 +104,7 @@ def _change(result: Result, estimate: Estimate) -> str:
     text = f"{subject} {'fell' if estimate.loss > 0 else 'rose'} {abs(estimate.change_pct):.1f}%"
     if abs(estimate.correction) > _NOTICEABLE:
         state = "slower" if estimate.correction > 0 else "faster"
-        text += f" (allowing for a {abs(change_pct(estimate.correction)):.0f}% {state} machine)"
+        text += f" (allowing for a machine {abs(change_pct(estimate.correction)):.0f}% {state})"
     return text
 
 

@@ -5,14 +5,13 @@ far the case leans on each part of the machine. They are learnt by Bayesian regr
 along with them we know which states of the machine they can be trusted in.
 """
 
+import bisect
+import itertools
 import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
-
-from .readings import Reading
 
 Array = npt.NDArray[np.float64]
 
@@ -21,12 +20,6 @@ _WEIGHT_SD, _TOTAL_SD = 0.4, 0.25
 _DEPENDENCE = 2.0  # neighbouring blocks share their luck, so each is worth less than it seems
 _LEAST_SCATTER = 3e-4
 _MAD_TO_SD = 1.4826
-
-
-def points_of(reading: Reading, probes: Sequence[str]) -> Array:
-    """One row for each block: the logarithm of its time, then those of its probes."""
-    rows = [[block.seconds, *(block.probes[name] for name in probes)] for block in reading]
-    return np.asarray(np.log(rows))
 
 
 @dataclass(frozen=True)
@@ -46,17 +39,18 @@ class Response:
         if len(points) < 4:
             return Response(weights, precision)
         # A case that holds still while the probes move, like a wait, is found from this start.
-        if _scatter(points[:, 0]) < _scatter(self.corrected(points)):
+        times, probes = points[:, 0], points[:, 1:]
+        if _median_and_scatter(times)[1] < _median_and_scatter(self.corrected(points))[1]:
             weights = np.zeros_like(weights)
+        prior = self.precision @ self.weights
         for _ in range(4):  # blocks far from the fit get less and less say
-            levels = points[:, 0] - points[:, 1:] @ weights
-            scatter = _scatter(levels)
-            say = 1 / (1 + ((levels - _median(levels)) / (2 * scatter)) ** 2)
+            levels = times - probes @ weights
+            median, scatter = _median_and_scatter(levels)
+            say = 1 / (1 + ((levels - median) / (2 * scatter)) ** 2)
             centred = points - say @ points / say.sum()
-            scaled = centred * (np.sqrt(say) / (scatter * _DEPENDENCE))[:, None]
-            precision = self.precision + scaled[:, 1:].T @ scaled[:, 1:]
-            target = self.precision @ self.weights + scaled[:, 1:].T @ scaled[:, 0]
-            weights = np.asarray(np.linalg.solve(precision, target), dtype=np.float64)
+            products = centred.T * (say / (scatter * _DEPENDENCE) ** 2) @ centred
+            precision = self.precision + products[1:, 1:]
+            weights = np.asarray(np.linalg.solve(precision, prior + products[1:, 0]), np.float64)
         return Response(weights, precision, scatter)
 
     def corrected(self, points: Array) -> Array:
@@ -69,15 +63,16 @@ class Response:
 
 def centre(values: Array, say: Array, scatter: float) -> float:
     """A weighted mean in which no value counts as further than two scatters from the median."""
-    order = np.argsort(values)
-    median = values[order][np.searchsorted(np.cumsum(say[order]), say.sum() / 2)]
-    reach = 2 * max(scatter, _scatter(values))
-    return float(say @ np.clip(values, median - reach, median + reach) / say.sum())
+    pairs = sorted(zip(values.tolist(), say.tolist(), strict=True))
+    running = list(itertools.accumulate(weight for _, weight in pairs))
+    median = pairs[bisect.bisect_left(running, running[-1] / 2)][0]
+    reach = 2 * max(scatter, _median_and_scatter(values)[1])
+    low, high = median - reach, median + reach
+    return float(sum(min(max(value, low), high) * weight for value, weight in pairs) / running[-1])
 
 
-def _scatter(values: Array) -> float:
-    return _MAD_TO_SD * _median(np.abs(values - _median(values))) + _LEAST_SCATTER
-
-
-def _median(values: Array) -> float:
-    return float(statistics.median(values.tolist()))  # of so few, numpy's takes ten times as long
+def _median_and_scatter(values: Array) -> tuple[float, float]:
+    plain = values.tolist()  # of so few, numpy's median takes ten times as long
+    median = statistics.median(plain)
+    deviation = statistics.median([abs(value - median) for value in plain])
+    return median, _MAD_TO_SD * deviation + _LEAST_SCATTER

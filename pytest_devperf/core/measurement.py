@@ -5,12 +5,11 @@ import itertools
 import math
 import statistics
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .dtypes import respelt
-from .readings import PackedReadings, Reading
+from .packing import PackedReadings
 from .rows import Work
 
 CacheMode = Literal["cold", "warm"]
@@ -79,20 +78,12 @@ class Description:
 @dataclass(frozen=True)
 class Measurement:
     description: Description
-    readings: Sequence[Reading]
+    readings: PackedReadings
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "readings", PackedReadings(self.readings))
-
-    @property
-    def samples_by_process(self) -> list[list[float]]:
-        assert isinstance(self.readings, PackedReadings)
-        return self.readings.samples_by_process()
 
     @property
     def samples(self) -> tuple[float, ...]:
-        return tuple(itertools.chain.from_iterable(self.samples_by_process))
+        return tuple(itertools.chain.from_iterable(self.readings.samples_by_process()))
 
     @functools.cached_property
     def seconds(self) -> float:

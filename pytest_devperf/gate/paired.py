@@ -9,6 +9,7 @@ from ..core.baseline import Baseline
 from ..core.errors import CaseError, Infeasible
 from ..core.judgement import judged
 from ..core.measurement import Measurement
+from ..core.packing import PackedReadings
 from ..core.pairing import paired_estimate
 from ..core.readings import Block, Reading
 from ..core.result import Result
@@ -91,7 +92,7 @@ class PairedGate(Gate):
         return trial.result(
             "new",
             reason,
-            measurement=Measurement(head.description, tuple(readings), head.details()),
+            measurement=Measurement(head.description, PackedReadings(readings), head.details()),
             limit=trial.limit(head.description),
             tolerance_pct=self._settings.tolerance_for(trial.options.tolerance),
             notes=head.description.notes,
@@ -119,7 +120,7 @@ class PairedGate(Gate):
                 self._pool.release(side, slot, trial.origin.ranks)
         result = self._measured(trial, head, turns.head)
         assert result.limit
-        other = Measurement(base.description, tuple(turns.base), base.details())
+        other = Measurement(base.description, PackedReadings(turns.base), base.details())
         result = dataclasses.replace(
             result,
             baseline=Baseline.of(other, result.limit),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from ..core.errors import CaseError
 from ..core.judgement import against_baseline
+from ..core.packing import PackedReadings
 from ..core.result import Result
 from ..core.rule import Rule
 from ..core.subject import Request
@@ -93,7 +94,9 @@ class Recorder:
         except CaseError as error:
             self._causes[result.id] = f"in a fresh process, {error}"
             return result
-        measurement = dataclasses.replace(known, readings=(*known.readings, reading))
+        measurement = dataclasses.replace(
+            known, readings=PackedReadings([*known.readings, reading])
+        )
         return dataclasses.replace(result, measurement=measurement)
 
     def _concluded(self, result: Result) -> Result:

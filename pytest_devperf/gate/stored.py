@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..core.baseline import Baseline
 from ..core.judgement import against_baseline
 from ..core.measurement import Description, Limit, Measurement
+from ..core.packing import PackedReadings
 from ..core.readings import Reading
 from ..core.result import Result
 from ..core.rule import Rule
@@ -78,7 +79,9 @@ class StoredGate(Gate):
             result = trial.result(
                 "new",
                 f"its {change}" if change else "it has no baseline on this device class",
-                measurement=Measurement(description, tuple(hearing.readings), subject.details()),
+                measurement=Measurement(
+                    description, PackedReadings(hearing.readings), subject.details()
+                ),
                 limit=shown,
                 baseline=baseline,
                 tolerance_pct=hearing.rule.tolerance_pct,

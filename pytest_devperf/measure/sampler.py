@@ -57,7 +57,9 @@ class Sampler:
     def block(self) -> Block:
         """A few samples, each followed by the probes."""
         device = self._device
-        device.relocate(next(self._steps))
+        device.relocate(step := next(self._steps))
+        if step == 0:  # the probes may have memory to set up, which would use up the block
+            device.probe()
         start = device.now()
         samples: list[float] = []
         probes: list[dict[str, float]] = []

@@ -8,6 +8,7 @@ from typing import Any
 from ..core.codec import decode
 from ..core.errors import InputError
 from ..core.measurement import Description, Limit, Measurement, Signature
+from ..core.packing import PackedReadings
 from ..core.readings import Block
 from ..core.result import Origin, Result, Run
 from ..core.rows import Work
@@ -55,7 +56,7 @@ def _results(document: dict[str, Any]) -> Iterator[Result]:
         seconds, utilization = microseconds / 1e6, _number(row, "Bandwidth Utilization(%)", place)
         gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
         description = Description(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
-        measurement = Measurement(description, ((Block((seconds,), {}, seconds),),))
+        measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))
         limit = Limit(gbps, "the file") if 0 < gbps < math.inf else None
         yield Result("", origin, work, "new", "", measurement=measurement, limit=limit)
 
@@ -73,6 +74,6 @@ def _work(operator: str, row: dict[str, Any], place: str) -> Work:
 def _number(row: dict[str, Any], key: str, place: str) -> float:
     """Zero if there is none."""
     value = decode(float, row.get(key) or 0, f"{place}.{key}")
-    if not (value == 0 or 1e-9 < value < 1e15):
+    if not (value == 0 or 1e-6 <= value < 1e12):
         raise InputError(f"{place}.{key}: expected a number from 0 up, got {value}")
     return value

@@ -6,6 +6,7 @@ import random
 
 from pytest_devperf.core.baseline import Baseline
 from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature
+from pytest_devperf.core.packing import PackedReadings
 from pytest_devperf.core.readings import Block
 from pytest_devperf.core.result import Origin, Result, Run
 from pytest_devperf.core.rows import Work
@@ -36,14 +37,14 @@ def reading(
 
 
 def baseline(rng, processes=5, **machine):
-    readings = tuple(reading(rng, **machine) for _ in range(processes))
+    readings = PackedReadings(reading(rng, **machine) for _ in range(processes))
     return Baseline.of(Measurement(DESCRIPTION, readings), Limit(10, "--devperf-peak"))
 
 
 def result(name, slowdown=1.0, processes=1, work=DESCRIPTION.work, **fields):
     """Of a steady case. The name and the slowdown seed what little noise there is."""
     rng = random.Random(f"{name} {slowdown}")
-    readings = tuple(
+    readings = PackedReadings(
         reading(rng, slowdown, busy=0, process_sd=0.004, block_sd=0.004) for _ in range(processes)
     )
     defaults = {

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from pytest_devperf.cli import main
 from pytest_devperf.core import units
 from pytest_devperf.core.errors import InputError
-from pytest_devperf.core.readings import Block, PackedReadings
+from pytest_devperf.core.packing import PackedReadings
+from pytest_devperf.core.readings import Block
 from pytest_devperf.files.reading import parse_json
 from pytest_devperf.files.writing import safe_name
 from pytest_devperf.ops import Catalogue
@@ -38,7 +39,7 @@ values = st.recursive(
     ),
     max_leaves=5,
 )
-times = st.floats(1e-9, 1e3)
+times = st.floats(1e-8, 1e3).map(units.significant)
 
 WORKLOADS = [
     {"operator": "add", "dtype": ["fp16"], "input_shape_groups": {"inputs": [[[1, 2], [3]]] * 2}},
@@ -162,7 +163,7 @@ blocks = st.builds(
 @quick
 @given(st.lists(st.lists(blocks, min_size=1, max_size=3).map(tuple), min_size=1, max_size=3))
 def test_packed_readings_come_back(readings):
-    assert list(PackedReadings(readings)) == readings
+    assert list(PackedReadings.decoded(PackedReadings(readings).encoded())) == readings
 
 
 tables = st.dictionaries(st.sampled_from("abc"), st.integers(0, 2))

@@ -13,6 +13,7 @@ const marker = (index) => ({
 
 let unpacking;
 async function unpackPlotly() {
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))); // verdicts first
   const packed = atob(byId("plotly").textContent);
   const bytes = new Uint8Array(packed.length);
   for (let index = 0; index < packed.length; index++) bytes[index] = packed.charCodeAt(index);
@@ -51,7 +52,7 @@ const waiting = new IntersectionObserver(
       draw(target);
     }
   },
-  { rootMargin: "1500px" },
+  { rootMargin: "300px" },
 );
 dark.addEventListener("change", () => document.querySelectorAll(".js-plotly-plot").forEach(draw));
 

@@ -72,6 +72,6 @@ def _samples(measurement: Measurement | None) -> list[list[float]] | None:
     """Each process's, in microseconds."""
     if measurement is None:
         return None
-    processes = measurement.samples_by_process
+    processes = measurement.readings.samples_by_process()
     step = math.ceil(sum(map(len, processes)) / _SAMPLES_SHOWN)
     return [[significant(s * 1e6, 4) for s in samples[::step]] for samples in processes]

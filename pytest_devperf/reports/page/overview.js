@@ -1,6 +1,24 @@
 // The charts of the whole run.
 const FEW_OPERATORS = 8;
-const SIZE_AXIS = { type: "log", tickformat: "~s", ticksuffix: "B", nticks: 8 };
+const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+const most = (items, valueOf) => items.reduce((best, item) => Math.max(best, valueOf(item)), -Infinity);
+const least = (items, valueOf) => -most(items, (item) => -valueOf(item));
+
+// Logarithmic, with a few ticks at powers of two.
+function sizeAxis(title, items) {
+  const powerOf = (item) => Math.log2(item.bytes);
+  const [low, high] = [Math.floor(least(items, powerOf)), Math.ceil(most(items, powerOf))];
+  const powers = [];
+  for (let power = low; power <= high; power += Math.ceil((high - low + 1) / 6)) powers.push(power);
+  return {
+    title,
+    type: "log",
+    range: [low - 0.5, high + 0.5].map((power) => power * Math.log10(2)),
+    tickvals: powers.map((power) => 2 ** power),
+    ticktext: powers.map((power) => `${2 ** (power % 10)} ${SIZE_UNITS[Math.floor(power / 10)]}`),
+  };
+}
 
 function series(items, nameOf, xOf, yOf) {
   return grouped(items, nameOf).map(([name, members], index) => ({
@@ -10,6 +28,7 @@ function series(items, nameOf, xOf, yOf) {
     text: members.map((item) => label(item.id)),
     mode: "markers",
     marker: marker(index),
+    cliponaxis: false,
     hovertemplate: "%{text}<br>%{x}, %{y:.3g}<extra></extra>",
   }));
 }
@@ -30,7 +49,7 @@ function byOperator(title, items, plan) {
 function utilizationPlan(items, nameOf) {
   return {
     traces: series(items, nameOf, (item) => item.bytes, (item) => item.utilization),
-    x: { title: "bytes read and written", ...SIZE_AXIS },
+    x: sizeAxis("bytes read and written", items),
     y: { title: "utilization", ticksuffix: "%", rangemode: "tozero" },
   };
 }
@@ -39,7 +58,7 @@ function busPlan(items, nameOf) {
   const withGroup = (item) => `${nameOf(item)}, ${item.group} ranks`;
   return {
     traces: series(items, withGroup, (item) => item.bytes, (item) => gbps(item) * item.busFactor),
-    x: { title: "message size", ...SIZE_AXIS },
+    x: sizeAxis("message size", items),
     y: { title: "bus bandwidth (GB/s)", rangemode: "tozero" },
   };
 }
@@ -47,11 +66,10 @@ function busPlan(items, nameOf) {
 function rooflinePlan(items, nameOf) {
   const intensity = (item) => item.flops / item.bytes;
   const gflops = (item) => item.flops / item.us / 1e3;
-  const most = (valueOf) => items.reduce((best, item) => Math.max(best, valueOf(item)), -Infinity);
-  const [limit, best] = [most((item) => item.limit), most(gflops)];
+  const [limit, best] = [most(items, (item) => item.limit), most(items, gflops)];
   const ridge = best / limit;
-  const left = Math.min(ridge, -most((item) => -intensity(item))) / 2;
-  const right = Math.max(ridge, most(intensity)) * 2;
+  const left = Math.min(ridge, least(items, intensity)) / 2;
+  const right = Math.max(ridge, most(items, intensity)) * 2;
   return {
     traces: [
       guide(`memory limit, ${rounded(limit)} GB/s`, [left, ridge], [left * limit, best], "solid"),

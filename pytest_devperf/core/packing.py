@@ -1,0 +1,139 @@
+"""Readings in the form in which results keep them and records store them."""
+
+import itertools
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .readings import Block, Reading, speedup_of, trimmed_mean
+
+_PER_SECOND = 1e12
+
+
+class PackedReadings(Sequence[Reading]):
+    """As one array of picoseconds. A large run keeps millions of blocks, and as objects of floats
+    they would take eight times the memory, and most of the time that its record takes to write.
+    """
+
+    __slots__ = ("_counts", "_numbers", "probes")
+
+    def __init__(self, readings: Iterable[Reading]) -> None:
+        readings = tuple(readings)
+        names = sorted(readings[0][0].probes)
+        self._fill(names, [[_in_picoseconds(block, names) for block in r] for r in readings])
+
+    @staticmethod
+    def of(readings: Iterable[Reading]) -> "PackedReadings":
+        return readings if isinstance(readings, PackedReadings) else PackedReadings(readings)
+
+    @classmethod
+    def decoded(cls, data: Any) -> "PackedReadings":
+        packed = cls.__new__(cls)
+        try:
+            packed._fill(data["probes"], data["picoseconds"])
+        except (TypeError, KeyError, OverflowError):
+            raise ValueError("expected the probes' names, and blocks of picoseconds") from None
+        return packed
+
+    def _fill(self, probes: list[str], processes: list[list[dict[str, Any]]]) -> None:
+        self.probes = tuple(map(sys.intern, probes))
+        self._counts = tuple(tuple(len(block["samples"]) for block in p) for p in processes)
+        self._numbers = numbers = array("q")
+        for block in itertools.chain.from_iterable(processes):
+            times = block["samples"] + block["probes"]
+            if not block["samples"] or len(block["probes"]) != len(probes) or min(times) <= 0:
+                raise ValueError("a block needs samples and every probe, all above zero")
+            numbers.fromlist([*times, block["elapsed"], block.get("serial", 0)])
+        if not (processes and all(processes)) or len(set(probes)) < len(probes):
+            raise ValueError("each process needs a block, and each probe its own name")
+
+    def encoded(self) -> dict[str, Any]:
+        numbers, count = self._numbers.tolist(), len(self.probes)
+
+        def block(start: int, end: int) -> dict[str, Any]:
+            after = end + count
+            fields = {
+                "samples": numbers[start:end],
+                "probes": numbers[end:after],
+                "elapsed": numbers[after],
+            }
+            return fields | {"serial": numbers[after + 1]} if numbers[after + 1] else fields
+
+        processes = [list(itertools.starmap(block, spans)) for spans in self._spans()]
+        return {"probes": list(self.probes), "picoseconds": processes}
+
+    def samples_by_process(self) -> list[list[float]]:
+        numbers = self._numbers
+        return [
+            [time / _PER_SECOND for start, end in spans for time in numbers[start:end]]
+            for spans in self._spans()
+        ]
+
+    def points(self, probes: Sequence[str]) -> npt.NDArray[np.float64]:
+        """A row for each block: the logarithm of its seconds, then those of these probes."""
+        numbers, places = self._numbers.tolist(), [self.probes.index(name) for name in probes]
+        rows = [
+            [trimmed_mean(numbers[start:end]), *[numbers[end + place] for place in places]]
+            for spans in self._spans()
+            for start, end in spans
+        ]
+        return np.log(np.array(rows, np.float64) / _PER_SECOND)
+
+    @property
+    def processes(self) -> list[slice]:
+        """Each one's rows among the points."""
+        ends = itertools.accumulate(map(len, self._counts), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @property
+    def speedup(self) -> float | None:
+        is_pipeline = self._numbers[-1]  # the last block has a serial time
+        return speedup_of(self) if is_pipeline else None
+
+    def _spans(self) -> Iterator[list[tuple[int, int]]]:
+        """For each process, where each block's samples start and end. Its other numbers follow."""
+        start, others = 0, len(self.probes) + 2
+        for counts in self._counts:
+            spans = []
+            for count in counts:
+                spans.append((start, start + count))
+                start += count + others
+            yield spans
+
+    def __iter__(self) -> Iterator[Reading]:
+        for blocks in self.encoded()["picoseconds"]:
+            yield tuple(_in_seconds(block, self.probes) for block in blocks)
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+    def __len__(self) -> int:
+        return len(self._counts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PackedReadings) and self.encoded() == other.encoded()
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+
+def _in_picoseconds(block: Block, probes: list[str]) -> dict[str, Any]:
+    return {
+        "samples": [round(seconds * _PER_SECOND) for seconds in block.samples],
+        "probes": [round(block.probes[name] * _PER_SECOND) for name in probes],
+        "elapsed": round(block.elapsed * _PER_SECOND),
+        "serial": round((block.serial or 0) * _PER_SECOND),
+    }
+
+
+def _in_seconds(block: dict[str, Any], probes: Sequence[str]) -> Block:
+    return Block(
+        tuple(time / _PER_SECOND for time in block["samples"]),
+        {name: time / _PER_SECOND for name, time in zip(probes, block["probes"], strict=True)},
+        block["elapsed"] / _PER_SECOND,
+        block.get("serial", 0) / _PER_SECOND or None,
+    )

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import statistics
 import sys
 from dataclasses import dataclass, field
@@ -92,5 +91,5 @@ class Measurement:
 
 def require_positive(**values: float) -> None:
     for name, value in values.items():
-        if not 0 < value < math.inf:
-            raise ValueError(f"{name} must be above zero and finite, not {value}")
+        if not 1e-9 <= value <= 1e15:  # beyond these, their products and squares would overflow
+            raise ValueError(f"{name} must be above zero, from 1e-9 to 1e15, not {value}")

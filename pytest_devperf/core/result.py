@@ -54,6 +54,12 @@ class Result:
     outgrown: bool = False  # its memory or overlap no longer fits its baseline
     recorded: bool = False
 
+    def __post_init__(self) -> None:
+        if not 0 <= (self.tolerance_pct or 0) < 100:
+            raise ValueError(
+                f"tolerance_pct must be from 0 and below 100, not {self.tolerance_pct}"
+            )
+
     @property
     def operator(self) -> str:
         return self.work.operator

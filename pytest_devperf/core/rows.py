@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from .codec import encode
+from .errors import InputError
 from .units import MIB
 
 
@@ -19,6 +20,11 @@ class Work:
     group: int = 1
     # Set for communication, which counts its buffer once, as `read_bytes`.
     bus_factor: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("read_bytes", "write_bytes", "flops", "batch", "group", "bus_factor"):
+            if not 0 <= (value := getattr(self, name) or 0) < 1e60:
+                raise InputError(f"{name} must be from 0 to 1e60, not {value!s:.20}")
 
     @property
     def total_bytes(self) -> int:

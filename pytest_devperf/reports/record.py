@@ -72,7 +72,11 @@ def run_in(path: Path, document: Any) -> Run:
         raise InputError(f"{path} is not a run record. {_REMEDY}")
     check_version(path, document, VERSION, _REMEDY)
     try:
-        return from_record(document)
+        run = from_record(document)
+        for result in run.results:  # the one part that no dataclass describes
+            if result.measurement and result.measurement.details:
+                schemas.validate("details", result.measurement.details)
+        return run
     except InputError as error:
         raise InputError(f"{path}: {error}. {_REMEDY}") from None
 

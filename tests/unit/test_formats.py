@@ -104,11 +104,13 @@ def test_a_vendor_sheet_as_people_save_it(encoding, value, tmp_path):
         (r'(?<="latency_us": )[\d.]+', "1e999", "line 6, column 18: it contains 1e999"),
         (r'(?<="processes": )\d+', "9" * 5000, r"line 9, column 17: it contains 9+;"),
         ('"processes"', '"Latency_us": 1, "processes"', "'Latency_us' appears twice"),
+        (r'(?<="spread_pct": )[\d.]+', "1e300", "spread_pct must be above zero, from 1e-9"),
+        (r'(?<="microseconds": )[\d.]+', "5e-324", "microseconds must be above zero, from 1e-9"),
         ('"baselines"', '"baseline"', "did you mean 'baselines'"),
         ('(?=   "processes")', "<<<<<<< HEAD\n", "line 9 is a git conflict marker"),
         (r"(?s).+", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
-    ids=["NaN", "overflow", "digits", "twice", "misspelt", "conflict", "LFS"],
+    ids=["NaN", "overflow", "digits", "twice", "huge", "tiny", "misspelt", "conflict", "LFS"],
 )
 def test_what_is_wrong_gets_the_file_the_place_and_the_cause(
     pattern, replacement, message, tmp_path
@@ -117,6 +119,25 @@ def test_what_is_wrong_gets_the_file_the_place_and_the_cause(
     path.write_text(re.sub(pattern, replacement, sample("baselines"), count=1), "utf-8")
     with pytest.raises(InputError, match=rf"cpu\.json: .*{message}"):
         BASELINES.read(path)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("read_bytes", 10**299),
+        ("tolerance_pct", 100),
+        ("gbps", 5e-324),
+        ("overlap_pct", '"x"'),
+        ("winner", "[]"),
+        ("elapsed", 2**63),
+    ],
+    ids=lambda value: f"{value!s:.16}",
+)
+def test_a_record_with_a_value_that_no_run_gives(key, value, tmp_path):
+    text = re.sub(f'"{key}":[^,}}]+', f'"{key}":{value}', sample("run-record"), count=1)
+    (tmp_path / "run.json").write_text(text, "utf-8")
+    with pytest.raises(InputError, match=r"run\.json: (cases\[\d\]|at \$)"):
+        record.read(tmp_path / "run.json")
 
 
 UNDER_A_CAP = """

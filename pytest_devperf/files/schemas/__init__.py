@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ...core.errors import InputError
 
-Name = Literal["baselines", "bytemlperf", "run-record", "tuning"]
+Name = Literal["baselines", "bytemlperf", "details", "run-record", "tuning"]
 
 
 def validate(name: Name, document: Any) -> None:

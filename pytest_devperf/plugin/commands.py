@@ -22,10 +22,6 @@ def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:
     return tuple(f"{o.flag}={value}" for o in options if (value := config.getoption(o.key)))
 
 
-def measures_coverage(config: pytest.Config) -> bool:
-    return bool(config.getoption("cov_source", None) and not config.getoption("no_cov", False))
-
-
 def selecting_arguments(config: pytest.Config) -> tuple[str, ...]:
     option = config.option
     arguments = [f"--devperf-workload={path}" for path in option.devperf_workload or ()]

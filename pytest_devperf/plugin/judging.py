@@ -21,7 +21,7 @@ from ..reports.explanation import explain
 from ..reports.figures import figures
 from ..store.baselines import BaselineStore
 from .benchmark_table import labels_of
-from .commands import measures_coverage, repeated_arguments
+from .commands import repeated_arguments
 from .failures import GateFailure, PerformanceRegression
 from .identity import device_of, group_of, measures
 from .runtime import Runtime
@@ -38,7 +38,9 @@ class Judging:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """What would waste the run is refused before anything is measured."""
-        tracer = "coverage" if measures_coverage(session.config) else tracers.active_tracer()
+        option = session.config.getoption  # under xdist, pytest-cov starts tracing after this
+        covered = option("cov_source", None) and not option("no_cov", False)
+        tracer = "coverage" if covered else tracers.active_tracer()
         if self._settings.update and tracer:
             raise pytest.UsageError(
                 f"--devperf-update: a tracer ({tracer}) slows Python code, so no baseline is "

@@ -15,7 +15,6 @@ from ..core.errors import InputError
 from ..workers import checkout
 from ..workers.build import build
 from ..workers.crew import Side, WorkerFault
-from .commands import measures_coverage
 from .identity import KEY
 from .runtime import Runtime
 
@@ -61,7 +60,6 @@ class Sides:
         config = self._config
         briefing = {
             "arguments": list(map(str, config.invocation_params.args)),
-            "overrides": ["--no-cov"] if measures_coverage(config) else [],
             "rootdir": str(config.rootpath),
             "files": list(self.files),
             "path": self._path,

@@ -32,7 +32,6 @@ def main(parents_protocol: int) -> None:
     worker = Worker(line, briefing, redirection)
     cache = Path(briefing["home"], f"cache{briefing['rank']}")
     own = [f"--rootdir={briefing['rootdir']}", f"--override-ini=cache_dir={cache}"]
-    own += briefing["overrides"]
     arguments = briefing["arguments"]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     code = pytest.main([*arguments[:end], *own, *arguments[end:]], plugins=[worker])

@@ -42,6 +42,11 @@ class TunedKernel:
     def key(self) -> str:
         return f"{self.operator}({self.params})"
 
+    def kernel_among(self, names: Collection[str]) -> str | None:
+        """The one that it names; in another letter case, if only one fits."""
+        alike = [name for name in names if name.lower() == self.kernel.strip().lower()]
+        return self.kernel if self.kernel in names else alike[0] if len(alike) == 1 else None
+
     def check(self, validators: Mapping[str, str], allow: Collection[str] = ()) -> None:
         for name in sorted((self.validators.keys() | validators.keys()) - set(allow)):
             stored, current = self.validators.get(name), validators.get(name)
@@ -71,6 +76,7 @@ class TuningTable:
     def __init__(self, validators: Mapping[str, str] | None = None) -> None:
         self.validators = dict(validators or {})
         self._entries: dict[tuple[str, str], TunedKernel] = {}
+        self._spellings: dict[str, str] = {}  # of the file's operators, by their lower case
         self._changed: dict[str, TunedKernel | None] = {}  # since it was loaded or saved
         self._lock = threading.RLock()
 
@@ -81,6 +87,7 @@ class TuningTable:
         """A file that doesn't exist is an empty table."""
         table = cls(validators)
         table._entries = {(e.operator, e.params): e for e in TUNING.read(Path(path)).values()}
+        table._spellings = {operator.lower(): operator for operator, _ in table._entries}
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -97,8 +104,13 @@ class TuningTable:
             self._changed.clear()
 
     def lookup(self, operator: str, params: str) -> TunedKernel | None:
-        found = self._entries.get((operator, params))
-        return found or self._entries.get((operator, _respelt(params)))
+        return self._entries.get(self._place(operator, params))
+
+    def _place(self, operator: str, params: str) -> tuple[str, str]:
+        if (operator, params) in self._entries:
+            return operator, params
+        exact, spelling = (operator, _respelt(params)), self._spellings.get(operator.lower())
+        return exact if exact in self._entries or not spelling else (spelling, exact[1])
 
     def add(
         self, operator: str, params: str, kernel: str, milliseconds: float | None = None
@@ -108,7 +120,7 @@ class TuningTable:
 
     def delete(self, operator: str, params: str) -> None:
         with self._lock:
-            if entry := self._entries.pop((operator, _respelt(params)), None):
+            if entry := self._entries.pop(self._place(operator, params), None):
                 self._changed[entry.key] = None
 
     def merge(self, other: "TuningTable") -> None:
@@ -116,7 +128,7 @@ class TuningTable:
         entries = list(other)
         with self._lock:
             for entry in entries:
-                if not self.lookup(entry.operator, entry.params):
+                if (entry.operator, entry.params) not in self._entries:
                     self._put(entry)
 
     def _put(self, entry: TunedKernel) -> None:

@@ -46,10 +46,9 @@ class TuningCase:
         except ValidatorMismatch as error:
             self._notes.append(f"the stored winner is set aside: {error}")
             return None
-        if stored.kernel not in self._candidates:
+        if (kernel := stored.kernel_among(self._candidates)) is None:
             self._notes.append(f"the stored winner {stored.kernel!r} is no candidate any more")
-            return None
-        return stored.kernel
+        return kernel
 
     def _case_of(self, name: str) -> CallableCase:
         call = dataclasses.replace(self._call, fn=self._candidates[name])

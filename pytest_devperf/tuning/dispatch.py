@@ -133,11 +133,11 @@ class _Chooser:
         except ValidatorMismatch as error:
             _log.warning("%s", error)
             return None
-        if entry.kernel not in self._candidates:
+        if (kernel := entry.kernel_among(self._candidates)) is None:
             _log.warning("%s: the stored winner %r is no candidate", entry.key, entry.kernel)
             return None
         _log.debug("%s uses %s", entry.key, entry.kernel)
-        return entry.kernel
+        return kernel
 
     def _raced(self, table: TuningTable, params: str, call: Call, device: Device) -> str | None:
         if not self._racing:

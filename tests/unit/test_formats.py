@@ -17,7 +17,7 @@ from pytest_devperf.files import schemas
 from pytest_devperf.files.vendor_sheet import read_peak_gbps
 from pytest_devperf.reports import FORMATS, record
 from pytest_devperf.store.baselines import BASELINES
-from pytest_devperf.store.tuning_table import TUNING
+from pytest_devperf.store.tuning_table import TUNING, TuningTable
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "v1"
 KINDS = {"baselines": BASELINES, "tuning": TUNING}
@@ -87,6 +87,14 @@ def test_entries_as_people_save_them(name, saving, tmp_path):
     (plain := tmp_path / "plain.json").write_text(text, "utf-8")
     (saved := tmp_path / "мои 文件 1.json").write_bytes(SAVINGS[saving](text))
     assert KINDS[name].read(saved) == KINDS[name].read(plain)
+
+
+def test_a_tuning_table_with_names_in_another_case(tmp_path):
+    [stored] = TUNING.read(SAMPLES / "tuning.json").values()
+    (tmp_path / "table.json").write_text(sample("tuning").upper().replace("X", "x"))
+    entry = TuningTable.load(tmp_path / "table.json").lookup(stored.operator, stored.params)
+    assert entry.kernel_among(["mv", "sum"]) == stored.kernel
+    assert entry.kernel_among(["mv", "Mv", "sum", "Sum"]) is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -172,7 +172,6 @@ def test_faults_name_the_rank_and_the_next_test_gets_fresh_ranks(project):
 @pytest.mark.parametrize(("cores", "policy"), [(3, "SCHED_BATCH"), (4, "SCHED_OTHER")])
 def test_gloos_threads_take_no_core_away_where_cores_are_scarce(project, cores, policy):
     project.write(f"""
-        from pathlib import Path
         from pytest_devperf.devices import host
 
         if in_worker():
@@ -180,10 +179,10 @@ def test_gloos_threads_take_no_core_away_where_cores_are_scarce(project, cores, 
 
         @pytest.mark.devperf(group=2)
         def test_it(comm):
+            before = set(os.listdir("/proc/self/task"))
             comm.ring(1)
-            threads = Path("/proc/self/task").iterdir()
-            loops = [int(t.name) for t in threads if "gloo_tcp" in (t / "comm").read_text()]
-            assert set(map(os.sched_getscheduler, loops)) == {{os.{policy}}}
+            started = map(int, set(os.listdir("/proc/self/task")) - before)
+            assert set(map(os.sched_getscheduler, started)) == {{os.{policy}}}
             assert os.sched_getscheduler(0) == os.SCHED_OTHER
     """)
     project.run().assert_outcomes(passed=1)

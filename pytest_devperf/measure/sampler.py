@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.readings import Block, trimmed_mean
-from ..core.units import significant
+from ..core.units import MIB, significant
 from ..devices.protocol import Device
 from .rotation import Rotation
 from .state import collector_paused
@@ -16,6 +16,8 @@ _SAMPLE_SECONDS = 3e-3
 _BLOCK_SECONDS, _BLOCK_SAMPLES = 0.03, 5
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.02, 12
 _RETRIES = 40
+# A heap that settles in small steps takes many more of them, but each costs little.
+_SMALL_GROWTH, _SMALL_RETRY = 2 * MIB, 1 / 8
 _SECONDS_PER_FRESH_BYTE = 1e-9
 _RESOLUTION = 1e-10  # a timer may read zero, which has no logarithm
 
@@ -36,7 +38,7 @@ class Sampler:
         self.throttled_batches = 0
         self.batch_calls = 1
         self._steps = itertools.count()
-        self._retries = _RETRIES
+        self._retries: float = _RETRIES
 
     def warm_up(self, seconds: float = _WARM_UP_SECONDS, batches: int = _WARM_UP_CALLS) -> float:
         """Settle caches and the allocator, choose the batch size, and estimate one call's time."""
@@ -113,15 +115,16 @@ class Sampler:
                 device.fill_queue()
             seconds = device.time(work)
             # A growing pool soon settles, unless the callable leaks. In a slow call it is nothing.
-            growing = (device.pool_size() - pool) * _SECONDS_PER_FRESH_BYTE >= seconds / 20 > 0
+            growth = device.pool_size() - pool
+            growing = growth * _SECONDS_PER_FRESH_BYTE >= seconds / 20 > 0
             throttled = device.throttled()
             self.throttled_batches += throttled
-            if not (self._retries and (growing or throttled)):
+            if not (self._retries > 0 and (growing or throttled)):
                 return max(seconds / self.batch_calls, _RESOLUTION)
-            self._retries -= 1
+            self._retries -= _SMALL_RETRY if growing and growth <= _SMALL_GROWTH else 1
 
     def notes(self) -> list[str]:
         if not self.throttled_batches:
             return []
-        fate = "were dropped" if self._retries else "were too many to drop them all"
+        fate = "were dropped" if self._retries > 0 else "were too many to drop them all"
         return [f"the device was throttled: {self.throttled_batches} batches at a low clock {fate}"]

@@ -39,6 +39,26 @@ def test_without_the_flag_each_callable_runs_once(project):
     assert "= devperf =" not in result.text
 
 
+@pytest.mark.parametrize(("growing_calls", "microseconds"), [(200, 1000), (10**9, 4000)])
+def test_a_growing_heap_is_waited_for_but_a_leak_is_measured(project, growing_calls, microseconds):
+    project.write(f"""
+        from virtual_machine import VirtualCpu
+
+        def test_it(devperf, monkeypatch):
+            pages = []
+            monkeypatch.setattr(VirtualCpu, "pool_size", lambda self: len(pages) << 19)
+
+            def allocating(x):
+                if len(pages) < {growing_calls}:
+                    pages.append(spend(3000))
+                return steady(x)
+
+            devperf(allocating, X)
+    """)
+    [case] = project.run("--devperf").cases
+    assert case["row"]["Avg latency(us)"] == microseconds
+
+
 def test_new_cases_pass_and_name_the_command(project):
     project.write(TWO)
     result = project.run("--devperf")

@@ -21,7 +21,7 @@ function samplesPlan(item) {
   return {
     traces,
     x: { title: item.baseSamples ? "pair of processes" : "process", dtick: 1, showgrid: false },
-    y: { title: "µs a call, as timed", rangemode: "tozero" },
+    y: { title: "µs a call, as timed", exponentformat: "none" },
   };
 }
 

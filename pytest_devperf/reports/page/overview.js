@@ -77,7 +77,7 @@ function rooflinePlan(items, nameOf) {
       ...series(items, nameOf, intensity, gflops),
     ],
     x: { title: "FLOPs per byte", type: "log", dtick: 1 },
-    y: { title: "GFLOP/s", type: "log", dtick: 1 },
+    y: { title: "GFLOP/s", type: "log", dtick: "D2", minorloglabels: "complete" },
   };
 }
 

@@ -4,7 +4,6 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
-import functools
 import json
 import multiprocessing
 import resource
@@ -39,8 +38,15 @@ def _collected(folder):
     return [(problem.name, catalogue.find(problem.operator).work(problem)) for problem in problems]
 
 
-def _update(folder):
-    """As `--devperf-update` with every report. Of stored cases, every tenth has become slower."""
+def _in_five_processes(result):
+    first = result.measurement
+    readings = [*first.readings, *made_up.readings(first.description.call_seconds, 4)]
+    measurement = dataclasses.replace(first, readings=PackedReadings(readings))
+    return dataclasses.replace(result, measurement=measurement)
+
+
+def _run(folder, update):
+    """A run that writes every report. Of the stored cases, every tenth has become slower."""
     seconds = collections.Counter()
 
     @contextlib.contextmanager
@@ -62,12 +68,12 @@ def _update(folder):
         result = made_up.result(name, work, baseline, 1.5 if baseline and index % 10 == 0 else 1)
         with timed("gathering"):  # each result travels on its test's report
             result = store.sharing(decode(Result, encode(result)))
-        first = result.measurement
-        readings = [*first.readings, *made_up.readings(first.description.call_seconds, 4)]
-        measurement = dataclasses.replace(first, readings=PackedReadings(readings))
-        results.append(dataclasses.replace(result, measurement=measurement))
-    with timed("updating"):
-        results = store_results(store, results, functools.partial(baseline_of, drops=True))
+        results.append(_in_five_processes(result) if update else result)
+    if update:
+        with timed("fitting"):
+            entries = {result.id: baseline_of(result, drops=True) for result in results}
+        with timed("storing"):
+            results = store_results(store, results, lambda result: entries[result.id])
     with timed("reporting"):
         run = made_up.run(results)
         list(terminal.summary(run))
@@ -83,9 +89,9 @@ def scale(folder):
     for cases in (6_000, 60_000):
         (project := folder / str(cases)).mkdir()
         _write_workloads(project, cases)
-        for which in ("first", "second"):
+        for which in ("first update", "gate", "second update"):
             with concurrent.futures.ProcessPoolExecutor(1, fresh) as pool:
-                yield f"{cases:,} cases, {which} update: {pool.submit(_update, project).result()}"
+                yield f"{cases:,} cases, {which}: {pool.submit(_run, project, which != 'gate').result()}"
 
 
 def html(folder):

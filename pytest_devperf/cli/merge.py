@@ -32,7 +32,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--output",
         required=True,
         type=Path,
-        help="if it exists, it keeps the entries that no PATH changed. .csv is TunableOp's format",
+        help="a record is replaced; other files keep their entries. .csv is TunableOp's format",
     )
     parser.add_argument(
         "--base",

@@ -4,13 +4,15 @@ import collections
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from .baseline import Baseline
+from .dtypes import respelt
 from .estimate import change_pct
 from .judgement import against_baseline, with_known_spread
 from .measurement import Limit
 from .result import Result, Run, Verdict
+from .rows import Work
 from .rule import DEFAULT_TOLERANCE, Rule
 from .units import counted
 
@@ -120,18 +122,23 @@ def _tolerance(result: Result, given: float | None) -> float:
 
 
 def _by_key(run: Run) -> dict[str, Result]:
-    return {f"{r.origin.device_class} {r.origin.device} {r.origin.key}": r for r in run.results}
+    return _numbered((f"{r.origin.device_class} {r.origin.key}", r) for r in run.results)
 
 
 def _by_row(run: Run) -> dict[str, Result]:
-    """Rows that look alike, as with other parameters, pair up in their order."""
+    def name(work: Work) -> str:
+        group = f" group={work.group}" * (work.group > 1)
+        return f"{work.operator.lower()} {respelt(work.dtype)} {json.dumps(work.shapes)}{group}"
+
+    named = _numbered((name(result.work), result) for result in run.results)
+    return {key: dataclasses.replace(result, id=result.id or key) for key, result in named.items()}
+
+
+def _numbered(named: Iterable[tuple[str, Result]]) -> dict[str, Result]:
+    """Cases of one name, as on two devices or with other parameters, pair up in their order."""
     results = {}
     seen: collections.Counter[str] = collections.Counter()
-    for result in run.results:
-        work = result.work
-        name = f"{work.operator.lower()} {work.dtype} {json.dumps(work.shapes)}"
-        name += f" group={work.group}" * (work.group > 1)
+    for name, result in named:
         seen[name] += 1
-        name += f" #{seen[name]}" * (seen[name] > 1)
-        results[name] = dataclasses.replace(result, id=result.id or name)
+        results[name + f" #{seen[name]}" * (seen[name] > 1)] = result
     return results

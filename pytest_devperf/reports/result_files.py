@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,10 @@ def run_in(documents: Mapping[Path, Any]) -> Run:
         except InputError as error:
             raise InputError(f"{path}: {error}. It is not a ByteMLPerf result file") from None
     devices = dict.fromkeys(result.origin.device_name for result in results)
-    return Run("1970-01-01T00:00:00+00:00", {"device": ", ".join(devices)}, tuple(results))
+    written = datetime.fromtimestamp(min(path.stat().st_mtime for path in documents)).astimezone()
+    return Run(
+        written.isoformat(timespec="seconds"), {"device": ", ".join(devices)}, tuple(results)
+    )
 
 
 def _results(document: dict[str, Any]) -> Iterator[Result]:

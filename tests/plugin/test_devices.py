@@ -123,6 +123,19 @@ def test_peer_to_peer(devperf, device_context):
     assert len(stored) == 4
 
 
+def test_under_xdist_different_devices_work_in_parallel(vendor, tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import pathlib, time
+def test_meets_the_other(devperf, device_context):
+    devperf.op("exp", [[256, 1024]], "float32")
+    pathlib.Path(f"busy{device_context.device.index}").touch()
+    while len(list(pathlib.Path().glob("busy*"))) < 2:
+        time.sleep(0.05)
+""")
+    options = ["--devperf-device=toy:0,toy:1", "--devperf-peak=50", "--timeout=120"]
+    assert "2 cases: 2 new" in run(vendor, tmp_path, "pytest", "-n2", *options)
+
+
 def test_a_vendors_ranks_each_get_a_device(vendor, tmp_path):
     (tmp_path / "test_it.py").write_text("""
 import pytest

@@ -91,7 +91,8 @@ def scale(folder):
         _write_workloads(project, cases)
         for which in ("first update", "gate", "second update"):
             with concurrent.futures.ProcessPoolExecutor(1, fresh) as pool:
-                yield f"{cases:,} cases, {which}: {pool.submit(_run, project, which != 'gate').result()}"
+                figures = pool.submit(_run, project, update=which != "gate").result()
+            yield f"{cases:,} cases, {which}: {figures}"
 
 
 def html(folder):

@@ -17,7 +17,7 @@ from .units import significant
 # What to expect of the spread between processes, before they have shown it.
 _LEAST_SPREAD = 0.012
 _LEAST_SPREAD_OF_LAUNCHES = 0.05
-_DRIFT_OF_LAUNCHES = 0.04  # shared by launches close in time; one-threaded probes miss it
+_DRIFT_OF_LAUNCHES = 0.07  # shared by launches close in time; one-threaded probes miss it
 _SPREAD_PER_SCATTER = 1.0
 _FEW_BLOCKS_SCATTER = 0.025  # assumed where too few blocks fit the budget to tell
 _MISFIT = 0.15  # the share of a correction by which a straight line may be wrong

@@ -12,9 +12,9 @@ from .replay import replayed
 from .tables import print_tables
 
 
-def measured(plans, rounds, save):
+def measured(plans, device, rounds, save):
     with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder))
+        project = Project(Path(folder), device)
         for run in (run for plan in plans for run in PLANS[plan](project, rounds)):
             failed, cases = run["verdicts"].count("regressed"), len(run["cases"])
             print(
@@ -29,6 +29,7 @@ def measured(plans, rounds, save):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("--plan", action="append", choices=PLANS, help="default: all")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--save", type=Path, metavar="FILE", help="append every run's samples")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="judge saved samples again")
@@ -36,7 +37,7 @@ def main():
     if options.replay:
         runs = replayed(map(json.loads, options.replay.read_text().splitlines()))
     else:
-        runs = measured(options.plan or PLANS, options.rounds, options.save)
+        runs = measured(options.plan or PLANS, options.device, options.rounds, options.save)
     print_tables(list(runs))
 
 

@@ -3,7 +3,6 @@
 import random
 
 from .kernels import KERNELS
-from .project import neighbour
 
 LOSSES = (5, 10, 20, 30)
 PEER_TOLERANCE = 10
@@ -15,14 +14,14 @@ def cases(*losses):
 
 
 def _devperf(project, tool, busy, chosen, *options):
-    with neighbour(busy):
+    with project.neighbour(busy):
         record, seconds = project.devperf(chosen, *options)
     verdicts = [case["verdict"] for case in record["cases"]]
     return _run(tool, busy, chosen, verdicts, seconds) | {"record": record}
 
 
 def _peer(project, busy, chosen, saved):
-    with neighbour(busy):
+    with project.neighbour(busy):
         medians, seconds = project.peer(chosen)
     speeds = (saved[case[0]] / median for case, median in zip(chosen, medians, strict=True))
     verdicts = ["regressed" if speed < 1 - PEER_TOLERANCE / 100 else "pass" for speed in speeds]

@@ -1,5 +1,6 @@
 """The code under test: a kernel, slowed by a given loss without a change in its operators."""
 
+import functools
 import json
 import os
 from time import perf_counter
@@ -9,34 +10,76 @@ from kernels import KERNELS
 
 # Each case is [kernel, planted loss in percent, a number that tells repeats apart].
 CASES = json.loads(os.environ["CASES"])
+DEVICE = os.environ["DEVICE"]
+RECORDED_SECONDS = json.loads(os.environ["RECORDED_SECONDS"])  # by kernel
 PLANTING = True  # the base of a paired run has this off
 
+_GPU_SCALE = 8
+_SHORTEST_SPIN = 2e-6  # a shorter one would be mostly the clock's own cost, so they are saved up
 
-class Slowed(torch.nn.Module):
+
+class _Wrapped(torch.nn.Module):
     """Only for modules, so that their parameters are still found."""
 
-    def __init__(self, module, loss):
+    def __init__(self, module, forward):
         super().__init__()
-        self.module, self.forward = module, _slowed(module, loss)
+        self.module, self.forward = module, forward
 
 
-def _slowed(fn, loss):
-    stretch = 1 / (1 - loss / 100)
+def _slowed_on_host(fn, extra):
+    owed = last = 0.0
 
     def slowed(*args):
+        nonlocal owed, last
         start = perf_counter()
         result = fn(*args)
-        end = start + (perf_counter() - start) * stretch
-        while perf_counter() < end:
-            pass
+        now = perf_counter()
+        # In a loop of short calls, the time between them is a good part of what is measured.
+        owed += extra * (now - (last if start - last < _SHORTEST_SPIN else start))
+        if owed > _SHORTEST_SPIN:
+            end = now + owed
+            while (now := perf_counter()) < end:
+                pass
+            owed = end - now
+        last = now
         return result
 
     return slowed
 
 
-def build(kernel, loss):
+def _slowed_on_gpu(fn, seconds, wait):
+    """Unchanged code launches the spin kernel too, for no cycles."""
+    cycles = round(seconds * _cycles_per_second())
+
+    def slowed(*args):
+        result = fn(*args)
+        torch.cuda._sleep(cycles)
+        if wait:
+            torch.cuda.synchronize()
+        return result
+
+    return slowed
+
+
+@functools.cache
+def _cycles_per_second(cycles=1 << 24):
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for event in (start, end):
+        torch.cuda._sleep(cycles)
+        event.record()
+    end.synchronize()
+    return cycles / start.elapsed_time(end) * 1e3
+
+
+def build(kernel, loss, wait):
+    """With `wait`, a call lasts until the device is done, as a timer on the host needs."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    fn, *args = KERNELS[kernel]()
-    wrap = Slowed if isinstance(fn, torch.nn.Module) else _slowed
-    return wrap(fn, loss if PLANTING else 0), *args
+    with torch.device(DEVICE):
+        fn, *args = KERNELS[kernel](1 if DEVICE == "cpu" else _GPU_SCALE)
+    extra = loss / (100 - loss) if PLANTING else 0.0
+    if DEVICE == "cpu":
+        slowed = _slowed_on_host(fn, extra)
+    else:
+        slowed = _slowed_on_gpu(fn, extra and extra * RECORDED_SECONDS[kernel], wait)
+    return _Wrapped(fn, slowed) if isinstance(fn, torch.nn.Module) else slowed, *args

@@ -16,30 +16,35 @@ from planted import CASES, build
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{{case[0]}}-{{case[2]}}")
 def test_kernel({fixture}, case):
-    {fixture}(*build(*case[:2]))
+    {fixture}(*build(*case[:2], wait={wait}))
 """
 
 
-@contextlib.contextmanager
-def neighbour(present):
-    command = [sys.executable, str(HERE / "neighbour.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) if present else contextlib.nullcontext():
-        yield
-
-
 class Project:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, device):
+        self.folder, self.device = folder, device
+        self._recorded_seconds = {}
         shutil.copy(HERE / "kernels.py", folder)
-        (folder / "pytest.ini").write_text("[pytest]\n")
+        (folder / "pytest.ini").write_text(f"[pytest]\ndevperf_device = {device}\n")
         for fixture in ("devperf", "benchmark"):
-            (folder / f"test_{fixture}.py").write_text(TEST.format(fixture=fixture))
+            source = TEST.format(fixture=fixture, wait=fixture == "benchmark")
+            (folder / f"test_{fixture}.py").write_text(source)
         planted = (HERE / "planted.py").read_text()
         (folder / "planted.py").write_text(planted.replace("PLANTING = True", "PLANTING = False"))
         git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
         for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
             subprocess.run([*git, *step], cwd=folder, check=True)
         (folder / "planted.py").write_text(planted)
+
+    @contextlib.contextmanager
+    def neighbour(self, present):
+        if not present:
+            yield
+            return
+        command = [sys.executable, str(HERE / "neighbour.py"), self.device]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            yield
 
     def _pytest(self, cases, *arguments):
         output = self.folder / "output.json"
@@ -48,7 +53,12 @@ class Project:
         done = subprocess.run(
             [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments],
             cwd=self.folder,
-            env={**os.environ, "CASES": json.dumps(cases)},
+            env=os.environ
+            | {
+                "CASES": json.dumps(cases),
+                "DEVICE": self.device,
+                "RECORDED_SECONDS": json.dumps(self._recorded_seconds),
+            },
             capture_output=True,
             text=True,
         )
@@ -58,7 +68,13 @@ class Project:
         return json.loads(output.read_text()), seconds
 
     def devperf(self, cases, *options):
-        return self._pytest(cases, "test_devperf.py", "--devperf-json=output.json", *options)
+        record, seconds = self._pytest(
+            cases, "test_devperf.py", "--devperf-json=output.json", *options
+        )
+        if "--devperf-update" in options:
+            for (kernel, *_), case in zip(cases, record["cases"], strict=True):
+                self._recorded_seconds[kernel] = case["row"]["Avg latency(us)"] / 1e6
+        return record, seconds
 
     def peer(self, cases):
         """Each kernel's median, which `--benchmark-compare-fail=median:...` would compare."""

@@ -72,6 +72,9 @@ class GroupDevice:
         self.rank_seconds = [row[0] for row in self.gathered([self.own.time(work)])]
         return max(self.rank_seconds)
 
+    def queue_timer(self) -> None:
+        """Each rank would decide for itself when to try again, and they must agree."""
+
     def throttled(self) -> bool:
         return self.own.device.type != "cpu" and not self.least(not self.own.throttled())
 

@@ -8,24 +8,25 @@ from typing import Any
 
 import torch
 
-from ..core.errors import CaseError, Unsupported, first_line
 from ..core.units import GIB, MIB
-from . import host, host_probes, nvidia
+from . import heap, host, host_probes, nvidia
 from .description import DeviceType, MemoryStats, Properties
 from .device_stream import DeviceStream
+from .event_timer import EventTimer, Timing
+from .graphs import Graphs
+from .queue_timer import QueueTimer
 from .streams import StreamPool
 
 _ASSUMED_CACHE = 64 * MIB
 # ROCm reports only the L2 cache, and an MI300X has 256 MiB more behind it.
 _ROCM_CACHE = 256 * MIB
-_LONGEST_FILL_SECONDS = 0.02
-_SYNCHRONIZE_SECONDS = 50e-6  # an idle device answers within this
+_PROBE_LEAD, _PROBE_CYCLES = 400e-6, 1 << 16
 
 
 class Accelerator:
     # The device can only be probed through torch, so the probes change with it.
     probe_versions: tuple[str, ...] = ("python", "numpy", "torch")
-    batch_seconds = 1e-3
+    batch_seconds = 300e-6  # a longer batch of short kernels could overflow the queue
 
     def __init__(
         self, kind: DeviceType, device: torch.device, threads: int, module: Any = None
@@ -60,8 +61,7 @@ class Accelerator:
         self.streams = StreamPool(
             functools.partial(DeviceStream, module=self._module, index=self._index)
         )
-        self._launch_seconds = 0.0
-        self._graph: Any = None
+        self._timer = EventTimer(self._module, self._index, self.streams, self.now)
 
     def _property(self, *names: str) -> Any:
         return next(filter(None, (getattr(self._properties, name, None) for name in names)), None)
@@ -117,9 +117,13 @@ class Accelerator:
             yield
 
     def levelled(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()  # torch's caching allocator reuses every block
+        return heap.levelled()  # for the host's tensors: the device's allocator reuses every block
 
     def pool_size(self) -> int:
+        if quick := getattr(self._module, "memory_stats_as_nested_dict", None):  # a tenth the cost
+            return int(
+                quick(self._index).get("reserved_bytes", {}).get("all", {}).get("current", 0)
+            )
         return self._ask("memory_reserved", "driver_allocated_memory")
 
     def memory_stats(self) -> MemoryStats:
@@ -154,65 +158,25 @@ class Accelerator:
     def least(self, value: float) -> float:
         return value
 
-    def fill_queue(self) -> None:
-        if hasattr(self._module, "_sleep"):
-            seconds = min(1.5 * self._launch_seconds + 50e-6, _LONGEST_FILL_SECONDS)
-            with self.selected():
-                self._module._sleep(int(seconds * self._sleep_rate))
-
-    @functools.cached_property
-    def _sleep_rate(self) -> float:
-        """The spin kernel's cycles in a second. They are not the core's on every device."""
-        cycles, launching = 1 << 20, self._launch_seconds
-        seconds = min(self.time(lambda: self._module._sleep(cycles)) for _ in range(2))
-        self._launch_seconds = launching
-        return cycles / seconds
-
     def time(self, work: Callable[[], object]) -> float:
+        return self._timing(work, 0).seconds
+
+    def queue_timer(self) -> QueueTimer | None:
+        can_spin = hasattr(self._module, "_sleep")
+        return QueueTimer(self._timing, self._probe_device) if can_spin else None
+
+    def _timing(self, work: Callable[[], object], lead: float) -> Timing:
         with self.selected():
-            start, end = (self._module.Event(enable_timing=True) for _ in range(2))
-            # Nothing waits for earlier work here: while it runs, the launches get ahead.
-            start.record()
-            self.streams._fork()
-            began = self.now()
-            work()
-            self._launch_seconds = self.now() - began
-            self.streams._join()
-            end.record()
-            end.synchronize()
-            # Work on a stream that isn't ours escapes the events, and shows as a longer wait.
-            ended = self.now()
-            self._module.synchronize()
-            overhang = self.now() - ended
-        return float(start.elapsed_time(end)) / 1e3 + overhang * (overhang > _SYNCHRONIZE_SECONDS)
+            return self._timer.time(work, lead)
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
-        kinds = (getattr(self._module, name, None) for name in ("CUDAGraph", "XPUGraph", "Graph"))
-        if (kind := next(filter(None, kinds), None)) is None:
-            raise Unsupported(
-                f"graph=True needs a device that captures graphs, and {self.name} doesn't"
-            )
-        graph = kind()
         self.synchronize()
-        try:
-            with self.selected(), self._module.stream(self._capture_stream):
-                graph.capture_begin(pool=self._graph.pool() if self._graph else None)
-                try:
-                    work()
-                finally:
-                    graph.capture_end()
-        except RuntimeError as error:
-            raise CaseError(
-                f"it can't be captured as a graph ({first_line(error.__context__ or error)}). A "
-                "graph can't wait for the host or read a tensor's values; leave out graph=True"
-            ) from None
-        self._graph = graph  # keeps the memory pool that the next one shares
-        replay: Callable[[], object] = graph.replay
-        return replay
+        with self.selected():
+            return self._graphs.captured(work)
 
     @functools.cached_property
-    def _capture_stream(self) -> Any:
-        return self._module.Stream(self._index)  # the default stream can't be captured
+    def _graphs(self) -> Graphs:
+        return Graphs(self._module, self.device, self.name)
 
     def throttled(self) -> bool:
         return bool(self._throttle_check and self._throttle_check())
@@ -225,11 +189,16 @@ class Accelerator:
         self._buffer.sum()  # a read leaves no dirty lines for the next kernel to write back
 
     def probe(self) -> dict[str, float]:
-        launching = self._launch_seconds
-        self.flush_cache()  # keeps the queue busy, so that the launch isn't timed
-        memory = self.time(self.flush_cache)
-        self._launch_seconds = launching
-        return {"memory": memory, "dispatch": host_probes.seconds_of(host_probes.dispatch)}
+        if hasattr(self._module, "_sleep"):
+            probes = self._probe_device()
+        else:
+            self.flush_cache()  # keeps the queue busy, so that the launch isn't timed
+            probes = {"memory": self.time(self.flush_cache)}
+        return probes | {"dispatch": host_probes.seconds_of(host_probes.dispatch)}
+
+    def _probe_device(self) -> dict[str, float]:
+        probes = {"memory": self.flush_cache, "clock": lambda: self._module._sleep(_PROBE_CYCLES)}
+        return {name: self._timing(work, _PROBE_LEAD).seconds for name, work in probes.items()}
 
     def relocate(self, step: int) -> None:
         """The work runs on the device, wherever it is launched from."""

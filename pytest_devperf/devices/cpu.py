@@ -113,7 +113,7 @@ class Cpu:
             return min(seconds, max(seconds - waited, used))
         return seconds
 
-    def fill_queue(self) -> None:
+    def queue_timer(self) -> None:
         """On the CPU, launching is part of the work."""
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:

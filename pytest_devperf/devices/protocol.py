@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from .description import MemoryStats, Properties
+from .queue_timer import QueueTimer
 from .streams import StreamPool
 
 
@@ -55,8 +56,8 @@ class Device(Protocol):
     def time(self, work: Callable[[], object]) -> float:
         """The seconds that the device spends on what `work` launches, on any stream."""
 
-    def fill_queue(self) -> None:
-        """Keep the device busy while the next work is launched, so that launching isn't timed."""
+    def queue_timer(self) -> QueueTimer | None:
+        """A new timer that leaves launching out, if the device has a queue to fill."""
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
         """A function that replays the work as a graph. Capturing runs none of it."""

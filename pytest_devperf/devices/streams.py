@@ -161,6 +161,9 @@ class StreamPool:
         if self._streams:  # this runs inside the timed region
             self._for_each(lambda stream: stream._rejoin_caller())
 
+    def _raise_pending(self) -> None:
+        self._for_each(lambda stream: stream._raise_pending())
+
     def _for_each(self, wait: Callable[[Stream], None]) -> None:
         """Every stream is drained, so that none keeps an error for a later test."""
         errors = []

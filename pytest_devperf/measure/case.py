@@ -66,7 +66,8 @@ class Conditions:
             phrases = ("out of memory", "can't allocate memory", "not enough memory")
             known = isinstance(error, MemoryError | torch.OutOfMemoryError)
             if known or any(phrase in str(error) for phrase in phrases):
-                raise OutOfMemory(f"it ran out of memory ({first_line(error)})") from None
+                cause = ". ".join(first_line(error).split(". ")[:2])  # a page of advice follows
+                raise OutOfMemory(f"it ran out of memory ({cause})") from None
             raise
 
 
@@ -161,6 +162,12 @@ class FirstCall:
             yield "gated on speed: no bytes were found; state read_bytes= and write_bytes="
         elif warm:
             yield "measured warm: its tensors can't be rotated, and are too small for a flush"
+        device, tensors = (
+            self._conditions.device.device,
+            [*self.call.arguments, *tensors_in(self.value)],
+        )
+        if device.type != "cpu" and self.call.arguments and all(t.is_cpu for t in tensors):
+            yield f"its tensors are on the CPU, and not on {device}; use --devperf-device=cpu"
         if trace and not trace.operators and seconds < min(5e-6, self.seconds / 30):
             yield (
                 "suspicious: it does no work after its first call, which took "

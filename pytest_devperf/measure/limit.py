@@ -1,5 +1,6 @@
 """The bandwidth that a device really reaches, as STREAM measures it."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import torch
@@ -15,7 +16,7 @@ _REPEATS = 6
 
 def memory_limit(device: Device) -> Limit:
     """The best of read, copy and triad, over several times the cache."""
-    least = 192 * MIB if device.device.type == "cpu" else GIB
+    least = 192 * MIB if device.device.type == "cpu" else 4 * GIB
     size = min(max(8 * device.cache_bytes, least), device.free_memory() // 4)
     data = torch.ones(size // 4 // 6144 * 6144, dtype=torch.float32, device=device.device)
     (left, right), (a, b, c) = data.chunk(2), data.chunk(3)
@@ -43,9 +44,9 @@ def host_link_limit(device: Device) -> Limit:
 
 
 def _best(device: Device, kernels: Mapping[str, Callable[[], object]], size: int) -> Limit:
-    times = []
+    timer, times = device.queue_timer() or device, []
     for step in range(_REPEATS):
         device.relocate(step)
-        times += [(device.time(kernel), name) for name, kernel in kernels.items()]
+        times += [(timer.time(kernel) or math.inf, name) for name, kernel in kernels.items()]
     seconds, name = min(times)
     return Limit(significant(size / seconds / 1e9, 4), f"measured ({name})")

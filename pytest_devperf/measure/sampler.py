@@ -1,17 +1,20 @@
 """The sampling loop."""
 
 import itertools
+import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..core.readings import Block, trimmed_mean
-from ..core.units import MIB, significant
+from ..core.units import MIB, format_seconds, significant
 from ..devices.protocol import Device
 from .rotation import Rotation
 from .state import collector_paused
 
 _MAX_BATCH_CALLS = 2000
+_LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls may take
+_NOTABLE_LAUNCH = 200e-6
 _SAMPLE_SECONDS = 3e-3
 _BLOCK_SECONDS, _BLOCK_SAMPLES = 0.03, 5
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.02, 12
@@ -35,6 +38,10 @@ class Sampler:
     ) -> None:
         self._rotation, self._device = rotation, device
         self._fn, self._before, self._graph = fn, before, graph
+        # With no tensor on the device, a full queue would hide all that the call does.
+        self._queue = device.queue_timer() if rotation.on_device else None
+        self._probe = (self._queue or device).probe
+        self._fastest = self._fastest_launch = math.inf  # of one call
         self.throttled_batches = 0
         self.batch_calls = 1
         self._steps = itertools.count()
@@ -42,35 +49,42 @@ class Sampler:
 
     def warm_up(self, seconds: float = _WARM_UP_SECONDS, batches: int = _WARM_UP_CALLS) -> float:
         """Settle caches and the allocator, choose the batch size, and estimate one call's time."""
-        target = self._device.batch_seconds
         longest = self._device.least(min(self._rotation.longest_batch, _MAX_BATCH_CALLS))
         deadline = self._device.now() + seconds
-        fastest = float("inf")
         with collector_paused():
             for _ in range(max(batches, 1)):
-                fastest = min(fastest, self._batch())
+                self._fastest = min(self._fastest, self._batch())
+                launch = self._queue.launch_seconds / self.batch_calls if self._queue else 0
+                self._fastest_launch = min(self._fastest_launch, launch)
                 # A power of two, so that processes mostly agree on it.
-                while self.batch_calls * fastest < target / 1.5 and self.batch_calls * 2 <= longest:
+                while self.batch_calls * 2 <= longest and self._batch_is_short():
                     self.batch_calls *= 2
                 if self._device.now() >= deadline:
                     break
-        return fastest
+        return self._fastest
+
+    def _batch_is_short(self) -> bool:
+        calls, target = self.batch_calls, self._device.batch_seconds
+        return (
+            calls * self._fastest < target / 1.5
+            and 2 * calls * self._fastest_launch < _LAUNCH_SECONDS
+        )
 
     def block(self) -> Block:
         """A few samples, each followed by the probes."""
         device = self._device
         device.relocate(step := next(self._steps))
         if step == 0:  # the probes may have memory to set up, which would use up the block
-            device.probe()
+            self._probe()
         start = device.now()
         samples: list[float] = []
         probes: list[dict[str, float]] = []
         with collector_paused():
             while len(samples) < _BLOCK_SAMPLES and device.now() - start < _BLOCK_SECONDS:
                 samples.append(self._sample())
-                probes.append(device.probe())
+                probes.append(self._probe())
             while len(probes) < 3:  # a slow case leaves room for few samples
-                probes.append(device.probe())
+                probes.append(self._probe())
         levels = {
             name: trimmed_mean([max(p[name], _RESOLUTION) for p in probes]) for name in probes[0]
         }
@@ -111,9 +125,8 @@ class Sampler:
             if self._before:
                 self._before()
             pool = device.pool_size()
-            if self._rotation.on_device:  # a full queue would hide work that the host does
-                device.fill_queue()
-            seconds = device.time(work)
+            if (seconds := (self._queue or device).time(work)) is None:
+                continue
             # A growing pool soon settles, unless the callable leaks. In a slow call it is nothing.
             growth = device.pool_size() - pool
             growing = growth * _SECONDS_PER_FRESH_BYTE >= seconds / 20 > 0
@@ -123,8 +136,13 @@ class Sampler:
                 return max(seconds / self.batch_calls, _RESOLUTION)
             self._retries -= _SMALL_RETRY if growing and growth <= _SMALL_GROWTH else 1
 
-    def notes(self) -> list[str]:
-        if not self.throttled_batches:
-            return []
-        fate = "were dropped" if self._retries > 0 else "were too many to drop them all"
-        return [f"the device was throttled: {self.throttled_batches} batches at a low clock {fate}"]
+    def notes(self) -> Iterator[str]:
+        if self.throttled_batches:
+            fate = "were dropped" if self._retries > 0 else "were too many to drop them all"
+            count = self.throttled_batches
+            yield f"the device was throttled: {count} batches at a low clock {fate}"
+        if self._queue and not self._queue.hides_launches:
+            yield "timed with its launches: it waits for the device, or launches too much to queue"
+        elif self._queue and self._fastest_launch > max(2 * self._fastest, _NOTABLE_LAUNCH):
+            launch = format_seconds(self._fastest_launch)
+            yield f"the host takes {launch} to launch a call. Only the device's time is gated"

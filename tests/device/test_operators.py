@@ -46,7 +46,7 @@ def test_torch_agrees_with_the_reference_and_the_byte_count(device, operator, dt
 @pytest.mark.parametrize("fault", ["scaled", "last element", "nan"])
 def test_a_wrong_kernel_is_caught(device, operator, dtype, fault):
     def spoil(tensor):
-        tensor = tensor.clone()
+        tensor = tensor.clone(memory_format=torch.contiguous_format)
         if fault == "scaled":
             return (tensor * 1.25 + 0.1).to(tensor.dtype)
         if tensor.is_floating_point():

@@ -10,8 +10,10 @@ def test_rowwise(devperf, operator, dtype):
     devperf.op(operator, shapes=[[512, 2048]], dtype=dtype)
 
 
-@pytest.mark.parametrize("rows", [64, 2048])
-@pytest.mark.devperf(min_utilization=10)
+# The smaller one can't keep a GPU's memory busy.
+@pytest.mark.parametrize(
+    "rows", [64, pytest.param(2048, marks=pytest.mark.devperf(min_utilization=10))]
+)
 def test_add(devperf, rows):
     devperf.op("add", shapes=[[rows, 1024], [rows, 1024]], dtype=torch.float32)
 

@@ -147,7 +147,7 @@ def test_it(devperf, device_context, comm):
 def test_too_many(devperf):
     devperf.op("allreduce", [[1024]], "float32", group=3)
 """)
-    output = run(vendor, tmp_path, "pytest", "--devperf-link-peak=1")
+    output = run(vendor, tmp_path, "pytest", "--devperf-device=toy", "--devperf-link-peak=1")
     assert "1 passed, 1 skipped" in output
     assert "it needs 3 devices" in output
 

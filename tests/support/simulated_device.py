@@ -61,8 +61,9 @@ class Event:
         self.gpu.host = max(self.gpu.host, reach(self.mark))
 
     def query(self):
-        self.synchronize()
-        return True
+        done = reach(self.mark) <= self.gpu.host
+        self.synchronize()  # or a loop that polls would never see the clock move
+        return done
 
     def elapsed_time(self, end):
         if self.mark.time is None or end.mark.time is None:
@@ -111,11 +112,15 @@ class Gpu:
 
     @contextlib.contextmanager
     def stream(self, queue):
-        before, self.current = self.current, queue
+        before = self.current
+        self.set_stream(queue)
         try:
             yield
         finally:
-            self.current = before
+            self.set_stream(before)
+
+    def set_stream(self, queue):
+        self.current = queue
 
     def current_stream(self, index):
         return self.current
@@ -148,3 +153,5 @@ class SimulatedDevice(Accelerator):
 
     def probe(self):
         return {"memory": 1e-5}
+
+    _probe_device = probe

@@ -47,6 +47,61 @@ def test_the_kernel_is_timed_and_not_its_launch(device):
         assert timed == pytest.approx(seconds, rel=0.01)
 
 
+def test_a_host_that_stalls_now_and_then_is_not_timed(device):
+    stalls = itertools.cycle([0, 0, 3e-3, 20e-3, 0, 1e-3, 5e-3])
+
+    def stalling():
+        device.gpu.host += next(stalls)
+        device.gpu.kernel(400e-6)
+
+    timer = device.queue_timer()
+    times = [timer.time(stalling) for _ in range(30)]
+    assert None in times
+    assert list(filter(None, times)) == pytest.approx([400e-6] * (30 - times.count(None)))
+
+
+def test_a_slow_launch_is_left_out_whatever_the_batch_and_is_told(device):
+    def slow_to_launch(x):
+        device.gpu.kernel(2e-6, launch=1e-3)
+
+    seconds, details = measure(device, slow_to_launch, torch.ones(4096))
+    assert seconds == pytest.approx(2e-6)
+    assert details["notes"][0].startswith("the host takes 1.00")
+
+
+def test_a_call_that_waits_for_the_device_is_timed_whole_and_soon_gets_no_lead(device):
+    def waiting(x):
+        device.gpu.kernel(1e-3)
+        device.gpu.synchronize()
+
+    seconds, details = measure(device, waiting, torch.ones(4096))
+    assert seconds == pytest.approx(1e-3 + LAUNCH_SECONDS)
+    assert details["notes"][0].startswith("timed with its launches")
+    assert device.gpu.host < 0.3
+
+
+@pytest.mark.parametrize("seconds", [30e-6, 4e-3])
+def test_work_on_a_side_stream_does_not_vanish_while_the_queue_fills(device, seconds):
+    foreign = device.gpu.Stream(0)
+
+    def on_foreign(x):
+        with device.gpu.stream(foreign):
+            device.gpu.kernel(seconds)
+
+    assert measure(device, on_foreign, torch.ones(4096))[0] == pytest.approx(seconds)
+
+
+def test_a_stream_that_python_never_sees_is_timed_by_the_wait_for_it(device):
+    hidden = device.gpu.Stream(0)
+
+    def on_hidden(x):
+        before, device.gpu.current = device.gpu.current, hidden
+        device.gpu.kernel(4e-3)
+        device.gpu.current = before
+
+    assert measure(device, on_hidden, torch.ones(4096))[0] == pytest.approx(4e-3, rel=0.01)
+
+
 def test_a_full_queue_does_not_hide_work_on_the_host(device):
     def on_host():
         device.gpu.host += 1e-3

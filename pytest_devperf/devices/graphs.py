@@ -1,0 +1,70 @@
+"""Capturing an accelerator's work as a graph."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..core.errors import CaseError, Unsupported, first_line
+
+_failed: list[object] = []  # torch's allocators may still point at these
+
+
+class Graphs:
+    def __init__(self, module: Any, device: torch.device, name: str) -> None:
+        kinds = (getattr(module, name, None) for name in ("CUDAGraph", "XPUGraph", "Graph"))
+        if (kind := next(filter(None, kinds), None)) is None:
+            raise Unsupported(f"graph=True needs a device that captures graphs, and {name} doesn't")
+        self._module, self._device, self._kind = module, device, kind
+        self._stream = module.Stream(device.index or 0)  # the default one can't be captured
+        self._last: Any = None  # keeps the memory pool that the next graph shares
+
+    def captured(self, work: Callable[[], object]) -> Callable[[], object]:
+        new_pool = getattr(self._module, "graph_pool_handle", lambda: None)
+        graph, pool = self._kind(), self._last.pool() if self._last else new_pool()
+        try:
+            self._capture(graph, pool, work)
+        except RuntimeError as error:
+            self._recover(graph, pool)
+            raise CaseError(
+                f"it can't be captured as a graph ({first_line(error.__context__ or error)}). A "
+                "graph can't wait for the host or read a tensor's values; leave out graph=True"
+            ) from None
+        self._last = graph
+        replay: Callable[[], object] = graph.replay
+        return replay
+
+    def _capture(self, graph: Any, pool: Any, work: Callable[[], object]) -> None:
+        with warnings.catch_warnings(), self._module.stream(self._stream):
+            warnings.filterwarnings("ignore", "The CUDA Graph is empty|Synchronization debug mode")
+            graph.capture_begin(pool=pool)
+            try:
+                with self._waits_refused():
+                    work()
+            finally:
+                graph.capture_end()
+
+    @contextlib.contextmanager
+    def _waits_refused(self) -> Iterator[None]:
+        """torch then raises before the driver does, and the capture can still end in order."""
+        if not hasattr(self._module, "set_sync_debug_mode"):
+            yield
+            return
+        before = self._module.get_sync_debug_mode()
+        self._module.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            self._module.set_sync_debug_mode(before)
+
+    def _recover(self, graph: Any, pool: Any) -> None:
+        """After the driver's refusal, torch's allocator and generator think that it goes on."""
+        _failed.append(graph)
+        self._last = None
+        with contextlib.suppress(AttributeError, RuntimeError):
+            end = getattr(torch._C, f"_{self._device.type}_endAllocateToPool")
+            end(self._device.index or 0, pool)
+        with contextlib.suppress(RuntimeError):
+            self._capture(self._kind(), None, lambda: None)

@@ -197,6 +197,7 @@ class Accelerator:
         return probes | {"dispatch": host_probes.seconds_of(host_probes.dispatch)}
 
     def _probe_device(self) -> dict[str, float]:
+        self.flush_cache()  # or the probe would pay for writing back what the case left there
         probes = {"memory": self.flush_cache, "clock": lambda: self._module._sleep(_PROBE_CYCLES)}
         return {name: self._timing(work, _PROBE_LEAD).seconds for name, work in probes.items()}
 

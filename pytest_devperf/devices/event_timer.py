@@ -8,7 +8,7 @@ from typing import Any
 
 from .streams import StreamPool
 
-_SYNCHRONIZE_SECONDS = 50e-6  # an idle device answers within this
+_SYNCHRONIZE_SECONDS = 1e-3  # even an idle device can take a good part of this to answer
 _CALIBRATION_CYCLES = 1 << 21
 
 
@@ -42,7 +42,7 @@ class EventTimer:
         ended = self._clock()
         self._module.synchronize()
         idle, seconds = self._clock(), float(start.elapsed_time(end)) / 1e3
-        if idle - ended > _SYNCHRONIZE_SECONDS:
+        if idle - ended > _SYNCHRONIZE_SECONDS + launch_seconds / 2:
             seconds = max(seconds, idle - began)
         return Timing(seconds, launch_seconds, queued)
 

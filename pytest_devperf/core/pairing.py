@@ -9,9 +9,9 @@ from .readings import Reading
 
 # Where their memory happens to lie gives two processes an offset for life. A call of a few
 # microseconds is mostly the interpreter's work, and feels that the most.
-_LEAST_OFFSET, _SHORT_CALLS_OFFSET = 0.017, 0.03
+_LEAST_OFFSET, _SHORT_CALLS_OFFSET = 0.012, 0.03
 _SHORT_CALL_SECONDS = 20e-6
-_OFFSET_PER_SCATTER = 0.25
+_OFFSET_PER_SCATTER = 0.15
 _FEW_ROUNDS_SCATTER = 0.05
 _MAD_TO_SD = 1.4826
 _MEDIANS_INEFFICIENCY = math.pi / 2

@@ -31,6 +31,10 @@ class Rule:
         """Whether more samples would be wasted."""
         return self._clearly_passes(estimate) or self._clearly_fails(estimate)
 
+    def may_pass(self, estimate: Estimate) -> bool:
+        """Whether more samples could well clear it."""
+        return estimate.loss_range[0] - estimate.error < self.threshold
+
     def needs_another_process(self, estimate: Estimate) -> bool:
         processes, most = len(estimate.losses), self.most_processes(estimate)
         if processes >= most or self._clearly_passes(estimate):

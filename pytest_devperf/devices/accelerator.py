@@ -116,8 +116,11 @@ class Accelerator:
         with select(self._index) if select else contextlib.nullcontext():
             yield
 
+    def settle_allocator(self) -> None:
+        heap.settle()  # for the host's tensors: the device's allocator reuses every block
+
     def levelled(self) -> contextlib.AbstractContextManager[object]:
-        return heap.levelled()  # for the host's tensors: the device's allocator reuses every block
+        return heap.large_blocks_fresh()
 
     def pool_size(self) -> int:
         if quick := getattr(self._module, "memory_stats_as_nested_dict", None):  # a tenth the cost
@@ -197,8 +200,10 @@ class Accelerator:
         return probes | {"dispatch": host_probes.seconds_of(host_probes.dispatch)}
 
     def _probe_device(self) -> dict[str, float]:
-        self.flush_cache()  # or the probe would pay for writing back what the case left there
-        probes = {"memory": self.flush_cache, "clock": lambda: self._module._sleep(_PROBE_CYCLES)}
+        # The memory probe must not pay for writing back what the case left in the cache. It must
+        # pay for what another process leaves there between two timings, as the case does.
+        self.flush_cache()
+        probes = {"clock": lambda: self._module._sleep(_PROBE_CYCLES), "memory": self.flush_cache}
         return {name: self._timing(work, _PROBE_LEAD).seconds for name, work in probes.items()}
 
     def relocate(self, step: int) -> None:

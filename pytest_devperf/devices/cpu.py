@@ -74,8 +74,11 @@ class Cpu:
     def selected(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
+    def settle_allocator(self) -> None:
+        heap.settle()
+
     def levelled(self) -> contextlib.AbstractContextManager[object]:
-        return heap.levelled()
+        return heap.large_blocks_fresh()
 
     def pool_size(self) -> int:
         # Reading it is slow, and without page faults it hasn't grown.

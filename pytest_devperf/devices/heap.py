@@ -15,7 +15,9 @@ from pathlib import Path
 
 from ..core.units import KIB, MIB
 
-_ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
+ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_KEPT_FOR_NEXT_CASE = 256 * MIB
 _GROWTH_BEFORE_TRIMMING = 384 * MIB
 _trimmed_pages = 0  # resident just after the last trim
 
@@ -32,18 +34,27 @@ def _glibc() -> ctypes.CDLL | None:
     return libc
 
 
+def settle() -> None:
+    """From now on, blocks under 32 MiB are reused, and one case's pages serve the next.
+
+    That saves their faults. It also keeps their place: fresh pages may be scattered over physical
+    memory or not, which changes by a fifth how fast they are read.
+    """
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_THRESHOLD, ALWAYS_MAPPED)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FOR_NEXT_CASE)
+        _trim_if_grown(libc)
+
+
 @contextlib.contextmanager
-def levelled() -> Iterator[None]:
-    """Inside, blocks under 32 MiB are reused and larger ones are fresh, as in a long program."""
+def large_blocks_fresh() -> Iterator[None]:
+    """Free stretches of the heap would serve them, so those are plugged."""
     if not (libc := _glibc()):
         yield
         return
-    _trim_if_grown(libc)
-    libc.free(libc.malloc(_ALWAYS_MAPPED - 64 * KIB))  # the threshold rises to what is freed
-    # Holes that earlier tests left would serve large blocks too. Plugs cost only address space.
     top, plugs = libc.sbrk(0), []
     try:
-        while plug := libc.malloc(_ALWAYS_MAPPED):
+        while plug := libc.malloc(ALWAYS_MAPPED):
             if not top - 64 * 1024 * MIB < plug < top:
                 libc.free(plug)
                 break

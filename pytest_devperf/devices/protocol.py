@@ -37,8 +37,11 @@ class Device(Protocol):
     def selected(self) -> AbstractContextManager[object]:
         """Make this the current device."""
 
+    def settle_allocator(self) -> None:
+        """Before a case's copies are made, put the allocator in a long-running program's state."""
+
     def levelled(self) -> AbstractContextManager[object]:
-        """Put the allocator in a state that earlier work has no bearing on."""
+        """While a case is timed, earlier work has no bearing on which blocks are reused."""
 
     def pool_size(self) -> int:
         """The bytes that the allocator holds. A call during which this grew is not typical."""

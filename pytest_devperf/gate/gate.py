@@ -55,6 +55,10 @@ class Gate(abc.ABC):
     def _max_time(self, trial: Trial) -> float:
         return trial.options.max_time or self._settings.max_time
 
+    def _is_running(self, trial: Trial, slot: int) -> bool:
+        """Starting a process takes seconds, so more samples are worth a try first."""
+        return self._pool.has(self._head(), slot, trial.origin.ranks)
+
     def _memory_growth(self, trial: Trial, result: Result) -> str:
         own = trial.options.memory_tolerance
         tolerance = self._settings.memory_tolerance if own is None else own

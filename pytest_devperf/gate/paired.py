@@ -26,7 +26,8 @@ from .trial import Trial
 
 _FIRST_LOOK_ROUNDS = 6
 _SLOW_CASE_SECONDS = 1.0  # as much as is spent on a first look
-_USEFUL_ROUNDS = 14  # a pair has an offset of its own, which more rounds can't remove
+# A pair has an offset of its own, which more rounds can't remove.
+_USEFUL_ROUNDS, _ROUNDS_TO_SAVE_A_START = 14, 34
 _PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of torch
 _TURN_SECONDS = 3e-3  # the least that a turn takes
 
@@ -135,7 +136,8 @@ class PairedGate(Gate):
         bases: list[Block] = []
         heads: list[Block] = []
         spent, look_at = 0.0, _FIRST_LOOK_ROUNDS
-        while len(heads) < _USEFUL_ROUNDS:
+        next_is_running = self._is_running(trial, len(turns.head) + 1)
+        while len(heads) < _ROUNDS_TO_SAVE_A_START:
             # ABBA cancels a drift, and BAAB next cancels any gain from going twice in a row.
             sides = [(base, bases), (head, heads)][:: -1 if len(heads) % 2 else 1]
             (outer, outer_blocks), (inner, inner_blocks) = sides
@@ -150,7 +152,9 @@ class PairedGate(Gate):
             if len(heads) >= look_at or (spent > _SLOW_CASE_SECONDS and len(heads) > 1):
                 look_at = len(heads) + 4
                 so_far = [*turns.base, tuple(bases)], [*turns.head, tuple(heads)]
-                if rule.is_clear(paired_estimate(*so_far)):
+                estimate = paired_estimate(*so_far)
+                patient = not next_is_running and rule.may_pass(estimate)
+                if rule.is_clear(estimate) or (len(heads) >= _USEFUL_ROUNDS and not patient):
                     break
         turns.base.append(tuple(bases))
         turns.head.append(tuple(heads))

@@ -22,7 +22,7 @@ from .settings import Settings
 from .trial import Trial
 
 # A process has an offset of its own, which more of its samples can't remove.
-_USEFUL_SECONDS = 0.25
+_USEFUL_SECONDS, _SECONDS_TO_SAVE_A_START = 0.25, 1.0
 _FIRST_LOOK_BLOCKS = 4
 _SHARE_FOR_WAITING = 0.1  # of each process's budget, while the machine is disturbed
 _FLOOR_PROCESSES = 3
@@ -118,11 +118,17 @@ class StoredGate(Gate):
             hearing.readings.append(sampling.take())
             return
         sampling.take(_FIRST_LOOK_BLOCKS)
+        next_is_running = self._is_running(trial, len(hearing.readings) + 1)
         while not sampling.exhausted:
             readings = (*hearing.readings, sampling.reading)
             estimate = hearing.baseline.estimate(subject.description, readings)
-            patience = max_time * _SHARE_FOR_WAITING if estimate.disturbed else 0
-            if hearing.rule.is_clear(estimate) or sampling.spent > max(_USEFUL_SECONDS, patience):
+            patience = max(
+                _USEFUL_SECONDS,
+                _SECONDS_TO_SAVE_A_START
+                * (not next_is_running and hearing.rule.may_pass(estimate)),
+                max_time * _SHARE_FOR_WAITING * estimate.disturbed,
+            )
+            if hearing.rule.is_clear(estimate) or sampling.spent > patience:
                 break
             sampling.take(max(3, len(sampling.reading) // 4))
         hearing.readings.append(sampling.reading)

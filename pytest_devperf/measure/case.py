@@ -134,9 +134,10 @@ class FirstCall:
     ) -> Iterator["LocalSubject"]:
         """The subject that repeats this call. `sign` makes its signature from the cache mode."""
         device, wanted = self._conditions.device, self._conditions.options.cache
-        with randomness_kept(device), self.changes.kept(), device.levelled():
+        device.settle_allocator()
+        with randomness_kept(device), self.changes.kept():
             rotation = Rotation(self.call, self.changes, tensors_in(self.value), wanted, device)
-            with device.levelled():  # again, since the copies have taken and left holes
+            with device.levelled():
                 sampler = Sampler(rotation, device, graph=self._conditions.options.graph)
                 # A slow call needs no warming up. Only a second call shows that the first was
                 # slow by itself, though, and not from compiling.

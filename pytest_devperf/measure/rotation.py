@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..core.measurement import CacheMode
 from ..core.units import KIB
+from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
 from .call import Call
 from .changes import Changes
@@ -184,5 +185,7 @@ def _fresh_outputs(outputs: list[Tensor], given: list[Tensor]) -> list[int]:
     return list(sizes.values()) if sum(sizes.values()) >= _WORTH_HOLDING else []
 
 
-def _touched(size: int, device: Device) -> Tensor:
+def _touched(size: int, device: Device) -> Tensor | None:
+    if device.device.type == "cpu" and size >= ALWAYS_MAPPED:
+        return None  # it would leave a hole for a result that should get fresh pages
     return torch.zeros(size, dtype=torch.uint8, device=device.device)

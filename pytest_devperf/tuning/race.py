@@ -38,7 +38,8 @@ def race(
         first = FirstCall(on_copies(call, candidates[runners[0]]), conditions)
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
         outputs = tensors_in(first.value)
-        with first.changes.kept(), device.levelled(), collector_paused():
+        device.settle_allocator()
+        with first.changes.kept(), collector_paused():
             # One set of copies serves all: their inputs are the same, and so are their effects.
             rotation = Rotation(
                 first.call, first.changes, outputs, cache, device, settings.rotating_bytes
@@ -47,8 +48,9 @@ def race(
             samplers = {
                 name: Sampler(rotation, device, candidates[name], before=flush) for name in runners
             }
-            track = _Track(samplers, statuses, settings, conditions)
-            return Tuning(track.run(incumbent), statuses, incumbent)
+            with device.levelled():
+                winner = _Track(samplers, statuses, settings, conditions).run(incumbent)
+            return Tuning(winner, statuses, incumbent)
 
 
 class _Track:

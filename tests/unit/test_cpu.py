@@ -1,3 +1,7 @@
+import platform
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -23,3 +27,30 @@ def test_a_long_call_is_not_charged_for_another_processs_turn(
     device = cpu.Cpu(torch.device("cpu"), threads)
     times = [device.time(lambda: calls.append(1)) for _ in range(2)]
     assert times[1] == pytest.approx(expected)
+
+
+HEAP_CHECK = """
+import torch
+from pytest_devperf.devices import heap
+
+def faults(mebibytes):
+    before = heap.page_faults()
+    blocks = [torch.zeros(size << 20, dtype=torch.uint8) for size in mebibytes]
+    del blocks
+    return heap.page_faults() - before
+
+torch.set_num_threads(1)
+heap.settle()
+first = faults([16] * 8)
+with heap.large_blocks_fresh():
+    large = min(faults([40]) for _ in range(3))
+print(first, faults([15] * 6), large)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_one_cases_pages_serve_the_next_but_never_a_large_block():
+    output = subprocess.check_output([sys.executable, "-c", HEAP_CHECK])
+    first, again, large = map(int, output.split())
+    assert again < first / 8
+    assert large > first / 8

@@ -10,10 +10,8 @@ import resource
 import shutil
 import time
 
-from pytest_devperf.core.codec import decode, encode
 from pytest_devperf.core.judgement import baseline_of
 from pytest_devperf.core.packing import PackedReadings
-from pytest_devperf.core.result import Result
 from pytest_devperf.ops import Catalogue
 from pytest_devperf.reports import FORMATS, terminal
 from pytest_devperf.store.accepting import store_results
@@ -66,8 +64,6 @@ def _run(folder, update):
     for index, (name, work) in enumerate(cases):
         baseline = stored.get(f"workload::{name}")
         result = made_up.result(name, work, baseline, 1.5 if baseline and index % 10 == 0 else 1)
-        with timed("gathering"):  # each result travels on its test's report
-            result = store.sharing(decode(Result, encode(result)))
         results.append(_in_five_processes(result) if update else result)
     if update:
         with timed("fitting"):

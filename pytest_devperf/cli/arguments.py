@@ -1,14 +1,18 @@
 """The arguments that several commands share: run records in, reports out."""
 
 import argparse
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ..core.errors import InputError
 from ..core.result import Run
 from ..files.writing import check_writable
 from ..reports import FORMATS, record, terminal
+
+T = TypeVar("T")
 
 
 def declare_records(parser: argparse.ArgumentParser) -> None:
@@ -54,8 +58,12 @@ def wanted_outputs(options: argparse.Namespace, inputs: Sequence[Path]) -> dict[
 def check_output(option: str, path: Path, taken: Sequence[Path], folder: bool = False) -> None:
     if path.resolve() in {other.resolve() for other in taken}:
         raise InputError(f"{option}: {path} is named twice and would be overwritten; name another")
+    parsed(option, functools.partial(check_writable, folder=folder), path)
+
+
+def parsed(option: str, parse: Callable[[Any], T], value: object) -> T:
     try:
-        check_writable(path, folder=folder)
+        return parse(value)
     except InputError as error:
         raise InputError(f"{option}: {error}") from None
 

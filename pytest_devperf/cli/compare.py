@@ -26,10 +26,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     paths = options.before, options.after
     outputs = arguments.wanted_outputs(options, paths)
-    try:
-        tolerance = None if options.tolerance is None else parse_tolerance(options.tolerance)
-    except InputError as error:
-        raise InputError(f"--tolerance: {error}") from None
+    tolerance = options.tolerance
+    if tolerance is not None:
+        tolerance = arguments.parsed("--tolerance", parse_tolerance, tolerance)
     before, after = map(_read, paths)
     sides = dict(zip(paths, (before, after), strict=True))
     if bare := [

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.codec import encode
 from ..core.errors import InputError
 from ..core.units import format_size, parse_count
+from . import arguments
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +30,9 @@ def run(options: argparse.Namespace) -> int:
         register_device_types(plugins.hook)
     except pytest.UsageError as error:
         raise InputError(str(error)) from None
-    threads = parse_count(options.threads)
-    devices = [_described(name, threads) for name in select_devices(options.device)]
+    threads = arguments.parsed("--threads", parse_count, options.threads)
+    names = arguments.parsed("--device", select_devices, options.device)
+    devices = [_described(name, threads) for name in names]
     print(json.dumps(devices, indent=2) if options.json else "\n\n".join(map(_table, devices)))
     return 0
 

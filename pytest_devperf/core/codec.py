@@ -29,6 +29,13 @@ def encode(value: Any) -> Any:
     return [item if type(item) in _PLAIN else encode(item) for item in value]
 
 
+def fields_of(record: Any) -> Any:
+    """One level of `encode`. As the `default` of a JSON encoder, it is twice as quick."""
+    if (names := _field_names(type(record))) is not None:  # type: ignore[arg-type]
+        return {name: getattr(record, name) for name in names}
+    return encode(record)
+
+
 @functools.cache
 def _field_names(kind: type) -> tuple[str, ...] | None:
     if not dataclasses.is_dataclass(kind):
@@ -73,6 +80,8 @@ def _decoder(kind: Any) -> _Decoder:
         return functools.partial(_decode_dict, _decoder(arguments[1]))
     if origin is Literal:
         return functools.partial(_decode_choice, arguments)
+    if kind is float:  # most of a large file
+        return lambda data: data if type(data) is float else _decode_scalar(float, data)
     return functools.partial(_decode_scalar, kind)
 
 

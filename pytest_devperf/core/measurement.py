@@ -1,11 +1,12 @@
 """What measuring a case yields."""
 
 import functools
-import itertools
 import statistics
 import sys
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import numpy as np
 
 from .dtypes import respelt
 from .packing import PackedReadings
@@ -82,7 +83,7 @@ class Measurement:
 
     @property
     def samples(self) -> tuple[float, ...]:
-        return tuple(itertools.chain.from_iterable(self.readings.samples_by_process()))
+        return tuple(np.concatenate(self.readings.samples_by_process()).tolist())
 
     @functools.cached_property
     def seconds(self) -> float:

@@ -1,5 +1,6 @@
 """Readings in the form in which results keep them and records store them."""
 
+import functools
 import itertools
 import sys
 from array import array
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from .readings import Block, Reading, speedup_of, trimmed_mean
+from .readings import Block, Reading, kept_by_trimming, speedup_of
 
 _PER_SECOND = 1e12
+_LONGER_THAN_ANY = 1e30
 
 
 class PackedReadings(Sequence[Reading]):
@@ -53,35 +55,35 @@ class PackedReadings(Sequence[Reading]):
 
     def encoded(self) -> dict[str, Any]:
         numbers, count = self._numbers.tolist(), len(self.probes)
-
-        def block(start: int, end: int) -> dict[str, Any]:
-            after = end + count
-            fields = {
-                "samples": numbers[start:end],
-                "probes": numbers[end:after],
-                "elapsed": numbers[after],
-            }
-            return fields | {"serial": numbers[after + 1]} if numbers[after + 1] else fields
-
-        processes = [list(itertools.starmap(block, spans)) for spans in self._spans()]
+        processes = []
+        for spans in self._layout.spans:
+            processes.append(blocks := list[dict[str, Any]]())
+            for start, end in spans:
+                after = end + count
+                block = {
+                    "samples": numbers[start:end],
+                    "probes": numbers[end:after],
+                    "elapsed": numbers[after],
+                }
+                blocks.append(
+                    block | {"serial": numbers[after + 1]} if numbers[after + 1] else block
+                )
         return {"probes": list(self.probes), "picoseconds": processes}
 
-    def samples_by_process(self) -> list[list[float]]:
-        numbers = self._numbers
-        return [
-            [time / _PER_SECOND for start, end in spans for time in numbers[start:end]]
-            for spans in self._spans()
-        ]
+    def samples_by_process(self) -> list[npt.NDArray[np.float64]]:
+        seconds = self._seconds()
+        return [seconds[places] for places in self._layout.samples]
 
     def points(self, probes: Sequence[str]) -> npt.NDArray[np.float64]:
         """A row for each block: the logarithm of its seconds, then those of these probes."""
-        numbers, places = self._numbers.tolist(), [self.probes.index(name) for name in probes]
-        rows = [
-            [trimmed_mean(numbers[start:end]), *[numbers[end + place] for place in places]]
-            for spans in self._spans()
-            for start, end in spans
-        ]
-        return np.log(np.array(rows, np.float64) / _PER_SECOND)
+        layout, seconds = self._layout, self._seconds()
+        samples = seconds[layout.blocks]
+        samples[layout.padding] = _LONGER_THAN_ANY
+        samples.sort()
+        columns = np.array([-1, *map(self.probes.index, probes)])  # the first is replaced
+        points: npt.NDArray[np.float64] = np.log(seconds[layout.ends + columns])
+        points[:, 0] = (np.log(samples) * layout.shares).sum(axis=1)
+        return points
 
     @property
     def processes(self) -> list[slice]:
@@ -94,15 +96,12 @@ class PackedReadings(Sequence[Reading]):
         is_pipeline = self._numbers[-1]  # the last block has a serial time
         return speedup_of(self) if is_pipeline else None
 
-    def _spans(self) -> Iterator[list[tuple[int, int]]]:
-        """For each process, where each block's samples start and end. Its other numbers follow."""
-        start, others = 0, len(self.probes) + 2
-        for counts in self._counts:
-            spans = []
-            for count in counts:
-                spans.append((start, start + count))
-                start += count + others
-            yield spans
+    def _seconds(self) -> npt.NDArray[np.float64]:
+        return np.frombuffer(self._numbers, np.int64) / _PER_SECOND
+
+    @property
+    def _layout(self) -> "_Layout":
+        return _layout_of(self._counts, len(self.probes))
 
     def __iter__(self) -> Iterator[Reading]:
         for blocks in self.encoded()["picoseconds"]:
@@ -119,6 +118,25 @@ class PackedReadings(Sequence[Reading]):
 
     def __repr__(self) -> str:
         return repr(tuple(self))
+
+
+class _Layout:
+    """Where each number lies. A block has its samples, its probes, and two numbers more."""
+
+    def __init__(self, counts: tuple[tuple[int, ...], ...], probes: int) -> None:
+        sizes = np.array([*itertools.chain.from_iterable(counts)])[:, None]
+        self.ends = (sizes + probes + 2).cumsum(axis=0) - probes - 2  # of each block's samples
+        spans = zip((self.ends - sizes).ravel().tolist(), self.ends.ravel().tolist(), strict=True)
+        self.spans = [list(itertools.islice(spans, len(process))) for process in counts]
+        self.samples = [np.array([i for span in own for i in range(*span)]) for own in self.spans]
+        # A row for each block, as long as the longest.
+        columns, kept = np.arange(sizes.max()), np.vectorize(kept_by_trimming)(sizes)
+        self.padding = columns >= sizes
+        self.blocks = self.ends - sizes + columns * ~self.padding
+        self.shares = (columns < kept) / kept  # in its trimmed mean, once it is sorted
+
+
+_layout_of = functools.lru_cache(256)(_Layout)  # most cases have one of a few
 
 
 def _in_picoseconds(block: Block, probes: list[str]) -> dict[str, Any]:

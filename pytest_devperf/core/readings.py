@@ -26,8 +26,12 @@ def trimmed_mean(times: Sequence[float]) -> float:
     A median won't do: on a machine that flips between two speeds, the case's median and the
     probes' may land on different sides.
     """
-    kept = sorted(times)[: len(times) - round(len(times) / 5)]
+    kept = sorted(times)[: kept_by_trimming(len(times))]
     return math.exp(sum(map(math.log, kept)) / len(kept))
+
+
+def kept_by_trimming(count: int) -> int:
+    return count - round(count / 5)
 
 
 Reading = tuple[Block, ...]  # all from one process

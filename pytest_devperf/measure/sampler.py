@@ -6,11 +6,11 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..core.collector import collector_paused
 from ..core.readings import Block, trimmed_mean
 from ..core.units import MIB, format_seconds, significant
 from ..devices.protocol import Device
 from .rotation import Rotation
-from .state import collector_paused
 
 _MAX_BATCH_CALLS = 2000
 _LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls may take

@@ -1,7 +1,6 @@
 """Global state that measuring changes, each with its way back."""
 
 import contextlib
-import gc
 import random
 from collections.abc import Iterator
 
@@ -9,18 +8,6 @@ import numpy as np
 import torch
 
 from ..devices.protocol import Device
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-            gc.collect(0)  # cycles that the calls made may hold tensors
 
 
 @contextlib.contextmanager

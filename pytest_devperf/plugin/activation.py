@@ -1,10 +1,14 @@
 """Switching the plugin on: which small plugins each kind of process gets."""
 
+from pathlib import Path
+
 import pytest
 
 from ..comm.world import World, launched_by_torchrun
+from ..store.baselines import BaselineStore
 from ..workers.launched import Follower
 from .adoption import BenchmarkAdoption
+from .delivery import Delivery
 from .judging import Judging
 from .ranks import StartedRanks
 from .reporting import Reporting
@@ -24,10 +28,11 @@ def activate(config: pytest.Config) -> None:
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
         sides, stale = Sides.of(runtime), StaleEntries(config)
-        judging = Judging(runtime, sides)
-        plugins += [stale, judging]
+        store = BaselineStore(Path(runtime.settings.baselines))
+        delivery = Delivery(config, store)
+        plugins += [stale, Judging(runtime, sides, store, delivery)]
         if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
-            plugins.append(Reporting(runtime, sides, stale, judging.store))
+            plugins.append(Reporting(runtime, sides, stale, store, delivery))
     for plugin in plugins:
         config.pluginmanager.register(plugin, f"devperf-{type(plugin).__name__}")
 

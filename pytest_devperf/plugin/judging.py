@@ -4,11 +4,9 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Generator
-from pathlib import Path
 
 import pytest
 
-from ..core.codec import encode
 from ..core.errors import InputError
 from ..core.result import Result
 from ..devices import device_class
@@ -22,6 +20,7 @@ from ..reports.figures import figures
 from ..store.baselines import BaselineStore
 from .benchmark_table import labels_of
 from .commands import repeated_arguments
+from .delivery import Delivery, Parcel
 from .failures import GateFailure, PerformanceRegression
 from .identity import device_of, group_of, measures
 from .runtime import Runtime
@@ -32,9 +31,11 @@ _FAILED_BY_ITSELF = pytest.StashKey[bool]()
 
 
 class Judging:
-    def __init__(self, runtime: Runtime, sides: Sides) -> None:
+    def __init__(
+        self, runtime: Runtime, sides: Sides, store: BaselineStore, delivery: Delivery
+    ) -> None:
         self._runtime, self._sides, self._settings = runtime, sides, runtime.settings
-        self.store = BaselineStore(Path(self._settings.baselines))
+        self._store, self._delivery = store, delivery
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """What would waste the run is refused before anything is measured."""
@@ -50,8 +51,8 @@ class Judging:
             return
         try:
             for name in self._runtime.device_names:
-                for stored in self.store.classes(like=device_class(self._runtime.device(name))):
-                    self.store.entries(stored)
+                for stored in self._store.classes(like=device_class(self._runtime.device(name))):
+                    self._store.entries(stored)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -71,7 +72,7 @@ class Judging:
         if settings.paired:
             gate = PairedGate(settings, runtime.pool, self._sides.head, self._sides.base)
         else:
-            gate = StoredGate(settings, runtime.pool, self._sides.head, self.store)
+            gate = StoredGate(settings, runtime.pool, self._sides.head, self._store)
         gate.case_count = len(session.items)
         runtime.driver = gate
         return (yield)
@@ -129,8 +130,7 @@ class Judging:
             if call.excinfo or item.stash[_FAILED_BY_ITSELF]:
                 results = [dataclasses.replace(result, recordable=False) for result in results]
             report.user_properties += [pair for result in results for pair in _properties(result)]
-            # As builtin types, since under xdist the report carries them to the controller.
-            vars(report)["devperf"] = {"results": encode(results), "labels": labels_of(item)}
+            self._delivery.send(report, Parcel(results, labels_of(item)))
         return report
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import pytest
 
-from ..core.codec import decode
 from ..core.errors import InputError
 from ..core.judgement import baseline_of
 from ..core.problem import WORKLOAD_PREFIX
@@ -21,6 +20,7 @@ from ..store.accepting import store_results
 from ..store.baselines import BaselineStore
 from . import benchmark_table
 from .commands import repeated_arguments, selecting_arguments
+from .delivery import Delivery
 from .outputs import write_outputs
 from .runtime import Runtime
 from .sides import Sides
@@ -31,10 +31,15 @@ _JUDGED = ("pass", "improved", "regressed")
 
 class Reporting:
     def __init__(
-        self, runtime: Runtime, sides: Sides, stale: StaleEntries, store: BaselineStore
+        self,
+        runtime: Runtime,
+        sides: Sides,
+        stale: StaleEntries,
+        store: BaselineStore,
+        delivery: Delivery,
     ) -> None:
         self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
-        self._sides, self._stale, self._store = sides, stale, store
+        self._sides, self._stale, self._store, self._delivery = sides, stale, store, delivery
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
         self._labels: dict[str, dict[str, Any]] = {}
@@ -56,13 +61,12 @@ class Reporting:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and report.passed:
             self._passed_nodes.add(report.nodeid)
-        if "devperf" not in vars(report):
+        if not (parcel := self._delivery.receive(report)):
             return
-        carried = vars(report).pop("devperf")
-        for result in (self._store.sharing(decode(Result, data)) for data in carried["results"]):
-            self._results[result.id], self._labels[result.id] = result, carried["labels"]
+        for result in parcel.results:
+            self._results[result.id], self._labels[result.id] = result, parcel.labels
             if not result.origin.test.startswith(WORKLOAD_PREFIX):
-                self._sides.files[carried["labels"]["path"]] = None
+                self._sides.files[parcel.labels["path"]] = None
             if report.nodeid in self._passed_nodes:
                 self._passed_tests.add(result.origin.test)
             self._config.hook.pytest_devperf_result(config=self._config, result=result)

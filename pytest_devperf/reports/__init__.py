@@ -31,12 +31,14 @@ class Format(NamedTuple):
         return chunks
 
     def write(self, runs: Sequence[Run], path: Path) -> None:
+        from ..core.collector import collector_paused
         from ..files.writing import write_atomically
 
-        if self.folder:
-            self._loaded().write(runs, path)
-        else:
-            write_atomically(path, self.render(runs))
+        with collector_paused():  # it would walk a large run's results again and again
+            if self.folder:
+                self._loaded().write(runs, path)
+            else:
+                write_atomically(path, self.render(runs))
 
     def _loaded(self) -> Any:
         return importlib.import_module(f"{__name__}.{self.module}")

@@ -2,14 +2,17 @@
 
 import collections
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from ..core.result import Result, Run
 from ..files import schemas
 from ..files.writing import safe_name, write_atomically
 from .record import tool_version
+
+_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write(runs: Sequence[Run], folder: Path) -> None:
@@ -34,5 +37,13 @@ def write(runs: Sequence[Run], folder: Path) -> None:
         # Validating every row would take longer than all else in a large report.
         one_of_each_layout = list({tuple(row): row for row in rows}.values())
         schemas.validate("bytemlperf", head | {"Performance": one_of_each_layout})
-        text = json.dumps(head | {"Performance": rows}, indent=4, ensure_ascii=False)
-        write_atomically(folder.joinpath(*map(safe_name, parts)), [text, "\n"])
+        write_atomically(folder.joinpath(*map(safe_name, parts)), _lines(head, rows))
+
+
+def _lines(head: dict[str, Any], rows: list[dict[str, Any]]) -> Iterator[str]:
+    """One line for each row."""
+    yield "{\n"
+    yield from (f"    {_json(key)}: {_json(value)},\n" for key, value in head.items())
+    yield '    "Performance": [\n'
+    yield ",\n".join(f"        {_json(row)}" for row in rows)
+    yield "\n    ]\n}\n"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.codec import decode, encode
+from ..core.codec import decode, encode, fields_of
 from ..core.errors import InputError
 from ..core.result import Result, Run
 from ..core.units import GIB, significant
@@ -24,7 +24,7 @@ _REMEDY = "Name a file that pytest --devperf-json=FILE wrote"
 
 
 def to_record(run: Run) -> Record:
-    return {**_head(run), "cases": list(map(_case, run.results))}
+    return {**_head(run), "cases": encode(map(_case, run.results))}
 
 
 def _head(run: Run) -> Record:
@@ -44,7 +44,7 @@ def _case(result: Result) -> dict[str, Any]:
         derived["peak_memory_bytes"] = trace.peak_bytes
     if (bus := result.bus_utilization_pct) is not None:
         derived["bus_utilization_pct"] = round(bus, 2)
-    return {"id": result.id, **derived, **encode(result)}
+    return {"id": result.id, **derived, **fields_of(result)}
 
 
 def from_record(record: Record) -> Run:
@@ -85,8 +85,8 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
     head, results = _head(runs[-1]), runs[-1].results
     # Validating every case would take longer than all else in a large record.
     one_of_each_kind = {(result.verdict, result.work.medium): result for result in results}
-    schemas.validate("run-record", head | {"cases": list(map(_case, one_of_each_kind.values()))})
-    return _lines(head, map(_case, results))
+    schemas.validate("run-record", head | {"cases": encode(map(_case, one_of_each_kind.values()))})
+    return _lines(head, map(_case, results), default=fields_of, check_circular=False)
 
 
 def render_document(record: Record) -> Iterator[str]:
@@ -102,15 +102,14 @@ def render_amended(record: Record) -> list[str]:
         raise InputError(f"the record is invalid ({error})") from None
 
 
-def _lines(head: Record, cases: Iterable[Record]) -> Iterator[str]:
+def _lines(head: Record, cases: Iterable[Record], **options: Any) -> Iterator[str]:
     """One line for each case, so that `grep` finds it whole."""
+    text = json.JSONEncoder(
+        ensure_ascii=False, allow_nan=False, separators=(",", ":"), **options
+    ).encode
     yield "{\n"
-    yield from (f" {_json(key)}: {_json(value)},\n" for key, value in head.items())
+    yield from (f" {text(key)}: {text(value)},\n" for key, value in head.items())
     yield ' "cases": ['
     for index, case in enumerate(cases):
-        yield f"{',' if index else ''}\n  {_json(case)}"
+        yield f"{',' if index else ''}\n  {text(case)}"
     yield "\n ]\n}\n"
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ..core.codec import decode, encode, lower_keys
+from ..core.codec import decode, fields_of, lower_keys
+from ..core.collector import collector_paused
 from ..core.errors import InputError, unknown
 from ..core.units import MIB
 from ..files.reading import read_json
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 512 * MIB
 
-_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=fields_of).encode
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class EntryFormat(Generic[T]):
         """A file's entries. A file that doesn't exist has none."""
         if not path.exists():
             return {}
+        with collector_paused():  # it would walk all that has been read, again and again
+            return self._read(path)
+
+    def _read(self, path: Path) -> dict[str, T]:
         try:
             document = read_json(path, MAX_FILE_BYTES)
         except InputError as error:
@@ -90,7 +95,7 @@ class EntryFormat(Generic[T]):
         # An entry's first and last lines never change, so edits to neighbours never touch.
         yield f'{{\n "schema_version": {self.version},\n "{self.section}": {{'
         for index, key in enumerate(sorted(entries)):
-            values = encode(entries[key]).items()
+            values = fields_of(entries[key]).items()
             fields = [(name, value) for name, value in values if value is not None]
             body = ",\n".join(f'   "{name}": {_json(value)}' for name, value in fields)
             yield f"{',' if index else ''}\n  {_json(key)}: {{\n{body}\n  }}"

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..core.collector import collector_paused
 from ..core.errors import CaseError, first_line
 from ..core.standings import Standings
 from ..core.units import counted, significant
@@ -14,7 +15,7 @@ from ..measure.call import Call
 from ..measure.case import Conditions, FirstCall
 from ..measure.rotation import Rotation
 from ..measure.sampler import Sampler
-from ..measure.state import collector_paused, randomness_kept
+from ..measure.state import randomness_kept
 from ..measure.tensors import tensors_in
 from .numerics import on_copies, vet
 from .outcome import Candidate, TuneSettings, Tuning

@@ -74,4 +74,5 @@ def _samples(measurement: Measurement | None) -> list[list[float]] | None:
         return None
     processes = measurement.readings.samples_by_process()
     step = math.ceil(sum(map(len, processes)) / _SAMPLES_SHOWN)
-    return [[significant(s * 1e6, 4) for s in samples[::step]] for samples in processes]
+    decimals = 3 - math.floor(math.log10(measurement.seconds * 1e6))  # four digits of the median
+    return [(samples[::step] * 1e6).round(decimals).tolist() for samples in processes]

@@ -10,7 +10,7 @@ import resource
 import shutil
 import time
 
-from pytest_devperf.core.judgement import baseline_of
+from pytest_devperf.core.fitting import fit
 from pytest_devperf.core.packing import PackedReadings
 from pytest_devperf.ops import Catalogue
 from pytest_devperf.reports import FORMATS, terminal
@@ -66,10 +66,8 @@ def _run(folder, update):
         result = made_up.result(name, work, baseline, 1.5 if baseline and index % 10 == 0 else 1)
         results.append(_in_five_processes(result) if update else result)
     if update:
-        with timed("fitting"):
-            entries = {result.id: baseline_of(result, drops=True) for result in results}
-        with timed("storing"):
-            results = store_results(store, results, lambda result: entries[result.id])
+        with timed("updating"):
+            results = store_results(store, results, drops=True)
     with timed("reporting"):
         run = made_up.run(results)
         list(terminal.summary(run))
@@ -97,8 +95,8 @@ def html(folder):
     _write_workloads(folder, 6_000)
     results = []
     for name, work in _collected(folder):
-        baseline = baseline_of(made_up.result(name, work), drops=True)
-        results.append(made_up.result(name, work, baseline))
+        first = made_up.result(name, work)
+        results.append(made_up.result(name, work, fit(first.measurement, first.limit)))
     start = time.perf_counter()
     FORMATS["html"].write([made_up.run(results)], path := folder / "report.html")
     yield f"6,000 cases: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.1f} s"

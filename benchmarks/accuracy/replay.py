@@ -1,6 +1,7 @@
 """Judging saved samples again, to try another rule or model without measuring."""
 
-from pytest_devperf.core.baseline import Baseline
+from pytest_devperf.core.estimating import estimate_of
+from pytest_devperf.core.fitting import fit
 from pytest_devperf.core.pairing import paired_estimate
 from pytest_devperf.core.rule import Rule
 from pytest_devperf.reports.record import from_record
@@ -16,7 +17,7 @@ def replayed(runs):
         results = from_record(run["record"]).results
         if run["tool"] == "update":
             for result in results:
-                entry = Baseline.of(result.measurement, result.limit)
+                entry = fit(result.measurement, result.limit)
                 refitted[_recording(entry)] = entry
             yield run
             continue
@@ -28,7 +29,7 @@ def _verdict(result, cases, refitted):
     if result.other_side:
         return rule.verdict(paired_estimate(result.other_side.readings, measurement.readings))
     baseline = refitted.get(_recording(result.baseline), result.baseline)
-    return rule.verdict(baseline.estimate(measurement.description, measurement.readings))
+    return rule.verdict(estimate_of(baseline, measurement.description, measurement.readings))
 
 
 def _recording(baseline):

@@ -3,12 +3,10 @@
 import argparse
 import collections
 import dataclasses
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..core.errors import InputError
-from ..core.judgement import baseline_of
 from ..core.packing import PackedReadings
 from ..core.result import Result, Run
 from ..core.units import counted
@@ -43,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     if not fit and not unfit:
         holding = f" whose id holds {options.k!r}" * bool(options.k)
         raise InputError(f"the records have no measured case{holding}, so nothing was accepted")
-    results = store_results(store, fit, functools.partial(baseline_of, drops=True))
+    results = store_results(store, fit, drops=True)
     print(*_account(results, unfit, store), sep="\n")
     return 0 if fit else 1
 

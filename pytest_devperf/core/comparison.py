@@ -9,8 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from .baseline import Baseline
 from .dtypes import respelt
 from .estimate import change_pct
-from .judgement import against_baseline, with_known_spread
+from .estimating import estimate_of
+from .fitting import fit
+from .judgement import judged
 from .measurement import Limit
+from .renewal import with_known_spread
 from .result import Result, Run, Verdict
 from .rows import Work
 from .rule import DEFAULT_TOLERANCE, Rule
@@ -31,10 +34,11 @@ def compared_runs(before: Run, after: Run, tolerance: float | None, label: str) 
         if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
             guessed.append(new.id)
         rule = Rule(_tolerance(new, tolerance), len(after.results))
+        estimate = estimate_of(baseline, new.measurement.description, new.measurement.readings)
         new = dataclasses.replace(
             new, baseline=baseline, limit=old.limit, tolerance_pct=rule.tolerance_pct
         )
-        return against_baseline(new, rule, accept_drops=False, can_confirm=False)
+        return judged(new, estimate, rule, can_confirm=False)
 
     run = _compared(_by_key(before), _by_key(after), after, judge)
     note = (
@@ -114,7 +118,7 @@ def _unjudged(result: Result) -> Result:
 
 def _baseline(result: Result) -> Baseline:
     assert result.measurement
-    return Baseline.of(result.measurement, result.limit or Limit(1, "unknown"))
+    return fit(result.measurement, result.limit or Limit(1, "unknown"))
 
 
 def _tolerance(result: Result, given: float | None) -> float:

@@ -1,5 +1,6 @@
 """How much slower a case has become, and how sure that is."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -21,7 +22,7 @@ class Estimate:
     correction: float = 0.0  # what was taken off for the machine's state
     doubtful_probes: bool = False  # the correction may be wrong, so the raw figure counts too
 
-    @property
+    @functools.cached_property
     def loss(self) -> float:
         return typical(self.losses)
 
@@ -54,7 +55,7 @@ def change_pct(loss: float) -> float:
 def typical(values: Sequence[float]) -> float:
     """The Hodges-Lehmann estimate: nearly as sharp as the mean, and one stray can't drag it."""
     pairs = itertools.combinations_with_replacement(values, 2)
-    return statistics.median((left + right) / 2 for left, right in pairs)
+    return statistics.median([left + right for left, right in pairs]) / 2
 
 
 def pooled_sd(values: Sequence[float], expected: float, worth: float) -> float:

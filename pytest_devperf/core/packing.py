@@ -86,6 +86,11 @@ class PackedReadings(Sequence[Reading]):
         return points
 
     @property
+    def shape(self) -> tuple[tuple[str, ...], tuple[int, ...]]:
+        """Its probes, and each process's number of blocks."""
+        return self.probes, tuple(map(len, self._counts))
+
+    @property
     def processes(self) -> list[slice]:
         """Each one's rows among the points."""
         ends = itertools.accumulate(map(len, self._counts), initial=0)

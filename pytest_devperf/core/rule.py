@@ -63,6 +63,11 @@ class Rule:
             return "pass"
         return "inconclusive"
 
+    def might_fail_next(self, estimate: Estimate) -> bool:
+        """Whether the next run might well fail on this, unless it is recorded."""
+        loss = estimate.loss_range[1]
+        return loss + estimate.error > self.threshold and loss > 2 * estimate.error
+
     def detectable_pct(self, estimate: Estimate, can_confirm: bool) -> float:
         """The smallest drop that would have failed, after all the confirming that it would get."""
         processes = self.most_processes(estimate) if can_confirm else len(estimate.losses)

@@ -5,8 +5,8 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..core.baseline import Baseline
 from ..core.errors import CaseError, Infeasible
+from ..core.fitting import fit
 from ..core.judgement import judged
 from ..core.measurement import Measurement
 from ..core.packing import PackedReadings
@@ -124,7 +124,7 @@ class PairedGate(Gate):
         other = Measurement(base.description, PackedReadings(turns.base), base.details())
         result = dataclasses.replace(
             result,
-            baseline=Baseline.of(other, result.limit),
+            baseline=fit(other, result.limit),
             other_side=other,
             notes=(*result.notes, *notes),
         )

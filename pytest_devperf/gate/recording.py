@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Callable, Iterable
 
 from ..core.errors import CaseError
-from ..core.judgement import against_baseline
+from ..core.estimate import Estimate
+from ..core.estimating import estimates_of
+from ..core.judgement import accepted, judged
 from ..core.packing import PackedReadings
 from ..core.result import Result
 from ..core.rule import Rule
@@ -45,7 +47,8 @@ class Recorder:
         self._pool.dismiss()
         for ranks in sorted({key[0] for key in tests}):
             self._passes([ids for key, ids in tests.items() if key[0] == ranks], ranks, chosen)
-        return [self._concluded(result) for result in chosen.values()]
+        measured = list(chosen.values())
+        return list(map(self._concluded, measured, estimates_of(measured)))
 
     def _passes(self, tests: list[list[str]], ranks: int, results: dict[str, Result]) -> None:
         """One process after another runs every test, so a case's readings lie apart in time."""
@@ -99,7 +102,7 @@ class Recorder:
         )
         return dataclasses.replace(result, measurement=measurement)
 
-    def _concluded(self, result: Result) -> Result:
+    def _concluded(self, result: Result, estimate: Estimate | None) -> Result:
         assert result.measurement
         assert result.tolerance_pct is not None
         rule = Rule(result.tolerance_pct)
@@ -108,8 +111,7 @@ class Recorder:
             note = f"measured in {processes} of {self._settings.processes} processes"
             notes = (*result.notes, f"{note}: {self._causes[result.id]}")
             result = dataclasses.replace(result, notes=notes)
-        if result.baseline is None:
+        if estimate is None:
             return result
-        return against_baseline(
-            result, rule, accept_drops=True, can_confirm=not result.origin.only_here
-        )
+        result = judged(result, estimate, rule, can_confirm=not result.origin.only_here)
+        return accepted(result, estimate, rule)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..core.baseline import Baseline
-from ..core.judgement import against_baseline
+from ..core.estimate import Estimate
+from ..core.estimating import estimate_of
+from ..core.judgement import accepted, judged
 from ..core.measurement import Description, Limit, Measurement
 from ..core.packing import PackedReadings
 from ..core.readings import Reading
@@ -39,6 +41,10 @@ class _Hearing:
     readings: list[Reading] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     can_confirm: bool = True
+
+    def estimate(self, *unfinished: Reading) -> Estimate:
+        assert self.baseline
+        return estimate_of(self.baseline, self.subject.description, [*self.readings, *unfinished])
 
     def lost_overlap(self) -> str:
         if self.baseline is None:
@@ -120,8 +126,7 @@ class StoredGate(Gate):
         sampling.take(_FIRST_LOOK_BLOCKS)
         next_is_running = self._is_running(trial, len(hearing.readings) + 1)
         while not sampling.exhausted:
-            readings = (*hearing.readings, sampling.reading)
-            estimate = hearing.baseline.estimate(subject.description, readings)
+            estimate = hearing.estimate(sampling.reading)
             patience = max(
                 _USEFUL_SECONDS,
                 _SECONDS_TO_SAVE_A_START
@@ -140,14 +145,14 @@ class StoredGate(Gate):
             return False
         if hearing.lost_overlap() and len(hearing.readings) < _FLOOR_PROCESSES:
             return True
-        estimate = hearing.baseline.estimate(hearing.subject.description, hearing.readings)
-        return hearing.rule.needs_another_process(estimate)
+        return hearing.rule.needs_another_process(hearing.estimate())
 
     def _concluded(self, trial: Trial, result: Result, hearing: _Hearing) -> Result:
         if hearing.baseline:
-            result = against_baseline(
-                result, hearing.rule, self._settings.accepts_drops, hearing.can_confirm
-            )
+            estimate = hearing.estimate()
+            result = judged(result, estimate, hearing.rule, hearing.can_confirm)
+            if self._settings.accepts_drops:
+                result = accepted(result, estimate, hearing.rule)
         for shortfall in filter(None, [self._memory_growth(trial, result), hearing.lost_overlap()]):
             result = dataclasses.replace(result, outgrown=True)
             if not self._settings.accepts_drops:

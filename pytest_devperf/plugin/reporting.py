@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Generator
 from datetime import datetime
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import pytest
 
 from ..core.errors import InputError
-from ..core.judgement import baseline_of
 from ..core.problem import WORKLOAD_PREFIX
 from ..core.result import Result, Run
 from ..devices import device_class, host, software
@@ -91,9 +89,8 @@ class Reporting:
         if settings.update:
             recorder = Recorder(settings, runtime.pool, self._sides.head, runtime.progress)
             results = recorder.remeasured(self._results.values())
-            entry_of = functools.partial(baseline_of, drops=settings.accepts_drops)
             try:
-                results = store_results(self._store, results, entry_of)
+                results = store_results(self._store, results, settings.accepts_drops)
             except InputError as error:
                 self._problems.append(f"no baseline was recorded: {error}")
             self._results |= {result.id: result for result in results}

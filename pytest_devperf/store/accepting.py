@@ -2,26 +2,25 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from operator import methodcaller
 
 from ..core.baseline import Baseline
 from ..core.codec import decode
+from ..core.renewal import next_baselines
 from ..core.result import Result
 from .baselines import BaselineStore
 from .tuning_table import TUNING, TunedKernel, table_path
 
 
-def store_results(
-    store: BaselineStore, results: Iterable[Result], entry_of: Callable[[Result], Baseline]
-) -> list[Result]:
+def store_results(store: BaselineStore, results: Sequence[Result], drops: bool) -> list[Result]:
     """Write the baselines and tuning winners that have changed. The results come back marked."""
     baselines: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
     winners: dict[str, dict[str, TunedKernel]] = collections.defaultdict(dict)
     marked = []
-    for result in results:
+    for result, entry in zip(results, next_baselines(results, drops), strict=True):
         assert result.measurement
-        origin, entry = result.origin, entry_of(result)
+        origin = result.origin
         if entry != result.baseline:
             baselines[origin.device_class][origin.key] = entry
         if winner := result.measurement.details.get("tuning", {}).get("entry"):

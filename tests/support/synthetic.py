@@ -4,7 +4,7 @@ import dataclasses
 import math
 import random
 
-from pytest_devperf.core.baseline import Baseline
+from pytest_devperf.core.fitting import fit
 from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature
 from pytest_devperf.core.packing import PackedReadings
 from pytest_devperf.core.readings import Block
@@ -38,7 +38,7 @@ def reading(
 
 def baseline(rng, processes=5, **machine):
     readings = PackedReadings(reading(rng, **machine) for _ in range(processes))
-    return Baseline.of(Measurement(DESCRIPTION, readings), Limit(10, "--devperf-peak"))
+    return fit(Measurement(DESCRIPTION, readings), Limit(10, "--devperf-peak"))
 
 
 def result(name, slowdown=1.0, processes=1, work=DESCRIPTION.work, **fields):

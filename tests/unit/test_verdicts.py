@@ -7,9 +7,11 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from synthetic import DESCRIPTION, baseline, reading
+from synthetic import DESCRIPTION, baseline, reading, result
 
 from pytest_devperf.core.estimate import Estimate
+from pytest_devperf.core.estimating import estimate_of, estimates_of
+from pytest_devperf.core.fitting import fit, fit_all
 from pytest_devperf.core.measurement import Trace
 from pytest_devperf.core.pairing import paired_estimate
 from pytest_devperf.core.readings import Block
@@ -19,7 +21,7 @@ from pytest_devperf.core.rule import Rule
 
 def judge(stored, rng, rule, description=DESCRIPTION, **machine):
     readings = [reading(rng, **machine)]
-    while rule.needs_another_process(estimate := stored.estimate(description, readings)):
+    while rule.needs_another_process(estimate := estimate_of(stored, description, readings)):
         readings.append(reading(rng, **machine))
     return rule.verdict(estimate)
 
@@ -61,8 +63,8 @@ def test_a_state_that_the_baseline_never_saw_fails_nothing(weights):
 def test_such_a_state_counts_as_disturbed():
     rng = random.Random(0)
     stored = baseline(rng, busy=0)
-    assert stored.estimate(DESCRIPTION, [reading(rng, busy=1)]).disturbed
-    assert not stored.estimate(DESCRIPTION, [reading(rng, busy=0)]).disturbed
+    assert estimate_of(stored, DESCRIPTION, [reading(rng, busy=1)]).disturbed
+    assert not estimate_of(stored, DESCRIPTION, [reading(rng, busy=0)]).disturbed
 
 
 def test_a_case_too_noisy_to_judge_is_inconclusive():
@@ -79,8 +81,8 @@ def test_faster_probes_from_another_numpy_raise_no_alarm():
         for block in reading(rng, busy=0)
     )
     upgraded = dataclasses.replace(DESCRIPTION, software={"numpy": "3.0"})
-    assert stored.estimate(upgraded, [halved] * 5).loss > 0.5
-    assert rule.verdict(stored.estimate(upgraded, [halved] * 5)) == "inconclusive"
+    assert estimate_of(stored, upgraded, [halved] * 5).loss > 0.5
+    assert rule.verdict(estimate_of(stored, upgraded, [halved] * 5)) == "inconclusive"
 
 
 def test_more_cases_get_more_processes_and_the_same_tolerance():
@@ -108,9 +110,20 @@ def test_a_slower_case_never_gets_a_better_verdict(seed, noise, tolerance, proce
     for slowdown in (0.3, 0.7, 0.9, 1, 1.05, 1.1, 1.2, 1.5, 3):
         rng = random.Random(seed + 1)
         readings = [reading(rng, slowdown, process_sd=noise) for _ in range(processes)]
-        verdict = Rule(tolerance).verdict(stored.estimate(DESCRIPTION, readings))
+        verdict = Rule(tolerance).verdict(estimate_of(stored, DESCRIPTION, readings))
         ranks.append(["improved", "pass", "inconclusive", "regressed"].index(verdict))
     assert ranks == sorted(ranks)
+
+
+def test_cases_come_out_of_a_batch_as_they_do_alone(monkeypatch):
+    monkeypatch.setattr("pytest_devperf.core.batches._LARGEST_BATCH", 2)
+    stored = [baseline(random.Random(n)) if n % 4 else None for n in range(15)]
+    results = [result(f"case {n}", 1 + n / 10, 1 + n % 3, baseline=stored[n]) for n in range(15)]
+    cases = [(each.measurement, each.limit) for each in results]
+    assert fit_all(cases) == [fit(*case) for case in cases]
+    for old, each, together in zip(stored, results, estimates_of(results), strict=True):
+        alone = old and estimate_of(old, DESCRIPTION, each.measurement.readings)
+        assert (together and together.change_pct) == (alone and alone.change_pct)
 
 
 def test_pairing_cancels_whatever_both_sides_meet():

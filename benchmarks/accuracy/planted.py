@@ -40,7 +40,7 @@ def _slowed_on_host(fn, extra):
             end = now + owed
             while (now := perf_counter()) < end:
                 pass
-            owed = end - now
+            owed = max(end - now, -_SHORTEST_SPIN)  # an interruption pays for no later call
         last = now
         return result
 

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_DISTURBED_SD = 0.03
+DISTURBED_SD = 0.03
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Estimate:
     @property
     def disturbed(self) -> bool:
         """Whether the machine is in a state that the baseline says little about."""
-        return self.state_sd > max(_DISTURBED_SD, self.process_sd)
+        return self.state_sd > max(DISTURBED_SD, self.process_sd)
 
     @property
     def error(self) -> float:

@@ -42,9 +42,11 @@ class Response:
         still = _spread(points[..., 0])[1] < _spread(self.corrected(points))[1]
         response = Response(self.weights * ~still, self.precision)
         prior = self.precision @ self.weights[..., None]
-        for _ in range(4):  # blocks far from the fit get less and less say
+        for step in range(5):  # blocks far from the fit get less and less say
             levels = response.corrected(points)
             median, scatter = _spread(levels)
+            if step < 2:  # or the few blocks from another state would pass for strays
+                scatter = np.maximum(scatter, levels.std(axis=1, keepdims=True))
             say = 1 / (1 + ((levels - median) / (2 * scatter)) ** 2)
             centred = points - (say / say.sum(axis=1, keepdims=True))[:, None] @ points
             trust = say / (scatter * _DEPENDENCE) ** 2

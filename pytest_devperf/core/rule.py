@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from .estimate import Estimate, change_pct, typical
+from .estimate import DISTURBED_SD, Estimate, change_pct, typical
 from .result import Verdict
 
 DEFAULT_TOLERANCE, PAIRED_TOLERANCE = 10.0, 5.0
 
 _RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
 _PASS_ERRORS, _GAIN_ERRORS = 1.5, 3.0
+_WELL_BEYOND = 1.25  # times the tolerance
 _GROSS = 3.0  # times the least loss that fails
 
 
@@ -35,6 +36,11 @@ class Rule:
         """Whether more samples could well clear it."""
         return estimate.loss_range[0] - estimate.error < self.threshold
 
+    def needs_a_calmer_machine(self, estimate: Estimate) -> bool:
+        """Whether it looks well beyond the tolerance, and the correction is a real doubt."""
+        suspect = estimate.loss_range[0] > _WELL_BEYOND * self.threshold
+        return suspect and estimate.state_sd > DISTURBED_SD
+
     def needs_another_process(self, estimate: Estimate) -> bool:
         processes, most = len(estimate.losses), self.most_processes(estimate)
         if processes >= most or self._clearly_passes(estimate):
@@ -44,7 +50,8 @@ class Rule:
         # Where even a high estimate would not fail, more processes can only cost time.
         failing = self._failing_loss(estimate.error_with(most))
         if estimate.loss_range[1] + estimate.process_sd / math.sqrt(processes) < failing:
-            return processes < 3 and self.verdict(estimate) == "inconclusive"
+            unclear = self.verdict(estimate) == "inconclusive"
+            return unclear and (processes < 3 or self.needs_a_calmer_machine(estimate))
         if not self._clearly_fails(estimate):
             return True
         witnesses = sum(loss > self.threshold for loss in estimate.losses)

@@ -26,7 +26,7 @@ from .trial import Trial
 # A process has an offset of its own, which more of its samples can't remove.
 _USEFUL_SECONDS, _SECONDS_TO_SAVE_A_START = 0.25, 1.0
 _FIRST_LOOK_BLOCKS = 4
-_SHARE_FOR_WAITING = 0.1  # of each process's budget, while the machine is disturbed
+_SHARE_FOR_WAITING, _SHARE_FOR_A_SUSPECT = 0.1, 0.2  # of the budget, on a disturbed machine
 _FLOOR_PROCESSES = 3
 
 
@@ -127,12 +127,7 @@ class StoredGate(Gate):
         next_is_running = self._is_running(trial, len(hearing.readings) + 1)
         while not sampling.exhausted:
             estimate = hearing.estimate(sampling.reading)
-            patience = max(
-                _USEFUL_SECONDS,
-                _SECONDS_TO_SAVE_A_START
-                * (not next_is_running and hearing.rule.may_pass(estimate)),
-                max_time * _SHARE_FOR_WAITING * estimate.disturbed,
-            )
+            patience = _patience(hearing.rule, estimate, max_time, next_is_running)
             if hearing.rule.is_clear(estimate) or sampling.spent > patience:
                 break
             sampling.take(max(3, len(sampling.reading) // 4))
@@ -160,3 +155,15 @@ class StoredGate(Gate):
         if shortfall := hearing.misses_floor(hearing.readings):
             return dataclasses.replace(failed_for(result, shortfall), recordable=False)
         return result
+
+
+def _patience(rule: Rule, estimate: Estimate, max_time: float, next_is_running: bool) -> float:
+    """For how many seconds one process samples a case that isn't clear."""
+    seconds = [_USEFUL_SECONDS]
+    if rule.may_pass(estimate) and not next_is_running:
+        seconds.append(_SECONDS_TO_SAVE_A_START)
+    if estimate.disturbed:
+        seconds.append(max_time * _SHARE_FOR_WAITING)
+    if rule.needs_a_calmer_machine(estimate):
+        seconds.append(max_time * _SHARE_FOR_A_SUSPECT)
+    return max(seconds)

@@ -12,7 +12,8 @@ from synthetic import DESCRIPTION, baseline, reading, result
 from pytest_devperf.core.estimate import Estimate
 from pytest_devperf.core.estimating import estimate_of, estimates_of
 from pytest_devperf.core.fitting import fit, fit_all
-from pytest_devperf.core.measurement import Trace
+from pytest_devperf.core.measurement import Limit, Measurement, Trace
+from pytest_devperf.core.packing import PackedReadings
 from pytest_devperf.core.pairing import paired_estimate
 from pytest_devperf.core.readings import Block
 from pytest_devperf.core.reasons import slowdown_cause
@@ -58,6 +59,27 @@ def test_a_faster_machine_does_not_hide_a_loss():
 @pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0, 0)])
 def test_a_state_that_the_baseline_never_saw_fails_nothing(weights):
     assert verdicts(50, {"weights": weights, "busy": 0}, busy=1)["regressed"] == 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_state_that_few_blocks_saw_is_learnt_and_not_taken_for_strays(seed):
+    rng = random.Random(seed)
+
+    def block(slowdown):  # the probe is noisier than the case
+        seconds, probe = (slowdown * rng.lognormvariate(0, sd) for sd in (0.01, 0.05))
+        return Block((seconds * 1e-3,), {"dispatch": probe * 2e-5}, 0.03)
+
+    readings = [tuple(block(slowdown) for _ in range(6)) for slowdown in (1, 1, 1, 1, 2)]
+    stored = fit(Measurement(DESCRIPTION, PackedReadings(readings)), Limit(10, "given"))
+    assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.15)
+
+
+def test_a_suspect_on_a_disturbed_machine_gets_every_process():
+    def disturbed(loss):
+        return Estimate((loss,) * 3, 0.02, lasting_sd=0.09, state_sd=0.09)
+
+    assert Rule(10).needs_another_process(disturbed(0.2))
+    assert not Rule(10).needs_another_process(disturbed(0.11))
 
 
 def test_such_a_state_counts_as_disturbed():

@@ -67,6 +67,7 @@ class TuningCase:
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[Subject]:
         self._conditions.check_budget(self.work.read_bytes)
+        self._conditions.device.settle_allocator()  # it lasts, so a race in production doesn't
         self._tuning = race(
             self._candidates, self._call, self._conditions, self._settings, self._incumbent
         )

@@ -39,7 +39,6 @@ def race(
         first = FirstCall(on_copies(call, candidates[runners[0]]), conditions)
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
         outputs = tensors_in(first.value)
-        device.settle_allocator()
         with first.changes.kept(), collector_paused():
             # One set of copies serves all: their inputs are the same, and so are their effects.
             rotation = Rotation(

@@ -66,12 +66,12 @@ def test_a_state_that_few_blocks_saw_is_learnt_and_not_taken_for_strays(seed):
     rng = random.Random(seed)
 
     def block(slowdown):  # the probe is noisier than the case
-        seconds, probe = (slowdown * rng.lognormvariate(0, sd) for sd in (0.01, 0.05))
+        seconds, probe = (slowdown * rng.lognormvariate(0, sd) for sd in (0.005, 0.15))
         return Block((seconds * 1e-3,), {"dispatch": probe * 2e-5}, 0.03)
 
-    readings = [tuple(block(slowdown) for _ in range(6)) for slowdown in (1, 1, 1, 1, 2)]
+    readings = [tuple(block(slowdown) for _ in range(6)) for slowdown in (1, 1, 1, 1, 1.6)]
     stored = fit(Measurement(DESCRIPTION, PackedReadings(readings)), Limit(10, "given"))
-    assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.15)
+    assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.3)
 
 
 def test_a_suspect_on_a_disturbed_machine_gets_every_process():

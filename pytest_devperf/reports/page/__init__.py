@@ -11,23 +11,33 @@ from string import Template
 from plotly.offline import get_plotlyjs
 
 from ...core.result import Run
-from .content import content
+from . import content
 
 _SCRIPTS = ("dom.js", "charts.js", "overview.js", "case.js", "table.js")
+_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    shown = content(runs)
-    data = json.dumps(shown, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    shown = content.overview(runs)
     # Packed, the library takes a third of the room and isn't parsed before the verdicts show.
     library = gzip.compress(get_plotlyjs().encode(), compresslevel=4, mtime=0)
-    yield Template(_asset("page.html")).substitute(
-        title=html.escape(shown["headline"]),
-        style=_asset("page.css"),
-        data=data.replace("<", "\\u003c"),  # so that no text can end its element
-        plotly=base64.b64encode(library).decode(),
-        script="\n".join(map(_asset, _SCRIPTS)),
+    parts = {
+        "title": html.escape(shown["headline"]),
+        "style": _asset("page.css"),
+        "plotly": base64.b64encode(library).decode(),
+        "script": "\n".join(map(_asset, _SCRIPTS)),
+    }
+    before, after = (
+        Template(text).substitute(parts) for text in _asset("page.html").split("$data")
     )
+    # Case by case, so that a large run's page is never in memory whole.
+    yield f'{before}{_data(shown).removesuffix("}")},"cases":['
+    yield from ("," * bool(index) + _data(case) for index, case in enumerate(content.cases(runs)))
+    yield "]}" + after
+
+
+def _data(value: object) -> str:
+    return _json(value).replace("<", "\\u003c")  # so that no text can end its element
 
 
 def _asset(name: str) -> str:

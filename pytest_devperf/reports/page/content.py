@@ -1,7 +1,7 @@
 """What the page shows of the runs, kept small enough for thousands of cases."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...core.measurement import Measurement
@@ -12,9 +12,8 @@ from .. import terminal
 _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture
 
 
-def content(runs: Sequence[Run]) -> dict[str, Any]:
+def overview(runs: Sequence[Run]) -> dict[str, Any]:
     run = runs[-1]
-    earlier = [{r.id: r for r in other.results} for other in runs] if len(runs) > 1 else []
     return {
         "headline": terminal.headline(run),
         "setting": f"{terminal.setting(run)} Started {run.started}.",
@@ -23,8 +22,12 @@ def content(runs: Sequence[Run]) -> dict[str, Any]:
         "remarks": list(terminal.remarks(run)),
         "steps": list(terminal.next_steps(run)),
         "runs": [other.started for other in runs],
-        "cases": [_case(result, earlier) for result in run.worst_first()],
     }
+
+
+def cases(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    earlier = [{r.id: r for r in other.results} for other in runs] if len(runs) > 1 else []
+    return (_case(result, earlier) for result in runs[-1].worst_first())
 
 
 def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:

@@ -163,10 +163,8 @@ class FirstCall:
             yield "gated on speed: no bytes were found; state read_bytes= and write_bytes="
         elif warm:
             yield "measured warm: its tensors can't be rotated, and are too small for a flush"
-        device, tensors = (
-            self._conditions.device.device,
-            [*self.call.arguments, *tensors_in(self.value)],
-        )
+        device = self._conditions.device.device
+        tensors = [*self.call.arguments, *tensors_in(self.value)]
         if device.type != "cpu" and self.call.arguments and all(t.is_cpu for t in tensors):
             yield f"its tensors are on the CPU, and not on {device}; use --devperf-device=cpu"
         if trace and not trace.operators and seconds < min(5e-6, self.seconds / 30):

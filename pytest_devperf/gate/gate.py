@@ -25,6 +25,8 @@ from ..workers.remote import Absent, remote_case
 from .settings import Settings
 from .trial import Trial
 
+_MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another explanation
+
 
 class NoSecondOpinion(Exception):
     """A fresh process couldn't measure the case. The message says why."""
@@ -135,6 +137,7 @@ def _suspicions(result: Result) -> Iterator[str]:
     work, utilization = result.work, result.utilizations()[0] or 0
     if utilization > 100 and result.measurement.description.signature.cache == "cold":
         cause = f"It moves fewer bytes than were counted, or {result.limit.gbps:g} GB/s is too low"
-        if utilization * work.read_bytes / work.total_bytes <= 100:
+        reading = utilization * work.read_bytes / work.total_bytes
+        if reading <= 100 and utilization <= _MOST_BY_CHEAP_WRITES:
             cause = "Writes in place, or to memory that stays cached, cost less than the limit's do"
         yield f"suspicious: utilization is over 100% with a cold cache. {cause}"

@@ -294,3 +294,14 @@ def test_the_reason_names_a_new_operator_and_the_profile_is_saved(recorded):
 def test_impossible_utilization_is_called_out(project):
     project.write(TWO)
     assert "suspicious: utilization is over 100%" in project.run("--devperf-peak=1").text
+
+
+@pytest.mark.parametrize(("megabytes", "cause"), [(15, "Writes in place"), (400, "fewer bytes")])
+def test_cheap_writes_excuse_only_a_moderate_excess(project, megabytes, cause):
+    project.write(f"""
+        @pytest.mark.devperf(read_bytes=0, write_bytes={megabytes} * 10**6)
+        def test_it(devperf):
+            devperf(steady, X)
+    """)
+    [case] = project.run("--devperf").cases
+    assert cause in case["notes"][0]

@@ -18,9 +18,6 @@ from .communicators import Comm
 from .group_device import GroupDevice
 from .scheduling import new_threads_wait_their_turn
 
-# How a process knows that torchrun made it. One that we start must not think so.
-LAUNCHER_VARIABLES = ("TORCHELASTIC_",)
-
 
 @dataclass(frozen=True)
 class Membership:

@@ -11,6 +11,8 @@ DEFAULT_TOLERANCE, PAIRED_TOLERANCE = 10.0, 5.0
 
 _RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
 _PASS_ERRORS, _GAIN_ERRORS = 1.5, 3.0
+_PAIRS_PASS_ERRORS = 3.0  # to end early; a pair's error is a guess, where a baseline's is measured
+_TIGHTEST = 2.0  # percent; a tighter tolerance gets no more pairs than this one
 _WELL_BEYOND = 1.25  # times the tolerance
 _GROSS = 3.0  # times the least loss that fails
 
@@ -25,8 +27,12 @@ class Rule:
         return -math.log1p(-self.tolerance_pct / 100)
 
     def most_processes(self, estimate: Estimate) -> int:
-        """Pairs have no error that lasts, so more of them keep paying off."""
-        return (7 if estimate.paired else 4) + math.ceil(math.log10(max(self.cases, 10)))
+        """Pairs have no error that lasts, so more of them pay off where the tolerance is tight."""
+        usual = 4
+        if estimate.paired:
+            tightness = PAIRED_TOLERANCE / max(self.tolerance_pct, _TIGHTEST)
+            usual = round(7 * max(tightness, 1))
+        return usual + math.ceil(math.log10(max(self.cases, 10)))
 
     def is_clear(self, estimate: Estimate) -> bool:
         """Whether more samples would be wasted."""
@@ -49,7 +55,8 @@ class Rule:
             return True
         # Where even a high estimate would not fail, more processes can only cost time.
         failing = self._failing_loss(estimate.error_with(most))
-        if estimate.loss_range[1] + estimate.process_sd / math.sqrt(processes) < failing:
+        doubt = (2 if estimate.paired else 1) * estimate.process_sd / math.sqrt(processes)
+        if estimate.loss_range[1] + doubt < failing:
             unclear = self.verdict(estimate) == "inconclusive"
             return unclear and (processes < 3 or self.needs_a_calmer_machine(estimate))
         if not self._clearly_fails(estimate):
@@ -97,8 +104,9 @@ class Rule:
 
     def _clearly_passes(self, estimate: Estimate) -> bool:
         most, error = estimate.loss_range[1], estimate.error
-        margin = error * (1.5 if estimate.paired else 0.5)
-        return most + margin < self.threshold and self._rules_out_plain_loss(estimate)
+        if estimate.paired and most + _PAIRS_PASS_ERRORS * error > 2 * self.threshold:
+            return False
+        return most + error / 2 < self.threshold and self._rules_out_plain_loss(estimate)
 
     def _clearly_fails(self, estimate: Estimate) -> bool:
         return estimate.loss_range[0] - estimate.error > self._failing_loss(estimate.error)

@@ -13,6 +13,7 @@ class Request:
 
     thorough: bool = True  # check its output, and trace its operators
     call_limit: float | None = None  # give up if one call takes longer, in seconds
+    batch_calls: int | None = None  # as on the other side of a pair
 
 
 class Subject(Protocol):
@@ -21,8 +22,8 @@ class Subject(Protocol):
     def block(self) -> Block:
         """A few samples, with probes between them."""
 
-    def turn(self, core: int) -> float:
-        """One side's turn in a paired run: an untimed call, then one sample."""
+    def turn(self, core: int, batches: int) -> float:
+        """One side's turn in a paired run: one sample, from at most so many batches."""
 
     def details(self) -> dict[str, Any]:
         """What the samples so far tell about this kind of case."""

@@ -78,13 +78,15 @@ class Gate(abc.ABC):
         )
 
     @contextlib.contextmanager
-    def _fresh(self, trial: Trial, side: Side, slot: int, like: Subject) -> Iterator[Subject]:
+    def _fresh(
+        self, trial: Trial, side: Side, slot: int, like: Subject, batch_calls: int | None = None
+    ) -> Iterator[Subject]:
         """The same case in a process that hasn't measured it yet."""
         if trial.origin.only_here:
             raise NoSecondOpinion(trial.origin.only_here)
         try:
             crew = self._pool.crew(side, slot, trial.origin.ranks)
-            request = Request(thorough=False)
+            request = Request(thorough=False, batch_calls=batch_calls)
             with remote_case(crew, trial.origin, request, 3 * trial.age()) as subject:
                 signature = subject.description.signature
                 if difference := signature.difference(like.description.signature):

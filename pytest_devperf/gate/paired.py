@@ -3,15 +3,13 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from ..core.errors import CaseError, Infeasible
 from ..core.fitting import fit
 from ..core.judgement import judged
 from ..core.measurement import Measurement
 from ..core.packing import PackedReadings
-from ..core.pairing import paired_estimate
-from ..core.readings import Block, Reading
+from ..core.readings import Reading
 from ..core.result import Result
 from ..core.rule import Rule
 from ..core.shortfalls import below_floor
@@ -23,21 +21,9 @@ from .gate import Gate, NoSecondOpinion, failed_for
 from .sampling import Sampling
 from .settings import Settings
 from .trial import Trial
+from .turns import Turns
 
-_FIRST_LOOK_ROUNDS = 6
-_SLOW_CASE_SECONDS = 1.0  # as much as is spent on a first look
-# A pair has an offset of its own, which more rounds can't remove.
-_USEFUL_ROUNDS, _ROUNDS_TO_SAVE_A_START = 14, 34
 _PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of torch
-_TURN_SECONDS = 3e-3  # the least that a turn takes
-
-
-@dataclass
-class _Turns:
-    """Each side's readings, one for each pair of processes. A block is one round's two turns."""
-
-    base: list[Reading] = field(default_factory=list)
-    head: list[Reading] = field(default_factory=list)
 
 
 class PairedGate(Gate):
@@ -56,7 +42,11 @@ class PairedGate(Gate):
         with contextlib.ExitStack() as stack:
             base, absence = self._open_base(trial, stack)
             # A case that has become too slow for its budget has regressed, and is not skipped.
-            request = Request(call_limit=None if base else max_time)
+            request = (
+                Request(batch_calls=base.description.batch_calls)
+                if base
+                else Request(call_limit=max_time)
+            )
             head = stack.enter_context(trial.case.prepared(request))
             if base and (
                 change := head.description.signature.difference(base.description.signature)
@@ -101,18 +91,19 @@ class PairedGate(Gate):
 
     def _compared(self, trial: Trial, base: Subject, head: Subject) -> Result:
         rule = Rule(self._settings.tolerance_for(trial.options.tolerance), self.case_count)
-        turns, notes = _Turns(), []
-        self._take_turns(trial, rule, turns, base, head)
+        turns, notes = Turns(rule, self._max_time(trial)), []
+        calls = base.description.batch_calls
+        turns.take(base, head, self._is_running(trial, 1))
         try:
-            while rule.needs_another_process(paired_estimate(turns.base, turns.head)):
+            while rule.needs_another_process(turns.estimate):
                 slot = len(turns.head)
                 for side in (self._base(), self._head()):  # so that they start side by side
                     self._pool.crew(side, slot, trial.origin.ranks)
                 with (
-                    self._fresh(trial, self._base(), slot, base) as fresh_base,
-                    self._fresh(trial, self._head(), slot, head) as fresh_head,
+                    self._fresh(trial, self._base(), slot, base, calls) as fresh_base,
+                    self._fresh(trial, self._head(), slot, head, calls) as fresh_head,
                 ):
-                    self._take_turns(trial, rule, turns, fresh_base, fresh_head)
+                    turns.take(fresh_base, fresh_head, self._is_running(trial, slot + 1))
         except (NoSecondOpinion, WorkerFault) as error:
             where = "in place" if len(turns.head) == 1 else "on fewer pairs than wanted"
             notes.append(f"judged {where}: {error}")
@@ -128,36 +119,7 @@ class PairedGate(Gate):
             other_side=other,
             notes=(*result.notes, *notes),
         )
-        return judged(result, paired_estimate(turns.base, turns.head), rule, can_confirm=not notes)
-
-    def _take_turns(
-        self, trial: Trial, rule: Rule, turns: _Turns, base: Subject, head: Subject
-    ) -> None:
-        bases: list[Block] = []
-        heads: list[Block] = []
-        spent, look_at = 0.0, _FIRST_LOOK_ROUNDS
-        next_is_running = self._is_running(trial, len(turns.head) + 1)
-        while len(heads) < _ROUNDS_TO_SAVE_A_START:
-            # ABBA cancels a drift, and BAAB next cancels any gain from going twice in a row.
-            sides = [(base, bases), (head, heads)][:: -1 if len(heads) % 2 else 1]
-            (outer, outer_blocks), (inner, inner_blocks) = sides
-            core = len(heads) // 2
-            first, *middle, last = (side.turn(core) for side in (outer, inner, inner, outer))
-            outer_blocks.append(_block(first, last))
-            inner_blocks.append(_block(*middle))
-            cost = max(bases[-1].elapsed, heads[-1].elapsed)
-            spent += cost
-            if spent + cost > self._max_time(trial):
-                break
-            if len(heads) >= look_at or (spent > _SLOW_CASE_SECONDS and len(heads) > 1):
-                look_at = len(heads) + 4
-                so_far = [*turns.base, tuple(bases)], [*turns.head, tuple(heads)]
-                estimate = paired_estimate(*so_far)
-                patient = not next_is_running and rule.may_pass(estimate)
-                if rule.is_clear(estimate) or (len(heads) >= _USEFUL_ROUNDS and not patient):
-                    break
-        turns.base.append(tuple(bases))
-        turns.head.append(tuple(heads))
+        return judged(result, turns.estimate, rule, can_confirm=not notes)
 
     def _with_shortfalls(self, trial: Trial, result: Result) -> Result:
         assert result.measurement
@@ -166,7 +128,3 @@ class PairedGate(Gate):
         floor, readings = trial.options.min_utilization, result.measurement.readings
         result = failed_for(result, self._memory_growth(trial, result))
         return failed_for(result, below_floor(floor, result.work, limit, readings))
-
-
-def _block(*samples: float) -> Block:
-    return Block(samples, {}, sum(max(sample, _TURN_SECONDS) for sample in samples))

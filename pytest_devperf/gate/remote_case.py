@@ -47,9 +47,9 @@ class LedCase(WrappedCase):
         self._post("block")
         return self._subject.block()
 
-    def turn(self, core: int) -> float:
-        self._post("turn", core=core)
-        return self._subject.turn(core)
+    def turn(self, core: int, batches: int) -> float:
+        self._post("turn", core=core, batches=batches)
+        return self._subject.turn(core, batches)
 
     def details(self) -> dict[str, Any]:
         self._post("details")

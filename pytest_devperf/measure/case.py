@@ -144,6 +144,8 @@ class FirstCall:
                 slow = self.seconds > _SLOW_CALL_SECONDS and not may_compile
                 seconds = self.seconds if slow else sampler.warm_up()
                 check_call_time(seconds, request)
+                if request.batch_calls:
+                    sampler.match_batches(request.batch_calls)
                 trace = trace_call(rotation.one_call(), device) if request.thorough else None
                 description = Description(
                     work=work,
@@ -185,8 +187,8 @@ class LocalSubject:
     def block(self) -> Block:
         return self._sampler.block()
 
-    def turn(self, core: int) -> float:
-        return self._sampler.turn(core)
+    def turn(self, core: int, batches: int) -> float:
+        return self._sampler.turn(core, batches)
 
     def details(self) -> dict[str, Any]:
         notes = [*self.extra.get("notes", ()), *self._sampler.notes()]

@@ -43,8 +43,8 @@ class _RankedSubject:
         self._note_ranks()
         return block
 
-    def turn(self, core: int) -> float:
-        seconds = self._local.turn(core)
+    def turn(self, core: int, batches: int) -> float:
+        seconds = self._local.turn(core, batches)
         self._note_ranks()
         return seconds
 

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 from .tensors import by_storage, extent
 
 _ALIGNMENT = 256  # a copy starts as far past such a boundary as its original does
+_PAGE, _CACHE_LINE = 4096, 64
+_WORTH_PLACING = 4 * _PAGE  # smaller copies are many, and fall all over a page by themselves
+_GOLDEN_STEP = 39 * _CACHE_LINE  # any few steps in a row are spread well over a page
 
 
 class Region:
@@ -24,10 +27,9 @@ class Region:
         self.bytes = torch.empty(0, dtype=torch.uint8, device=tensors[0].device)
         self.bytes.set_(storage, self._start, (self.size,))  # type: ignore[call-overload]
 
-    def copy(self, content: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+    def copy(self, content: Tensor, number: int = 0) -> tuple[Tensor, dict[int, Tensor]]:
         """New memory with this content, and by each tensor's id its counterpart there."""
-        pinned = self.bytes.is_cpu and torch.accelerator.is_available() and self.bytes.is_pinned()
-        memory = torch.empty_like(content, pin_memory=pinned).copy_(content)
+        memory = _memory_for_copy(self.bytes, number).copy_(content)
         return memory, {id(tensor): self._counterpart(tensor, memory) for tensor in self.tensors}
 
     def _counterpart(self, tensor: Tensor, memory: Tensor) -> Tensor:
@@ -56,6 +58,21 @@ class Region:
 
 def regions_of(tensors: Iterable[Tensor]) -> list[Region]:
     return [Region(group) for group in by_storage(tensors)]
+
+
+def _memory_for_copy(original: Tensor, number: int) -> Tensor:
+    """Where in a page a matrix starts can change a kernel's speed by a fifth.
+
+    Left to the allocator, all copies start at about one place, which differs between processes.
+    So they are spread over the page, in the same way everywhere.
+    """
+    size = len(original)
+    pinned = original.is_cpu and torch.accelerator.is_available() and original.is_pinned()
+    if pinned or not original.is_cpu or size < _WORTH_PLACING:
+        return torch.empty_like(original, pin_memory=pinned)
+    roomy = original.new_empty(size + _PAGE).untyped_storage()
+    start = (number * _GOLDEN_STEP - roomy.data_ptr()) % _PAGE
+    return original.new_empty(0).set_(roomy[start : start + size])
 
 
 def _same_bits(left: Tensor, right: Tensor) -> bool:

@@ -59,12 +59,12 @@ class Rotation:
         fixed_bytes = count_bytes(t for t in everything if id(t) not in moved)
 
         self.on_device = any(tensor.device == device.device for tensor in everything)
-        self._flush_always = cache == "cold" and fixed_bytes >= _WORTH_A_FLUSH
-        cold = self._flush_always or (cache == "cold" and moving_bytes > 4 * fixed_bytes)
+        self.flushes_always = cache == "cold" and fixed_bytes >= _WORTH_A_FLUSH
+        cold = self.flushes_always or (cache == "cold" and moving_bytes > 4 * fixed_bytes)
         self.cache: CacheMode = "cold" if cold else "warm"
 
         changing = bool(changes.written or changes.differentiated)
-        rotating = cold and not self._flush_always
+        rotating = cold and not self.flushes_always
         fresh = _fresh_outputs(outputs, everything) if rotating else []
         wanted, self._cover = 1, cover_bytes or _caches_to_cover(call) * device.cache_bytes
         if rotating:
@@ -75,7 +75,7 @@ class Rotation:
         self._flush_each_lap = rotating and copies < wanted
 
         self._fixed = self._slot([r for r in changes.regions if copies == 1 or r not in moving])
-        self._slots = [self._copy(moving) for _ in range(copies if copies > 1 else 0)]
+        self._slots = [self._copy(moving, number) for number in range(copies if copies > 1 else 0)]
         self._slots = self._slots or [_Slot(call.args, call.kwargs, [], [])]
         # Results are held for a lap. Otherwise the allocator hands the same, cached memory back.
         self._results: collections.deque[object] = collections.deque(
@@ -84,7 +84,7 @@ class Rotation:
         )
         self._position = 0
         self._used: list[_Slot] = []
-        if call.setup or self._flush_always or self._fixed.memory or self._fixed.leaves:
+        if call.setup or self.flushes_always or self._fixed.memory or self._fixed.leaves:
             self.longest_batch: float = 1
         else:
             self.longest_batch = copies if changing or rotating else math.inf
@@ -95,7 +95,7 @@ class Rotation:
             self._reset(slot)
         self._call.prepare()
         lap_ends = self._position + calls > len(self._slots)
-        if self._flush_always or (self._flush_each_lap and lap_ends):
+        if self.flushes_always or (self._flush_each_lap and lap_ends):
             self._device.flush_cache()
             self._position = 0
         ahead = self._slots[self._position :] + self._slots[: self._position]
@@ -145,12 +145,12 @@ class Rotation:
         leaves = [(leaf, leaf) for leaf in changes.differentiated if id(leaf) in here]
         return _Slot((), {}, memory, leaves)
 
-    def _copy(self, regions: list[Region]) -> _Slot:
+    def _copy(self, regions: list[Region], number: int) -> _Slot:
         changes = self._changes
         twins: dict[int, Tensor] = {}
         memory = []
         for region in regions:
-            copy, counterparts = region.copy(changes.content(region))
+            copy, counterparts = region.copy(changes.content(region), number)
             twins |= counterparts
             if changes.changes(region):
                 memory.append((copy, changes.content(region)))

@@ -13,6 +13,7 @@ from ..devices.protocol import Device
 from .rotation import Rotation
 
 _MAX_BATCH_CALLS = 2000
+_MOST_STRETCH = 8  # calls that differ more in speed need no batches of one size
 _LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls may take
 _NOTABLE_LAUNCH = 200e-6
 _SAMPLE_SECONDS = 3e-3
@@ -44,12 +45,15 @@ class Sampler:
         self._fastest = self._fastest_launch = math.inf  # of one call
         self.throttled_batches = 0
         self.batch_calls = 1
+        self._longest: float = 1
+        self._flushed = False  # before every batch, so that none is warmer than the first
         self._steps = itertools.count()
         self._retries: float = _RETRIES
 
     def warm_up(self, seconds: float = _WARM_UP_SECONDS, batches: int = _WARM_UP_CALLS) -> float:
         """Settle caches and the allocator, choose the batch size, and estimate one call's time."""
-        longest = self._device.least(min(self._rotation.longest_batch, _MAX_BATCH_CALLS))
+        self._longest = self._device.least(min(self._rotation.longest_batch, _MAX_BATCH_CALLS))
+        self._flushed = bool(self._device.least(self._rotation.flushes_always))
         deadline = self._device.now() + seconds
         with collector_paused():
             for _ in range(max(batches, 1)):
@@ -57,11 +61,17 @@ class Sampler:
                 launch = self._queue.launch_seconds / self.batch_calls if self._queue else 0
                 self._fastest_launch = min(self._fastest_launch, launch)
                 # A power of two, so that processes mostly agree on it.
-                while self.batch_calls * 2 <= longest and self._batch_is_short():
+                while self.batch_calls * 2 <= self._longest and self._batch_is_short():
                     self.batch_calls *= 2
                 if self._device.now() >= deadline:
                     break
         return self._fastest
+
+    def match_batches(self, calls: int) -> None:
+        """Take another sampler's batch size: the size moves a short call's time by up to 10%."""
+        near = 1 / _MOST_STRETCH <= calls / self.batch_calls <= _MOST_STRETCH
+        if near and calls <= self._longest:
+            self.batch_calls = calls
 
     def _batch_is_short(self) -> bool:
         calls, target = self.batch_calls, self._device.batch_seconds
@@ -94,8 +104,15 @@ class Sampler:
             significant(device.now() - start, 3),
         )
 
-    def turn(self, core: int) -> float:
-        """One sample, after another process has had the core and its caches."""
+    def turn(self, core: int, batches: int) -> float:
+        """The fastest of a few batches, of which the first finds another process in the caches."""
+        self._device.relocate(core)
+        with collector_paused():
+            times = [self._batch() for _ in range(1 if self._flushed else batches)]
+        return significant(min(times))
+
+    def settled_sample(self, core: int) -> float:
+        """One sample, after other work has had the core and its caches."""
         self._device.relocate(core)
         with collector_paused():
             first = self._batch()

@@ -105,16 +105,19 @@ class _PipelineSubject(LocalSubject):
         elapsed = significant(block.elapsed + self._device.now() - start, 3)
         return dataclasses.replace(block, serial=serial, elapsed=elapsed)
 
+    def _sample(self) -> float:
+        return self._sampler.settled_sample(core=len(self._pairs))
+
     def _serial_sample(self) -> float:
         self._case.in_series = True
         try:
-            return self.turn(len(self._pairs))
+            return self._sample()
         finally:
             self._case.in_series = False
 
     def details(self) -> dict[str, Any]:
         while len(self._pairs) < _LEAST_PAIRS:
-            self._pairs.append((self._serial_sample(), self.turn(len(self._pairs))))
+            self._pairs.append((self._serial_sample(), self._sample()))
         serial, overlapped = map(statistics.median, zip(*self._pairs, strict=True))
         self._case.figures = {
             "serial_seconds": significant(serial),

@@ -36,7 +36,7 @@ _SWITCHED_OFF: dict[str, Any] = {
 }
 _SAMPLING: dict[str, Callable[[Subject, dict[str, Any]], Any]] = {
     "block": lambda subject, order: subject.block(),
-    "turn": lambda subject, order: subject.turn(order["core"]),
+    "turn": lambda subject, order: subject.turn(order["core"], order["batches"]),
     "details": lambda subject, order: subject.details(),
     "profile": lambda subject, order: subject.save_profile(order["path"]),
 }

@@ -9,32 +9,22 @@ from typing import cast
 
 import pytest
 
-from ..comm.world import LAUNCHER_VARIABLES
 from ..core.codec import encode
 from ..core.errors import InputError
 from ..workers import checkout
 from ..workers.build import build
 from ..workers.crew import Side, WorkerFault
+from ..workers.process import inherited_environment
+from .head_start import started_base
 from .identity import KEY
 from .runtime import Runtime
-
-# They describe this process, and would mislead a child.
-_NOT_INHERITED = (
-    "PYTEST_XDIST_",
-    "PYTEST_CURRENT_TEST",
-    "COV_CORE_",
-    "COVERAGE_PROCESS_",
-    *LAUNCHER_VARIABLES,
-)
 
 
 class Sides:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
         # As they are now: a test may have changed them by the time a worker starts.
-        self._environment = {
-            k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)
-        }
+        self._environment = inherited_environment()
         self._path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
         self.files: dict[str, None] = {}  # of the tests that a worker may be asked for
         self.base_tests: list[str] = []
@@ -75,7 +65,9 @@ class Sides:
         """Start the base side before any test, so that what is wrong with it is said once."""
         if self._settings.paired:
             try:
-                self.base_tests = self._runtime.pool.crew(self._base, 0).wait_until_ready()["tests"]
+                base, started = self._base, started_base(self._config, self._settings.timeout)
+                crew = self._runtime.pool.crew(base, 0, started=started)
+                self.base_tests = crew.wait_until_ready()["tests"]
             except (InputError, WorkerFault) as error:
                 option = "against" if self._settings.against else "against-python"
                 raise pytest.UsageError(f"--devperf-{option}: {error}") from None

@@ -11,11 +11,14 @@ from ..core.codec import decode
 from ..gate.settings import Settings
 from ..workers.imports import Redirection
 from ..workers.line import Line
+from .head_start import WORKER_PLUGIN
 from .runtime import Runtime, register_device_types
 from .serving import Serving, switch_off_outputs
 
 
 class Worker:
+    __name__ = WORKER_PLUGIN  # as pytest registers it
+
     def __init__(
         self, line: Line, briefing: dict[str, Any], redirection: Redirection | None
     ) -> None:

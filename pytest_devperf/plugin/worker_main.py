@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..workers.imports import Redirection
+from ..workers.imports import Redirection, preload
 from ..workers.line import PROTOCOL, Line
 
 
@@ -18,6 +18,11 @@ def main(parents_protocol: int) -> None:
         )
         return
     briefing = line.receive()
+    if briefing["do"] == "preload":
+        sys.path[:] = briefing["path"]
+        line.send("preloaded" if preload("torch") else "spoilt")
+        briefing = line.receive()
+    os.chdir(briefing["folder"])
     sys.path[:] = briefing["path"] or [*briefing["project_path"], *sys.path]
     redirection = None
     if trees := briefing.get("trees"):

@@ -10,13 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import CaseError
-from .line import PROTOCOL
 from .process import Inbox, Message, Process
 
-_BOOT = (
-    "import sys; sys.path[:] = filter(None, sys.path); "  # as `-c` puts the folder first
-    f"from pytest_devperf.plugin.worker_main import main; main({PROTOCOL})"
-)
 _GRACE_SECONDS = 2.0  # for the other ranks, once one has failed
 _START_SECONDS = 20.0
 _STACK_DEPTH = 4
@@ -43,24 +38,31 @@ class Side:
 
 
 class Crew:
-    def __init__(self, side: Side, slot: int, size: int, scratch: Path, timeout: float) -> None:
+    def __init__(
+        self,
+        side: Side,
+        slot: int,
+        size: int,
+        scratch: Path,
+        timeout: float,
+        started: Process | None = None,  # to be its first process
+    ) -> None:
         self.side, self.slot, self.size, self.timeout = side, slot, size, timeout
         self.alive = True
         self._ready = False
-        self._inbox: Inbox = queue.Queue()
-        self._processes: list[Process] = []
+        self._inbox: Inbox = started.inbox if started else queue.Queue()
+        self._processes = [started] if started else []
         home = Path(tempfile.mkdtemp(dir=scratch))
         try:
-            for rank in range(size):
-                log = home / f"{rank}.log"
-                command = [side.python, "-c", _BOOT]
-                process = Process(command, side.folder, side.environment, log, rank, self._inbox)
+            for rank in range(len(self._processes), size):
+                process = Process(side.python, side.folder, side.environment, rank, self._inbox)
                 self._processes.append(process)
-                place = {"home": str(home), "rank": rank, "size": size}
-                process.send({"do": "start", **side.briefing, **place})
         except OSError as error:
             self.close()
             raise WorkerFault(f"{side.label} can't start: {error}") from None
+        for rank, process in enumerate(self._processes):
+            place = {"home": str(home), "folder": str(side.folder), "rank": rank, "size": size}
+            process.send({"do": "start", **side.briefing, **place})
 
     def wait_until_ready(self) -> Message:
         if not self._ready:
@@ -80,12 +82,13 @@ class Crew:
             self.close()
             raise
 
+    def send_home(self) -> None:
+        """Have the processes tear their fixtures down, and end."""
+        for process in self._processes if self.alive else ():
+            process.send({"do": "quit"})
+
     def close(self, patience: float = 0) -> None:
-        """With patience, the processes get to tear their fixtures down."""
         was_alive, self.alive = self.alive, False
-        if was_alive and patience:
-            for process in self._processes:
-                process.send({"do": "quit"})
         with contextlib.ExitStack() as stack:
             for process in self._processes:
                 stack.callback(process.stop, patience if was_alive else 0)
@@ -120,7 +123,7 @@ class Crew:
         if message["event"] == "fatal":
             return f"{self.who(rank)} can't run: {message['message']}"
         process = self._processes[rank]
-        ending, output = process.ending(), process.output()
+        ending, output = process.ending(), process.last_output
         if "No module named 'pytest_devperf" in output:
             return (
                 f"{self.side.python} has no pytest-devperf; "

@@ -13,6 +13,21 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 _OWN_PACKAGE = __name__.partition(".")[0]
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def preload(*names: str) -> bool:
+    """Import these before the base is known. False if that may have run a project's own code."""
+    before = set(sys.modules)
+    for name in names:
+        importlib.import_module(name)
+    files = (_file_of(module) for name, module in list(sys.modules.items()) if name not in before)
+    library = os.path.dirname(os.__file__)  # noqa: PTH120
+    return all(
+        file.is_relative_to(library) or _PACKAGE_FOLDERS.intersection(file.parts)
+        for file in map(Path, files)
+        if file.is_absolute()
+    )
 
 
 class Redirection:
@@ -81,8 +96,7 @@ class Redirection:
     def _new_files(self) -> Iterator[tuple[str, str]]:
         for name, module in list(sys.modules.items()):
             if name not in self._checked and name.partition(".")[0] != _OWN_PACKAGE:
-                file = getattr(module, "__dict__", {}).get("__file__")
-                if isinstance(file, str):
+                if file := _file_of(module):
                     yield name, file
                 self._checked.add(name)
         if torch := sys.modules.get("torch"):
@@ -92,12 +106,17 @@ class Redirection:
         if not os.path.isabs(path):  # noqa: PTH117 - this runs for every import
             return False
         place = Path(path).resolve()
-        installed = {"site-packages", "dist-packages"} & (set(place.parts) - set(self._head.parts))
+        installed = _PACKAGE_FOLDERS & (set(place.parts) - set(self._head.parts))
         return (
             place.is_relative_to(self._head)
             and not installed
             and not any(map(place.is_relative_to, self._foreign))
         )
+
+
+def _file_of(module: object) -> str:
+    file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
+    return file if isinstance(file, str) else ""
 
 
 def _installed_from(tree: Path) -> Iterator[str]:

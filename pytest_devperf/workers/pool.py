@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .crew import Crew, Side
+from .process import Process
 from .scratch import Scratch
 
 _TEARDOWN_SECONDS = 20.0
@@ -21,12 +22,12 @@ class Pool:
     def scratch(self) -> Path:
         return self._cleanup.enter_context(contextlib.closing(Scratch())).path
 
-    def crew(self, side: Side, slot: int, size: int = 1) -> Crew:
+    def crew(self, side: Side, slot: int, size: int = 1, started: Process | None = None) -> Crew:
         """Crews in different slots are different processes. One that has died is replaced."""
         key = side.label, slot, size
         if not self.has(side, slot, size):
             self._progress(f"starting {size} ranks" if size > 1 else f"starting {side.label}")
-            self._crews[key] = Crew(side, slot, size, self.scratch, self._timeout)
+            self._crews[key] = Crew(side, slot, size, self.scratch, self._timeout, started)
         return self._crews[key]
 
     def has(self, side: Side, slot: int, size: int) -> bool:
@@ -44,6 +45,8 @@ class Pool:
             for key, crew in list(self._crews.items()):
                 if not keep(crew):
                     stack.callback(self._crews.pop(key).close, 0 if hurry else _TEARDOWN_SECONDS)
+                    if not hurry:
+                        crew.send_home()
 
     def close(self) -> None:
         with self._cleanup:

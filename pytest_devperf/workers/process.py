@@ -6,40 +6,56 @@ import os
 import queue
 import signal
 import subprocess
+import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from .line import PROTOCOL
 
 Message = dict[str, Any]
 Inbox = queue.Queue[tuple[int, Message]]
 
+_BOOT = (
+    "import sys; sys.path[:] = filter(None, sys.path); "  # as `-c` puts the folder first
+    f"from pytest_devperf.plugin.worker_main import main; main({PROTOCOL})"
+)
+# They describe this process, and would mislead a child.
+_NOT_INHERITED = (
+    "PYTEST_XDIST_",
+    "PYTEST_CURRENT_TEST",
+    "COV_CORE_",
+    "COVERAGE_PROCESS_",
+    "TORCHELASTIC_",
+)
 _LOG_TAIL = 3000
+
+
+def inherited_environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
 
 
 class Process:
     """Its messages arrive in the inbox under its rank. The last is `{"event": "exit"}`."""
 
     def __init__(
-        self,
-        command: Sequence[str],
-        folder: Path,
-        environment: Mapping[str, str],
-        log: Path,
-        rank: int,
-        inbox: Inbox,
+        self, python: str, folder: Path, environment: Mapping[str, str], rank: int, inbox: Inbox
     ) -> None:
-        self._log = log
-        with log.open("wb") as output:
+        self.inbox = inbox
+        self.last_output = ""  # once it has stopped
+        with contextlib.ExitStack() as stack:
+            self._log = stack.enter_context(tempfile.TemporaryFile())
             self._child = subprocess.Popen(
-                command,
+                [python, "-c", _BOOT],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=output,
+                stderr=self._log,
                 start_new_session=True,  # Ctrl-C is ours to handle, and its children die with it
             )
+            stack.pop_all()
         self._reader = threading.Thread(target=self._read, args=(rank, inbox), daemon=True)
         self._reader.start()
 
@@ -56,9 +72,6 @@ class Process:
         if code < 0:
             return f"was killed by {signal.Signals(-code).name}"
         return f"exited with code {code}"
-
-    def output(self) -> str:
-        return self._log.read_text(encoding="utf-8", errors="replace")[-_LOG_TAIL:].strip()
 
     def stop(self, patience: float = 0) -> None:
         try:
@@ -78,6 +91,10 @@ class Process:
                 self._child.stdin.close()
         self._child.wait()
         self._reader.join(2)
+        if not self._log.closed:
+            with self._log as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
+                self.last_output = log.read().decode(errors="replace").strip()
 
     def _read(self, rank: int, inbox: Inbox) -> None:
         assert self._child.stdout

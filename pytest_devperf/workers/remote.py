@@ -31,8 +31,8 @@ class RemoteSubject:
     def block(self) -> Block:
         return decode(Block, self._ask("block"))
 
-    def turn(self, core: int) -> float:
-        return float(self._ask("turn", core=core))
+    def turn(self, core: int, batches: int) -> float:
+        return float(self._ask("turn", core=core, batches=batches))
 
     def details(self) -> dict[str, Any]:
         return dict(self._ask("details"))

@@ -1,11 +1,14 @@
 """Paired runs, with real git and real processes, on the virtual clock."""
 
+import os
 import shlex
 import subprocess
 import sys
 import venv
 
 import pytest
+
+from pytest_devperf.reports.record import from_record
 
 TESTS = """
     import library
@@ -128,6 +131,40 @@ def test_a_base_that_loads_the_heads_file_is_refused(project):
     result = project.run("--devperf-against=HEAD")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert f"it loaded library from {path}, which is the head's" in result.text
+
+
+def test_the_sides_agree_on_their_batch_size(repository):
+    repository.write("def run(x): return steady(x, 9)", "library.py")
+    repository.write(TESTS.replace("X)", "X[0, :4])"))
+    commit(repository)
+    repository.write("def run(x): return steady(x, 7)", "library.py")
+    result = repository.run("--devperf-against=HEAD", "-k", "test_kernel")
+    [case] = from_record(result.record).results
+    assert case.measurement.description.batch_calls == case.other_side.description.batch_calls
+
+
+@pytest.mark.parametrize("torch_imports_it", [False, True])
+def test_the_base_starts_early_unless_that_would_load_the_heads_code(
+    repository, monkeypatch, tmp_path, torch_imports_it
+):
+    """torch imports the packages that offer it a backend, and the project may be one."""
+    starts = tmp_path / "starts"
+    note = f"import os; print(os.getpid(), file=(f := open({str(starts)!r}, 'a'))); f.close()"
+    repository.write(
+        f"import sys\nif sys.argv == ['-c'] and not sys.flags.isolated: {note}",
+        tmp_path / "sitecustomize.py",
+        header="",
+    )
+    repository.write("def load(): pass", "backend.py", header="")
+    commit(repository)
+    if torch_imports_it:
+        info = tmp_path / "backend-1.dist-info"
+        repository.write("Name: backend\nVersion: 1", info / "METADATA", header="")
+        repository.write("[torch.backends]\nb = backend:load", info / "entry_points.txt", header="")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), os.pathsep)
+    result = repository.run("--devperf-against=HEAD", subprocess=True)
+    assert result.verdicts == ["pass", "pass"]
+    assert len(starts.read_text().split()) == 1 + torch_imports_it
 
 
 def test_the_build_runs_in_the_checkout(project):

@@ -87,6 +87,25 @@ def test_copies_keep_strides_aliasing_and_requires_grad():
     assert len({total for _, total in seen}) == 1
 
 
+def test_copies_start_at_the_same_places_in_a_page_wherever_the_heap_stands():
+    def places(padding):
+        seen, held = set(), [floats(16 + padding) for _ in range(8)]
+        measure(lambda x: seen.add(x.data_ptr()), held[0][: 16 * 256])
+        return sorted(pointer % 4096 for pointer in seen - {held[0].data_ptr()})
+
+    assert places(1) == places(2)
+    assert {place // 1024 for place in places(3)} == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize(("asked", "taken"), [(None, 16), (4, 4), (64, 64), (1, 16), (256, 16)])
+def test_the_other_sides_batch_size_is_taken_unless_it_is_far_off(asked, taken):
+    conditions = Conditions(VirtualCpu(torch.device("cpu"), 1), CaseOptions(cache="warm"))
+    case = CallableCase(Call(lambda x: spend(10), (floats(),)), conditions)
+    with case.prepared(Request(batch_calls=asked)) as subject:
+        assert subject.description.batch_calls == taken
+        assert subject.turn(core=0, batches=3) == pytest.approx(10e-6)
+
+
 def test_warm_reuses_the_inputs():
     seen = set()
     case = measure(lambda x: seen.add(x.data_ptr()), floats(), options={"cache": "warm"})

@@ -14,7 +14,6 @@ from pytest_devperf.core.estimating import estimate_of, estimates_of
 from pytest_devperf.core.fitting import fit, fit_all
 from pytest_devperf.core.measurement import Limit, Measurement, Trace
 from pytest_devperf.core.packing import PackedReadings
-from pytest_devperf.core.pairing import paired_estimate
 from pytest_devperf.core.readings import Block
 from pytest_devperf.core.reasons import slowdown_cause
 from pytest_devperf.core.rule import Rule
@@ -146,27 +145,6 @@ def test_cases_come_out_of_a_batch_as_they_do_alone(monkeypatch):
     for old, each, together in zip(stored, results, estimates_of(results), strict=True):
         alone = old and estimate_of(old, DESCRIPTION, each.measurement.readings)
         assert (together and together.change_pct) == (alone and alone.change_pct)
-
-
-def test_pairing_cancels_whatever_both_sides_meet():
-    base, head = (
-        reading(random.Random(1), slowdown, busy=0.5, blocks=12) for slowdown in (1, 1.25)
-    )
-    estimate = paired_estimate([base], [head])
-    assert estimate.change_pct == -20
-    assert estimate.error < 0.02
-
-
-def test_pairing_is_not_swayed_by_interrupted_turns_or_by_going_second():
-    def side(seconds, goes_first, interrupted=()):
-        def turn(number, half):
-            warmed = 1 if (number + half) % 2 == goes_first else 0.9
-            return seconds * warmed + 4e-3 * (half == 0 and number in interrupted)
-
-        return tuple(Block((turn(n, 0), turn(n, 1)), {}, 0.01) for n in range(6))
-
-    estimate = paired_estimate([side(1e-3, 0, interrupted=(0, 1, 2, 3))], [side(1.25e-3, 1)])
-    assert estimate.change_pct == -20
 
 
 def test_causes():

@@ -1,0 +1,93 @@
+"""Paired sampling and its verdicts, on a machine with scripted noise."""
+
+import dataclasses
+import itertools
+import random
+
+import pytest
+from synthetic import DESCRIPTION
+
+from pytest_devperf.core.rule import Rule
+from pytest_devperf.gate.turns import Turns
+
+
+@dataclasses.dataclass
+class Side:
+    name: str
+    seconds: float
+    log: list
+    machine: object  # how much slower the turn with a given number is
+
+    @property
+    def description(self):
+        return dataclasses.replace(DESCRIPTION, call_seconds=self.seconds)
+
+    def turn(self, core, batches):
+        self.log.append((self.name, core, batches))
+        return self.seconds * self.machine(len(self.log))
+
+
+def take(turns, slowdown=1.0, machine=lambda number: 1, seconds=1e-3, next_is_running=True):
+    log = []
+    base, head = Side("A", seconds, log, machine), Side("B", seconds * slowdown, log, machine)
+    turns.take(base, head, next_is_running)
+    return log
+
+
+def judge(rng, rule, loss_pct, offset=0.015, noise=0.04):
+    turns = Turns(rule, max_time=10)
+    while not turns.head or rule.needs_another_process(turns.estimate):
+        slowdown = rng.lognormvariate(0, offset) / (1 - loss_pct / 100)
+        take(turns, slowdown, lambda number: rng.lognormvariate(0, noise))
+    return rule.verdict(turns.estimate), len(turns.head)
+
+
+def test_the_order_is_balanced_and_no_side_finds_its_own_caches():
+    log = take(Turns(Rule(5), 10))
+    assert "".join(name for name, _, _ in log) == "ABABABABBABABABA" * 2
+    for (name, core, _), (next_name, next_core, _) in itertools.pairwise(log):
+        assert name != next_name or core != next_core
+
+
+def test_both_sides_take_as_many_batches_though_one_is_slower():
+    assert {batches for _, _, batches in take(Turns(Rule(5), 10), slowdown=2)} == {2}
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [
+        pytest.param(lambda number: 1.03**number, id="drift"),
+        pytest.param(lambda number: 1.7 if number % 22 > 10 else 1, id="two speeds"),
+        pytest.param(lambda number: 5 if number % 8 == 3 else 1, id="interruptions"),
+    ],
+)
+def test_what_the_machine_does_cancels(machine):
+    take(turns := Turns(Rule(5), 10), 1.25, machine)
+    assert turns.estimate.change_pct == -20
+
+
+def test_a_slow_call_stays_within_its_budget():
+    assert len(take(Turns(Rule(5), max_time=10), 1.05, seconds=2)) * 2 <= 2 * 10
+
+
+def test_a_doubtful_pair_is_sampled_longer_if_that_may_save_starting_one():
+    lengths = [
+        len(take(Turns(Rule(5), 10), 1.05, next_is_running=running)) for running in (True, False)
+    ]
+    assert lengths[1] > 4 * lengths[0]
+
+
+def test_unchanged_code_mostly_needs_one_pair_and_a_plain_loss_is_caught():
+    rng, rule = random.Random(0), Rule(5, cases=25)
+    verdicts, pairs = zip(*(judge(rng, rule, 0) for _ in range(300)), strict=True)
+    assert set(verdicts) <= {"pass", "improved"}
+    assert verdicts.count("pass") >= 298
+    assert sum(pairs) < 315
+    assert [judge(rng, rule, 10)[0] for _ in range(100)] == ["regressed"] * 100
+
+
+def test_a_tight_tolerance_gets_the_pairs_that_it_needs():
+    rng, rule = random.Random(0), Rule(1.5, cases=100)
+    verdicts, pairs = zip(*(judge(rng, rule, 3) for _ in range(60)), strict=True)
+    assert verdicts.count("regressed") >= 54
+    assert max(pairs) > 9

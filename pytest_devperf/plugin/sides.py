@@ -85,6 +85,8 @@ class Sides:
                 for entry in self._path
                 if Path(entry) == folder or not (entry.startswith(prefixes) or "-packages" in entry)
             ]
+        # torch builds an extension in a folder of its name, so one side could load the other's.
+        briefing["variables"] = {"TORCH_EXTENSIONS_DIR": str(self._runtime.pool.scratch / "built")}
         python = settings.against_python or sys.executable
         if self.base_commit:
             tree = self._checked_out(self.base_commit, python)

@@ -23,6 +23,7 @@ def main(parents_protocol: int) -> None:
         line.send("preloaded" if preload("torch") else "spoilt")
         briefing = line.receive()
     os.chdir(briefing["folder"])
+    os.environ.update(briefing.get("variables", {}))
     sys.path[:] = briefing["path"] or [*briefing["project_path"], *sys.path]
     redirection = None
     if trees := briefing.get("trees"):

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from ..core.errors import InputError
+from .janitor import KILL_GROUP, janitor
 
 BUILD_SECONDS = 3600
 
@@ -26,7 +27,9 @@ def build(command: str, folder: Path, python: str, log: Path) -> None:
             start_new_session=True,
         )
     try:
-        ending = f"failed with exit code {code}" if (code := child.wait(BUILD_SECONDS)) else ""
+        with janitor(KILL_GROUP, child.pid):
+            code = child.wait(BUILD_SECONDS)
+        ending = f"failed with exit code {code}" if code else ""
     except subprocess.TimeoutExpired:
         ending = f"didn't finish in {BUILD_SECONDS} s"
     finally:

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from .crew import Crew, Side
+from .janitor import REMOVE_FOLDER, janitor
 from .process import Process
-from .scratch import Scratch
 
 _TEARDOWN_SECONDS = 20.0
 
@@ -20,7 +22,10 @@ class Pool:
 
     @functools.cached_property
     def scratch(self) -> Path:
-        return self._cleanup.enter_context(contextlib.closing(Scratch())).path
+        path = Path(tempfile.mkdtemp(prefix="devperf-")).resolve()
+        self._cleanup.enter_context(janitor(REMOVE_FOLDER, path))
+        self._cleanup.callback(shutil.rmtree, path, ignore_errors=True)
+        return path
 
     def crew(self, side: Side, slot: int, size: int = 1, started: Process | None = None) -> Crew:
         """Crews in different slots are different processes. One that has died is replaced."""

@@ -2,11 +2,14 @@
 
 import os
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import venv
 
 import pytest
+from processes import eventually, is_running
 
 from pytest_devperf.reports.record import from_record
 
@@ -181,6 +184,53 @@ def test_the_build_runs_in_the_checkout(project):
     )
     assert failed.ret == pytest.ExitCode.USAGE_ERROR
     failed.stderr.fnmatch_lines(["*failed with exit code 9*", "no compiler"])
+
+
+@pytest.mark.skipif(not (shutil.which("ninja") and shutil.which("c++")), reason="needs a compiler")
+def test_each_side_builds_its_own_jit_extension(project, tmp_path):
+    project.write("""
+        import ctypes
+        from torch.utils.cpp_extension import load
+        library = load("cost", [os.path.abspath("cost.cpp")], is_python_module=False)
+        with open(os.environ["LOG"], "a") as log:
+            print(library, file=log)
+        def test_it(devperf): devperf(steady, X, ctypes.CDLL(library).cost())
+    """)
+    project.write('extern "C" int cost() { return 1000; }', "cost.cpp", header="")
+    commit(project)
+    project.write('extern "C" int cost() { return 1250; }', "cost.cpp", header="")
+    places = {"TORCH_EXTENSIONS_DIR": tmp_path, "LOG": tmp_path / "log"}
+    result = project.run("--devperf-against=HEAD", "-Wignore", subprocess=True, **places)
+    assert result.verdicts == ["regressed"]
+    assert len(set(places["LOG"].read_text().splitlines())) == 2
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
+@pytest.mark.parametrize("stage", ["build", "test"])
+def test_nothing_is_left_of_an_interrupted_run(project, tmp_path, stage, ending):
+    marker = tmp_path / "pid"
+    project.write(f"""
+        def test_it(devperf):
+            if in_worker():
+                os.system("echo $$ > {marker}; exec sleep 600")
+            devperf(steady, X)
+    """)
+    commit(project)
+    command = [sys.executable, "-m", "pytest", "--devperf-against=HEAD"]
+    if stage == "build":
+        command.append(f"--devperf-against-build=echo $$ > {marker}; exec sleep 600")
+    with subprocess.Popen(
+        command,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job has none
+    ) as run:
+        assert eventually(lambda: marker.exists() and marker.read_text())
+        assert list(tmp_path.glob("devperf-*/base"))
+        run.send_signal(ending)
+    assert eventually(lambda: not is_running(marker.read_text().strip()))
+    assert eventually(lambda: not list(tmp_path.glob("devperf-*/")))
 
 
 def test_another_environment(repository, tmp_path):

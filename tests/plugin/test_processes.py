@@ -4,9 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
+from processes import eventually, is_running
 
 LOGGED = """
     @pytest.mark.parametrize("index", range(2))
@@ -28,11 +28,6 @@ def pids(project):
     found = set(map(int, path.read_text().split())) - {os.getpid()}
     path.unlink()
     return found
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
-    return state.stdout.strip()[:1] not in ("", "Z")
 
 
 @pytest.fixture
@@ -90,14 +85,11 @@ def test_without_a_worker_the_case_is_judged_in_place(recorded, fault, said):
 def test_no_worker_outlives_a_killed_run(recorded):
     hang = "open('hanging', 'w').write(str(os.getpid())); __import__('time').sleep(600)"
     environment = {**os.environ, "SLOWDOWN": "2", "IN_WORKER": hang}
-    marker, deadline = recorded.path / "hanging", time.monotonic() + 120
+    marker = recorded.path / "hanging"
     with subprocess.Popen([sys.executable, "-m", "pytest", "--devperf"], env=environment) as run:
-        while not (marker.exists() and marker.read_text()) and time.monotonic() < deadline:
-            time.sleep(0.1)
+        assert eventually(lambda: marker.exists() and marker.read_text())
         run.send_signal(signal.SIGKILL)
-    while is_running(marker.read_text()) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert not is_running(marker.read_text())
+    assert eventually(lambda: not is_running(marker.read_text()))
 
 
 def test_xdist_measures_every_case_and_updates_whole(project):

@@ -74,7 +74,7 @@ def tight(project, rounds):
     """The smallest loss that a paired run catches."""
     options = "--devperf-against=HEAD", "--devperf-tolerance=1.5"
     for _ in range(rounds):
-        yield _devperf(project, "paired at 1.5%", False, cases(0, 3, 5, 7), *options)
+        yield _devperf(project, "paired at 1.5%", False, cases(0, 3, 4), *options)
 
 
 PLANS = {"stored": stored, "paired": paired, "tight": tight}

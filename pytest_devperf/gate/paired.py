@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable
 
+from ..core.baseline import Baseline
 from ..core.errors import CaseError, Infeasible
 from ..core.fitting import fit
 from ..core.judgement import judged
@@ -14,6 +16,7 @@ from ..core.result import Result
 from ..core.rule import Rule
 from ..core.shortfalls import below_floor
 from ..core.subject import Request, Subject
+from ..core.units import significant
 from ..workers.crew import Side, WorkerFault
 from ..workers.pool import Pool
 from ..workers.remote import Absent, remote_case
@@ -111,15 +114,15 @@ class PairedGate(Gate):
             for side in (self._base(), self._head()):
                 self._pool.release(side, slot, trial.origin.ranks)
         result = self._measured(trial, head, turns.head)
-        assert result.limit
+        estimate = turns.estimate
         other = Measurement(base.description, PackedReadings(turns.base), base.details())
         result = dataclasses.replace(
             result,
-            baseline=fit(other, result.limit),
+            baseline=_base_beside(result, other, estimate.loss),
             other_side=other,
             notes=(*result.notes, *notes),
         )
-        return judged(result, turns.estimate, rule, can_confirm=not notes)
+        return judged(result, estimate, rule, can_confirm=not notes)
 
     def _with_shortfalls(self, trial: Trial, result: Result) -> Result:
         assert result.measurement
@@ -128,3 +131,19 @@ class PairedGate(Gate):
         floor, readings = trial.options.min_utilization, result.measurement.readings
         result = failed_for(result, self._memory_growth(trial, result))
         return failed_for(result, below_floor(floor, result.work, limit, readings))
+
+
+def _base_beside(head: Result, base: Measurement, loss: float) -> Baseline:
+    """Its figures for the machine's state that the head's stand for.
+
+    On a machine with two speeds, the base's own median could land on the other.
+    """
+    assert head.measurement
+    assert head.limit
+    seconds = head.measurement.seconds / math.exp(loss)
+    utilization = base.description.work.utilization(seconds, head.limit.gbps)
+    return dataclasses.replace(
+        fit(base, head.limit),
+        latency_us=significant(seconds * 1e6),
+        utilization_pct=significant(utilization, 4),
+    )

@@ -136,6 +136,20 @@ def test_a_base_that_loads_the_heads_file_is_refused(project):
     assert f"it loaded library from {path}, which is the head's" in result.text
 
 
+def test_the_figures_shown_agree_with_the_change_on_a_machine_with_two_speeds(repository):
+    source = (
+        "calls = []\ndef run(x): calls.append(1); return steady(x, {} * (1 + len(calls) // 25 % 2))"
+    )
+    repository.write(source.format(1000), "library.py")
+    commit(repository)
+    repository.write(source.format(800), "library.py")
+    result = repository.run("--devperf-against=HEAD", "-k", "test_kernel")
+    [case] = from_record(result.record).results
+    now, base = case.utilizations()
+    assert case.change_pct == 25
+    assert now / base == pytest.approx(1.25)
+
+
 def test_the_sides_agree_on_their_batch_size(repository):
     repository.write("def run(x): return steady(x, 9)", "library.py")
     repository.write(TESTS.replace("X)", "X[0, :4])"))

@@ -1,5 +1,6 @@
 """The code under test: a kernel, slowed by a given loss without a change in its operators."""
 
+import collections
 import functools
 import json
 import os
@@ -28,11 +29,12 @@ class _Wrapped(torch.nn.Module):
 
 def _slowed_on_host(fn, extra):
     owed = last = 0.0
+    results = collections.deque(maxlen=2)  # freeing a large one takes time, which must count here
 
     def slowed(*args):
         nonlocal owed, last
         start = perf_counter()
-        result = fn(*args)
+        results.append(result := fn(*args))
         now = perf_counter()
         # In a loop of short calls, the time between them is a good part of what is measured.
         owed += extra * (now - (last if start - last < _SHORTEST_SPIN else start))

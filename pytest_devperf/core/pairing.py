@@ -15,6 +15,7 @@ _LEAST_OFFSET, _SHORT_CALLS_OFFSET = 0.01, 0.02
 _SHORT_CALL_SECONDS = 20e-6
 _OFFSET_PER_SCATTER = 0.15
 _FEW_RATIOS, _FEW_RATIOS_SCATTER = 20, 0.05
+_RATIOS_TO_KNOW_SCATTER = 10  # from few, it may come out low by chance
 _MAD_TO_SD = 1.4826
 _NOISE_PER_SCATTER = 1.6  # a median is less sharp than a mean, and two ratios share each turn
 
@@ -48,7 +49,9 @@ def _pair(base: Reading, head: Reading) -> _Pair:
         scatter = max(scatter, _FEW_RATIOS_SCATTER)
     least = _SHORT_CALLS_OFFSET if base[0].seconds < _SHORT_CALL_SECONDS else _LEAST_OFFSET
     offset = math.hypot(least, _OFFSET_PER_SCATTER * scatter)
-    return _Pair(loss, offset, _NOISE_PER_SCATTER * scatter / math.sqrt(len(deviations)))
+    count = len(deviations)
+    noise = _NOISE_PER_SCATTER * scatter * math.sqrt((1 + _RATIOS_TO_KNOW_SCATTER / count) / count)
+    return _Pair(loss, offset, noise)
 
 
 def _ratios(base: Reading, head: Reading) -> list[list[float]]:

@@ -11,7 +11,7 @@ DEFAULT_TOLERANCE, PAIRED_TOLERANCE = 10.0, 5.0
 
 _RED_RUNS = 0.01  # the share of runs of unchanged code that may fail
 _PASS_ERRORS, _GAIN_ERRORS = 1.5, 3.0
-_PAIRS_PASS_ERRORS = 3.0  # to end early; a pair's error is a guess, where a baseline's is measured
+_PAIRS_MARGIN = 1.5  # errors
 _TIGHTEST = 2.0  # percent; a tighter tolerance gets no more pairs than this one
 _WELL_BEYOND = 1.25  # times the tolerance
 _GROSS = 3.0  # times the least loss that fails
@@ -104,9 +104,12 @@ class Rule:
 
     def _clearly_passes(self, estimate: Estimate) -> bool:
         most, error = estimate.loss_range[1], estimate.error
-        if estimate.paired and most + _PAIRS_PASS_ERRORS * error > 2 * self.threshold:
-            return False
-        return most + error / 2 < self.threshold and self._rules_out_plain_loss(estimate)
+        if not estimate.paired:
+            return most + error / 2 < self.threshold and self._rules_out_plain_loss(estimate)
+        # A pair's error is a guess, where a baseline's is measured, so it needs wider margins.
+        if most > -_GAIN_ERRORS * error:  # a gain that may be noise is no comfort
+            most = max(most, 0)
+        return most + _PAIRS_MARGIN * error < self.threshold
 
     def _clearly_fails(self, estimate: Estimate) -> bool:
         return estimate.loss_range[0] - estimate.error > self._failing_loss(estimate.error)

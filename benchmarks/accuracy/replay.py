@@ -2,7 +2,7 @@
 
 from pytest_devperf.core.estimating import estimate_of
 from pytest_devperf.core.fitting import fit
-from pytest_devperf.core.pairing import paired_estimate
+from pytest_devperf.core.pairing import launch_offset, paired_estimate
 from pytest_devperf.core.rule import Rule
 from pytest_devperf.reports.record import from_record
 
@@ -26,8 +26,9 @@ def replayed(runs):
 
 def _verdict(result, cases, refitted):
     measurement, rule = result.measurement, Rule(result.tolerance_pct, cases)
-    if result.other_side:
-        return rule.verdict(paired_estimate(result.other_side.readings, measurement.readings))
+    if base := result.other_side:
+        offset = launch_offset(base.description, result.origin.device)
+        return rule.verdict(paired_estimate(base.readings, measurement.readings, offset))
     baseline = refitted.get(_recording(result.baseline), result.baseline)
     return rule.verdict(estimate_of(baseline, measurement.description, measurement.readings))
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .estimate import Estimate, pooled_sd
+from .measurement import Description
 from .readings import Reading
 
 # Where their code and memory happen to lie gives two processes an offset. A call of a few
@@ -14,6 +15,8 @@ from .readings import Reading
 _LEAST_OFFSET, _SHORT_CALLS_OFFSET = 0.01, 0.02
 _SHORT_CALL_SECONDS = 20e-6
 _OFFSET_PER_SCATTER = 0.15
+_SECONDS_PER_LAUNCH = 0.12e-6  # on a GPU, the gap between two kernels differs by process
+_MOST_BY_LAUNCHES = 0.06  # views and the like launch nothing
 _FEW_RATIOS, _FEW_RATIOS_SCATTER = 20, 0.05
 _RATIOS_TO_KNOW_SCATTER = 10  # from few, it may come out low by chance
 _MAD_TO_SD = 1.4826
@@ -26,11 +29,22 @@ class _Pair(NamedTuple):
     noise: float  # the one that they would
 
 
-def paired_estimate(base: Sequence[Reading], head: Sequence[Reading]) -> Estimate:
+def launch_offset(description: Description, device: str) -> float:
+    """The offset that its kernels' launches give a pair, counting one for each operator."""
+    if device == "cpu":
+        return 0.0
+    launches = sum(description.trace.operators.values()) if description.trace else 0
+    return min(max(launches, 1) * _SECONDS_PER_LAUNCH / description.call_seconds, _MOST_BY_LAUNCHES)
+
+
+def paired_estimate(
+    base: Sequence[Reading], head: Sequence[Reading], further_offset: float = 0.0
+) -> Estimate:
     """Each pair of processes has a reading for each side, with a block for each round."""
     pairs = list(itertools.starmap(_pair, zip(base, head, strict=True)))
     losses = tuple(pair.loss for pair in pairs)
-    expected = math.sqrt(statistics.fmean(pair.offset**2 + pair.noise**2 for pair in pairs))
+    variance = statistics.fmean(pair.offset**2 + pair.noise**2 for pair in pairs)
+    expected = math.sqrt(variance + further_offset**2)
     return Estimate(losses, pooled_sd(losses, expected, worth=3), paired=True)
 
 

@@ -11,6 +11,7 @@ from ..core.fitting import fit
 from ..core.judgement import judged
 from ..core.measurement import Measurement
 from ..core.packing import PackedReadings
+from ..core.pairing import launch_offset
 from ..core.readings import Reading
 from ..core.result import Result
 from ..core.rule import Rule
@@ -94,7 +95,8 @@ class PairedGate(Gate):
 
     def _compared(self, trial: Trial, base: Subject, head: Subject) -> Result:
         rule = Rule(self._settings.tolerance_for(trial.options.tolerance), self.case_count)
-        turns, notes = Turns(rule, self._max_time(trial)), []
+        offset = launch_offset(base.description, trial.origin.device)
+        turns, notes = Turns(rule, self._max_time(trial), offset), []
         calls = base.description.batch_calls
         turns.take(base, head, self._is_running(trial, 1))
         try:

@@ -20,14 +20,14 @@ _SHORT_BATCH_SECONDS, _LONG_BATCH_SECONDS = 1.5e-3, 15e-3
 class Turns:
     """Each side's readings, one for each pair of processes, with a block for each round."""
 
-    def __init__(self, rule: Rule, max_time: float) -> None:
-        self._rule, self._max_time = rule, max_time
+    def __init__(self, rule: Rule, max_time: float, further_offset: float = 0.0) -> None:
+        self._rule, self._max_time, self._further_offset = rule, max_time, further_offset
         self.base: list[Reading] = []
         self.head: list[Reading] = []
 
     @property
     def estimate(self) -> Estimate:
-        return paired_estimate(self.base, self.head)
+        return paired_estimate(self.base, self.head, self._further_offset)
 
     def take(self, base: Subject, head: Subject, next_is_running: bool) -> None:
         """Sample one more pair."""
@@ -47,7 +47,7 @@ class Turns:
         self.head.append(heads)
 
     def _suffice(self, bases: Reading, heads: Reading, patient: bool) -> bool:
-        estimate = paired_estimate([*self.base, bases], [*self.head, heads])
+        estimate = paired_estimate([*self.base, bases], [*self.head, heads], self._further_offset)
         gain = self._rule.verdict(estimate) == "improved"  # which no other pair will check
         if self._rule.is_clear(estimate) and not gain:
             return True

@@ -7,6 +7,8 @@ import random
 import pytest
 from synthetic import DESCRIPTION
 
+from pytest_devperf.core.measurement import Trace
+from pytest_devperf.core.pairing import launch_offset
 from pytest_devperf.core.rule import Rule
 from pytest_devperf.gate.turns import Turns
 
@@ -75,6 +77,18 @@ def test_a_doubtful_pair_is_sampled_longer_if_that_may_save_starting_one():
         len(take(Turns(Rule(5), 10), 1.05, next_is_running=running)) for running in (True, False)
     ]
     assert lengths[1] > 4 * lengths[0]
+
+
+@pytest.mark.parametrize(
+    ("device", "launches", "doubted"),
+    [("cuda:0", 20, True), ("cuda:0", 1, False), ("cpu", 20, False)],
+)
+def test_one_pair_does_not_clear_many_short_kernels_on_a_gpu(device, launches, doubted):
+    trace = Trace({"aten::add": launches}, 0, 0)
+    description = dataclasses.replace(DESCRIPTION, call_seconds=37e-6, trace=trace)
+    turns = Turns(rule := Rule(5), 10, launch_offset(description, device))
+    take(turns, seconds=37e-6)
+    assert rule.needs_another_process(turns.estimate) == doubted
 
 
 def test_unchanged_code_mostly_needs_one_pair_and_a_plain_loss_is_caught():

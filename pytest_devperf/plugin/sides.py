@@ -69,8 +69,12 @@ class Sides:
                 crew = self._runtime.pool.crew(base, 0, started=started)
                 self.base_tests = crew.wait_until_ready()["tests"]
             except (InputError, WorkerFault) as error:
-                option = "against" if self._settings.against else "against-python"
-                raise pytest.UsageError(f"--devperf-{option}: {error}") from None
+                given = {
+                    "--devperf-against": self._settings.against,
+                    "--devperf-against-python": self._settings.against_python,
+                }
+                options = " with ".join(flag for flag, value in given.items() if value)
+                raise pytest.UsageError(f"{options}: {error}") from None
 
     @functools.cached_property
     def _base(self) -> Side:

@@ -252,6 +252,8 @@ def test_another_environment(repository, tmp_path):
     result = repository.run(f"--devperf-against-python={tmp_path}")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert "has no pytest-devperf" in result.text
+    both = repository.run("--devperf-against=HEAD", f"--devperf-against-python={tmp_path}")
+    assert "--devperf-against with --devperf-against-python: " in both.text
 
     [packages] = tmp_path.glob("lib/*/site-packages")
     shared = [path for path in sys.path if path.endswith("site-packages")]

@@ -2,10 +2,16 @@
 
 import random
 
-from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature, Trace
-from pytest_devperf.core.packing import PackedReadings
-from pytest_devperf.core.readings import Block
-from pytest_devperf.core.result import Origin, Result, Run
+from pytest_devperf.records.measurement import (
+    CaseInfo,
+    Measurement,
+    PeakBandwidth,
+    Signature,
+    Trace,
+)
+from pytest_devperf.records.packing import PackedReadings
+from pytest_devperf.records.readings import Block
+from pytest_devperf.records.result import Origin, Result, Run
 
 DEVICE_CLASS = "cpu-made-up-1t"
 PROBES = "cache", "clock", "dispatch", "latency", "matmul", "memory", "paging", "write"
@@ -30,7 +36,7 @@ def result(name, work, baseline=None, slowdown=1.0):
     seconds = slowdown * (work.total_bytes / 1e10 + 2e-6)
     signature = Signature(work.operator, str(list(work.shapes)), work.dtype, "cold")
     trace = Trace({f"aten::{work.operator}": 1}, work.write_bytes, work.write_bytes)
-    description = Description(work, signature, SOFTWARE, ("numpy",), 0.1, seconds, 1, trace)
+    description = CaseInfo(work, signature, SOFTWARE, ("numpy",), 0.1, seconds, 1, trace)
     selector = "--devperf-workload=workloads", "-k", name
     return Result(
         f"workloads/{work.operator}.json::{name}",
@@ -42,7 +48,7 @@ def result(name, work, baseline=None, slowdown=1.0):
         detectable_pct=10.0,
         tolerance_pct=10.0,
         measurement=Measurement(description, PackedReadings(readings(seconds, 1))),
-        limit=Limit(20, "measured (triad)"),
+        limit=PeakBandwidth(20, "measured (triad)"),
         baseline=baseline,
         recordable=True,
     )

@@ -10,11 +10,11 @@ import resource
 import shutil
 import time
 
-from pytest_devperf.core.fitting import fit
-from pytest_devperf.core.packing import PackedReadings
+from pytest_devperf.gate.update import store_results
 from pytest_devperf.ops import Catalogue
+from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.reports import FORMATS, terminal
-from pytest_devperf.store.accepting import store_results
+from pytest_devperf.stats.fitting import fit
 from pytest_devperf.store.baselines import BaselineStore
 from pytest_devperf.workloads import read_workload
 

@@ -6,13 +6,13 @@ import timeit
 
 import torch
 
-from pytest_devperf.core.options import CaseOptions
-from pytest_devperf.core.subject import Request
 from pytest_devperf.devices import open_device
 from pytest_devperf.gate.sampling import Sampling
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
 from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.measure.prepared import Request
 from pytest_devperf.tuning import (
     TuneSettings,
     TuningTable,
@@ -57,8 +57,10 @@ def races(folder):
         if number % 25 == 0:  # the peer: each candidate measured as a case of its own
             start = time.perf_counter()
             for candidate in candidates.values():
-                with CallableCase(Call(candidate, args), conditions).prepared(Request()) as subject:
-                    Sampling(subject, 10).take()
+                with CallableCase(Call(candidate, args), conditions).prepared(
+                    Request()
+                ) as prepared:
+                    Sampling(prepared, 10).take()
             measuring.append(time.perf_counter() - start)
     ours, theirs = (sum(times) / len(times) for times in (racing, measuring))
     yield f"the best won {right} of 100, in {ours:.2f} s: {ours / theirs:.2f} of measuring all"

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .comm.communicators import Comm
-    from .core.result import Result
     from .devices.context import DeviceContext
     from .devices.description import DeviceType
     from .devices.streams import Event, Stream
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from .pipelines.step import Step
     from .plugin.api import Devperf
     from .plugin.failures import PerformanceRegression
+    from .records.result import Result
     from .tuning import TuneSettings, tuned
 
 __all__ = [
@@ -37,7 +37,7 @@ __all__ = [
 ]
 _HOMES = {
     ".comm.communicators": ["Comm"],
-    ".core.result": ["Result"],
+    ".records.result": ["Result"],
     ".devices.context": ["DeviceContext"],
     ".devices.description": ["DeviceType"],
     ".devices.streams": ["Event", "Stream"],

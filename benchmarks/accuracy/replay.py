@@ -1,10 +1,10 @@
 """Judging saved samples again, to try another rule or model without measuring."""
 
-from pytest_devperf.core.estimating import estimate_of
-from pytest_devperf.core.fitting import fit
-from pytest_devperf.core.pairing import launch_offset, paired_estimate
-from pytest_devperf.core.rule import Rule
 from pytest_devperf.reports.record import from_record
+from pytest_devperf.stats.decision import Rule
+from pytest_devperf.stats.fitting import fit
+from pytest_devperf.stats.paired import launch_offset, paired_estimate
+from pytest_devperf.stats.stored import estimate_of
 
 
 def replayed(runs):

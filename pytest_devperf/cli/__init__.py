@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..core.errors import InputError
+from ..errors import InputError
 from . import accept, compare, devices, export, merge, report
 
 COMMANDS = {

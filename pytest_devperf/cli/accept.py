@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..core.packing import PackedReadings
-from ..core.result import Result, Run
-from ..core.units import counted
-from ..store.accepting import store_results
+from ..errors import InputError
+from ..gate.update import store_results
+from ..records.packing import PackedReadings
+from ..records.result import Result, Run
 from ..store.baselines import BaselineStore
+from ..units import counted
 from . import arguments
 
 _MOST_LISTED = 20

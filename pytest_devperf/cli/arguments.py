@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..core.errors import InputError
-from ..core.result import Run
+from ..errors import InputError
 from ..files.writing import check_writable
+from ..records.result import Run
 from ..reports import FORMATS, record, terminal
 
 T = TypeVar("T")

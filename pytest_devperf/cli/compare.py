@@ -4,12 +4,12 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from ..core.comparison import compared_rows, compared_runs
-from ..core.errors import InputError
-from ..core.result import Run
-from ..core.units import parse_tolerance
+from ..errors import InputError
 from ..files.reading import read_json
+from ..gate.offline import compared_rows, compared_runs
+from ..records.result import Run
 from ..reports import FORMATS, record, result_files
+from ..units import parse_tolerance
 from . import arguments
 
 

@@ -4,9 +4,9 @@ import argparse
 import json
 from typing import Any
 
-from ..core.codec import encode
-from ..core.errors import InputError
-from ..core.units import format_size, parse_count
+from ..errors import InputError
+from ..records.codec import encode
+from ..units import format_size, parse_count
 from . import arguments
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..errors import InputError
 from ..reports import FORMATS
 from . import arguments
 

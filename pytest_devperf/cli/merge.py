@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.units import counted
+from ..errors import InputError
 from ..files.reading import read_json
 from ..files.writing import write_atomically
 from ..reports import record
@@ -17,6 +16,7 @@ from ..store.entry_file import EntryFormat
 from ..store.merging import merged
 from ..store.tunableop import read_tunableop, write_tunableop
 from ..store.tuning_table import TUNING, TuningTable
+from ..units import counted
 from . import arguments
 
 _CLASS_NAME = re.compile(r"cpu-.+-\d+t(-.+)?|(cuda|xpu|mps)-.+")

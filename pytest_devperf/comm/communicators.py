@@ -9,9 +9,9 @@ from typing import Any, cast
 import torch.distributed as dist
 from torch.distributed import ProcessGroup
 
-from ..core.errors import InputError
-from ..core.problem import parse_dimension
 from ..devices.protocol import Device
+from ..errors import InputError
+from ..units import parse_dimension
 from .scheduling import new_threads_wait_their_turn
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..core.measurement import Limit
-from ..core.units import MIB, significant
 from ..devices.protocol import Device
+from ..records.measurement import PeakBandwidth
+from ..units import MIB, significant
 
 _LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # a link through the cache is best at a small one
 _LINK_REPEATS = 5
@@ -92,14 +92,14 @@ class GroupDevice:
         """A rank has several threads, which the scheduler places better."""
 
     @functools.cached_property
-    def link(self) -> Limit:
+    def link(self) -> PeakBandwidth:
         """The best rate from the first rank to the last, which is on another node if any is."""
         best = 0.0
         for size in _LINK_SIZES if self.own.device.type == "cpu" else (256 * MIB,):
             buffer = torch.ones(size, dtype=torch.uint8, device=self.own.device)
             send = functools.partial(self._send, buffer)
             best = max(best, size / min(self.time(send) for _ in range(_LINK_REPEATS)))
-        return Limit(significant(best / 1e9, 4), "measured (point to point)")
+        return PeakBandwidth(significant(best / 1e9, 4), "measured (point to point)")
 
     def _send(self, buffer: torch.Tensor) -> None:
         if self.rank == 0:

@@ -33,7 +33,7 @@ class World:
         self._joins: collections.Counter[int] = collections.Counter()
 
     @staticmethod
-    def of_crew(home: Path, rank: int, size: int, timeout: float) -> "World":
+    def of_workers(home: Path, rank: int, size: int, timeout: float) -> "World":
         """Ranks that we started. They meet in a file, and listen on loopback only."""
         loopback = "lo" if sys.platform == "linux" else socket.if_nameindex()[0][1]
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.profiler import ProfilerActivity
 
-from ..core.errors import InputError, unknown
+from ..errors import InputError, unknown
 from .accelerator import Accelerator
 from .cpu import Cpu
 from .description import DeviceType

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..core.units import GIB, MIB
+from ..units import GIB, MIB
 from . import heap, host, host_probes, nvidia
 from .description import DeviceType, MemoryStats, Properties
 from .device_stream import DeviceStream
@@ -119,7 +119,7 @@ class Accelerator:
     def settle_allocator(self) -> None:
         heap.settle()  # for the host's tensors: the device's allocator reuses every block
 
-    def levelled(self) -> contextlib.AbstractContextManager[object]:
+    def large_blocks_fresh(self) -> contextlib.AbstractContextManager[object]:
         return heap.large_blocks_fresh()
 
     def pool_size(self) -> int:

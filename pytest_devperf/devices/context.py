@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ..core.errors import InputError, unknown
+from ..errors import InputError, unknown
 from .description import MemoryStats, Properties
 from .protocol import Device
 from .streams import Event, Stream, StreamPool

@@ -11,8 +11,8 @@ from time import perf_counter, process_time
 import torch
 from torch.profiler import ProfilerActivity
 
-from ..core.errors import Unsupported
-from ..core.units import MIB, format_size
+from ..errors import Unsupported
+from ..units import MIB, format_size
 from . import heap, host, host_probes
 from .description import MemoryStats, Properties
 from .streams import StreamPool
@@ -77,7 +77,7 @@ class Cpu:
     def settle_allocator(self) -> None:
         heap.settle()
 
-    def levelled(self) -> contextlib.AbstractContextManager[object]:
+    def large_blocks_fresh(self) -> contextlib.AbstractContextManager[object]:
         return heap.large_blocks_fresh()
 
     def pool_size(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..core.errors import CaseError, Unsupported, first_line
+from ..errors import CaseError, Unsupported, first_line
 
 _failed: list[object] = []  # torch's allocators may still point at these
 

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..core.units import KIB, MIB
+from ..units import KIB, MIB
 
 ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..core.units import GIB, parse_size
+from ..units import GIB, parse_size
 
 _CPUS = Path("/sys/devices/system/cpu")
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 import numpy.typing as npt
 
-from ..core.units import KIB
+from ..units import KIB
 
 _SMALL = np.ones(4)
 _MATRIX = np.linspace(0, 1, 56 * 56, dtype=np.float32).reshape(56, 56)  # too small to be threaded

@@ -40,7 +40,7 @@ class Device(Protocol):
     def settle_allocator(self) -> None:
         """Before a case's copies are made, put the allocator in a long-running program's state."""
 
-    def levelled(self) -> AbstractContextManager[object]:
+    def large_blocks_fresh(self) -> AbstractContextManager[object]:
         """While a case is timed, earlier work has no bearing on which blocks are reused."""
 
     def pool_size(self) -> int:

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
-from ..core.units import MIB, format_size
+from ..errors import InputError
+from ..units import MIB, format_size
 
 MAX_NESTING = 32
 

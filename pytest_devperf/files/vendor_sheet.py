@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..core.units import MIB, parse_bandwidth
+from ..errors import InputError
+from ..units import MIB, parse_bandwidth
 from .reading import read_json
 
 _PLACE = ("内存参数", "内存", "内存带宽(GB/s)")

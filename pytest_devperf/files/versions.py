@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 
 def check_version(path: Path, document: Any, supported: int, remedy: str) -> None:

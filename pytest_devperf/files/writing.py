@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 _MAX_NAME = 120
 

@@ -6,24 +6,17 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ..core.errors import (
-    CaseError,
-    Infeasible,
-    InputError,
-    OutOfMemory,
-    Unsupported,
-    first_line,
-)
-from ..core.result import Result
-from ..core.shortfalls import memory_growth
-from ..core.subject import Request, Subject
+from ..errors import CaseError, Infeasible, InputError, OutOfMemory, Unsupported, first_line
 from ..files.writing import safe_name
 from ..measure import tracers
-from ..workers.crew import Side, WorkerFault
+from ..measure.prepared import PreparedCase, Request
+from ..records.result import Result
+from ..workers.group import Target, WorkerFault
 from ..workers.pool import Pool
 from ..workers.remote import Absent, remote_case
+from .case_run import CaseRun
 from .settings import Settings
-from .trial import Trial
+from .shortfalls import memory_growth
 
 _MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another explanation
 
@@ -33,11 +26,11 @@ class NoSecondOpinion(Exception):
 
 
 class Gate(abc.ABC):
-    def __init__(self, settings: Settings, pool: Pool, head: Callable[[], Side]) -> None:
+    def __init__(self, settings: Settings, pool: Pool, head: Callable[[], Target]) -> None:
         self._settings, self._pool, self._head = settings, pool, head
         self.case_count = 1  # the more cases a run has, the surer each failure must be
 
-    def run(self, trial: Trial, keep: Callable[[Result], None]) -> None:
+    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None:
         """Judge the case. What its own code raises is kept as an error, and raised again."""
         try:
             keep(_with_remarks(self._judge(trial)))
@@ -48,27 +41,27 @@ class Gate(abc.ABC):
             raise
 
     @abc.abstractmethod
-    def _judge(self, trial: Trial) -> Result: ...
+    def _judge(self, trial: CaseRun) -> Result: ...
 
     @abc.abstractmethod
-    def _ran_before(self, trial: Trial) -> bool:
+    def _ran_before(self, trial: CaseRun) -> bool:
         """Whether the case is known to have worked, so that it must not be skipped now."""
 
-    def _max_time(self, trial: Trial) -> float:
+    def _max_time(self, trial: CaseRun) -> float:
         return trial.options.max_time or self._settings.max_time
 
-    def _is_running(self, trial: Trial, slot: int) -> bool:
+    def _is_running(self, trial: CaseRun, slot: int) -> bool:
         """Starting a process takes seconds, so more samples are worth a try first."""
         return self._pool.has(self._head(), slot, trial.origin.ranks)
 
-    def _memory_growth(self, trial: Trial, result: Result) -> str:
+    def _memory_growth(self, trial: CaseRun, result: Result) -> str:
         own = trial.options.memory_tolerance
         tolerance = self._settings.memory_tolerance if own is None else own
         if not (result.baseline and result.measurement):
             return ""
         return memory_growth(result.baseline, result.measurement.description.trace, tolerance)
 
-    def _not_measured(self, trial: Trial, error: CaseError) -> Result:
+    def _not_measured(self, trial: CaseRun, error: CaseError) -> Result:
         lacking = isinstance(error, Unsupported | OutOfMemory)
         if lacking and self._ran_before(trial):
             return trial.result("error", f"it ran before, but {error}", row_error=error.row_error)
@@ -79,8 +72,13 @@ class Gate(abc.ABC):
 
     @contextlib.contextmanager
     def _fresh(
-        self, trial: Trial, side: Side, slot: int, like: Subject, batch_calls: int | None = None
-    ) -> Iterator[Subject]:
+        self,
+        trial: CaseRun,
+        side: Target,
+        slot: int,
+        like: PreparedCase,
+        batch_calls: int | None = None,
+    ) -> Iterator[PreparedCase]:
         """The same case in a process that hasn't measured it yet."""
         if trial.origin.only_here:
             raise NoSecondOpinion(trial.origin.only_here)
@@ -99,7 +97,7 @@ class Gate(abc.ABC):
         except CaseError as error:
             raise NoSecondOpinion(f"in {side.label}, {error}") from None
 
-    def _profiled(self, result: Result, subject: Subject) -> Result:
+    def _profiled(self, result: Result, subject: PreparedCase) -> Result:
         if result.verdict != "regressed" or not self._settings.profile:
             return result
         name = safe_name(f"{result.origin.key}@{result.origin.device}")

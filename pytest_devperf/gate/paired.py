@@ -5,26 +5,26 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from ..core.baseline import Baseline
-from ..core.errors import CaseError, Infeasible
-from ..core.fitting import fit
-from ..core.judgement import judged
-from ..core.measurement import Measurement
-from ..core.packing import PackedReadings
-from ..core.pairing import launch_offset
-from ..core.readings import Reading
-from ..core.result import Result
-from ..core.rule import Rule
-from ..core.shortfalls import below_floor
-from ..core.subject import Request, Subject
-from ..core.units import significant
-from ..workers.crew import Side, WorkerFault
+from ..errors import CaseError, Infeasible
+from ..measure.prepared import PreparedCase, Request
+from ..records.baseline import Baseline
+from ..records.measurement import Measurement
+from ..records.packing import PackedReadings
+from ..records.readings import Reading
+from ..records.result import Result
+from ..stats.decision import Rule
+from ..stats.fitting import fit
+from ..stats.paired import launch_offset
+from ..units import significant
+from ..workers.group import Target, WorkerFault
 from ..workers.pool import Pool
 from ..workers.remote import Absent, remote_case
+from .case_run import CaseRun
 from .gate import Gate, NoSecondOpinion, failed_for
+from .judgement import judged
 from .sampling import Sampling
 from .settings import Settings
-from .trial import Trial
+from .shortfalls import below_floor
 from .turns import Turns
 
 _PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of torch
@@ -32,16 +32,16 @@ _PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of 
 
 class PairedGate(Gate):
     def __init__(
-        self, settings: Settings, pool: Pool, head: Callable[[], Side], base: Callable[[], Side]
+        self, settings: Settings, pool: Pool, head: Callable[[], Target], base: Callable[[], Target]
     ) -> None:
         super().__init__(settings, pool, head)
         self._base = base
         self._works_at_base: str | None = None  # the id of the latest case that does
 
-    def _ran_before(self, trial: Trial) -> bool:
+    def _ran_before(self, trial: CaseRun) -> bool:
         return self._works_at_base == trial.id
 
-    def _judge(self, trial: Trial) -> Result:
+    def _judge(self, trial: CaseRun) -> Result:
         max_time = self._max_time(trial)
         with contextlib.ExitStack() as stack:
             base, absence = self._open_base(trial, stack)
@@ -63,7 +63,9 @@ class PairedGate(Gate):
                 result = self._compared(trial, base, head)
             return self._profiled(self._with_shortfalls(trial, result), head)
 
-    def _open_base(self, trial: Trial, stack: contextlib.ExitStack) -> tuple[Subject | None, str]:
+    def _open_base(
+        self, trial: CaseRun, stack: contextlib.ExitStack
+    ) -> tuple[PreparedCase | None, str]:
         label = self._base().label
         if trial.origin.only_here:
             return None, f"not compared with {label}: {trial.origin.only_here}"
@@ -82,7 +84,7 @@ class PairedGate(Gate):
         return base, ""
 
     def _measured(
-        self, trial: Trial, head: Subject, readings: list[Reading], reason: str = ""
+        self, trial: CaseRun, head: PreparedCase, readings: list[Reading], reason: str = ""
     ) -> Result:
         return trial.result(
             "new",
@@ -93,7 +95,7 @@ class PairedGate(Gate):
             notes=head.description.notes,
         )
 
-    def _compared(self, trial: Trial, base: Subject, head: Subject) -> Result:
+    def _compared(self, trial: CaseRun, base: PreparedCase, head: PreparedCase) -> Result:
         rule = Rule(self._settings.tolerance_for(trial.options.tolerance), self.case_count)
         offset = launch_offset(base.description, trial.origin.device)
         turns, notes = Turns(rule, self._max_time(trial), offset), []
@@ -126,7 +128,7 @@ class PairedGate(Gate):
         )
         return judged(result, estimate, rule, can_confirm=not notes)
 
-    def _with_shortfalls(self, trial: Trial, result: Result) -> Result:
+    def _with_shortfalls(self, trial: CaseRun, result: Result) -> Result:
         assert result.measurement
         assert result.limit
         limit = result.limit

@@ -5,17 +5,17 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
 
-from ..core.errors import CaseError
-from ..core.estimate import Estimate
-from ..core.estimating import estimates_of
-from ..core.judgement import accepted, judged
-from ..core.packing import PackedReadings
-from ..core.result import Result
-from ..core.rule import Rule
-from ..core.subject import Request
-from ..workers.crew import Crew, Side, WorkerFault
+from ..errors import CaseError
+from ..measure.prepared import Request
+from ..records.packing import PackedReadings
+from ..records.result import Result
+from ..stats.decision import Rule
+from ..stats.estimate import Estimate
+from ..stats.stored import estimates_of
+from ..workers.group import Target, WorkerFault, WorkerGroup
 from ..workers.pool import Pool
 from ..workers.remote import RemoteTest
+from .judgement import accepted, judged
 from .sampling import Sampling
 from .settings import Settings
 
@@ -27,7 +27,7 @@ class Recorder:
         self,
         settings: Settings,
         pool: Pool,
-        head: Callable[[], Side],
+        head: Callable[[], Target],
         progress: Callable[[str], None],
     ) -> None:
         self._settings, self._pool, self._head, self._progress = settings, pool, head, progress
@@ -71,7 +71,7 @@ class Recorder:
                 self._causes.update(dict.fromkeys(ids, cause))
             self._pool.release(self._head(), slot, ranks)
 
-    def _measure(self, crew: Crew, ids: list[str], results: dict[str, Result]) -> None:
+    def _measure(self, crew: WorkerGroup, ids: list[str], results: dict[str, Result]) -> None:
         by_name = {results[id].origin.name: results[id] for id in ids}
         descriptions = [r.measurement.description for r in by_name.values() if r.measurement]
         allowance = 3 * sum(d.first_call_seconds for d in descriptions)

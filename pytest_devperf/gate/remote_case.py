@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..core.codec import encode
-from ..core.rows import Work
-from ..core.subject import Request, Subject
 from ..measure.case import Case, WrappedCase
-from ..workers.launched import Leader
-from ..workers.remote import RemoteSubject, RemoteTest
+from ..measure.prepared import PreparedCase, Request
+from ..plugin.ranks.leader import Leader
+from ..records.codec import encode
+from ..records.row import Work
+from ..workers.remote import RemoteCase, RemoteTest
 
 
-class CrewCase:
+class GroupCase:
     """All ranks are workers. `test` gives their test, held at this case."""
 
     value = None  # the outputs stay on the ranks
@@ -24,8 +24,8 @@ class CrewCase:
         self._test()
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
-        subject: RemoteSubject = self._test().open(request)
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
+        subject: RemoteCase = self._test().open(request)
         self.work = subject.description.work
         yield subject
 
@@ -37,7 +37,7 @@ class LedCase(WrappedCase):
         self._case, self._leader, self._ranks = case, leader, ranks
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._post("open", request=encode(request))
         with self._case.prepared(request) as self._subject:
             self.description = self._subject.description

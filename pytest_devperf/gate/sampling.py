@@ -1,7 +1,7 @@
 """How long one process samples a case."""
 
-from ..core.readings import Block, Reading
-from ..core.subject import Subject
+from ..measure.prepared import PreparedCase
+from ..records.readings import Block, Reading
 
 _BASELINE_BLOCKS = 6
 # Slow cases stop here, before they have their blocks: their samples are long, and so steadier.
@@ -11,7 +11,7 @@ _SLOW_CASE_SECONDS = 1.0
 class Sampling:
     """One process's blocks, within its time budget."""
 
-    def __init__(self, subject: Subject, max_time: float) -> None:
+    def __init__(self, subject: PreparedCase, max_time: float) -> None:
         self._subject, self._max_time = subject, max_time
         self._blocks: list[Block] = []
         self.spent = 0.0

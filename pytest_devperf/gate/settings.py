@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from ..core.measurement import Limit
-from ..core.rows import Work
-from ..core.rule import DEFAULT_TOLERANCE, PAIRED_TOLERANCE
+from ..records.measurement import PeakBandwidth
+from ..records.row import Work
+from ..stats.decision import DEFAULT_TOLERANCE, PAIRED_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Settings:
     suite: str | None = None
     device: str | None = None
     threads: int = 1
-    peak: Limit | None = None
-    link_peak: Limit | None = None
+    peak: PeakBandwidth | None = None
+    link_peak: PeakBandwidth | None = None
     max_memory: int | None = None
     max_time: float = 10.0
     processes: int = 5
@@ -47,7 +47,7 @@ class Settings:
         """Whether this run records the baseline of a case with such a verdict."""
         return verdict in self.update_only if self.update_only else self.update
 
-    def given_limit(self, work: Work) -> Limit | None:
+    def given_limit(self, work: Work) -> PeakBandwidth | None:
         return {"memory": self.peak, "link": self.link_peak}.get(work.medium)
 
     def tolerance_for(self, own: float | None) -> float:

@@ -4,24 +4,24 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..core.baseline import Baseline
-from ..core.estimate import Estimate
-from ..core.estimating import estimate_of
-from ..core.judgement import accepted, judged
-from ..core.measurement import Description, Limit, Measurement
-from ..core.packing import PackedReadings
-from ..core.readings import Reading
-from ..core.result import Result
-from ..core.rule import Rule
-from ..core.shortfalls import below_floor, lost_overlap
-from ..core.subject import Request, Subject
+from ..measure.prepared import PreparedCase, Request
+from ..records.baseline import Baseline
+from ..records.measurement import CaseInfo, Measurement, PeakBandwidth
+from ..records.packing import PackedReadings
+from ..records.readings import Reading
+from ..records.result import Result
+from ..stats.decision import Rule
+from ..stats.estimate import Estimate
+from ..stats.stored import estimate_of
 from ..store.baselines import BaselineStore
-from ..workers.crew import Side
+from ..workers.group import Target
 from ..workers.pool import Pool
+from .case_run import CaseRun
 from .gate import Gate, NoSecondOpinion, failed_for
+from .judgement import accepted, judged
 from .sampling import Sampling
 from .settings import Settings
-from .trial import Trial
+from .shortfalls import below_floor, lost_overlap
 
 # A process has an offset of its own, which more of its samples can't remove.
 _USEFUL_SECONDS, _SECONDS_TO_SAVE_A_START = 0.25, 1.0
@@ -36,7 +36,7 @@ class _Hearing:
 
     baseline: Baseline | None  # None if there is nothing to compare with
     rule: Rule
-    subject: Subject
+    subject: PreparedCase
     misses_floor: Callable[[list[Reading]], str]
     readings: list[Reading] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -54,18 +54,18 @@ class _Hearing:
 
 class StoredGate(Gate):
     def __init__(
-        self, settings: Settings, pool: Pool, head: Callable[[], Side], store: BaselineStore
+        self, settings: Settings, pool: Pool, head: Callable[[], Target], store: BaselineStore
     ) -> None:
         super().__init__(settings, pool, head)
         self._store = store
 
-    def _stored(self, trial: Trial) -> Baseline | None:
+    def _stored(self, trial: CaseRun) -> Baseline | None:
         return self._store.entries(trial.origin.device_class).get(trial.origin.key)
 
-    def _ran_before(self, trial: Trial) -> bool:
+    def _ran_before(self, trial: CaseRun) -> bool:
         return self._stored(trial) is not None
 
-    def _judge(self, trial: Trial) -> Result:
+    def _judge(self, trial: CaseRun) -> Result:
         stored, max_time = self._stored(trial), self._max_time(trial)
         # A case that has become too slow for its budget has regressed, and must not be skipped.
         limitless = stored is not None and stored.seconds <= max_time
@@ -97,14 +97,14 @@ class StoredGate(Gate):
             return self._profiled(self._concluded(trial, result, hearing), subject)
 
     def _limits(
-        self, trial: Trial, description: Description, baseline: Baseline | None
-    ) -> tuple[Limit, Limit]:
+        self, trial: CaseRun, description: CaseInfo, baseline: Baseline | None
+    ) -> tuple[PeakBandwidth, PeakBandwidth]:
         """The limit for the row, and the one for `min_utilization`."""
         if baseline is None or self._settings.accepts_drops:
             return (trial.limit(description),) * 2
         return self._settings.given_limit(description.work) or baseline.limit, baseline.limit
 
-    def _hear(self, trial: Trial, hearing: _Hearing) -> None:
+    def _hear(self, trial: CaseRun, hearing: _Hearing) -> None:
         hearing.can_confirm = not trial.origin.only_here
         self._sample(trial, hearing, hearing.subject)
         try:
@@ -117,7 +117,7 @@ class StoredGate(Gate):
             hearing.can_confirm = False
             hearing.notes.append(f"judged {where}: {error}")
 
-    def _sample(self, trial: Trial, hearing: _Hearing, subject: Subject) -> None:
+    def _sample(self, trial: CaseRun, hearing: _Hearing, subject: PreparedCase) -> None:
         max_time = self._max_time(trial)
         sampling = Sampling(subject, max_time)
         if hearing.baseline is None or self._settings.accepts_drops:
@@ -142,7 +142,7 @@ class StoredGate(Gate):
             return True
         return hearing.rule.needs_another_process(hearing.estimate())
 
-    def _concluded(self, trial: Trial, result: Result, hearing: _Hearing) -> Result:
+    def _concluded(self, trial: CaseRun, result: Result, hearing: _Hearing) -> Result:
         if hearing.baseline:
             estimate = hearing.estimate()
             result = judged(result, estimate, hearing.rule, hearing.can_confirm)

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from ..core.estimate import Estimate
-from ..core.pairing import is_sharp, paired_estimate
-from ..core.readings import Block, Reading
-from ..core.rule import Rule
-from ..core.subject import Subject
+from ..measure.prepared import PreparedCase
+from ..records.readings import Block, Reading
+from ..stats.decision import Rule
+from ..stats.estimate import Estimate
+from ..stats.paired import is_sharp, paired_estimate
 
 _FIRST_LOOK_ROUNDS = 4
 _SLOW_CASE_SECONDS = 0.25  # as much as a side spends on a first look
@@ -29,7 +29,7 @@ class Turns:
     def estimate(self) -> Estimate:
         return paired_estimate(self.base, self.head, self._further_offset)
 
-    def take(self, base: Subject, head: Subject, next_is_running: bool) -> None:
+    def take(self, base: PreparedCase, head: PreparedCase, next_is_running: bool) -> None:
         """Sample one more pair."""
         bases: Reading = ()
         heads: Reading = ()
@@ -56,7 +56,7 @@ class Turns:
         return len(heads) >= _USEFUL_ROUNDS or is_sharp(bases, heads)
 
 
-def _rounds(base: Subject, head: Subject) -> Iterator[tuple[Block, Block]]:
+def _rounds(base: PreparedCase, head: PreparedCase) -> Iterator[tuple[Block, Block]]:
     """ABABABAB on one core, then BABABABA on the next, and so on.
 
     Turns are short, so that neighbours meet the same machine. Each follows one of the other
@@ -73,6 +73,6 @@ def _rounds(base: Subject, head: Subject) -> Iterator[tuple[Block, Block]]:
         yield _block(base, samples[0], batches), _block(head, samples[1], batches)
 
 
-def _block(side: Subject, samples: list[float], batches: int) -> Block:
+def _block(side: PreparedCase, samples: list[float], batches: int) -> Block:
     calls = batches * side.description.batch_calls
     return Block(tuple(samples), {}, sum(max(calls * each, _TURN_SECONDS) for each in samples))

@@ -10,12 +10,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ..core.collectives import BUS_FACTORS
-from ..core.measurement import Signature
-from ..core.rows import Work
-from ..core.subject import Request
+from ..records.measurement import Signature
+from ..records.row import BUS_FACTORS, Work
 from .call import Call
-from .case import Conditions, FirstCall, LocalSubject
+from .case import Conditions, FirstCall, LocalCase
+from .prepared import Request
 from .tensors import count_bytes, tensors_in
 
 _LONGEST_SIGNATURE = 200
@@ -51,7 +50,7 @@ class CallableCase:
         self._conditions.device.streams.synchronize()
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[LocalSubject]:
+    def prepared(self, request: Request) -> Iterator[LocalCase]:
         call, conditions = self._call, self._conditions
         given = [*call.arguments, *call.owned]
         conditions.check_budget(count_bytes(given))
@@ -61,8 +60,8 @@ class CallableCase:
             outputs = tensors_in((first.value, call.kwargs.get("out")))
             self.work = self._stated(self._with_writes(first, outputs))
             conditions.check_budget(count_bytes([*given, *outputs]))
-            with first.repeated(self.work, self._sign, request) as subject:
-                yield subject
+            with first.repeated(self.work, self._sign, request) as prepared:
+                yield prepared
 
     def _stated(self, counted: Work) -> Work:
         work, options = self._conditions.stated(counted), self._conditions.options

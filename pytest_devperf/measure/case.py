@@ -1,4 +1,4 @@
-"""What all kinds of case share: from a first call to a subject that can be sampled."""
+"""What all kinds of case share: from a first call to a prepared that can be sampled."""
 
 import contextlib
 import dataclasses
@@ -9,17 +9,17 @@ from typing import Any, Protocol
 import torch
 
 from ..comm.communicators import Comm
-from ..core.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget, first_line
-from ..core.measurement import Description, Signature, Trace
-from ..core.options import CaseOptions
-from ..core.readings import Block
-from ..core.rows import Work
-from ..core.subject import Request, Subject
-from ..core.units import format_seconds, format_size
 from ..devices import software
 from ..devices.protocol import Device
+from ..errors import OutOfMemory, OverMemoryBudget, OverTimeBudget, first_line
+from ..records.measurement import CaseInfo, Signature, Trace
+from ..records.readings import Block
+from ..records.row import Work
+from ..units import format_seconds, format_size
 from .call import Call
 from .changes import Changes
+from .options import CaseOptions
+from .prepared import PreparedCase, Request
 from .rotation import Rotation
 from .sampler import Sampler
 from .state import randomness_kept, threads_set
@@ -83,7 +83,7 @@ class Case(Protocol):
     def run_once(self) -> None:
         """Run it untimed."""
 
-    def prepared(self, request: Request) -> contextlib.AbstractContextManager[Subject]: ...
+    def prepared(self, request: Request) -> contextlib.AbstractContextManager[PreparedCase]: ...
 
 
 class WrappedCase:
@@ -131,13 +131,13 @@ class FirstCall:
     @contextlib.contextmanager
     def repeated(
         self, work: Work, sign: Callable[..., Signature], request: Request, may_compile: bool = True
-    ) -> Iterator["LocalSubject"]:
-        """The subject that repeats this call. `sign` makes its signature from the cache mode."""
+    ) -> Iterator["LocalCase"]:
+        """The prepared that repeats this call. `sign` makes its signature from the cache mode."""
         device, wanted = self._conditions.device, self._conditions.options.cache
         device.settle_allocator()
         with randomness_kept(device), self.changes.kept():
             rotation = Rotation(self.call, self.changes, tensors_in(self.value), wanted, device)
-            with device.levelled():
+            with device.large_blocks_fresh():
                 sampler = Sampler(rotation, device, graph=self._conditions.options.graph)
                 # A slow call needs no warming up. Only a second call shows that the first was
                 # slow by itself, though, and not from compiling.
@@ -147,7 +147,7 @@ class FirstCall:
                 if request.batch_calls:
                     sampler.match_batches(request.batch_calls)
                 trace = trace_call(rotation.one_call(), device) if request.thorough else None
-                description = Description(
+                description = CaseInfo(
                     work=work,
                     signature=sign(cache=rotation.cache),
                     software=software(device),
@@ -158,7 +158,7 @@ class FirstCall:
                     trace=trace,
                     notes=tuple(self._notes(work, rotation.cache != wanted, seconds, trace)),
                 )
-                yield LocalSubject(description, sampler, rotation, device)
+                yield LocalCase(description, sampler, rotation, device)
 
     def _notes(self, work: Work, warm: bool, seconds: float, trace: Trace | None) -> Iterator[str]:
         if not work.total_bytes:
@@ -177,8 +177,8 @@ class FirstCall:
 
 
 @dataclass
-class LocalSubject:
-    description: Description
+class LocalCase:
+    description: CaseInfo
     _sampler: Sampler
     _rotation: Rotation
     _device: Device

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from ..core.measurement import Limit
-from ..core.units import GIB, MIB, significant
 from ..devices.protocol import Device
 from ..devices.published import published_peak
 from ..ops.draw import Draw
+from ..records.measurement import PeakBandwidth
+from ..units import GIB, MIB, significant
 
 _REPEATS = 6
 
 
-def memory_limit(device: Device) -> Limit:
+def memory_limit(device: Device) -> PeakBandwidth:
     """The best of read, copy and triad, over several times the cache."""
     least = 192 * MIB if device.device.type == "cpu" else 4 * GIB
     size = min(max(8 * device.cache_bytes, least), device.free_memory() // 4)
@@ -27,11 +27,11 @@ def memory_limit(device: Device) -> Limit:
     }
     limit = _best(device, kernels, data.nbytes)
     if published := published_peak(device.name):
-        return Limit(limit.gbps, f"{limit.source}; {published[0]:g} GB/s on paper")
+        return PeakBandwidth(limit.gbps, f"{limit.source}; {published[0]:g} GB/s on paper")
     return limit
 
 
-def host_link_limit(device: Device) -> Limit:
+def host_link_limit(device: Device) -> PeakBandwidth:
     """The better direction of a large copy between pinned host memory and the device."""
     size = min(max(4 * device.cache_bytes, 128 * MIB), device.free_memory() // 8)
     near, far = (torch.ones(size // 4, dtype=torch.float32, device=device.device) for _ in range(2))
@@ -43,10 +43,10 @@ def host_link_limit(device: Device) -> Limit:
     return _best(device, kernels, near.nbytes)
 
 
-def _best(device: Device, kernels: Mapping[str, Callable[[], object]], size: int) -> Limit:
+def _best(device: Device, kernels: Mapping[str, Callable[[], object]], size: int) -> PeakBandwidth:
     timer, times = device.queue_timer() or device, []
     for step in range(_REPEATS):
         device.relocate(step)
         times += [(timer.time(kernel) or math.inf, name) for name, kernel in kernels.items()]
     seconds, name = min(times)
-    return Limit(significant(size / seconds / 1e9, 4), f"measured ({name})")
+    return PeakBandwidth(significant(size / seconds / 1e9, 4), f"measured ({name})")

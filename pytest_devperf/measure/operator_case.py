@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from ..core.codec import encode
-from ..core.errors import CaseError, Unsupported, first_line, is_unsupported
-from ..core.measurement import Signature
-from ..core.problem import Problem, Shapes
-from ..core.subject import Request, Subject
+from ..errors import CaseError, Unsupported, first_line, is_unsupported
 from ..ops.checks import Outcome
 from ..ops.collectives import Collective
 from ..ops.draw import Draw
 from ..ops.operator import Operator
+from ..ops.problem import Problem, Shapes
+from ..records.codec import encode
+from ..records.measurement import Signature
 from .call import Call
 from .case import Conditions, FirstCall, check_call_time
+from .prepared import PreparedCase, Request
 from .state import tf32_allowed
 from .tensors import tensors_in
 
@@ -55,7 +55,7 @@ class OperatorCase:
             self.value = self._run_and_check(seed=0)
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._check_feasible()
         problem = self._problem
         params = [f"{name}={value}" for name, value in sorted(problem.params.items())]
@@ -76,10 +76,10 @@ class OperatorCase:
                 check_call_time(first.seconds, request)
             if request.thorough:
                 self._check(first.value, seed=0)
-            with first.repeated(self.work, sign, request, bool(self._impl)) as subject:
+            with first.repeated(self.work, sign, request, bool(self._impl)) as prepared:
                 if self._impl and request.thorough:
                     self._check_again(first.value)
-                yield subject
+                yield prepared
 
     def _check_again(self, value: Any) -> None:
         """Other inputs, so that a kernel which is right only once, or caches, is caught."""

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..comm.group_device import GroupDevice
-from ..core.readings import Block
-from ..core.subject import Request, Subject
-from ..core.units import format_seconds, significant
 from ..devices import host
-from .case import Case, LocalSubject, WrappedCase
+from ..records.readings import Block
+from ..units import format_seconds, significant
+from .case import Case, LocalCase, WrappedCase
+from .prepared import PreparedCase, Request
 from .trace import seconds_before_communicating
 
 _STRAGGLING = 0.25  # of the case's time
@@ -24,17 +24,17 @@ class RankedCase(WrappedCase):
         self._case, self._group, self._measure_link = case, group, measure_link
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._group.refresh()
-        with self._case.prepared(request) as subject:
-            assert isinstance(subject, LocalSubject)
+        with self._case.prepared(request) as prepared:
+            assert isinstance(prepared, LocalCase)
             link = self._group.link if request.thorough and self._measure_link else None
-            subject.description = dataclasses.replace(subject.description, link=link)
-            yield _RankedSubject(subject, self._group)
+            prepared.description = dataclasses.replace(prepared.description, link=link)
+            yield _PreparedOnRanks(prepared, self._group)
 
 
-class _RankedSubject:
-    def __init__(self, local: LocalSubject, group: GroupDevice) -> None:
+class _PreparedOnRanks:
+    def __init__(self, local: LocalCase, group: GroupDevice) -> None:
         self._local, self._group, self.description = local, group, local.description
         self._batches: list[list[float]] = []
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ..core.measurement import CacheMode
-from ..core.units import KIB
 from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
+from ..records.measurement import CacheMode
+from ..units import KIB
 from .call import Call
 from .changes import Changes
 from .regions import Region

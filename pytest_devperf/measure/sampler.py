@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..core.collector import collector_paused
-from ..core.readings import Block, trimmed_mean
-from ..core.units import MIB, format_seconds, significant
 from ..devices.protocol import Device
+from ..gc_pause import gc_paused
+from ..records.readings import Block, trimmed_mean
+from ..units import MIB, format_seconds, significant
 from .rotation import Rotation
 
 _MAX_BATCH_CALLS = 2000
@@ -55,7 +55,7 @@ class Sampler:
         self._longest = self._device.least(min(self._rotation.longest_batch, _MAX_BATCH_CALLS))
         self._flushed = bool(self._device.least(self._rotation.flushes_always))
         deadline = self._device.now() + seconds
-        with collector_paused():
+        with gc_paused():
             for _ in range(max(batches, 1)):
                 self._fastest = min(self._fastest, self._batch())
                 launch = self._queue.launch_seconds / self.batch_calls if self._queue else 0
@@ -89,7 +89,7 @@ class Sampler:
         start = device.now()
         samples: list[float] = []
         probes: list[dict[str, float]] = []
-        with collector_paused():
+        with gc_paused():
             while len(samples) < _BLOCK_SAMPLES and device.now() - start < _BLOCK_SECONDS:
                 samples.append(self._sample())
                 probes.append(self._probe())
@@ -107,14 +107,14 @@ class Sampler:
     def turn(self, core: int, batches: int) -> float:
         """The fastest of a few batches, of which the first finds another process in the caches."""
         self._device.relocate(core)
-        with collector_paused():
+        with gc_paused():
             times = [self._batch() for _ in range(1 if self._flushed else batches)]
         return significant(min(times))
 
     def settled_sample(self, core: int) -> float:
         """One sample, after other work has had the core and its caches."""
         self._device.relocate(core)
-        with collector_paused():
+        with gc_paused():
             first = self._batch()
             # Cold code is nothing beside a slow call, and a second one would double the wait.
             return significant(first if first > _BLOCK_SECONDS else self._sample())

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ..core.measurement import Trace
 from ..devices.protocol import Device
+from ..records.measurement import Trace
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _MARK = "devperf call"

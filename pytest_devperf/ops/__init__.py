@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..core.errors import InputError, unknown
+from ..errors import InputError, unknown
 from . import collectives, copies, elementwise, indexing, matmul, rowwise
 from .operator import Operator
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..core.errors import WrongOutput
-from ..core.problem import Problem
+from ..errors import WrongOutput
 from .draw import torch_dtype
+from .problem import Problem
 
 # A few roundings in the dtype: room for another order of operations, not for another formula.
 TOLERANCES = {

@@ -10,13 +10,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..comm.communicators import Comm
-from ..core.collectives import BUS_FACTORS
-from ..core.dtypes import NUMBERS
-from ..core.problem import Problem
+from ..records.dtypes import NUMBERS
+from ..records.row import BUS_FACTORS
 from .checks import Outcome, check_close, check_equal
 from .draw import Draw
 from .layouts import ONE_SHAPE, TWO_EQUAL_SHAPES, Layout
 from .operator import Operator
+from .problem import Problem
 
 Ranks = Sequence[Sequence[Tensor]]  # every rank's inputs
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.dtypes import NUMBERS
-from ..core.problem import Problem
+from ..records.dtypes import NUMBERS
 from .checks import check_equal
 from .draw import Draw
 from .layouts import ONE_SHAPE
 from .operator import Operator
+from .problem import Problem
 
 
 def _copy(name: str, host_side: int | None, **fields: Any) -> Operator:

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.dtypes import FLOATS, NUMBERS
-from ..core.errors import WrongOutput
-from ..core.problem import Problem
+from ..errors import WrongOutput
+from ..records.dtypes import FLOATS, NUMBERS
 from .checks import Outcome, compare, paired_outputs
 from .draw import Draw, torch_dtype
 from .layouts import ONE_SHAPE, TWO_EQUAL_SHAPES
 from .operator import Operator
+from .problem import Problem
 
 _CAST_TARGETS = {
     torch.float32: torch.bfloat16,

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.dtypes import FLOATS, NUMBERS
-from ..core.problem import Problem
+from ..records.dtypes import FLOATS, NUMBERS
 from .checks import Outcome, check_close, check_equal
 from .draw import Draw
 from .layouts import ONE_SHAPE, Layout
 from .operator import Operator
+from .problem import Problem
 
 _INDEX_BYTES = 8
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..core.problem import Problem, Shapes, flat_shapes
+from .problem import Problem, Shapes, flat_shapes
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.dtypes import FLOATS
-from ..core.errors import Unsupported
-from ..core.problem import Problem, Shapes
+from ..errors import Unsupported
+from ..records.dtypes import FLOATS
 from .checks import check_close
 from .draw import Draw
 from .layouts import Layout
 from .operator import Operator
+from .problem import Problem, Shapes
 
 _GEMM_DTYPES = (*FLOATS, "int8")
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.dtypes import FLOATS, dtype_name
-from ..core.errors import InputError, unknown
-from ..core.problem import Problem, parse_dimension, parse_shapes
-from ..core.rows import Work
+from ..errors import InputError, unknown
+from ..records.dtypes import FLOATS, dtype_name
+from ..records.row import Work
+from ..units import parse_dimension
 from .checks import Check, check_close
 from .draw import Draw
 from .layouts import ANY_SHAPES, Layout
+from .problem import Problem, parse_shapes
 
 
 def normal_inputs(problem: Problem, draw: Draw) -> list[Any]:

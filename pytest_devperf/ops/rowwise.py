@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.dtypes import FLOATS, NUMBERS
-from ..core.problem import Problem
+from ..records.dtypes import FLOATS, NUMBERS
 from .checks import check_equal, check_selection
 from .draw import Draw
 from .layouts import ONE_SHAPE, Layout
 from .operator import Operator
+from .problem import Problem
 
 _INDEX_BYTES = 8
 # 1,024 distinct values that even bfloat16 holds exactly.

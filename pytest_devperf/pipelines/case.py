@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.codec import encode
-from ..core.planning import HOST, Plan
-from ..core.readings import Block
-from ..core.subject import Request, Subject
-from ..core.units import significant
 from ..files.writing import write_atomically
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
-from ..measure.case import Conditions, LocalSubject, WrappedCase
+from ..measure.case import Conditions, LocalCase, WrappedCase
+from ..measure.prepared import PreparedCase, Request
 from ..measure.tensors import count_bytes
+from ..records.codec import encode
+from ..records.readings import Block
+from ..units import significant
+from .planning import HOST, Plan
 from .schedule import Schedule, Values
 from .step import Step
 
@@ -84,16 +84,16 @@ class PipelineCase(WrappedCase):
         self._case = self._callable = CallableCase(call, conditions, described_by=given)
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
-        with self._callable.prepared(request) as subject:
-            yield _PipelineSubject(subject, self)
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
+        with self._callable.prepared(request) as prepared:
+            yield _PreparedPipeline(prepared, self)
 
     def outcome(self) -> PipelineResult:
         return PipelineResult(self.value, self.schedule.plan, **self.figures)
 
 
-class _PipelineSubject(LocalSubject):
-    def __init__(self, plain: LocalSubject, case: PipelineCase) -> None:
+class _PreparedPipeline(LocalCase):
+    def __init__(self, plain: LocalCase, case: PipelineCase) -> None:
         super().__init__(**vars(plain))
         self._case = case
         self._pairs: list[tuple[float, float]] = []  # serial, overlapped

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ..core.errors import InputError, unknown
-from ..core.planning import HOST, Access, plan
 from ..devices.protocol import Device
 from ..devices.streams import Event
+from ..errors import InputError, unknown
 from ..measure.tensors import by_storage, extent
+from .planning import HOST, Access, plan
 from .step import Data, Step, listed
 
 Values = dict[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..core.errors import InputError
 from ..devices.streams import Stream
+from ..errors import InputError
 
 Data = str | Tensor
 

@@ -25,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     if options.measuring(config) and not config.option.help:
-        from .head_start import start_base_early
+        from .session.head_start import start_base_early
 
         start_base_early(config)
         from .activation import activate  # which imports torch

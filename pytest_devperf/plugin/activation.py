@@ -6,17 +6,17 @@ import pytest
 
 from ..comm.world import World, launched_by_torchrun
 from ..store.baselines import BaselineStore
-from ..workers.launched import Follower
-from .adoption import BenchmarkAdoption
-from .delivery import Delivery
-from .judging import Judging
-from .ranks import StartedRanks
-from .reporting import Reporting
+from .benchmark.adoption import BenchmarkAdoption
+from .ranks.leader import Follower
+from .ranks.rank_zero import OwnRank, RankZero
 from .runtime import Runtime
-from .serving import Serving, switch_off_outputs
-from .sides import Sides
-from .stale import StaleEntries
-from .torchrun import OwnRank, RankZero
+from .session.delivery import Delivery
+from .session.judging import Judging
+from .session.ranks import StartedRanks
+from .session.reporting import Reporting
+from .session.stale import StaleEntries
+from .session.targets import Targets
+from .worker.server import Server, switch_off_outputs
 from .workload_items import Workloads
 
 
@@ -27,7 +27,7 @@ def activate(config: pytest.Config) -> None:
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
-        sides, stale = Sides.of(runtime), StaleEntries(config)
+        sides, stale = Targets.of(runtime), StaleEntries(config)
         store = BaselineStore(Path(runtime.settings.baselines))
         delivery = Delivery(config, store)
         plugins += [stale, Judging(runtime, sides, store, delivery)]
@@ -48,7 +48,7 @@ def _torchrun_plugins(runtime: Runtime) -> list[object]:
         ranks_plugin(runtime.config)  # now, as it must dismiss the others however the run ends
         return []
     switch_off_outputs(runtime.config)
-    return [Serving(runtime, Follower(runtime.world))]
+    return [Server(runtime, Follower(runtime.world))]
 
 
 def ranks_plugin(config: pytest.Config) -> StartedRanks | OwnRank:

@@ -7,26 +7,26 @@ from typing import Any, TypeVar, cast
 import pytest
 import torch
 
-from ..core.errors import InputError
-from ..core.options import CaseOptions
-from ..core.problem import Problem
-from ..core.result import Result
+from ..errors import InputError
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase, name_of
 from ..measure.case import Case, Conditions
 from ..measure.operator_case import OperatorCase
+from ..measure.options import CaseOptions
 from ..ops.operator import Operator
+from ..ops.problem import Problem
 from ..pipelines.case import PipelineCase, PipelineResult
 from ..pipelines.step import Step
+from ..records.result import Result
 from ..tuning.case import TuningCase
 from ..tuning.outcome import TuneSettings, Tuning
 from .activation import ranks_plugin
+from .case_runs import RESULTS, end_test_unless_measured, marked_options, origin_of, run_case
 from .failures import input_errors_fail
 from .identity import device_of
-from .ranks import StartedRanks
+from .ranks.rank_zero import RankZero
 from .runtime import Runtime
-from .torchrun import RankZero
-from .trials import RESULTS, end_test_unless_measured, marked_options, origin_of, run_trial
+from .session.ranks import StartedRanks
 from .tuning_tables import stored_table
 
 T = TypeVar("T")
@@ -162,7 +162,7 @@ class Devperf:
             origin_of(item, options),
         )
         plugin = ranks_plugin(item.config) if options.group > 1 else None
-        run = plugin.lead if isinstance(plugin, RankZero) else run_trial
+        run = plugin.lead if isinstance(plugin, RankZero) else run_case
         end_test_unless_measured(run(item, case, options, origin))
         return case.value
 
@@ -174,7 +174,7 @@ class Devperf:
             plugin.run_problem(self._item, operator, problem, options)
         elif world and not self._runtime.serving and world.rank < problem.group <= world.size:
             case = self._runtime.operator_case(self._device, operator, problem, options)
-            run_trial(self._item, case, options, origin_of(self._item, options))
+            run_case(self._item, case, options, origin_of(self._item, options))
         elif world and not self._runtime.serving:
             world.leave()
             pytest.skip(f"it runs on {problem.group} ranks")

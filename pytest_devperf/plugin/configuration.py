@@ -12,13 +12,13 @@ from typing import Any
 import pytest
 from _pytest.config.findpaths import determine_setup
 
-from ..core import units
-from ..core.errors import InputError, unknown
-from ..core.measurement import Limit
+from .. import units
 from ..devices import host, select_devices
+from ..errors import InputError, unknown
 from ..files.vendor_sheet import read_peak_gbps
 from ..files.writing import check_writable
 from ..gate.settings import Settings
+from ..records.measurement import PeakBandwidth
 from ..reports import FORMATS
 from ..workloads import workload_files
 from ..workloads.suites import SUITES
@@ -135,11 +135,11 @@ def _choice(kind: str, text: str, known: Any) -> str:
     return name
 
 
-def _peak(text: str, anchor: Path) -> Limit:
+def _peak(text: str, anchor: Path) -> PeakBandwidth:
     if (path := _path(text, anchor)).is_file():
-        return Limit(read_peak_gbps(path), f"vendor sheet {path.name}")
+        return PeakBandwidth(read_peak_gbps(path), f"vendor sheet {path.name}")
     if re.match(r"\s*[-+]?\.?\d", text) and not text.lower().endswith(".json"):
-        return Limit(units.parse_bandwidth(text), "--devperf-peak")
+        return PeakBandwidth(units.parse_bandwidth(text), "--devperf-peak")
     raise InputError(f"{text!r} is neither GB/s, such as 2039, nor an existing vendor sheet")
 
 
@@ -171,7 +171,9 @@ _PARSERS: dict[str, Callable[[str, Path], Any]] = {
     "device": _plain(lambda text: ",".join(select_devices(text))),
     "threads": _plain(_threads),
     "peak": _peak,
-    "link_peak": _plain(lambda text: Limit(units.parse_bandwidth(text), "--devperf-link-peak")),
+    "link_peak": _plain(
+        lambda text: PeakBandwidth(units.parse_bandwidth(text), "--devperf-link-peak")
+    ),
     "max_memory": _plain(units.parse_size),
     "max_time": _plain(units.parse_seconds),
     "processes": _plain(units.parse_count),

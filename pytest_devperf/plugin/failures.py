@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 
 class GateFailure(AssertionError):

@@ -30,9 +30,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def device_context(request: pytest.FixtureRequest) -> Iterator[DeviceContext]:
     """The selected device. A test that uses it runs once for each of --devperf-device."""
     from ..devices.context import DeviceContext
+    from .case_runs import marked_options
     from .identity import device_of
     from .runtime import Runtime
-    from .trials import marked_options
 
     ranks = marked_options(request.node).group
     backend = Runtime.of(request.config).own_device(device_of(request.node), ranks)
@@ -56,9 +56,9 @@ def stream(streams: StreamPool) -> Stream:
 @pytest.fixture
 def comm(request: pytest.FixtureRequest, device_context: DeviceContext) -> Comm:
     """The rank, the group's size and its communicators, under @pytest.mark.devperf(group=N)."""
+    from .case_runs import marked_options
     from .identity import device_of
     from .runtime import Runtime
-    from .trials import marked_options
 
     if (ranks := marked_options(request.node).group) == 1:
         pytest.fail("comm needs ranks: mark the test @pytest.mark.devperf(group=2)", pytrace=False)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from ..core.result import Result
     from ..devices.description import DeviceType
     from ..ops.operator import Operator
+    from ..records.result import Result
 
 
 @pytest.hookspec

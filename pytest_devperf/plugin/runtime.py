@@ -9,22 +9,22 @@ import pluggy
 import pytest
 
 from ..comm.world import Membership, World
-from ..core.errors import InputError
-from ..core.measurement import Description, Limit
-from ..core.options import CaseOptions
-from ..core.problem import Problem
-from ..core.result import Result
 from ..devices import open_device, present_devices, register, select_devices
 from ..devices.protocol import Device
+from ..errors import InputError
+from ..gate.case_run import CaseRun
 from ..gate.settings import Settings
-from ..gate.trial import Trial
 from ..measure.case import Case, Conditions
 from ..measure.limit import host_link_limit, memory_limit
 from ..measure.operator_case import OperatorCase
+from ..measure.options import CaseOptions
 from ..measure.ranked import RankedCase
 from ..measure.state import threads_set
 from ..ops import Catalogue
 from ..ops.operator import Operator
+from ..ops.problem import Problem
+from ..records.measurement import CaseInfo, PeakBandwidth
+from ..records.result import Result
 from ..workers.pool import Pool
 from .configuration import read_settings
 
@@ -43,13 +43,13 @@ def register_device_types(hook: pluggy.HookRelay) -> None:
 class Driver(Protocol):
     """What this process does with a case."""
 
-    def run(self, trial: Trial, keep: Callable[[Result], None]) -> None: ...
+    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None: ...
 
 
 class RunOnce:
     """Without --devperf, tests are ordinary correctness tests."""
 
-    def run(self, trial: Trial, keep: Callable[[Result], None]) -> None:
+    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None:
         trial.case.run_once()
 
 
@@ -61,7 +61,7 @@ class Runtime:
         self.world: World | None = None  # if this process is a rank
         self.pool = Pool(settings.timeout, self.progress)
         self._devices: dict[str, Device] = {}
-        self._limits: dict[tuple[str, str], Limit] = {}
+        self._limits: dict[tuple[str, str], PeakBandwidth] = {}
         config.stash[_RUNTIME] = self
         config.add_cleanup(self.pool.close)
 
@@ -127,7 +127,7 @@ class Runtime:
         case = OperatorCase(operator, problem, self.conditions(name, options, joined=True))
         return self.on_ranks(case, name, options.group)
 
-    def limit(self, name: str, description: Description) -> Limit:
+    def limit(self, name: str, description: CaseInfo) -> PeakBandwidth:
         medium = description.work.medium
         if given := self.settings.given_limit(description.work):
             return given

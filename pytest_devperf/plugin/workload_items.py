@@ -7,8 +7,9 @@ from typing import Any
 
 import pytest
 
-from ..core.errors import InputError
-from ..core.problem import WORKLOAD_PREFIX, Problem, canonical_key
+from ..errors import InputError
+from ..ops.problem import Problem
+from ..store.baselines import WORKLOAD_PREFIX, canonical_key
 from ..workloads import distinct, read_workload, workload_files
 from ..workloads.suites import SUITES
 from .identity import DEVICE, GROUP, KEY, SOURCE

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from ..core.result import Run
+    from ..records.result import Run
 
 
 class Format(NamedTuple):
@@ -31,10 +31,10 @@ class Format(NamedTuple):
         return chunks
 
     def write(self, runs: Sequence[Run], path: Path) -> None:
-        from ..core.collector import collector_paused
         from ..files.writing import write_atomically
+        from ..gc_pause import gc_paused
 
-        with collector_paused():  # it would walk a large run's results again and again
+        with gc_paused():  # it would walk a large run's results again and again
             if self.folder:
                 self._loaded().write(runs, path)
             else:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..core.result import Result, Run
-from ..core.units import significant
+from ..records.result import Result, Run
+from ..units import significant
 from .figures import quartiles
 
 

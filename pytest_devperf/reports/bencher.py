@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from ..core.result import Result, Run
-from ..core.units import significant
+from ..records.result import Result, Run
+from ..units import significant
 from .figures import figures, quartiles
 
 

@@ -7,9 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..core.result import Result, Run
 from ..files import schemas
 from ..files.writing import safe_name, write_atomically
+from ..records.result import Result, Run
 from .record import tool_version
 
 _json = json.JSONEncoder(ensure_ascii=False).encode

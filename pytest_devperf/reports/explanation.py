@@ -1,11 +1,10 @@
 """Why a case fails its test, and what to type next."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ..core.reasons import software_difference
-from ..core.result import Result
-from ..core.units import format_seconds
+from ..records.result import Result
+from ..units import format_seconds
 
 
 def command(*arguments: str) -> str:
@@ -45,3 +44,11 @@ def _figures(result: Result) -> list[str]:
         difference = software_difference(baseline.software, result.measurement.description.software)
         lines.append(f"environment: {difference or 'the same'}")
     return lines
+
+
+def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    return ", ".join(
+        f"{name} {before.get(name, 'none')} -> {now.get(name, 'none')}"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+    )

@@ -2,8 +2,8 @@
 
 import statistics
 
-from ..core.result import Result
-from ..core.units import significant
+from ..records.result import Result
+from ..units import significant
 
 
 def figures(result: Result) -> dict[str, float | None]:

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..core.result import Result, Run
-from ..core.units import counted
+from ..records.result import Result, Run
+from ..units import counted
 from . import terminal
 
 # GitHub takes 65,536 characters in a comment. These add up to less, and count bytes.

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.codec import decode, encode, fields_of
-from ..core.errors import InputError
-from ..core.result import Result, Run
-from ..core.units import GIB, significant
+from ..errors import InputError
 from ..files import schemas
 from ..files.reading import read_json
 from ..files.versions import check_version
+from ..records.codec import decode, encode, fields_of
+from ..records.result import Result, Run
+from ..units import GIB, significant
 
 Record = dict[str, Any]
 

@@ -6,15 +6,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..core.codec import decode
-from ..core.errors import InputError
-from ..core.measurement import Description, Limit, Measurement, Signature
-from ..core.packing import PackedReadings
-from ..core.readings import Block
-from ..core.result import Origin, Result, Run
-from ..core.rows import Work
-from ..core.units import MIB
+from ..errors import InputError
 from ..files.reading import read_json
+from ..records.codec import decode
+from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, Signature
+from ..records.packing import PackedReadings
+from ..records.readings import Block
+from ..records.result import Origin, Result, Run
+from ..records.row import Work
+from ..units import MIB
 
 _MAX_FILE_BYTES = 256 * MIB
 
@@ -59,9 +59,9 @@ def _results(document: dict[str, Any]) -> Iterator[Result]:
             continue
         seconds, utilization = microseconds / 1e6, _number(row, "Bandwidth Utilization(%)", place)
         gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
-        description = Description(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
+        description = CaseInfo(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
         measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))
-        limit = Limit(gbps, "the file") if 0 < gbps < math.inf else None
+        limit = PeakBandwidth(gbps, "the file") if 0 < gbps < math.inf else None
         yield Result("", origin, work, "new", "", measurement=measurement, limit=limit)
 
 

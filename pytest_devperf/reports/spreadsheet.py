@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..core.result import Result, Run
+from ..records.result import Result, Run
 from .figures import figures
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

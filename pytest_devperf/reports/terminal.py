@@ -4,10 +4,9 @@ import collections
 import re
 from collections.abc import Iterator
 
-from ..core.reasons import software_difference
-from ..core.result import Result, Run
-from ..core.units import counted, format_seconds
-from .explanation import command
+from ..records.result import Result, Run
+from ..units import counted, format_seconds
+from .explanation import command, software_difference
 
 Line = tuple[str, str]  # its text, and a colour or nothing
 

@@ -1,14 +1,26 @@
 """Stored baselines: one file for each device class."""
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ..core.baseline import Baseline
-from ..core.problem import canonical_key
-from ..core.result import Result
 from ..files.writing import safe_name
+from ..records.baseline import Baseline
+from ..records.dtypes import respelt
+from ..records.result import Result
 from .entry_file import EntryFormat, Snapshot
+
+WORKLOAD_PREFIX = "workload::"
+_WORKLOAD_KEY = re.compile(rf"({WORKLOAD_PREFIX}[^[]+\[)([^]-]+)", re.IGNORECASE)
+
+
+def canonical_key(key: str) -> str:
+    """A baseline's key, with a workload's operator and dtype in one spelling."""
+    if start := _WORKLOAD_KEY.match(key):
+        return start[1].lower() + respelt(start[2]) + key[start.end() :]
+    return key
+
 
 BASELINES = EntryFormat(
     "baselines",

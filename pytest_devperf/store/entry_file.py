@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ..core.codec import decode, fields_of, lower_keys
-from ..core.collector import collector_paused
-from ..core.errors import InputError, unknown
-from ..core.units import MIB
+from ..errors import InputError, unknown
 from ..files.reading import read_json
 from ..files.versions import check_version
 from ..files.writing import discard_drafts, machine_lock, write_atomically
+from ..gc_pause import gc_paused
+from ..records.codec import decode, fields_of, lower_keys
+from ..units import MIB
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class EntryFormat(Generic[T]):
         """A file's entries. A file that doesn't exist has none."""
         if not path.exists():
             return {}
-        with collector_paused():  # it would walk all that has been read, again and again
+        with gc_paused():  # it would walk all that has been read, again and again
             return self._read(path)
 
     def _read(self, path: Path) -> dict[str, T]:

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..core.units import MIB
+from ..errors import InputError
 from ..files.reading import damage, read_text
 from ..files.writing import write_atomically
+from ..units import MIB
 from .tuning_table import TuningTable
 
 _MAX_FILE_BYTES = 256 * MIB

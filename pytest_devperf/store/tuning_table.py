@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.dtypes import respelt
-from ..core.errors import InputError
+from ..errors import InputError
 from ..files.writing import safe_name
+from ..records.dtypes import respelt
 from .entry_file import EntryFormat
 
 _TENSOR_DTYPE = re.compile(r"(?:^|(?<=[ +=]))[\w.]+(?=\[[\dx]*/)")

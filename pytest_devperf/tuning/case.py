@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..core.codec import encode
-from ..core.subject import Request, Subject
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
 from ..measure.case import Conditions
+from ..measure.prepared import PreparedCase, Request
+from ..records.codec import encode
 from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
 from .numerics import vet
 from .outcome import TuneSettings, Tuning
@@ -65,17 +65,17 @@ class TuningCase:
         self.value = case.value
 
     @contextlib.contextmanager
-    def prepared(self, request: Request) -> Iterator[Subject]:
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._conditions.check_budget(self.work.read_bytes)
         self._conditions.device.settle_allocator()  # it lasts, so a race in production doesn't
         self._tuning = race(
             self._candidates, self._call, self._conditions, self._settings, self._incumbent
         )
         case = self._case_of(self._tuning.winner)
-        with case.prepared(request) as subject:
+        with case.prepared(request) as prepared:
             self.work, self.value = case.work, case.value
-            subject.extra |= self._details()
-            yield subject
+            prepared.extra |= self._details()
+            yield prepared
 
     def _details(self) -> dict[str, Any]:
         tuning, notes = self._tuning, list(self._notes)

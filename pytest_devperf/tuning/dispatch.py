@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ..core.errors import CaseError, InputError, unknown
-from ..core.options import CaseOptions
 from ..devices import device_class, open_device
 from ..devices.protocol import Device
+from ..errors import CaseError, InputError, unknown
 from ..measure.call import Call
 from ..measure.case import Conditions
+from ..measure.options import CaseOptions
 from ..store.tuning_table import TuningTable, ValidatorMismatch, table_path
 from .outcome import TuneSettings
 from .race import race

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ..core.errors import CaseError, WrongOutput, first_line, is_unsupported
 from ..devices.protocol import Device
+from ..errors import CaseError, WrongOutput, first_line, is_unsupported
 from ..measure.call import Call
 from ..measure.regions import regions_of
 from ..measure.tensors import is_plain, tensors_in

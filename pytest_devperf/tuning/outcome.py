@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,18 +7,18 @@ import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..core.collector import collector_paused
-from ..core.errors import CaseError, first_line
-from ..core.standings import Standings
-from ..core.units import counted, significant
+from ..errors import CaseError, first_line
+from ..gc_pause import gc_paused
 from ..measure.call import Call
 from ..measure.case import Conditions, FirstCall
 from ..measure.rotation import Rotation
 from ..measure.sampler import Sampler
 from ..measure.state import randomness_kept
 from ..measure.tensors import tensors_in
+from ..units import counted, significant
 from .numerics import on_copies, vet
 from .outcome import Candidate, TuneSettings, Tuning
+from .standings import Standings
 
 # The same kernel differs by about this much from one process to the next.
 _WORTH_A_CHANGE = 0.04
@@ -39,7 +39,7 @@ def race(
         first = FirstCall(on_copies(call, candidates[runners[0]]), conditions)
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
         outputs = tensors_in(first.value)
-        with first.changes.kept(), collector_paused():
+        with first.changes.kept(), gc_paused():
             # One set of copies serves all: their inputs are the same, and so are their effects.
             rotation = Rotation(
                 first.call, first.changes, outputs, cache, device, settings.rotating_bytes
@@ -48,7 +48,7 @@ def race(
             samplers = {
                 name: Sampler(rotation, device, candidates[name], before=flush) for name in runners
             }
-            with device.levelled():
+            with device.large_blocks_fresh():
                 winner = _Track(samplers, statuses, settings, conditions).run(incumbent)
             return Tuning(winner, statuses, incumbent)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 _REGISTERED: dict[str, Callable[[], object]] = {}
 

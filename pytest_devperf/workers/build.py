@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..errors import InputError
 from .janitor import KILL_GROUP, janitor
 
 BUILD_SECONDS = 3600

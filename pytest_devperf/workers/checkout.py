@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..core.errors import InputError
+from ..errors import InputError
 
 _GITLINK = "160000"
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from .crew import Crew, Side
+from .group import Target, WorkerGroup
 from .janitor import REMOVE_FOLDER, janitor
 from .process import Process
 
@@ -17,7 +17,7 @@ _TEARDOWN_SECONDS = 20.0
 class Pool:
     def __init__(self, timeout: float, progress: Callable[[str], None]) -> None:
         self._timeout, self._progress = timeout, progress
-        self._crews: dict[tuple[str, int, int], Crew] = {}
+        self._crews: dict[tuple[str, int, int], WorkerGroup] = {}
         self._cleanup = contextlib.ExitStack()
 
     @functools.cached_property
@@ -27,31 +27,33 @@ class Pool:
         self._cleanup.callback(shutil.rmtree, path, ignore_errors=True)
         return path
 
-    def crew(self, side: Side, slot: int, size: int = 1, started: Process | None = None) -> Crew:
+    def crew(
+        self, side: Target, slot: int, size: int = 1, started: Process | None = None
+    ) -> WorkerGroup:
         """Crews in different slots are different processes. One that has died is replaced."""
         key = side.label, slot, size
         if not self.has(side, slot, size):
             self._progress(f"starting {size} ranks" if size > 1 else f"starting {side.label}")
-            self._crews[key] = Crew(side, slot, size, self.scratch, self._timeout, started)
+            self._crews[key] = WorkerGroup(side, slot, size, self.scratch, self._timeout, started)
         return self._crews[key]
 
-    def has(self, side: Side, slot: int, size: int) -> bool:
+    def has(self, side: Target, slot: int, size: int) -> bool:
         crew = self._crews.get((side.label, slot, size))
         return bool(crew and crew.alive)
 
-    def release(self, side: Side, slot: int, size: int) -> None:
+    def release(self, side: Target, slot: int, size: int) -> None:
         crew = self._crews.get((side.label, slot, size))
         self.dismiss(keep=lambda other: other is not crew)
 
     def dismiss(
-        self, keep: Callable[[Crew], bool] = lambda crew: False, hurry: bool = False
+        self, keep: Callable[[WorkerGroup], bool] = lambda crew: False, hurry: bool = False
     ) -> None:
         with contextlib.ExitStack() as stack:
             for key, crew in list(self._crews.items()):
                 if not keep(crew):
                     stack.callback(self._crews.pop(key).close, 0 if hurry else _TEARDOWN_SECONDS)
                     if not hurry:
-                        crew.send_home()
+                        crew.ask_to_quit()
 
     def close(self) -> None:
         with self._cleanup:

@@ -12,14 +12,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .line import PROTOCOL
+from ..plugin.worker.channel import PROTOCOL
 
 Message = dict[str, Any]
 Inbox = queue.Queue[tuple[int, Message]]
 
 _BOOT = (
     "import sys; sys.path[:] = filter(None, sys.path); "  # as `-c` puts the folder first
-    f"from pytest_devperf.plugin.worker_main import main; main({PROTOCOL})"
+    f"from pytest_devperf.plugin.worker.main import main; main({PROTOCOL})"
 )
 # They describe this process, and would mislead a child.
 _NOT_INHERITED = (

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..core import errors
-from ..core.codec import decode, encode
-from ..core.measurement import Description
-from ..core.options import CaseOptions
-from ..core.readings import Block
-from ..core.result import Origin
-from ..core.rows import Work
-from ..core.subject import Request
-from .crew import Crew
+from .. import errors
+from ..measure.options import CaseOptions
+from ..measure.prepared import Request
+from ..records.codec import decode, encode
+from ..records.measurement import CaseInfo
+from ..records.readings import Block
+from ..records.result import Origin
+from ..records.row import Work
+from .group import WorkerGroup
 from .process import Message
 
 
@@ -24,8 +24,8 @@ class Raised(errors.CaseError):
     """The callable raised in the other process."""
 
 
-class RemoteSubject:
-    def __init__(self, crew: Crew, description: Description) -> None:
+class RemoteCase:
+    def __init__(self, crew: WorkerGroup, description: CaseInfo) -> None:
         self._crew, self.description = crew, description
 
     def block(self) -> Block:
@@ -50,7 +50,7 @@ class RemoteSubject:
 class RemoteTest:
     """Steps through a test's cases. At each, the test waits to be measured or sent on."""
 
-    def __init__(self, crew: Crew, origin: Origin, allowance: float = 0) -> None:
+    def __init__(self, crew: WorkerGroup, origin: Origin, allowance: float = 0) -> None:
         self._crew, self._allowance = crew, allowance
         order = {"test": origin.test, "device": origin.device, "problem": origin.problem}
         self._answers = crew.ask("run", allowance, **order)
@@ -83,12 +83,12 @@ class RemoteTest:
             "failed": f"fails before it gets to the case ({ending.get('summary')})",
         }[ending["outcome"]]
 
-    def open(self, request: Request) -> RemoteSubject:
+    def open(self, request: Request) -> RemoteCase:
         answers = self._crew.ask("open", self._allowance, request=encode(request))
         if answers[0]["event"] == "failed":
             raise _error(answers[0])
         answer = min(answers, key=lambda answer: answer["rank"])
-        return RemoteSubject(self._crew, decode(Description, answer["description"]))
+        return RemoteCase(self._crew, decode(CaseInfo, answer["description"]))
 
     def advance(self, **fields: Any) -> None:
         """On to the next case, or to the end."""
@@ -101,8 +101,8 @@ class RemoteTest:
 
 @contextlib.contextmanager
 def remote_case(
-    crew: Crew, origin: Origin, request: Request, allowance: float = 0
-) -> Iterator[RemoteSubject]:
+    crew: WorkerGroup, origin: Origin, request: Request, allowance: float = 0
+) -> Iterator[RemoteCase]:
     """Run a test in the crew up to this case, and hold it there."""
     test = RemoteTest(crew, origin, allowance)
     while test.at_case and test.options.name != origin.name:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..core.errors import InputError
-from ..core.problem import Problem
-from ..core.units import MIB
+from ..errors import InputError
 from ..files.reading import read_json
 from ..ops import Catalogue
+from ..ops.problem import Problem
+from ..units import MIB
 from . import cases_dialect, shape_dialects
 from .document import Node
 

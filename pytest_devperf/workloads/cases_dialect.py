@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.errors import InputError, unknown
-from ..core.problem import Problem, Shapes, parse_dimension
+from ..errors import InputError, unknown
 from ..ops.operator import Operator
+from ..ops.problem import Problem, Shapes
+from ..units import parse_dimension
 from .document import Node
 from .expansion import Expansion
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.codec import lower_keys
-from ..core.errors import InputError, unknown
-from ..core.problem import parse_dimension
+from ..errors import InputError, unknown
+from ..records.codec import lower_keys
+from ..units import parse_dimension
 
 
 @dataclass(frozen=True)

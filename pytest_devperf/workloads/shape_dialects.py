@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..core.dtypes import dtype_name
-from ..core.problem import Problem
 from ..ops import Catalogue
+from ..ops.problem import Problem
+from ..records.dtypes import dtype_name
 from .document import Node
 from .expansion import Expansion, count_crossed
 

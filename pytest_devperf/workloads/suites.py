@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..core.dtypes import ITEM_SIZES
-from ..core.problem import Problem
 from ..ops import BUILT_IN
 from ..ops.collectives import Collective
+from ..ops.problem import Problem
+from ..records.dtypes import ITEM_SIZES
 
 _COLUMNS = 1024
 

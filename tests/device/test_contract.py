@@ -35,7 +35,7 @@ def test_housekeeping_leaves_no_mark(device):
     cores = getattr(os, "sched_getaffinity", lambda pid: None)
     before = cores(0)
     device.settle_allocator()
-    with device.selected(), device.levelled():
+    with device.selected(), device.large_blocks_fresh():
         x = torch.ones(100, device=device.device)
         for step in range(3):
             device.relocate(step)

@@ -3,19 +3,19 @@
 import pytest
 import torch
 
-from pytest_devperf.core.errors import CaseError, OutOfMemory
-from pytest_devperf.core.options import CaseOptions
-from pytest_devperf.core.subject import Request
+from pytest_devperf.errors import CaseError, OutOfMemory
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
 from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.measure.prepared import Request
 
 
 def measure(device, fn, *args, **options):
     case = CallableCase(Call(fn, args), Conditions(device, CaseOptions(**options)))
-    with case.prepared(Request()) as subject:
-        assert subject.block().seconds > 0
-        return subject.description, subject.details().get("notes", [])
+    with case.prepared(Request()) as prepared:
+        assert prepared.block().seconds > 0
+        return prepared.description, prepared.details().get("notes", [])
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import synthetic
 from playwright.sync_api import expect, sync_playwright
 
-from pytest_devperf.core.rows import Work
+from pytest_devperf.records.row import Work
 from pytest_devperf.reports import FORMATS
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='x'>$title</a><!--"

@@ -4,14 +4,14 @@ import dataclasses
 import math
 import random
 
-from pytest_devperf.core.fitting import fit
-from pytest_devperf.core.measurement import Description, Limit, Measurement, Signature
-from pytest_devperf.core.packing import PackedReadings
-from pytest_devperf.core.readings import Block
-from pytest_devperf.core.result import Origin, Result, Run
-from pytest_devperf.core.rows import Work
+from pytest_devperf.records.measurement import CaseInfo, Measurement, PeakBandwidth, Signature
+from pytest_devperf.records.packing import PackedReadings
+from pytest_devperf.records.readings import Block
+from pytest_devperf.records.result import Origin, Result, Run
+from pytest_devperf.records.row import Work
+from pytest_devperf.stats.fitting import fit
 
-DESCRIPTION = Description(
+DESCRIPTION = CaseInfo(
     Work("kernel", "float32", ((256, 1024),), 1 << 20, 1 << 20),
     Signature("", "[256, 1024]", "float32", "cold"),
     software={"numpy": "2.0"},
@@ -38,7 +38,7 @@ def reading(
 
 def baseline(rng, processes=5, **machine):
     readings = PackedReadings(reading(rng, **machine) for _ in range(processes))
-    return fit(Measurement(DESCRIPTION, readings), Limit(10, "--devperf-peak"))
+    return fit(Measurement(DESCRIPTION, readings), PeakBandwidth(10, "--devperf-peak"))
 
 
 def result(name, slowdown=1.0, processes=1, work=DESCRIPTION.work, **fields):
@@ -51,7 +51,7 @@ def result(name, slowdown=1.0, processes=1, work=DESCRIPTION.work, **fields):
         "verdict": "new",
         "reason": "it has no baseline on this device class",
         "measurement": Measurement(dataclasses.replace(DESCRIPTION, work=work), readings),
-        "limit": Limit(10, "--devperf-peak"),
+        "limit": PeakBandwidth(10, "--devperf-peak"),
         "tolerance_pct": 10.0,
         "recordable": True,
     }

@@ -39,7 +39,7 @@ def steady(x, microseconds=1000):
 
 
 def in_worker():
-    return "pytest_devperf.plugin.worker_main" in sys.modules
+    return "pytest_devperf.plugin.worker.main" in sys.modules
 
 
 class VirtualCpu(Cpu):

@@ -6,13 +6,13 @@ import pytest
 import torch
 from simulated_device import LAUNCH_SECONDS, SimulatedDevice
 
-from pytest_devperf.core.errors import CaseError
-from pytest_devperf.core.options import CaseOptions
-from pytest_devperf.core.subject import Request
 from pytest_devperf.devices.published import published_peak
+from pytest_devperf.errors import CaseError
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
 from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.measure.prepared import Request
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def device():
 
 def measure(device, fn, *args, **options):
     case = CallableCase(Call(fn, args), Conditions(device, CaseOptions(**options)))
-    with case.prepared(Request()) as subject:
-        return subject.block().seconds, subject.details()
+    with case.prepared(Request()) as prepared:
+        return prepared.block().seconds, prepared.details()
 
 
 def test_the_simulator_exposes_a_missing_wait(device):
@@ -130,8 +130,8 @@ def test_a_write_that_is_still_queued_is_seen_and_undone(device):
         Call(lambda x: device.gpu.kernel(1e-3, lambda: x.mul_(2)), (x,)),
         Conditions(device, CaseOptions(cache="warm")),
     )
-    with case.prepared(Request()) as subject:
-        subject.block()
+    with case.prepared(Request()) as prepared:
+        prepared.block()
     device.synchronize()
     assert case.work.write_bytes == 256
     assert (x == 2).all()

@@ -10,12 +10,12 @@ import torch
 from torch import nn
 from virtual_machine import VirtualCpu, spend
 
-from pytest_devperf.core.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget
-from pytest_devperf.core.options import CaseOptions
-from pytest_devperf.core.subject import Request
+from pytest_devperf.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
 from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.measure.prepared import Request
 
 KIB = 1024
 
@@ -28,11 +28,11 @@ def measure(fn, *args, setup=None, options=None, limit=None, max_memory=None, **
     device = VirtualCpu(torch.device("cpu"), 1)
     conditions = Conditions(device, CaseOptions(**options or {}), max_memory=max_memory)
     case = CallableCase(Call(fn, args, kwargs, setup), conditions)
-    with case.prepared(Request(call_limit=limit)) as subject:
-        case.blocks = [subject.block() for _ in range(3)]
-    case.description, case.flushes = subject.description, device.flushes
+    with case.prepared(Request(call_limit=limit)) as prepared:
+        case.blocks = [prepared.block() for _ in range(3)]
+    case.description, case.flushes = prepared.description, device.flushes
     case.traffic = case.work.read_bytes / KIB, case.work.write_bytes / KIB
-    case.cache = subject.description.signature.cache
+    case.cache = prepared.description.signature.cache
     return case
 
 
@@ -101,9 +101,9 @@ def test_copies_start_at_the_same_places_in_a_page_wherever_the_heap_stands():
 def test_the_other_sides_batch_size_is_taken_unless_it_is_far_off(asked, taken):
     conditions = Conditions(VirtualCpu(torch.device("cpu"), 1), CaseOptions(cache="warm"))
     case = CallableCase(Call(lambda x: spend(10), (floats(),)), conditions)
-    with case.prepared(Request(batch_calls=asked)) as subject:
-        assert subject.description.batch_calls == taken
-        assert subject.turn(core=0, batches=3) == pytest.approx(10e-6)
+    with case.prepared(Request(batch_calls=asked)) as prepared:
+        assert prepared.description.batch_calls == taken
+        assert prepared.turn(core=0, batches=3) == pytest.approx(10e-6)
 
 
 def test_warm_reuses_the_inputs():

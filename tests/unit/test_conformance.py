@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from pytest_devperf.core.codec import encode
-from pytest_devperf.core.errors import InputError
-from pytest_devperf.core.rows import measured_row
+from pytest_devperf.errors import InputError
 from pytest_devperf.files.vendor_sheet import read_peak_gbps
 from pytest_devperf.ops import Catalogue
+from pytest_devperf.records.codec import encode
+from pytest_devperf.records.row import measured_row
 from pytest_devperf.workloads import read_workload, workload_files
 
 DATA = Path(os.environ.get("BYTEMLPERF_DATA", ""))

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_devperf.core.codec import encode
-from pytest_devperf.core.errors import InputError
+from pytest_devperf.errors import InputError
 from pytest_devperf.files import schemas
 from pytest_devperf.files.vendor_sheet import read_peak_gbps
+from pytest_devperf.records.codec import encode
 from pytest_devperf.reports import FORMATS, record
 from pytest_devperf.store.baselines import BASELINES
 from pytest_devperf.store.tuning_table import TUNING, TuningTable
@@ -151,7 +151,7 @@ def test_a_record_with_a_value_that_no_run_gives(key, value, tmp_path):
 UNDER_A_CAP = """
 import resource, sys
 from pathlib import Path
-from pytest_devperf.core.errors import InputError
+from pytest_devperf.errors import InputError
 from pytest_devperf.ops import Catalogue
 from pytest_devperf.reports import record
 from pytest_devperf.store.baselines import BASELINES

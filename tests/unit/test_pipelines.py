@@ -6,11 +6,11 @@ import torch
 from simulated_device import SimulatedDevice
 
 from pytest_devperf import Step
-from pytest_devperf.core.errors import InputError
-from pytest_devperf.core.options import CaseOptions
-from pytest_devperf.core.subject import Request
 from pytest_devperf.devices import open_device
+from pytest_devperf.errors import InputError
 from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.measure.prepared import Request
 from pytest_devperf.pipelines.case import PipelineCase
 from pytest_devperf.pipelines.schedule import Schedule
 
@@ -123,9 +123,9 @@ def test_times_overlap_and_timeline(tmp_path):
     device = SimulatedDevice()
     steps = [Step(lambda: device.gpu.kernel(4e-3), stream=name, name=name) for name in ("a", "b")]
     case = PipelineCase(steps, {}, Conditions(device, CaseOptions()), None)
-    with case.prepared(Request()) as subject:
-        subject.block()
-        subject.details()
+    with case.prepared(Request()) as prepared:
+        prepared.block()
+        prepared.details()
     result = case.outcome()
     assert result.serial_seconds == pytest.approx(8e-3, rel=0.01)
     assert result.overlapped_seconds == pytest.approx(4e-3, rel=0.01)

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pytest_devperf import units
 from pytest_devperf.cli import main
-from pytest_devperf.core import units
-from pytest_devperf.core.errors import InputError
-from pytest_devperf.core.packing import PackedReadings
-from pytest_devperf.core.readings import Block
+from pytest_devperf.errors import InputError
 from pytest_devperf.files.reading import parse_json
 from pytest_devperf.files.writing import safe_name
 from pytest_devperf.ops import Catalogue
+from pytest_devperf.records.packing import PackedReadings
+from pytest_devperf.records.readings import Block
 from pytest_devperf.store.baselines import BASELINES
 from pytest_devperf.store.merging import merged
 from pytest_devperf.store.tunableop import read_tunableop, write_tunableop

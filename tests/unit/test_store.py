@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from synthetic import baseline
 
-from pytest_devperf.core.errors import InputError
+from pytest_devperf.errors import InputError
 from pytest_devperf.files import schemas
 from pytest_devperf.files.writing import safe_name
 from pytest_devperf.store.baselines import BASELINES, BaselineStore

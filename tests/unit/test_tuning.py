@@ -11,11 +11,11 @@ from virtual_machine import VirtualCpu, spend
 
 from pytest_devperf import devices
 from pytest_devperf.cli import main
-from pytest_devperf.core.errors import CaseError, InputError
-from pytest_devperf.core.options import CaseOptions
+from pytest_devperf.errors import CaseError, InputError
 from pytest_devperf.files import schemas
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.tuning import (
     TuneSettings,
     TuningTable,

@@ -7,14 +7,14 @@ import random
 import pytest
 from synthetic import DESCRIPTION
 
-from pytest_devperf.core.measurement import Trace
-from pytest_devperf.core.pairing import launch_offset
-from pytest_devperf.core.rule import Rule
 from pytest_devperf.gate.turns import Turns
+from pytest_devperf.records.measurement import Trace
+from pytest_devperf.stats.decision import Rule
+from pytest_devperf.stats.paired import launch_offset
 
 
 @dataclasses.dataclass
-class Side:
+class Target:
     name: str
     seconds: float
     log: list
@@ -31,7 +31,7 @@ class Side:
 
 def take(turns, slowdown=1.0, machine=lambda number: 1, seconds=1e-3, next_is_running=True):
     log = []
-    base, head = Side("A", seconds, log, machine), Side("B", seconds * slowdown, log, machine)
+    base, head = Target("A", seconds, log, machine), Target("B", seconds * slowdown, log, machine)
     turns.take(base, head, next_is_running)
     return log
 

@@ -1,7 +1,7 @@
 import pytest
 
-from pytest_devperf.core import units
-from pytest_devperf.core.errors import InputError
+from pytest_devperf import units
+from pytest_devperf.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import DESCRIPTION, baseline, reading, result
 
-from pytest_devperf.core.estimate import Estimate
-from pytest_devperf.core.estimating import estimate_of, estimates_of
-from pytest_devperf.core.fitting import fit, fit_all
-from pytest_devperf.core.measurement import Limit, Measurement, Trace
-from pytest_devperf.core.packing import PackedReadings
-from pytest_devperf.core.readings import Block
-from pytest_devperf.core.reasons import slowdown_cause
-from pytest_devperf.core.rule import Rule
+from pytest_devperf.gate.explain import slowdown_cause
+from pytest_devperf.records.measurement import Measurement, PeakBandwidth, Trace
+from pytest_devperf.records.packing import PackedReadings
+from pytest_devperf.records.readings import Block
+from pytest_devperf.stats.decision import Rule
+from pytest_devperf.stats.estimate import Estimate
+from pytest_devperf.stats.fitting import fit, fit_all
+from pytest_devperf.stats.stored import estimate_of, estimates_of
 
 
 def judge(stored, rng, rule, description=DESCRIPTION, **machine):
@@ -69,7 +69,7 @@ def test_a_state_that_few_blocks_saw_is_learnt_and_not_taken_for_strays(seed):
         return Block((seconds * 1e-3,), {"dispatch": probe * 2e-5}, 0.03)
 
     readings = [tuple(block(slowdown) for _ in range(6)) for slowdown in (1, 1, 1, 1, 1.6)]
-    stored = fit(Measurement(DESCRIPTION, PackedReadings(readings)), Limit(10, "given"))
+    stored = fit(Measurement(DESCRIPTION, PackedReadings(readings)), PeakBandwidth(10, "given"))
     assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.3)
 
 
@@ -137,7 +137,7 @@ def test_a_slower_case_never_gets_a_better_verdict(seed, noise, tolerance, proce
 
 
 def test_cases_come_out_of_a_batch_as_they_do_alone(monkeypatch):
-    monkeypatch.setattr("pytest_devperf.core.batches._LARGEST_BATCH", 2)
+    monkeypatch.setattr("pytest_devperf.stats.batches._LARGEST_BATCH", 2)
     stored = [baseline(random.Random(n)) if n % 4 else None for n in range(15)]
     results = [result(f"case {n}", 1 + n / 10, 1 + n % 3, baseline=stored[n]) for n in range(15)]
     cases = [(each.measurement, each.limit) for each in results]

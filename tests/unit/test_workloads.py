@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_devperf.core.errors import InputError
+from pytest_devperf.errors import InputError
 from pytest_devperf.ops import Catalogue
 from pytest_devperf.workloads import read_workload
 from pytest_devperf.workloads.suites import SUITES

@@ -5,7 +5,7 @@ import json
 from importlib import resources
 from typing import Any, Literal
 
-from ...core.errors import InputError
+from ...errors import InputError
 
 Name = Literal["baselines", "bytemlperf", "details", "run-record", "tuning"]
 

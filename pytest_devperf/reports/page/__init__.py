@@ -10,7 +10,7 @@ from string import Template
 
 from plotly.offline import get_plotlyjs
 
-from ...core.result import Run
+from ...records.result import Run
 from . import content
 
 _SCRIPTS = ("dom.js", "charts.js", "overview.js", "case.js", "table.js")

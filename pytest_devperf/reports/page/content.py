@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...core.measurement import Measurement
-from ...core.result import Result, Run
-from ...core.units import significant
+from ...records.measurement import Measurement
+from ...records.result import Result, Run
+from ...units import significant
 from .. import terminal
 
 _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture

@@ -1,1 +1,0 @@
-"""Immutable records, statistics and verdicts. No torch, no pytest, no I/O."""

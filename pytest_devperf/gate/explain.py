@@ -1,0 +1,39 @@
+"""Saying what differs between a baseline and now."""
+
+from ..records.measurement import Trace
+from ..units import format_size
+
+_MOST_LISTED = 6
+
+
+def trace_difference(before: Trace | None, now: Trace | None) -> str:
+    """Such as `new: aten::clone ×1, 16 MiB more allocated`. Empty if nothing is known to differ."""
+    if before is None or now is None:
+        return ""
+    names = sorted(before.operators.keys() | now.operators.keys())
+    counts = [(name, before.operators.get(name, 0), now.operators.get(name, 0)) for name in names]
+    groups = {
+        "new": [f"{name} ×{new}" for name, old, new in counts if not old],
+        "more": [f"{name} ×{new} (was ×{old})" for name, old, new in counts if new > old > 0],
+        "fewer": [f"{name} ×{new} (was ×{old})" for name, old, new in counts if old > new > 0],
+        "gone": [f"{name} ×{old}" for name, old, new in counts if not new],
+    }
+    operators = "; ".join(f"{label}: {_listed(items)}" for label, items in groups.items() if items)
+    growth = now.allocated_bytes - before.allocated_bytes
+    memory = f"{format_size(abs(growth))} {'more' if growth > 0 else 'less'} allocated"
+    return ", ".join(filter(None, [operators, memory if growth else ""]))
+
+
+def slowdown_cause(before: Trace | None, now: Trace | None) -> str:
+    if before is None or now is None:
+        return "its operators were not traced"
+    if difference := trace_difference(before, now):
+        return difference
+    if not now.operators:
+        return "it calls no torch operator, so the time went into its own code"
+    return f"the same operators ran slower ({_listed(sorted(now.operators))})"
+
+
+def _listed(items: list[str]) -> str:
+    rest = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {rest} others" if rest > 0 else "")

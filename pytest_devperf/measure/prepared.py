@@ -1,0 +1,31 @@
+"""A case that is ready to be sampled, in this process or in another."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..records.measurement import CaseInfo
+from ..records.readings import Block
+
+
+@dataclass(frozen=True)
+class Request:
+    """How a case is to be made ready."""
+
+    thorough: bool = True  # check its output, and trace its operators
+    call_limit: float | None = None  # give up if one call takes longer, in seconds
+    batch_calls: int | None = None  # as on the other side of a pair
+
+
+class PreparedCase(Protocol):
+    description: CaseInfo
+
+    def block(self) -> Block:
+        """A few samples, with probes between them."""
+
+    def turn(self, core: int, batches: int) -> float:
+        """One side's turn in a paired run: one sample, from at most so many batches."""
+
+    def details(self) -> dict[str, Any]:
+        """What the samples so far tell about this kind of case."""
+
+    def save_profile(self, path: str) -> None: ...

@@ -1,0 +1,77 @@
+"""One case of a catalogue operator: its shapes, dtype, parameters and group."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import InputError
+from ..records.dtypes import ITEM_SIZES
+from ..units import parse_dimension
+
+# A tuple of shapes; for group_gemm, a tuple of pairs of shapes.
+Shapes = tuple[Any, ...]
+
+_MAX_ELEMENTS = 1 << 56  # beyond this torch's size arithmetic overflows
+
+
+@dataclass(frozen=True)
+class Problem:
+    operator: str
+    shapes: Shapes
+    dtype: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    group: int = 1
+
+    @property
+    def itemsize(self) -> int:
+        return ITEM_SIZES[self.dtype]
+
+    def elements(self, index: int = 0) -> int:
+        """How many elements the shape at this index has."""
+        return int(math.prod(self.shapes[index]))
+
+    def nbytes(self, index: int = 0) -> int:
+        return self.elements(index) * self.itemsize
+
+    @property
+    def rows(self) -> int:
+        """How many rows the first shape has, along its last dimension."""
+        return int(math.prod(self.shapes[0][:-1]))
+
+    @property
+    def name(self) -> str:
+        """Names the case, in characters that `-k` accepts: `topk[float32-1024x32-k4]`."""
+        parts = [self.dtype, *("x".join(map(str, shape)) for shape in flat_shapes(self.shapes))]
+        parts += [f"{name}{value}" for name, value in sorted(self.params.items())]
+        if self.group > 1:
+            parts.append(f"group{self.group}")
+        return f"{self.operator}[{'-'.join(parts)}]"
+
+
+def flat_shapes(shapes: Shapes) -> Iterator[tuple[int, ...]]:
+    for shape in shapes:
+        if shape and isinstance(shape[0], tuple):
+            yield from shape
+        else:
+            yield shape
+
+
+def parse_shapes(value: object) -> Shapes:
+    """Nested tuples from a shape, a list of shapes, or a list of pairs of shapes."""
+    shapes, depth = _nested(value, levels_left=3)
+    for _ in range(2 - depth):
+        shapes = (shapes,)
+    if any(math.prod(shape) > _MAX_ELEMENTS for shape in flat_shapes(shapes)):
+        raise InputError(f"{value!r:.80} has more elements than a tensor can hold")
+    return tuple(shapes)
+
+
+def _nested(value: object, levels_left: int) -> tuple[Any, int]:
+    if not isinstance(value, list | tuple):
+        return parse_dimension(value), 0
+    if value and levels_left:
+        items, depths = zip(*(_nested(item, levels_left - 1) for item in value), strict=True)
+        if len(set(depths)) == 1:
+            return items, depths[0] + 1
+    raise InputError(f"expected shapes such as [[1024, 512]], got {value!r:.80}")

@@ -1,0 +1,1 @@
+"""Gating the tests written for pytest-benchmark, and filling its reports."""

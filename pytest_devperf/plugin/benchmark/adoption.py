@@ -1,0 +1,113 @@
+"""Tests written for pytest-benchmark, measured and judged like our own."""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from ...measure.call import Call
+from .table import ADOPTED, entry_for
+
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class BenchmarkAdoption:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, object, object]:
+        value = yield
+        adoptable = isinstance(value, BenchmarkFixture) and fixturedef.argname == "benchmark"
+        # A conftest's own `benchmark` fixture may hand the same object on.
+        if adoptable and request.node.stash.get(ADOPTED, None) is not value:
+            _Adopted(value, request)
+        return value
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """pytest-benchmark would say that xdist has switched the benchmarks off."""
+        if benchmarks := getattr(session.config, "_benchmarksession", None):
+            benchmarks.xdist_benchmark_found = False
+
+
+class _Adopted:
+    """Takes over the fixture's timing loops. The object stays, as its plugin checks the type."""
+
+    def __init__(self, fixture: Any, request: pytest.FixtureRequest) -> None:
+        self._fixture = request.node.stash[ADOPTED] = fixture
+        self._name = "benchmark" if "devperf" in request.node.fixturenames else None
+        self._devperf = request.getfixturevalue("devperf")
+        fixture.disabled = False
+        fixture._raw, fixture._raw_pedantic = self._plain, self._pedantic
+
+    def _plain(self, target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return self._measure(Call(target, args, kwargs))
+
+    def _pedantic(
+        self,
+        target: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any] | None,
+        setup: Callable[[], Any] | None,
+        teardown: Callable[..., object] | None,
+        **counts: int,  # of rounds and iterations, which our sampler decides
+    ) -> Any:
+        __tracebackhide__ = True
+        given = tuple(args), kwargs or {}
+        if not (setup or teardown):
+            return self._measure(Call(target, *given))
+        rounds = _Rounds(given, setup, teardown)
+        try:
+            if rounds.arguments is given:
+                return self._measure(Call(target, *given, setup=rounds.advance))
+            call = Call(lambda: rounds.call(target), setup=rounds.advance)
+            return self._measure(call, named_after=target, described_by=rounds.arguments)
+        finally:
+            rounds.end()
+
+    def _measure(self, call: Call, **description: Any) -> Any:
+        __tracebackhide__ = True
+        if self._name:
+            self._devperf.configure(name=self._name)
+        value = self._devperf._run_call(call, **description)
+        if self._devperf.result:
+            self._fixture.stats = entry_for(self._fixture, self._devperf.result)
+        return value
+
+
+class _Rounds:
+    """Each call comes after a setup, which may make its arguments, and before a teardown."""
+
+    def __init__(
+        self,
+        given: _Arguments,
+        setup: Callable[[], Any] | None,
+        teardown: Callable[..., object] | None,
+    ) -> None:
+        self._given, self._setup, self._teardown = given, setup, teardown
+        self._open = False
+        self._begin()  # at once, to learn what the arguments are like
+        self._unused = True
+
+    def advance(self) -> None:
+        if not self._unused:
+            self.end()
+            self._begin()
+        self._unused = False
+
+    def call(self, target: Callable[..., Any]) -> Any:
+        args, kwargs = self.arguments
+        return target(*args, **kwargs)
+
+    def end(self) -> None:
+        was_open, self._open = self._open, False
+        if was_open and self._teardown:
+            self._teardown(*self.arguments[0], **self.arguments[1])
+
+    def _begin(self) -> None:
+        made = self._setup() if self._setup else None
+        if made and any(self._given):
+            raise TypeError("pedantic got args or kwargs, and its setup returns some too; drop one")
+        self.arguments: _Arguments = made or self._given
+        self._open = True

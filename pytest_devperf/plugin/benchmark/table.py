@@ -1,0 +1,63 @@
+"""Handing our samples to pytest-benchmark, for its table, its JSON and its saved runs."""
+
+import json
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+from pytest_benchmark.stats import Metadata
+
+from ...records.result import Result
+
+ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
+
+_LONGEST_TABLE = 100
+
+
+def labels_of(item: pytest.Item) -> dict[str, Any]:
+    """What pytest-benchmark groups a test by, as builtin types."""
+    marker, spec = item.get_closest_marker("benchmark"), getattr(item, "callspec", None)
+    labels: dict[str, Any] = {
+        "name": item.name,
+        "path": str(item.path),
+        "group": marker.kwargs.get("group") if marker else None,
+        "param": spec.id if spec else None,
+        "params": spec.params if spec else None,
+        "extra_info": {},
+    }
+    if fixture := item.stash.get(ADOPTED, None):
+        labels |= {"group": fixture.group, "extra_info": fixture.extra_info}
+    return dict(json.loads(json.dumps(labels, default=lambda v: repr(v)[:100], skipkeys=True)))
+
+
+def entry_for(fixture: Any, result: Result) -> Metadata:
+    calls = result.measurement.description.batch_calls if result.measurement else 1
+    entry = Metadata(fixture, calls, {"timer": "devperf", "disable_gc": True})
+    for sample in result.samples:
+        entry.update(sample * calls)
+    return entry
+
+
+def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any]]]) -> None:
+    session = getattr(config, "_benchmarksession", None)
+    if session is None:  # -p no:benchmark
+        return
+    for result, labels in results:
+        if not result.measurement:
+            continue
+        suffix = f"::{result.origin.name}" if result.origin.name else ""
+        figures = {"verdict": result.verdict, "change_pct": result.change_pct, **result.row}
+        fixture = SimpleNamespace(
+            name=labels["name"] + suffix,
+            fullname=result.id,
+            group=labels["group"],
+            param=labels["param"],
+            params=labels["params"],
+            extra_info={**labels["extra_info"], "devperf": figures},
+            cprofile_stats=None,
+            has_error=False,
+        )
+        session.benchmarks.append(entry_for(fixture, result))
+    if len(session.benchmarks) > _LONGEST_TABLE and config.get_verbosity() < 1:
+        session.quiet = True  # its files are still written

@@ -1,0 +1,86 @@
+"""Giving a test's case to whatever judges it, and ending the test if it can't be measured."""
+
+import functools
+import time
+from typing import Any
+
+import pytest
+
+from ..devices import device_class
+from ..errors import CaseError, Infeasible, InputError
+from ..gate.case_run import CaseRun
+from ..measure.case import Case
+from ..measure.options import CaseOptions
+from ..records.result import Origin, Result
+from .failures import GateFailure, input_errors_fail
+from .identity import device_of, key_of, selector_of
+from .runtime import Runtime
+
+RESULTS = pytest.StashKey[list[Result]]()
+STARTED = pytest.StashKey[float]()
+
+
+def marked_options(item: pytest.Item) -> CaseOptions:
+    """The nearest marker has the last word: a test's over its class's, over its module's."""
+    options = CaseOptions()
+    with input_errors_fail("@pytest.mark.devperf"):
+        for marker in reversed(list(item.iter_markers("devperf"))):
+            if marker.args:
+                raise InputError("it takes only keywords, as in devperf(tolerance=15)")
+            options = options.updated(marker.kwargs)
+    return options
+
+
+def origin_of(
+    item: pytest.Item, options: CaseOptions, problem: dict[str, Any] | None = None
+) -> Origin:
+    runtime, name, ranks = Runtime.of(item.config), device_of(item), options.group
+    device = runtime.device(name)
+    group, only_here = "", "" if options.rerun else "the test is marked rerun=False"
+    if ranks > 1:
+        topology = runtime.world.topology(ranks) if runtime.world else f"1x{ranks}"
+        group = f"-{device.collective_backend}-{topology}"
+        if runtime.world:
+            only_here = "only the ranks that torchrun made can run it"
+    return Origin(
+        test=key_of(item),
+        name=options.name,
+        device=name,
+        device_class=device_class(device) + group,
+        backend=device.backend,
+        device_name=device.name,
+        selector=selector_of(item),
+        ranks=ranks,
+        only_here=only_here,
+        problem=problem,
+    )
+
+
+def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin) -> Result | None:
+    """There is a result only when this run measures."""
+    __tracebackhide__ = True
+    runtime, results = Runtime.of(item.config), item.stash.setdefault(RESULTS, [])
+    started, before = item.stash.setdefault(STARTED, time.monotonic()), len(results)
+    trial = CaseRun(
+        id=f"{item.nodeid}::{options.name}" if options.name else item.nodeid,
+        origin=origin,
+        case=case,
+        options=options,
+        limit=functools.partial(runtime.limit, origin.device),
+        age=lambda: time.monotonic() - started,
+    )
+    try:
+        runtime.driver.run(trial, results.append)
+    except Infeasible as error:
+        raise pytest.skip.Exception(str(error), _use_item_location=True) from None
+    except CaseError as error:
+        raise GateFailure(f"{case.work.operator}: {error}") from None
+    return results[-1] if len(results) > before else None
+
+
+def end_test_unless_measured(result: Result | None) -> None:
+    __tracebackhide__ = True
+    if result and result.verdict == "skipped":
+        raise pytest.skip.Exception(result.reason, _use_item_location=True)
+    if result and result.verdict == "error":
+        raise GateFailure(f"{result.operator}: {result.reason}")

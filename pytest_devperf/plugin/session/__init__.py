@@ -1,0 +1,1 @@
+"""Code for the controller: the process that the user started, which judges and reports."""

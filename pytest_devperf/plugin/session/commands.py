@@ -1,0 +1,34 @@
+"""The arguments of this run that a suggested command must repeat."""
+
+import pytest
+
+from ..options import OPTIONS
+
+_MEASURING_ALIKE = (
+    "baselines",
+    "device",
+    "threads",
+    "peak",
+    "link_peak",
+    "max_memory",
+    "max_time",
+    "tolerance",
+    "memory_tolerance",
+)
+
+
+def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:
+    options = (option for option in OPTIONS if option.name in _MEASURING_ALIKE)
+    return tuple(f"{o.flag}={value}" for o in options if (value := config.getoption(o.key)))
+
+
+def selecting_arguments(config: pytest.Config) -> tuple[str, ...]:
+    option = config.option
+    arguments = [f"--devperf-workload={path}" for path in option.devperf_workload or ()]
+    if option.devperf_suite:
+        arguments.append(f"--devperf-suite={option.devperf_suite}")
+    if option.pyargs:
+        arguments.append("--pyargs")
+    for flag, expression in (("-k", option.keyword), ("-m", option.markexpr)):
+        arguments += [flag, expression] if expression else []
+    return (*arguments, *map(str, option.file_or_dir))

@@ -1,0 +1,200 @@
+"""The process that reports: it gathers results, records baselines and writes the files."""
+
+import collections
+import dataclasses
+from collections.abc import Generator
+from datetime import datetime
+from typing import Any
+
+import pytest
+
+from ...devices import device_class, host, software
+from ...errors import InputError
+from ...gate.recording import Recorder
+from ...gate.update import store_results
+from ...records.result import Result, Run
+from ...reports import terminal
+from ...store.baselines import WORKLOAD_PREFIX, BaselineStore
+from ..benchmark import table as benchmark_table
+from ..runtime import Runtime
+from .commands import repeated_arguments, selecting_arguments
+from .delivery import Delivery
+from .outputs import write_outputs
+from .stale import StaleEntries
+from .targets import Targets
+
+_JUDGED = ("pass", "improved", "regressed")
+
+
+class Reporting:
+    def __init__(
+        self,
+        runtime: Runtime,
+        sides: Targets,
+        stale: StaleEntries,
+        store: BaselineStore,
+        delivery: Delivery,
+    ) -> None:
+        self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
+        self._sides, self._stale, self._store, self._delivery = sides, stale, store, delivery
+        self._started = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
+        self._labels: dict[str, dict[str, Any]] = {}
+        self._passed_nodes: set[str] = set()
+        self._passed_tests: set[str] = set()
+        self._problems: list[str] = []  # what fails the run, though no test failed
+        self._complete = False
+        self._run: Run | None = None
+
+    def pytest_report_header(self) -> list[str]:
+        devices = [self._runtime.device(name) for name in self._runtime.device_names]
+        if self._settings.paired:
+            return [f"devperf: {device.device} ({device.name}), paired" for device in devices]
+        return [
+            f"devperf: {device.device} ({device.name}), {self._store.path(device_class(device))}"
+            for device in devices
+        ]
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and report.passed:
+            self._passed_nodes.add(report.nodeid)
+        if not (parcel := self._delivery.receive(report)):
+            return
+        for result in parcel.results:
+            self._results[result.id], self._labels[result.id] = result, parcel.labels
+            if not result.origin.test.startswith(WORKLOAD_PREFIX):
+                self._sides.files[parcel.labels["path"]] = None
+            if report.nodeid in self._passed_nodes:
+                self._passed_tests.add(result.origin.test)
+            self._config.hook.pytest_devperf_result(config=self._config, result=result)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            outcome = yield
+        except BaseException as error:
+            # -x ends the run early, but what was measured by then is sound. Ctrl-C records nothing.
+            if isinstance(error, session.Failed) or session.shouldfail or _stopped_by_xdist(error):
+                self._finish_measuring()
+            raise
+        else:
+            self._finish_measuring()
+            return outcome
+        finally:
+            self._runtime.pool.dismiss(hurry=not self._complete)
+
+    def _finish_measuring(self) -> None:
+        settings, runtime = self._settings, self._runtime
+        if settings.update:
+            recorder = Recorder(settings, runtime.pool, self._sides.head, runtime.progress)
+            results = recorder.remeasured(self._results.values())
+            try:
+                results = store_results(self._store, results, settings.accepts_drops)
+            except InputError as error:
+                self._problems.append(f"no baseline was recorded: {error}")
+            self._results |= {result.id: result for result in results}
+        self._complete = True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before pytest-benchmark saves its own
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if not self._config.option.collectonly and (self._complete or self._results):
+            self._run = self._conclude()
+            results = ((result, self._labels[result.id]) for result in self._run.results)
+            benchmark_table.publish(self._config, results)
+            self._problems += write_outputs(self._config, self._run, self._settings.outputs)
+            nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+            if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif nothing_ran and self._run.pruned:
+                session.exitstatus = pytest.ExitCode.OK
+        return (yield)
+
+    def _conclude(self) -> Run:
+        settings, results = self._settings, tuple(self._results.values())
+        gone = self._gone() if self._complete else {}
+        run = Run(
+            self._started,
+            self._environment(),
+            results,
+            gone=tuple(sorted({key for keys in gone.values() for key in keys})),
+            updated=settings.accepts_drops and self._complete and not self._problems,
+            selection=selecting_arguments(self._config),
+            interrupted=not self._complete,
+            arguments=repeated_arguments(self._config),
+        )
+        if settings.prune and run.gone:
+            try:
+                for name, keys in gone.items():
+                    self._store.update(name, {}, dropped=keys)
+                run = dataclasses.replace(run, pruned=True)
+            except InputError as error:
+                self._problems.append(f"no baseline was pruned: {error}")
+        if settings.strict and self._complete:
+            if run.gone and not (run.pruned or settings.paired):
+                self._problems.append("--devperf-strict: some baselines have no test any more")
+            if not any(result.verdict in _JUDGED or result.recorded for result in results):
+                self._problems.append("--devperf-strict: this run judged no case")
+        return dataclasses.replace(run, notes=tuple(self._notes(run)))
+
+    def _classes(self) -> list[str]:
+        runtime = self._runtime
+        selected = [device_class(runtime.device(name)) for name in runtime.device_names]
+        groups = [name for own in selected for name in self._store.classes(like=own)]
+        return list(dict.fromkeys([*selected, *groups]))
+
+    def _gone(self) -> dict[str, list[str]]:
+        if self._settings.paired:
+            return {"": self._stale.gone(self._sides.base_tests, (), ())}
+        measured = collections.defaultdict(set)
+        for result in self._results.values():
+            measured[result.origin.device_class].add(result.origin.key)
+        return {
+            name: self._stale.gone(self._store.entries(name), measured[name], self._passed_tests)
+            for name in self._classes()
+        }
+
+    def _notes(self, run: Run) -> list[str]:
+        notes = []
+        if run.interrupted and self._settings.update:
+            notes.append("The run was interrupted, so no baseline was recorded.")
+        if not (self._settings.paired or self._settings.update) and "new" in run.counts():
+            others = [name for name in self._store.classes() if name not in self._classes()]
+            if others and not any(map(self._store.entries, self._classes())):
+                notes.append(
+                    f"There are no baselines for {self._classes()[0]}, only for "
+                    f"{', '.join(others[:3])}. --devperf-against=REF needs none."
+                )
+        return notes
+
+    def _environment(self) -> dict[str, Any]:
+        settings = self._settings
+        device = self._runtime.device(self._runtime.device_names[0])
+        against = {
+            "revision": settings.against,
+            "commit": self._sides.base_commit,
+            "python": settings.against_python,
+        }
+        return {
+            "device_class": device_class(device),
+            "device": device.name,
+            "host": host.cpu_model(),
+            "threads": settings.threads,
+            **software(device),
+            **({"against": against} if settings.paired else {}),
+        }
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._run is None:
+            return
+        terminalreporter.write_sep("=", "devperf")
+        everything = self._config.get_verbosity() > 0
+        for text, colour in terminal.summary(self._run, everything):
+            terminalreporter.write_line(text, **({colour: True} if colour else {}))
+        for problem in self._problems:
+            terminalreporter.write_line(f"FAILED {problem}", red=True)
+
+
+def _stopped_by_xdist(error: BaseException) -> bool:
+    """Under xdist, -x arrives as an interruption of its own kind."""
+    return type(error).__module__.startswith("xdist") and isinstance(error, KeyboardInterrupt)

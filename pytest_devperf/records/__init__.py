@@ -1,0 +1,1 @@
+"""Immutable records of what is measured, stored and reported, and their codec."""

@@ -1,0 +1,51 @@
+"""What is stored about a case."""
+
+from dataclasses import dataclass
+
+from .codec import lower_keys
+from .measurement import CaseInfo, PeakBandwidth, Signature, Trace, require_positive
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    microseconds: float  # its time while the baseline was measured
+    weight: float  # the case slows by this power of the probe's slowdown
+    precision: tuple[float, ...]  # its row of the Cholesky factor of the weights' precision
+
+    def __post_init__(self) -> None:
+        require_positive(microseconds=self.microseconds, precision=(0, *self.precision)[-1])
+        if abs(self.weight) > 100 or max(map(abs, self.precision)) > 1e9:
+            raise ValueError("a weight or its precision is out of range")
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    signature: Signature
+    latency_us: float
+    utilization_pct: float  # for people who read the file; comparisons use the latency
+    limit: PeakBandwidth
+    processes: int
+    spread_pct: float  # between processes, once corrected; only a guess if there was one
+    probes: dict[str, Probe]
+    software: dict[str, str]
+    trace: Trace | None = None
+    speedup: float | None = None  # of a pipeline over its steps in series
+
+    def __post_init__(self) -> None:
+        require_positive(
+            latency_us=self.latency_us, processes=self.processes, spread_pct=self.spread_pct
+        )
+        object.__setattr__(self, "probes", lower_keys(self.probes))
+        object.__setattr__(self, "software", lower_keys(self.software))
+        lengths = sorted(len(probe.precision) for probe in self.probes.values())
+        if lengths != list(range(1, len(lengths) + 1)):
+            raise ValueError("the probes' precision rows don't form a triangle")
+
+    @property
+    def seconds(self) -> float:
+        return self.latency_us / 1e6
+
+    def probes_differ(self, description: CaseInfo) -> bool:
+        """Whether the probes themselves may have another speed than when this was recorded."""
+        now = description.software
+        return any(self.software.get(key) != now.get(key) for key in description.probe_versions)

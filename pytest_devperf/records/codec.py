@@ -1,0 +1,172 @@
+"""Records to builtin types and back, for files and for messages between processes."""
+
+import dataclasses
+import functools
+import sys
+import types
+import typing
+from collections.abc import Callable, Set
+from typing import Any, Literal, TypeVar
+
+from ..errors import InputError, unknown
+
+T = TypeVar("T")
+_Decoder = Callable[[Any], Any]
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def encode(value: Any) -> Any:
+    if (names := _field_names(type(value))) is not None:  # type: ignore[arg-type]
+        value = {name: getattr(value, name) for name in names}
+    if isinstance(value, dict):
+        return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if hasattr(value, "encoded"):  # it has a form of its own
+        return value.encoded()
+    return [item if type(item) in _PLAIN else encode(item) for item in value]
+
+
+def fields_of(record: Any) -> Any:
+    """One level of `encode`. As the `default` of a JSON encoder, it is twice as quick."""
+    if (names := _field_names(type(record))) is not None:  # type: ignore[arg-type]
+        return {name: getattr(record, name) for name in names}
+    return encode(record)
+
+
+@functools.cache
+def _field_names(kind: type) -> tuple[str, ...] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def decode(kind: type[T], data: object, place: str = "") -> T:
+    """Build a record from builtin types. An error names the place that doesn't fit.
+
+    As people type it: keys and choices in any letter case, 2.0 for 2, an item for a list of one.
+    """
+    try:
+        return typing.cast(T, _decoder(typing.cast(Any, kind))(data))
+    except _Misfit as misfit:
+        raise InputError(f"{place or kind.__name__}{misfit.place}: {misfit}") from None
+
+
+class _Misfit(Exception):
+    place = ""  # grows on the way out, so that data which fits pays nothing for it
+
+
+def _expected(what: str, data: object) -> _Misfit:
+    return _Misfit(f"expected {what}, got {data!r:.60}")
+
+
+@functools.cache
+def _decoder(kind: Any) -> _Decoder:
+    if kind is Any:
+        return lambda data: data
+    if dataclasses.is_dataclass(kind):
+        return _record_decoder(kind)
+    if hasattr(kind, "decoded"):
+        return functools.partial(_decode_own_form, kind)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):  # only `X | None` is used
+        present = _decoder(arguments[0])
+        return lambda data: None if data is None else present(data)
+    if origin is tuple:  # only `tuple[X, ...]` is used
+        return functools.partial(_decode_tuple, _decoder(arguments[0]))
+    if origin is dict:
+        return functools.partial(_decode_dict, _decoder(arguments[1]))
+    if origin is Literal:
+        return functools.partial(_decode_choice, arguments)
+    if kind is float:  # most of a large file
+        return lambda data: data if type(data) is float else _decode_scalar(float, data)
+    return functools.partial(_decode_scalar, kind)
+
+
+def _decode_own_form(kind: Any, data: Any) -> Any:
+    try:
+        return kind.decoded(data)
+    except ValueError as error:
+        raise _Misfit(error) from None
+
+
+def _decode_scalar(kind: type, data: Any) -> Any:
+    if type(data) is kind:
+        return sys.intern(data) if isinstance(data, str) else data  # most texts recur in every case
+    whole = kind is int and type(data) is float and data.is_integer()
+    if whole or (kind is float and type(data) is int):
+        return kind(data)
+    raise _expected(_NOUNS[kind], data)
+
+
+def _decode_choice(choices: tuple[str, ...], data: Any) -> Any:
+    if (choice := str(data).strip().lower()) not in choices:
+        raise _expected(" or ".join(choices), data)
+    return sys.intern(choice)
+
+
+def _decode_tuple(item: _Decoder, data: Any) -> tuple[Any, ...]:
+    if data is None:
+        raise _expected("a list", data)
+    return tuple(map(item, data if isinstance(data, list) else [data]))
+
+
+def _decode_dict(item: _Decoder, data: Any) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise _expected("an object", data)
+    values = {}
+    for key, value in data.items():
+        try:
+            values[sys.intern(key)] = item(value)
+        except _Misfit as misfit:
+            misfit.place = f".{key}{misfit.place}"
+            raise
+    return values
+
+
+def _record_decoder(kind: Any) -> _Decoder:
+    fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
+    required = {
+        field.name
+        for field in dataclasses.fields(kind)
+        if field.default is field.default_factory is dataclasses.MISSING
+    }
+
+    def decode_record(data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise _expected("an object", data)
+        name = ""
+        try:
+            if not required <= data.keys() <= fields.keys():
+                data = _with_known_keys(data, fields.keys(), required)
+            values = {}
+            for name, value in data.items():
+                values[name] = fields[name](value)
+            return kind(**values)
+        except _Misfit as misfit:
+            misfit.place = f".{name}{misfit.place}"
+            raise
+        except ValueError as error:
+            raise _Misfit(error) from None
+
+    return decode_record
+
+
+def _with_known_keys(data: dict[str, Any], known: Set[str], required: Set[str]) -> dict[str, Any]:
+    data = lower_keys(data)
+    if extra := data.keys() - known:
+        raise unknown("key", min(extra), known)
+    if missing := required - data.keys():
+        raise InputError(f"the key {min(missing)!r} is missing")
+    return data
+
+
+def lower_keys(data: dict[str, T]) -> dict[str, T]:
+    lowered: dict[str, T] = {}
+    for key, value in data.items():
+        if (name := sys.intern(key.strip().lower())) in lowered:
+            raise InputError(f"the key {key!r} appears twice, in different case; keep one")
+        lowered[name] = value
+    return lowered

@@ -1,0 +1,95 @@
+"""Quantities as people type and read them."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .errors import InputError
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.ASCII)
+_SIZE_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+
+
+def _quantity(value: object, units: Mapping[str, float]) -> float:
+    """The value in base units. NaN, which fails every range check, if it can't be read."""
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    if not match or match[2] not in units:
+        return math.nan
+    return float(match[1]) * units[match[2]]
+
+
+def _positive(value: object, units: Mapping[str, float], expected: str) -> float:
+    number = _quantity(value, units)
+    if not 0 < number < math.inf:
+        raise InputError(f"expected {expected}, got {value!r}")
+    return number
+
+
+def parse_size(value: object) -> int:
+    return math.ceil(_positive(value, _SIZE_UNITS, "a size above zero, such as 256MiB"))
+
+
+def parse_seconds(value: object) -> float:
+    units = {"": 1, "s": 1, "ms": 1e-3, "min": 60}
+    return _positive(value, units, "seconds above zero, such as 10 or 500ms")
+
+
+def parse_bandwidth(value: object) -> float:
+    units = {"": 1, "gb/s": 1, "tb/s": 1e3, "mb/s": 1e-3}
+    return _positive(value, units, "GB/s above zero, such as 2039")
+
+
+def parse_percent(value: object, below: float = math.inf) -> float:
+    number = _quantity(value, {"": 1, "%": 1})
+    if not 0 <= number < below:
+        bound = f" and below {below:g}" if below < math.inf else ""
+        raise InputError(f"expected a percentage from 0{bound}, such as 10, got {value!r}")
+    return number
+
+
+def parse_tolerance(value: object) -> float:
+    return parse_percent(value, below=100)
+
+
+def parse_count(value: object, least: int = 1) -> int:
+    number = _quantity(value, {"": 1})
+    if not (number >= least and number.is_integer()):
+        raise InputError(f"expected a whole number from {least} up, got {value!r}")
+    return int(number)
+
+
+def format_size(size: float) -> str:
+    for unit, scale in (("TiB", GIB * KIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if size >= scale:
+            return f"{size / scale:.4g} {unit}"
+    return f"{size:.0f} B"
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e-3)):
+        if seconds >= scale:
+            return f"{seconds / scale:.4g} {unit}"
+    return f"{seconds * 1e6:.4g} us"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def significant(value: float, digits: int = 5) -> float:
+    """Round for storage: further digits are noise, and only lengthen files."""
+    return float(f"{value:.{digits}g}")
+
+
+def parse_dimension(value: Any) -> int:
+    whole = value.is_integer() if isinstance(value, float) else hasattr(value, "__index__")
+    if not whole or isinstance(value, bool) or value < 1:
+        raise InputError(f"expected a whole number above zero, got {value!r:.60}")
+    return int(value)

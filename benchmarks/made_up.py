@@ -2,6 +2,7 @@
 
 import random
 
+from pytest_devperf.records.finding import Criteria, Finding
 from pytest_devperf.records.measurement import (
     CaseInfo,
     Measurement,
@@ -38,15 +39,15 @@ def result(name, work, baseline=None, slowdown=1.0):
     trace = Trace({f"aten::{work.operator}": 1}, work.write_bytes, work.write_bytes)
     description = CaseInfo(work, signature, SOFTWARE, ("numpy",), 0.1, seconds, 1, trace)
     selector = "--devperf-workload=workloads", "-k", name
+    drop = round(RANDOM.uniform(0, 5), 2)
+    reason = f"utilization fell {drop:.1f}%, within the tolerance of 10%"
+    figures = {"time_ratio": 100 / (100 - drop), "change_pct": -drop, "detectable_pct": 10.0}
     return Result(
         f"workloads/{work.operator}.json::{name}",
         Origin(f"workload::{name}", None, "cpu", DEVICE_CLASS, "CPU", "Made up", selector),
         work,
-        "pass" if baseline else "new",
-        f"utilization fell {RANDOM.uniform(0, 5):.1f}%, within the tolerance of 10%",
-        change_pct=round(RANDOM.gauss(0, 2), 2),
-        detectable_pct=10.0,
-        tolerance_pct=10.0,
+        (Finding("time", "pass" if baseline else "new", reason, figures),),
+        Criteria(10.0),
         measurement=Measurement(description, PackedReadings(readings(seconds, 1))),
         limit=PeakBandwidth(20, "measured (triad)"),
         baseline=baseline,

@@ -10,11 +10,11 @@ import resource
 import shutil
 import time
 
-from pytest_devperf.gate.update import store_results
+from pytest_devperf.gate.update import accept, propose
 from pytest_devperf.ops import Catalogue
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.reports import FORMATS, terminal
-from pytest_devperf.stats.fitting import fit
+from pytest_devperf.stats.fitting import fit_baseline
 from pytest_devperf.store.baselines import BaselineStore
 from pytest_devperf.workloads import read_workload
 
@@ -67,7 +67,7 @@ def _run(folder, update):
         results.append(_in_five_processes(result) if update else result)
     if update:
         with timed("updating"):
-            results = store_results(store, results, drops=True)
+            results = accept(store, propose(results, drops=True))
     with timed("reporting"):
         run = made_up.run(results)
         list(terminal.summary(run))
@@ -96,7 +96,7 @@ def html(folder):
     results = []
     for name, work in _collected(folder):
         first = made_up.result(name, work)
-        results.append(made_up.result(name, work, fit(first.measurement, first.limit)))
+        results.append(made_up.result(name, work, fit_baseline(first.measurement, first.limit)))
     start = time.perf_counter()
     FORMATS["html"].write([made_up.run(results)], path := folder / "report.html")
     yield f"6,000 cases: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.1f} s"

@@ -1,5 +1,6 @@
 """Quantities as people type and read them."""
 
+import hashlib
 import math
 import re
 from collections.abc import Mapping
@@ -79,6 +80,14 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e6:.4g} us"
 
 
+def format_beside(value: float, bound: float, significant_digits: int = 0) -> str:
+    """The value with one decimal, or more if rounding would take it onto or across the bound."""
+    style, digits = ("g", significant_digits) if significant_digits else ("f", 1)
+    texts = (f"{value:.{count}{style}}" for count in range(digits, 17))
+    side = value > bound, value < bound
+    return next((t for t in texts if (float(t) > bound, float(t) < bound) == side), repr(value))
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
@@ -93,3 +102,9 @@ def parse_dimension(value: Any) -> int:
     if not whole or isinstance(value, bool) or value < 1:
         raise InputError(f"expected a whole number above zero, got {value!r:.60}")
     return int(value)
+
+
+def shortened(text: str, most: int = 200) -> str:
+    """A long text's start and a hash, so that different texts stay different."""
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
+    return text if len(text) <= most else f"{text[:most]}... #{digest}"

@@ -1,10 +1,11 @@
 """Judging saved samples again, to try another rule or model without measuring."""
 
+from pytest_devperf.gate.confirm import judge
+from pytest_devperf.gate.evidence import Evidence
 from pytest_devperf.reports.record import from_record
-from pytest_devperf.stats.decision import Rule
-from pytest_devperf.stats.fitting import fit
-from pytest_devperf.stats.paired import launch_offset, paired_estimate
-from pytest_devperf.stats.stored import estimate_of
+from pytest_devperf.stats.fitting import fit_baseline
+from pytest_devperf.stats.paired import launch_offset_sd, paired_estimate
+from pytest_devperf.stats.stored import stored_estimates
 
 
 def replayed(runs):
@@ -17,7 +18,7 @@ def replayed(runs):
         results = from_record(run["record"]).results
         if run["tool"] == "update":
             for result in results:
-                entry = fit(result.measurement, result.limit)
+                entry = fit_baseline(result.measurement, result.limit)
                 refitted[_recording(entry)] = entry
             yield run
             continue
@@ -25,12 +26,18 @@ def replayed(runs):
 
 
 def _verdict(result, cases, refitted):
-    measurement, rule = result.measurement, Rule(result.tolerance_pct, cases)
-    if base := result.other_side:
-        offset = launch_offset(base.description, result.origin.device)
-        return rule.verdict(paired_estimate(base.readings, measurement.readings, offset))
-    baseline = refitted.get(_recording(result.baseline), result.baseline)
-    return rule.verdict(estimate_of(baseline, measurement.description, measurement.readings))
+    measurement, base = result.measurement, result.other_side
+    baseline = result.baseline
+    if base:
+        offset = launch_offset_sd(base.description, result.origin.device)
+        estimate = paired_estimate(base.readings, measurement.readings, offset)
+    else:
+        baseline = refitted.get(_recording(baseline), baseline)
+        [estimate] = stored_estimates([(baseline, measurement)])
+    evidence = Evidence(
+        measurement, result.limit, result.criteria, cases, baseline, estimate, other_side=base
+    )
+    return judge(result, [evidence]).verdict
 
 
 def _recording(baseline):

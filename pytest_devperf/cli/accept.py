@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from ..gate.update import store_results
+from ..gate.update import accept, propose
 from ..records.packing import PackedReadings
 from ..records.result import Result, Run
 from ..store.baselines import BaselineStore
@@ -41,9 +41,12 @@ def run(options: argparse.Namespace) -> int:
     if not fit and not unfit:
         holding = f" whose id holds {options.k!r}" * bool(options.k)
         raise InputError(f"the records have no measured case{holding}, so nothing was accepted")
-    results = store_results(store, fit, drops=True)
-    print(*_account(results, unfit, store), sep="\n")
-    return 0 if fit else 1
+    results = accept(store, propose(fit, drops=True))
+    if unwritten := [result for result in results if result.recordable and result.not_recorded]:
+        raise InputError(unwritten[0].not_recorded)
+    noisy = [result for result in results if not result.recordable]
+    print(*_account([r for r in results if r.recordable], [*noisy, *unfit], store), sep="\n")
+    return 0 if fit and not noisy else 1
 
 
 def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Result], list[Result]]:
@@ -59,8 +62,10 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
             unfit.append(latest)
             continue
         signature, readings = latest.measurement.description.signature, []
-        for measurement in (r.measurement for r in results if r.recordable and r.measurement):
-            if measurement.description.signature == signature:
+        for measurement in (
+            r.measurement for r in results if r.recordable and r.code == latest.code
+        ):
+            if measurement and measurement.description.signature == signature:
                 # A copy of a record is no further process.
                 readings += [new for new in measurement.readings if new not in readings]
         stored = store.entries(device_class).get(key)
@@ -80,7 +85,7 @@ def _account(results: list[Result], unfit: list[Result], store: BaselineStore) -
     recorded = [result for result in results if result.recorded]
     yield from (f"accepted  {result.id}" for result in recorded[:_MOST_LISTED])
     for result in unfit[:_MOST_LISTED]:
-        cause = "it failed, was below its floor, or ran under a tracer"
+        cause = result.not_recorded or "it failed, was below its floor, or ran under a tracer"
         yield f"left out  {result.id}: {result.reason if result.verdict == 'error' else cause}"
     alone = [r for r in recorded if r.measurement and len(r.measurement.readings) == 1]
     kept = sum(bool(result.baseline and result.baseline.processes > 1) for result in alone)

@@ -26,15 +26,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     paths = options.before, options.after
     outputs = arguments.wanted_outputs(options, paths)
-    tolerance = options.tolerance
-    if tolerance is not None:
-        tolerance = arguments.parsed("--tolerance", parse_tolerance, tolerance)
+    given = {}
+    if options.tolerance is not None:
+        given["tolerance_pct"] = arguments.parsed("--tolerance", parse_tolerance, options.tolerance)
     before, after = map(_read, paths)
     sides = dict(zip(paths, (before, after), strict=True))
     if bare := [
         str(path) for path, side in sides.items() if "device_class" not in side.environment
     ]:
-        judged = compared_rows(before, after, tolerance)
+        judged = compared_rows(before, after, given)
         note = (
             f"There is no noise estimate in {' and '.join(bare)}, "
             "so each verdict rests on one latency against another."
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
         judged = dataclasses.replace(judged, notes=(note, *judged.notes))
     else:
         arguments.require_one_class(sides)
-        judged = compared_runs(before, after, tolerance, str(options.before))
+        judged = compared_runs(before, after, given, str(options.before))
     environment = judged.environment | {"against": {"file": str(options.before)}}
     judged = dataclasses.replace(judged, environment=environment)
     for name, path in outputs.items():

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..torch_compat import spin_kernel
 from ..units import GIB, MIB
 from . import heap, host, host_probes, nvidia
 from .description import DeviceType, MemoryStats, Properties
@@ -33,6 +34,7 @@ class Accelerator:
     ) -> None:
         self.device, self._index = device, device.index or 0
         self._module = module or torch.get_device_module(device.type)
+        self._spin = spin_kernel(self._module)
         describe = getattr(self._module, "get_device_properties", None)
         self._properties = describe(self._index) if describe else None
         self._is_nvidia = device.type == "cuda" and torch.version.hip is None
@@ -165,8 +167,7 @@ class Accelerator:
         return self._timing(work, 0).seconds
 
     def queue_timer(self) -> QueueTimer | None:
-        can_spin = hasattr(self._module, "_sleep")
-        return QueueTimer(self._timing, self._probe_device) if can_spin else None
+        return QueueTimer(self._timing, self._probe_device) if self._spin else None
 
     def _timing(self, work: Callable[[], object], lead: float) -> Timing:
         with self.selected():
@@ -192,7 +193,7 @@ class Accelerator:
         self._buffer.sum()  # a read leaves no dirty lines for the next kernel to write back
 
     def probe(self) -> dict[str, float]:
-        if hasattr(self._module, "_sleep"):
+        if self._spin:
             probes = self._probe_device()
         else:
             self.flush_cache()  # keeps the queue busy, so that the launch isn't timed
@@ -203,7 +204,7 @@ class Accelerator:
         # The memory probe must not pay for writing back what the case left in the cache. It must
         # pay for what another process leaves there between two timings, as the case does.
         self.flush_cache()
-        probes = {"clock": lambda: self._module._sleep(_PROBE_CYCLES), "memory": self.flush_cache}
+        probes = {"clock": lambda: self._spin(_PROBE_CYCLES), "memory": self.flush_cache}
         return {name: self._timing(work, _PROBE_LEAD).seconds for name, work in probes.items()}
 
     def relocate(self, step: int) -> None:

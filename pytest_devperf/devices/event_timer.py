@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..torch_compat import spin_kernel
 from .streams import StreamPool
 
 _SYNCHRONIZE_SECONDS = 1e-3  # even an idle device can take a good part of this to answer
@@ -24,6 +25,7 @@ class EventTimer:
         self, module: Any, index: int, streams: StreamPool, clock: Callable[[], float]
     ) -> None:
         self._module, self._index, self._streams, self._clock = module, index, streams, clock
+        self._spin = spin_kernel(module)
 
     def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
         """For `lead` seconds the device spins first, so that the launches get ahead of it."""
@@ -32,7 +34,7 @@ class EventTimer:
         began = self._clock()
         with self._side_streams_joined(start):
             if cycles:
-                self._module._sleep(cycles)
+                self._spin(cycles)
             start.record()
             work()
         end.record()
@@ -49,7 +51,7 @@ class EventTimer:
     @functools.cached_property
     def _spin_rate(self) -> float:
         """The spin kernel's cycles in a second. They are not the core's on every device."""
-        spin = functools.partial(self._module._sleep, _CALIBRATION_CYCLES)
+        spin = functools.partial(self._spin, _CALIBRATION_CYCLES)
         return _CALIBRATION_CYCLES / min(self.time(spin).seconds for _ in range(2))
 
     @contextlib.contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import CaseError, Unsupported, first_line
+from ..torch_compat import end_allocating_to_pool
 
 _failed: list[object] = []  # torch's allocators may still point at these
 
@@ -64,7 +65,6 @@ class Graphs:
         _failed.append(graph)
         self._last = None
         with contextlib.suppress(AttributeError, RuntimeError):
-            end = getattr(torch._C, f"_{self._device.type}_endAllocateToPool")
-            end(self._device.index or 0, pool)
+            end_allocating_to_pool(self._device, pool)
         with contextlib.suppress(RuntimeError):
             self._capture(self._kind(), None, lambda: None)

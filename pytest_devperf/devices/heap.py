@@ -8,7 +8,9 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +21,7 @@ ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a blo
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _KEPT_FOR_NEXT_CASE = 256 * MIB
 _GROWTH_BEFORE_TRIMMING = 384 * MIB
+_changed: set[ctypes.CDLL] = set()  # holds the library while its settings are ours
 _trimmed_pages = 0  # resident just after the last trim
 
 
@@ -44,11 +47,31 @@ def settle() -> None:
         libc.mallopt(_M_MMAP_THRESHOLD, ALWAYS_MAPPED)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FOR_NEXT_CASE)
         _trim_if_grown(libc)
+        _changed.add(libc)
+
+
+def restore() -> None:
+    """Undo `settle`, as far as glibc allows: it can't go back to adjusting its own thresholds.
+
+    They get the environment's values, or else the highest that the adjusting would reach.
+    """
+    while _changed:
+        libc = _changed.pop()
+        libc.mallopt(_M_MMAP_THRESHOLD, _configured("mmap_threshold", ALWAYS_MAPPED))
+        libc.mallopt(_M_TRIM_THRESHOLD, _configured("trim_threshold", 2 * ALWAYS_MAPPED))
+        libc.malloc_trim(0)
+
+
+def _configured(name: str, default: int) -> int:
+    legacy = os.environ.get(f"MALLOC_{name.upper()}_", "")
+    settings = f"{os.environ.get('GLIBC_TUNABLES', '')}:glibc.malloc.{name}={legacy}"
+    found = re.search(rf"glibc\.malloc\.{name}=(0x[\da-fA-F]+|[1-9]\d*|0)", settings)
+    return min(int(found[1], 0), 2**31 - 1) if found else default
 
 
 @contextlib.contextmanager
 def large_blocks_fresh() -> Iterator[None]:
-    """Free stretches of the heap would serve them, so those are plugged."""
+    """Give large blocks fresh pages, by occupying the free parts of the heap that fit them."""
     if not (libc := _glibc()):
         yield
         return

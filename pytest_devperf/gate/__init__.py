@@ -1,1 +1,1 @@
-"""From a case to its verdict: how long to sample, in which processes, and against what."""
+"""The flow from a case to a baseline: evidence, findings, the verdict, and acceptance."""

@@ -1,4 +1,4 @@
-"""One case on its way to a verdict."""
+"""One case, as a test hands it to the gate."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,19 +6,38 @@ from typing import Any
 
 from ..measure.case import Case
 from ..measure.options import CaseOptions
+from ..records.finding import Criteria, Finding, Verdict
 from ..records.measurement import CaseInfo, PeakBandwidth
-from ..records.result import Origin, Result, Verdict
+from ..records.result import Origin, Result
+from ..stats import parameters as params
+from .settings import Settings
 
 
 @dataclass(frozen=True)
 class CaseRun:
+    """A case with its identity, its options and the run's settings."""
+
     id: str
     origin: Origin
     case: Case
     options: CaseOptions
+    settings: Settings
     limit: Callable[[CaseInfo], PeakBandwidth]  # measures it when first asked
-    # How long the test has taken so far. Running it again takes about as long.
-    age: Callable[[], float]
+    rerun_seconds: Callable[[], float]  # how long another process may need to get to this case
+
+    @property
+    def max_time(self) -> float:
+        return self.options.max_time or self.settings.max_time
+
+    @property
+    def criteria(self) -> Criteria:
+        own, settings = self.options, self.settings
+        usual = params.PAIRED_TOLERANCE_PCT if settings.paired else params.TOLERANCE_PCT
+        tolerance = next(v for v in (own.tolerance, settings.tolerance, usual) if v is not None)
+        memory = settings.memory_tolerance if own.memory_tolerance is None else own.memory_tolerance
+        return Criteria(tolerance, memory, own.min_utilization)
 
     def result(self, verdict: Verdict, reason: str, **fields: Any) -> Result:
-        return Result(self.id, self.origin, self.case.work, verdict, reason, **fields)
+        """The result of a case that no check has judged."""
+        findings, code = (Finding("time", verdict, reason),), self.options.code
+        return Result(self.id, self.origin, self.case.work, findings, code=code, **fields)

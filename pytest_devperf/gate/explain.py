@@ -1,4 +1,4 @@
-"""Saying what differs between a baseline and now."""
+"""Explaining a change by the difference between two traces."""
 
 from ..records.measurement import Trace
 from ..units import format_size

@@ -1,9 +1,9 @@
-"""What stored-baseline runs and paired runs share."""
+"""Judging the cases of a live run."""
 
-import abc
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CaseError, Infeasible, InputError, OutOfMemory, Unsupported, first_line
@@ -11,124 +11,100 @@ from ..files.writing import safe_name
 from ..measure import tracers
 from ..measure.prepared import PreparedCase, Request
 from ..records.result import Result
-from ..workers.group import Target, WorkerFault
-from ..workers.pool import Pool
-from ..workers.remote import Absent, remote_case
+from ..store.baselines import BaselineStore
+from ..workers.group import WorkerFault
+from ..workers.remote import CaseAbsent, RemoteTest
+from .case_count import CaseCount
 from .case_run import CaseRun
-from .settings import Settings
-from .shortfalls import memory_growth
+from .confirm import judge
+from .fresh import FreshProcesses
+from .paired import PairedSource
+from .stored import StoredSource
 
 _MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another explanation
+_TRACER_WARNING = (
+    "warning: a tracer ({}) slows Python code, so these timings are wrong and can't become "
+    "baselines. Run without it, as with --no-cov"
+)
 
 
-class NoSecondOpinion(Exception):
-    """A fresh process couldn't measure the case. The message says why."""
+@dataclass(frozen=True)
+class Gate:
+    """Prepares each case, picks its source of evidence, and has it judged. It records nothing."""
 
+    store: BaselineStore
+    count: CaseCount
+    head: FreshProcesses
+    base: FreshProcesses | None = None  # in a paired run
 
-class Gate(abc.ABC):
-    def __init__(self, settings: Settings, pool: Pool, head: Callable[[], Target]) -> None:
-        self._settings, self._pool, self._head = settings, pool, head
-        self.case_count = 1  # the more cases a run has, the surer each failure must be
-
-    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None:
+    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
         """Judge the case. What its own code raises is kept as an error, and raised again."""
+        self.count.add(run.origin.test, run.origin.name)
+        source = None
         try:
-            keep(_with_remarks(self._judge(trial)))
+            with contextlib.ExitStack() as stack:
+                source = self._source(run, stack)
+                case = stack.enter_context(run.case.prepared(source.request))
+                unjudged = run.result("new", "", notes=case.description.notes, recordable=True)
+                result = judge(unjudged, source.evidence(case))
+                result = self._with_notes(result, _saved_profile(run, result, case))
         except CaseError as error:
-            keep(self._not_measured(trial, error))
+            result = _not_measured(run, error, ran_before=bool(source and source.ran_before))
         except Exception as error:
-            keep(trial.result("error", f"it raised {first_line(error)}"))
+            keep(run.result("error", f"it raised {first_line(error)}"))
             raise
+        keep(result)
 
-    @abc.abstractmethod
-    def _judge(self, trial: CaseRun) -> Result: ...
-
-    @abc.abstractmethod
-    def _ran_before(self, trial: CaseRun) -> bool:
-        """Whether the case is known to have worked, so that it must not be skipped now."""
-
-    def _max_time(self, trial: CaseRun) -> float:
-        return trial.options.max_time or self._settings.max_time
-
-    def _is_running(self, trial: CaseRun, slot: int) -> bool:
-        """Starting a process takes seconds, so more samples are worth a try first."""
-        return self._pool.has(self._head(), slot, trial.origin.ranks)
-
-    def _memory_growth(self, trial: CaseRun, result: Result) -> str:
-        own = trial.options.memory_tolerance
-        tolerance = self._settings.memory_tolerance if own is None else own
-        if not (result.baseline and result.measurement):
-            return ""
-        return memory_growth(result.baseline, result.measurement.description.trace, tolerance)
-
-    def _not_measured(self, trial: CaseRun, error: CaseError) -> Result:
-        lacking = isinstance(error, Unsupported | OutOfMemory)
-        if lacking and self._ran_before(trial):
-            return trial.result("error", f"it ran before, but {error}", row_error=error.row_error)
-        skipped = isinstance(error, Infeasible)
-        return trial.result(
-            "skipped" if skipped else "error", str(error), row_error=error.row_error
-        )
-
-    @contextlib.contextmanager
-    def _fresh(
-        self,
-        trial: CaseRun,
-        side: Target,
-        slot: int,
-        like: PreparedCase,
-        batch_calls: int | None = None,
-    ) -> Iterator[PreparedCase]:
-        """The same case in a process that hasn't measured it yet."""
-        if trial.origin.only_here:
-            raise NoSecondOpinion(trial.origin.only_here)
+    def _source(self, run: CaseRun, stack: contextlib.ExitStack) -> StoredSource | PairedSource:
+        origin, cases = run.origin, self.count.total
+        if self.base is None:
+            stored = self.store.entries(origin.device_class).get(origin.key)
+            return StoredSource(run, self.head, cases, stored)
+        label = self.base.target().label
+        absence = f"not compared with {label}: {origin.only_here}"
         try:
-            crew = self._pool.crew(side, slot, trial.origin.ranks)
-            request = Request(thorough=False, batch_calls=batch_calls)
-            with remote_case(crew, trial.origin, request, 3 * trial.age()) as subject:
-                signature = subject.description.signature
-                if difference := signature.difference(like.description.signature):
-                    raise NoSecondOpinion(f"in {side.label} its {difference}")
-                yield subject
-        except Absent as error:
-            raise NoSecondOpinion(f"{side.label} {error}") from None
-        except WorkerFault as error:
-            raise NoSecondOpinion(error.row_error) from None
+            if not origin.only_here:
+                test = RemoteTest(self.base.start(0, origin.ranks), origin, run.rerun_seconds())
+                stack.callback(lambda: self.count.add(origin.test, *test.names))
+                held = test.held_at(origin.name, Request(call_limit=run.max_time))
+                return PairedSource(run, self.head, self.base, cases, stack.enter_context(held))
+        except CaseAbsent as error:
+            absence = f"{label} {error}"
+        except WorkerFault:
+            raise
         except CaseError as error:
-            raise NoSecondOpinion(f"in {side.label}, {error}") from None
+            fate = "is skipped" if isinstance(error, Infeasible) else "fails"
+            absence = f"it {fate} in {label}: {error}"
+        return StoredSource(run, self.head, cases, None, absence)
 
-    def _profiled(self, result: Result, subject: PreparedCase) -> Result:
-        if result.verdict != "regressed" or not self._settings.profile:
-            return result
-        name = safe_name(f"{result.origin.key}@{result.origin.device}")
-        path = Path(self._settings.profile, f"{name}.trace.json")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            subject.save_profile(str(path))
-            note = f"profile: {path}"
-        except (OSError, RuntimeError, InputError, CaseError) as error:
-            note = f"no profile was saved: {first_line(error)}"
-        return dataclasses.replace(result, notes=(*result.notes, note))
+    def _with_notes(self, result: Result, profile: list[str]) -> Result:
+        assert result.measurement
+        details = result.measurement.details.get("notes", ())
+        notes = [*result.notes, *profile, *details, *_suspicions(result)]
+        if tracer := tracers.active_tracer():
+            notes.insert(0, _TRACER_WARNING.format(tracer))
+        recordable = result.recordable and not (tracer or self.base)
+        return dataclasses.replace(result, notes=tuple(notes), recordable=recordable)
 
 
-def failed_for(result: Result, shortfall: str) -> Result:
-    """The result with one more reason to fail, if there is one."""
-    if not shortfall:
-        return result
-    reason = f"{shortfall}; {result.reason}" if result.verdict == "regressed" else shortfall
-    return dataclasses.replace(result, verdict="regressed", reason=reason)
+def _not_measured(run: CaseRun, error: CaseError, ran_before: bool) -> Result:
+    if ran_before and isinstance(error, Unsupported | OutOfMemory):
+        return run.result("error", f"it ran before, but {error}", row_error=error.row_error)
+    skipped = isinstance(error, Infeasible)
+    return run.result("skipped" if skipped else "error", str(error), row_error=error.row_error)
 
 
-def _with_remarks(result: Result) -> Result:
-    assert result.measurement
-    notes = (*result.notes, *result.measurement.details.get("notes", ()), *_suspicions(result))
-    if tracer := tracers.active_tracer():
-        warning = (
-            f"warning: a tracer ({tracer}) slows Python code, so these timings are spoilt and "
-            "can't become baselines. Run without it, as with --no-cov"
-        )
-        return dataclasses.replace(result, notes=(warning, *notes), recordable=False)
-    return dataclasses.replace(result, notes=notes)
+def _saved_profile(run: CaseRun, result: Result, case: PreparedCase) -> list[str]:
+    if result.verdict != "regressed" or not run.settings.profile:
+        return []
+    name = safe_name(f"{run.origin.key}@{run.origin.device}")
+    path = Path(run.settings.profile, f"{name}.trace.json")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        case.save_profile(str(path))
+    except (OSError, RuntimeError, InputError, CaseError) as error:
+        return [f"no profile was saved: {first_line(error)}"]
+    return [f"profile: {path}"]
 
 
 def _suspicions(result: Result) -> Iterator[str]:

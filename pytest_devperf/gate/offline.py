@@ -1,128 +1,94 @@
-"""Judging one finished run against another, when nothing more can be measured."""
+"""Evidence from two finished runs, to which no process can be added."""
 
 import collections
-import dataclasses
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
+from ..records.finding import Criteria, Finding
 from ..records.measurement import PeakBandwidth
-from ..records.result import Result, Run, Verdict
+from ..records.result import Result, Run
 from ..records.row import Work
-from ..stats.decision import DEFAULT_TOLERANCE, Rule
-from ..stats.estimate import change_pct
-from ..stats.fitting import fit
-from ..stats.stored import estimate_of
+from ..stats import parameters as params
+from ..stats.estimate import Estimate
+from ..stats.fitting import fit_baseline, with_known_spread
+from ..stats.stored import stored_estimates
 from ..units import counted
-from .judgement import judged
-from .renewal import with_known_spread
+from .confirm import judge
+from .evidence import Evidence
+
+_NOT_IN_EARLIER = "the earlier run didn't measure it"
 
 
-def compared_runs(before: Run, after: Run, tolerance: float | None, label: str) -> Run:
-    """By the gate's own rule, with the earlier run as the baseline."""
+def compared_runs(before: Run, after: Run, given: Mapping[str, float], label: str) -> Run:
+    """With the earlier run as the baseline. `given` replaces some of the later run's criteria."""
     guessed = []
 
-    def judge(old: Result, new: Result) -> Result:
+    def compare(old: Result, new: Evidence) -> Evidence:
         assert old.measurement
-        assert new.measurement
         signature = new.measurement.description.signature
         if change := signature.difference(old.measurement.description.signature):
-            return dataclasses.replace(new, reason=f"its {change}")
+            return replace(new, absence=f"its {change}")
         baseline = with_known_spread(_baseline(old), old.baseline)
         if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
-            guessed.append(new.id)
-        rule = Rule(_tolerance(new, tolerance), len(after.results))
-        estimate = estimate_of(baseline, new.measurement.description, new.measurement.readings)
-        new = dataclasses.replace(
-            new, baseline=baseline, limit=old.limit, tolerance_pct=rule.tolerance_pct
-        )
-        return judged(new, estimate, rule, can_confirm=False)
+            guessed.append(old.id)
+        [estimate] = stored_estimates([(baseline, new.measurement)])
+        return replace(new, baseline=baseline, estimate=estimate)
 
-    run = _compared(_by_key(before), _by_key(after), after, judge)
+    run = _compared(_by_key(before), _by_key(after), after, given, compare)
     note = (
         f"There is no noise estimate in {label} for {counted(len(guessed), 'case')}, which one "
         "process measured, so the noise is a guess. The record of an update has a real one."
     )
-    return dataclasses.replace(run, notes=(note,) if guessed else ())
+    return replace(run, notes=(note,) if guessed else ())
 
 
-def compared_rows(before: Run, after: Run, tolerance: float | None) -> Run:
+def compared_rows(before: Run, after: Run, given: Mapping[str, float]) -> Run:
     """Latency against latency, for rows with the same operator, dtype, shapes and group."""
 
-    def judge(old: Result, new: Result) -> Result:
+    def compare(old: Result, new: Evidence) -> Evidence:
         assert old.measurement
-        assert new.measurement
-        allowed = _tolerance(new, tolerance)
-        change = change_pct(math.log(new.measurement.seconds / old.measurement.seconds))
-        verdict: Verdict = "pass"
-        if abs(change) > allowed:
-            verdict = "regressed" if change < 0 else "improved"
-        reason = (
-            f"bandwidth {'fell' if change < 0 else 'rose'} {abs(change):.1f}%, "
-            f"{'within' if verdict == 'pass' else 'beyond'} the tolerance of {allowed:g}%"
-        )
-        baseline = dataclasses.replace(_baseline(old), latency_us=old.measurement.seconds * 1e6)
-        return dataclasses.replace(
-            new,
-            verdict=verdict,
-            reason=reason,
-            change_pct=change,
-            tolerance_pct=allowed,
-            baseline=dataclasses.replace(baseline, software=new.measurement.description.software),
-        )
+        seconds, software = old.measurement.seconds, new.measurement.description.software
+        baseline = replace(_baseline(old), latency_us=seconds * 1e6, software=software)
+        estimate = Estimate((math.log(new.measurement.seconds / seconds),), process_sd=0)
+        return replace(new, baseline=baseline, estimate=estimate)
 
-    run = _compared(_by_row(before), _by_row(after), after, judge)
+    run = _compared(_by_row(before), _by_row(after), after, given, compare)
     devices = [str(side.environment.get("device")) for side in (before, after)]
     notes = [f"The devices differ: {' and '.join(devices)}."] * (len(set(devices)) > 1)
-    return dataclasses.replace(run, notes=tuple(notes))
+    return replace(run, notes=tuple(notes))
 
 
 def _compared(
     before: Mapping[str, Result],
     after: Mapping[str, Result],
     run: Run,
-    judge: Callable[[Result, Result], Result],
+    given: Mapping[str, float],
+    compare: Callable[[Result, Evidence], Evidence],
 ) -> Run:
     results = []
     for key, result in after.items():
-        old = before.get(key)
-        if not (old and old.measurement) and result.measurement:
-            results.append(_unjudged(result))
-        elif old and old.measurement and result.measurement:
-            results.append(judge(old, _unjudged(result)))
-        elif old and old.measurement and result.verdict == "skipped":
+        old = before[key] if key in before and before[key].measurement else None
+        if result.measurement:
+            criteria = replace(result.criteria or Criteria(params.TOLERANCE_PCT), **given)
+            evidence = Evidence(result.measurement, result.limit, criteria, len(after))
+            evidence = replace(evidence, absence=_NOT_IN_EARLIER, can_confirm=False)
+            source = [compare(old, evidence) if old else evidence]
+            result = judge(replace(result, recordable=False), source)
+        elif old and result.verdict == "skipped":
             reason = f"it ran before, but not now: {result.reason}"
-            results.append(dataclasses.replace(result, verdict="error", reason=reason))
-        else:
-            results.append(result)
+            result = replace(result, findings=(Finding("time", "error", reason),))
+        results.append(result)
     gone = tuple(result.id for key, result in before.items() if key not in after)
-    return dataclasses.replace(run, results=tuple(results), gone=gone, pruned=False)
-
-
-def _unjudged(result: Result) -> Result:
-    """Without what its own run concluded."""
-    return Result(
-        result.id,
-        result.origin,
-        result.work,
-        "new",
-        "the earlier run didn't measure it",
-        tolerance_pct=result.tolerance_pct,
-        notes=result.notes,
-        measurement=result.measurement,
-        limit=result.limit,
-    )
+    return replace(run, results=tuple(results), gone=gone, pruned=False, updated=False)
 
 
 def _baseline(result: Result) -> Baseline:
     assert result.measurement
-    return fit(result.measurement, result.limit or PeakBandwidth(1, "unknown"))
-
-
-def _tolerance(result: Result, given: float | None) -> float:
-    return next(v for v in (given, result.tolerance_pct, DEFAULT_TOLERANCE) if v is not None)
+    return fit_baseline(result.measurement, result.limit or PeakBandwidth(1, "unknown"))
 
 
 def _by_key(run: Run) -> dict[str, Result]:
@@ -135,11 +101,11 @@ def _by_row(run: Run) -> dict[str, Result]:
         return f"{work.operator.lower()} {respelt(work.dtype)} {json.dumps(work.shapes)}{group}"
 
     named = _numbered((name(result.work), result) for result in run.results)
-    return {key: dataclasses.replace(result, id=result.id or key) for key, result in named.items()}
+    return {key: replace(result, id=result.id or key) for key, result in named.items()}
 
 
 def _numbered(named: Iterable[tuple[str, Result]]) -> dict[str, Result]:
-    """Cases of one name, as on two devices or with other parameters, pair up in their order."""
+    """Number the cases that share a name, as on two devices, so that they pair up in order."""
     results = {}
     seen: collections.Counter[str] = collections.Counter()
     for name, result in named:

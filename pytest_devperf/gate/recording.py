@@ -1,117 +1,145 @@
-"""Turning a run's results into baselines, with their noise taken from fresh processes."""
+"""Measuring an update's cases in further processes, to learn the spread between them."""
 
 import collections
 import contextlib
-import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from ..errors import CaseError
 from ..measure.prepared import Request
 from ..records.packing import PackedReadings
+from ..records.readings import Reading
 from ..records.result import Result
-from ..stats.decision import Rule
-from ..stats.estimate import Estimate
-from ..stats.stored import estimates_of
-from ..workers.group import Target, WorkerFault, WorkerGroup
-from ..workers.pool import Pool
-from ..workers.remote import RemoteTest
-from .judgement import accepted, judged
+from ..store.baselines import BaselineStore
+from ..units import counted
+from ..workers.group import WorkerFault, WorkerGroup
+from ..workers.remote import RERUN_MARGIN, RemoteTest
+from .fresh import DifferentCode, FreshProcesses, require_same_case
 from .sampling import Sampling
 from .settings import Settings
+from .update import accept, propose, refused
 
 _FAULTS_BEFORE_GIVING_UP = 3
+_STARTED_TOGETHER = 4
 
 
 class Recorder:
+    """Gives each case a reading from every process, and then has the entries written.
+
+    One process after another runs every test, so that a case's readings lie apart in time.
+    """
+
     def __init__(
-        self,
-        settings: Settings,
-        pool: Pool,
-        head: Callable[[], Target],
-        progress: Callable[[str], None],
+        self, settings: Settings, head: FreshProcesses, progress: Callable[[str], None]
     ) -> None:
-        self._settings, self._pool, self._head, self._progress = settings, pool, head, progress
-        self._causes: dict[str, str] = {}  # why a case lacks a process's reading, by its id
+        self._settings, self._head, self._progress = settings, head, progress
+        # These are by the case's id.
+        self._results: dict[str, Result] = {}
+        self._missing: dict[str, str] = {}  # why a process gave no reading
+        self._refusals: dict[str, str] = {}
 
-    def remeasured(self, results: Iterable[Result]) -> list[Result]:
-        """The results that this run records, each with a reading from every process."""
-        chosen = {r.id: r for r in results if r.recordable and self._settings.records(r.verdict)}
+    def record(self, store: BaselineStore, results: Iterable[Result]) -> list[Result]:
+        """Returns the results, judged on all their processes, with what became of each."""
+        settings, drops = self._settings, self._settings.accepts_drops
+        self._results = {result.id: result for result in results}
+        self._measure(list(self._results), range(1, settings.processes))
+        proposals = {p.result.id: p for p in propose(list(map(self._noted, self._results)), drops)}
+        if noisy := [id for id, p in proposals.items() if p.too_noisy and id not in self._refusals]:
+            proposals |= {p.result.id: p for p in propose(self._measured_again(noisy), drops)}
+        for id, proposal in proposals.items():
+            if proposal.result.verdict == "regressed" and not drops:
+                self._refusals.setdefault(id, "further processes show a drop")
+        fit = [proposal for id, proposal in proposals.items() if id not in self._refusals]
+        unfit = [refused(proposals[id].result, cause) for id, cause in self._refusals.items()]
+        return [*accept(store, fit), *unfit]
+
+    def _measured_again(self, ids: list[str]) -> list[Result]:
+        """With new readings only, since a disturbance that has passed would stay in the old."""
+        self._progress(f"measuring {counted(len(ids), 'case')} again, as the spread is too wide")
+        wanted, before = self._settings.processes, {id: len(self._readings(id)) for id in ids}
+        self._measure(ids, range(max(before.values()), max(before.values()) + wanted))
+        note = "measured again, because its first spread was too wide"
+        return [
+            replace(_with_readings(result, readings), notes=(*result.notes, note))
+            for result in map(self._results.__getitem__, ids)
+            if len(readings := self._readings(result.id)[before[result.id] :]) == wanted
+        ]
+
+    def _measure(self, ids: list[str], slots: range) -> None:
+        by_ranks = collections.defaultdict(list)
+        for id in ids:
+            if (origin := self._results[id].origin).only_here:
+                self._missing[id] = origin.only_here
+            else:
+                by_ranks[origin.ranks].append(id)
+        for ranks, own in sorted(by_ranks.items()):
+            if ranks == 1:  # a process that is still starting would disturb the samples
+                with contextlib.suppress(WorkerFault):
+                    for group in [self._head.start(slot, 1) for slot in slots[:_STARTED_TOGETHER]]:
+                        group.wait_until_ready()
+            for number, slot in enumerate(slots, (total := self._settings.processes) - len(slots)):
+                self._progress(f"measuring for the baselines in process {number + 1} of {total}")
+                # A case that was confirmed in this slot has its reading from there already.
+                due = (id for id in own if len(self._readings(id)) <= slot)
+                self._measure_in(slot, ranks, [id for id in due if id not in self._refusals])
+                self._head.release(slot, ranks)
+
+    def _measure_in(self, slot: int, ranks: int, ids: list[str]) -> None:
         tests = collections.defaultdict(list)
-        for result in chosen.values():
-            origin = result.origin
-            if origin.only_here:
-                self._causes[result.id] = origin.only_here
-            else:  # one run of a test serves all its cases, but for those that need no test
-                run = origin.key if origin.problem else origin.test
-                tests[origin.ranks, run, origin.device].append(result.id)
-        self._pool.dismiss()
-        for ranks in sorted({key[0] for key in tests}):
-            self._passes([ids for key, ids in tests.items() if key[0] == ranks], ranks, chosen)
-        measured = list(chosen.values())
-        return list(map(self._concluded, measured, estimates_of(measured)))
+        for id in ids:  # one run of a test serves all its cases, unless a case needs no test
+            origin = self._results[id].origin
+            tests[origin.key if origin.problem else origin.test, origin.device].append(id)
+        faults, cause = 0, ""
+        for cases in tests.values():
+            try:
+                if faults < _FAULTS_BEFORE_GIVING_UP:
+                    self._measure_test(self._head.start(slot, ranks), cases)
+                    faults = 0
+                    continue
+            except WorkerFault as error:
+                faults, cause = faults + 1, error.row_error
+            self._missing.update(dict.fromkeys(cases, cause))
 
-    def _passes(self, tests: list[list[str]], ranks: int, results: dict[str, Result]) -> None:
-        """One process after another runs every test, so a case's readings lie apart in time."""
-        slots = range(1, self._settings.processes)
-        if ranks == 1:  # they start side by side, and none is still starting during a sample
-            with contextlib.suppress(WorkerFault):
-                for crew in [self._pool.crew(self._head(), slot) for slot in slots[:4]]:
-                    crew.wait_until_ready()
-        for slot in slots:
-            self._progress(f"measuring for the baselines in process {slot + 1} of {len(slots) + 1}")
-            faults, cause = 0, ""
-            for ids in tests:
-                try:
-                    if faults < _FAULTS_BEFORE_GIVING_UP:
-                        self._measure(self._pool.crew(self._head(), slot, ranks), ids, results)
-                        faults = 0
-                        continue
-                except WorkerFault as error:
-                    faults, cause = faults + 1, error.row_error
-                self._causes.update(dict.fromkeys(ids, cause))
-            self._pool.release(self._head(), slot, ranks)
-
-    def _measure(self, crew: WorkerGroup, ids: list[str], results: dict[str, Result]) -> None:
-        by_name = {results[id].origin.name: results[id] for id in ids}
+    def _measure_test(self, group: WorkerGroup, ids: list[str]) -> None:
+        by_name = {self._results[id].origin.name: self._results[id] for id in ids}
         descriptions = [r.measurement.description for r in by_name.values() if r.measurement]
-        allowance = 3 * sum(d.first_call_seconds for d in descriptions)
-        test = RemoteTest(crew, results[ids[0]].origin, allowance)
-        while test.at_case:
-            if result := by_name.pop(test.options.name, None):
-                results[result.id] = self._with_reading(result, test)
+        allowance = RERUN_MARGIN * sum(each.first_call_seconds for each in descriptions)
+        test = RemoteTest(group, self._results[ids[0]].origin, allowance)
+        while offer := test.offer:
+            if result := by_name.pop(offer.options.name, None):
+                self._add_reading(result, test, offer.options.max_time or self._settings.max_time)
             test.advance()
         for result in by_name.values():
-            self._causes[result.id] = f"a fresh process {test.absence}"
+            self._missing[result.id] = f"a fresh process {test.absence}"
 
-    def _with_reading(self, result: Result, test: RemoteTest) -> Result:
+    def _add_reading(self, result: Result, test: RemoteTest, max_time: float) -> None:
         assert result.measurement
-        known = result.measurement
         try:
-            subject = test.open(Request(thorough=False))
-            if change := subject.description.signature.difference(known.description.signature):
-                raise CaseError(f"its {change}")
-            max_time = test.options.max_time or self._settings.max_time
-            reading = Sampling(subject, max_time).take()
+            case = test.open(Request(thorough=False))
+            require_same_case(case, result.code, result.measurement.description)
+            readings = [*result.measurement.readings, Sampling(case, max_time).take()]
+            self._results[result.id] = _with_readings(result, readings)
         except WorkerFault:
             raise
+        except DifferentCode as error:
+            self._refusals[result.id] = str(error)
         except CaseError as error:
-            self._causes[result.id] = f"in a fresh process, {error}"
-            return result
-        measurement = dataclasses.replace(
-            known, readings=PackedReadings([*known.readings, reading])
-        )
-        return dataclasses.replace(result, measurement=measurement)
+            self._missing[result.id] = f"in a fresh process, {error}"
 
-    def _concluded(self, result: Result, estimate: Estimate | None) -> Result:
-        assert result.measurement
-        assert result.tolerance_pct is not None
-        rule = Rule(result.tolerance_pct)
-        processes = len(result.measurement.readings)
-        if processes < self._settings.processes and result.id in self._causes:
-            note = f"measured in {processes} of {self._settings.processes} processes"
-            notes = (*result.notes, f"{note}: {self._causes[result.id]}")
-            result = dataclasses.replace(result, notes=notes)
-        if estimate is None:
+    def _readings(self, id: str) -> Sequence[Reading]:
+        measurement = self._results[id].measurement
+        return measurement.readings if measurement else ()
+
+    def _noted(self, id: str) -> Result:
+        result, count, wanted = self._results[id], len(self._readings(id)), self._settings.processes
+        if count >= wanted or id not in self._missing:
             return result
-        result = judged(result, estimate, rule, can_confirm=not result.origin.only_here)
-        return accepted(result, estimate, rule)
+        note = f"measured in {count} of {wanted} processes: {self._missing[id]}"
+        return replace(result, notes=(*result.notes, note))
+
+
+def _with_readings(result: Result, readings: Sequence[Reading]) -> Result:
+    assert result.measurement
+    return replace(
+        result, measurement=replace(result.measurement, readings=PackedReadings(readings))
+    )

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 
 from ..records.measurement import PeakBandwidth
 from ..records.row import Work
-from ..stats.decision import DEFAULT_TOLERANCE, PAIRED_TOLERANCE
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Paths are absolute. Field names follow the options: `max_time` is `--devperf-max-time`."""
+    """The checked options: `max_time` is `--devperf-max-time`. Paths are absolute."""
 
     baselines: str
     measure: bool = False
@@ -49,7 +48,3 @@ class Settings:
 
     def given_limit(self, work: Work) -> PeakBandwidth | None:
         return {"memory": self.peak, "link": self.link_peak}.get(work.medium)
-
-    def tolerance_for(self, own: float | None) -> float:
-        default = PAIRED_TOLERANCE if self.paired else DEFAULT_TOLERANCE
-        return next(value for value in (own, self.tolerance, default) if value is not None)

@@ -2,58 +2,58 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from ..measure.prepared import PreparedCase
 from ..records.readings import Block, Reading
-from ..stats.decision import Rule
+from ..stats import parameters as params
+from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
-from ..stats.paired import is_sharp, paired_estimate
+from ..stats.paired import is_precise, paired_estimate
+from ..stats.stopping import sampling_rounds
 
-_FIRST_LOOK_ROUNDS = 4
-_SLOW_CASE_SECONDS = 0.25  # as much as a side spends on a first look
-_USEFUL_ROUNDS, _ROUNDS_TO_SAVE_A_START = 16, 40
-_SECONDS_TO_SAVE_A_START = 1.0
 _TURN_SECONDS = 2e-3  # the least that a turn takes
 _SHORT_BATCH_SECONDS, _LONG_BATCH_SECONDS = 1.5e-3, 15e-3
 
 
 class Turns:
-    """Each side's readings, one for each pair of processes, with a block for each round."""
+    """Collects each side's readings: one for each pair, with a block for each round."""
 
-    def __init__(self, rule: Rule, max_time: float, further_offset: float = 0.0) -> None:
-        self._rule, self._max_time, self._further_offset = rule, max_time, further_offset
+    def __init__(self, rule: DecisionRule, max_time: float, launch_sd: float = 0.0) -> None:
+        self._rule, self._max_time, self._launch_sd = rule, max_time, launch_sd
         self.base: list[Reading] = []
         self.head: list[Reading] = []
 
     @property
     def estimate(self) -> Estimate:
-        return paired_estimate(self.base, self.head, self._further_offset)
+        return paired_estimate(self.base, self.head, self._launch_sd)
 
     def take(self, base: PreparedCase, head: PreparedCase, next_is_running: bool) -> None:
         """Sample one more pair."""
-        bases: Reading = ()
-        heads: Reading = ()
+        self.base.append(())
+        self.head.append(())
         spent = 0.0
         for count, (old, new) in enumerate(_rounds(base, head), 1):
-            bases, heads = (*bases, old), (*heads, new)
+            self.base[-1] += (old,)
+            self.head[-1] += (new,)
             spent += (cost := max(old.elapsed, new.elapsed))
             if spent + cost > self._max_time:
                 break
-            due = count >= _FIRST_LOOK_ROUNDS or spent > _SLOW_CASE_SECONDS
-            patient = not next_is_running and spent < _SECONDS_TO_SAVE_A_START
-            if due and count % 2 == 0 and self._suffice(bases, heads, patient):
-                break
-        self.base.append(bases)
-        self.head.append(heads)
+            if count % 2 == 0 and (count >= params.FIRST_LOOK or spent > params.SLOW_PAIR_SECONDS):
+                patient = not next_is_running and spent < params.SECONDS_TO_SAVE_A_START
+                precise = is_precise(self.base[-1], self.head[-1])
+                if count >= sampling_rounds(self._rule, self.estimate, precise, patient):
+                    break
 
-    def _suffice(self, bases: Reading, heads: Reading, patient: bool) -> bool:
-        estimate = paired_estimate([*self.base, bases], [*self.head, heads], self._further_offset)
-        gain = self._rule.verdict(estimate) == "improved"  # which no other pair will check
-        if self._rule.is_clear(estimate) and not gain:
-            return True
-        if patient and not gain and self._rule.may_pass(estimate):
-            return len(heads) >= _ROUNDS_TO_SAVE_A_START
-        return len(heads) >= _USEFUL_ROUNDS or is_sharp(bases, heads)
+    def add_details(self, base: PreparedCase, head: PreparedCase) -> list[dict[str, Any]]:
+        """Each side's details. It also gives a pipeline's blocks their serial time."""
+        details = [base.details(), head.details()]
+        for readings, own in zip((self.base, self.head), details, strict=True):
+            if times := own.get("pipeline"):
+                speedup = times["serial_seconds"] / times["overlapped_seconds"]
+                readings[-1] = tuple(replace(b, serial=b.seconds * speedup) for b in readings[-1])
+        return details
 
 
 def _rounds(base: PreparedCase, head: PreparedCase) -> Iterator[tuple[Block, Block]]:

@@ -1,36 +1,142 @@
-"""Writing what a run found into the baselines folder."""
+"""Acceptance: which entries an update stores. It follows the verdict, and never changes it."""
 
 import collections
-import dataclasses
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import methodcaller
+from typing import Any, NamedTuple
 
+from ..errors import InputError
 from ..records.baseline import Baseline
 from ..records.codec import decode
+from ..records.finding import Criteria
 from ..records.result import Result
+from ..stats import parameters as params
+from ..stats.decision import DecisionRule
+from ..stats.estimate import Estimate
+from ..stats.fitting import Fit, fit_baselines, with_known_spread
+from ..stats.stored import stored_estimates
 from ..store.baselines import BaselineStore
 from ..store.tuning_table import TUNING, TunedKernel, table_path
-from .renewal import next_baselines
+from ..units import counted, format_beside
+from .confirm import judge
+from .evidence import Evidence
 
 
-def store_results(store: BaselineStore, results: Sequence[Result], drops: bool) -> list[Result]:
-    """Write the baselines and tuning winners that have changed. The results come back marked."""
+class Proposal(NamedTuple):
+    """A result that was judged on all its processes, and the entry that it should have."""
+
+    result: Result
+    entry: Baseline
+    too_noisy: str = ""  # why the entry must not be stored, if it must not
+
+
+def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
+    """An entry stays unless it has really moved, so diffs are small and small losses add up.
+
+    Without `drops`, only gains and new cases move an entry.
+    """
+    compared = [(r.baseline, r.measurement) for r in results if r.baseline and r.measurement]
+    estimates, decided = iter(stored_estimates(compared)), []
+    for old in results:
+        evidence = _evidence(old, next(estimates) if old.baseline else None, len(results))
+        result = judge(old, [evidence])
+        failed = result.verdict == "regressed" or old.outgrown
+        decided.append(
+            (result, evidence.rule, None if drops and failed else _kept(evidence, drops))
+        )
+    moved = (result for result, _, entry in decided if entry is None)
+    fits = iter(
+        fit_baselines([(r.measurement, r.limit) for r in moved if r.measurement and r.limit])
+    )
+    return [
+        Proposal(result, entry) if entry else _replacement(result, rule, next(fits))
+        for result, rule, entry in decided
+    ]
+
+
+def accept(store: BaselineStore, proposals: Sequence[Proposal]) -> list[Result]:
+    """Write what has changed. Each result comes back with whether it was written, or why not."""
     baselines: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
     winners: dict[str, dict[str, TunedKernel]] = collections.defaultdict(dict)
-    marked = []
-    for result, entry in zip(results, next_baselines(results, drops), strict=True):
+    changed, errors = [], {}
+    for result, entry, too_noisy in proposals:
         assert result.measurement
-        origin = result.origin
-        if entry != result.baseline:
-            baselines[origin.device_class][origin.key] = entry
-        if winner := result.measurement.details.get("tuning", {}).get("entry"):
+        winner = result.measurement.details.get("tuning", {}).get("entry")
+        changed.append(not too_noisy and (entry != result.baseline or bool(winner)))
+        if changed[-1]:
+            baselines[result.origin.device_class][result.origin.key] = entry
+        if changed[-1] and winner:
             winner = decode(TunedKernel, winner)
-            winners[origin.device_class][winner.key] = winner
-        marked.append(
-            dataclasses.replace(result, recorded=entry != result.baseline or bool(winner))
+            winners[result.origin.device_class][winner.key] = winner
+    for name, entries in baselines.items():
+        try:
+            if tuned := winners.get(name):
+                TUNING.change(table_path(store.folder, name), methodcaller("update", tuned))
+            store.update(name, entries)
+        except InputError as error:
+            errors[name] = str(error)
+    results = []
+    for (result, _, too_noisy), wanted in zip(proposals, changed, strict=True):
+        error_text = errors.get(result.origin.device_class, "") if wanted else ""
+        facts: dict[str, Any] = {"recorded": wanted and not error_text, "not_recorded": error_text}
+        results.append(refused(result, too_noisy) if too_noisy else replace(result, **facts))
+    return results
+
+
+def refused(result: Result, cause: str) -> Result:
+    """The result, marked as unfit to become a baseline."""
+    return replace(result, recordable=False, not_recorded=cause)
+
+
+def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence:
+    assert result.measurement
+    time = next(finding for finding in result.findings if finding.check == "time")
+    return Evidence(
+        result.measurement,
+        result.limit,
+        result.criteria or Criteria(params.TOLERANCE_PCT),
+        int(time.figures.get("cases", cases)),
+        result.baseline,
+        estimate,
+        absence=time.reason,
+        can_confirm=not result.origin.only_here,
+    )
+
+
+def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
+    """The stored entry, if it should stay."""
+    old, estimate, limit = evidence.baseline, evidence.estimate, evidence.limit
+    if not (old and estimate and limit):
+        return None
+    new, rule, error = evidence.measurement, evidence.rule, estimate.standard_error
+    gained = -estimate.loss > max(params.GAIN_Z * error, params.RENEWAL_GAIN * rule.threshold)
+    may_fail_next = estimate.high > max(rule.threshold - error, params.RENEWAL_LOSS_Z * error)
+    outdated = (
+        old.probes_differ(new.description)
+        or old.probes.keys() != set(new.readings.probes)
+        or old.processes == 1 < evidence.processes
+        or old.spread_pct > 100 * rule.max_spread
+    )
+    if gained or (drops and (outdated or may_fail_next)):
+        return None
+    measured = all(each.source.startswith("measured") for each in (old.limit, limit))
+    similar = measured and abs(math.log(limit.gbps / old.limit.gbps)) < params.SAME_PEAK
+    if old.limit == limit or similar:
+        return old
+    utilization = round(new.description.work.utilization(old.seconds, limit.gbps), 2)
+    return replace(old, limit=limit, utilization_pct=utilization)
+
+
+def _replacement(result: Result, rule: DecisionRule, fit: Fit) -> Proposal:
+    if fit.spread > rule.max_spread:
+        cause = (
+            f"its time has a spread of {format_beside(100 * fit.spread, 100 * rule.max_spread)}% "
+            f"in {counted(fit.baseline.processes, 'process', 'processes')}, and a baseline needs "
+            f"at most {rule.max_spread:.0%}. Make each process do the same work, with seeded "
+            "inputs, and record it on a calm machine"
         )
-    for device_class, changed in baselines.items():
-        store.update(device_class, changed)
-    for device_class, tuned in winners.items():
-        TUNING.change(table_path(store.folder, device_class), methodcaller("update", tuned))
-    return marked
+        return Proposal(result, fit.baseline, cause)
+    entry = with_known_spread(fit.baseline, result.baseline)
+    return Proposal(result, entry if entry.spread_pct <= 100 * rule.max_spread else fit.baseline)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from ..torch_compat import tree_leaves
 from .tensors import captured_tensors, graph_leaves, owned_tensors, tensors_in
 
 

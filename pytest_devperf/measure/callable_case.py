@@ -4,7 +4,6 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,12 +11,11 @@ from torch import Tensor
 
 from ..records.measurement import Signature
 from ..records.row import BUS_FACTORS, Work
+from ..units import shortened
 from .call import Call
 from .case import Conditions, FirstCall, LocalCase
 from .prepared import Request
 from .tensors import count_bytes, tensors_in
-
-_LONGEST_SIGNATURE = 200
 
 
 class CallableCase:
@@ -40,8 +38,8 @@ class CallableCase:
         self._sign = functools.partial(
             Signature,
             operator="graph" if conditions.options.graph else "",
-            shapes=_shortened(" ".join(str(list(shape)) for shape in shapes)),
-            dtypes=_shortened(" ".join(map(_dtype, inputs))),
+            shapes=shortened(" ".join(str(list(shape)) for shape in shapes)),
+            dtypes=shortened(" ".join(map(_dtype, inputs))),
         )
 
     def run_once(self) -> None:
@@ -103,9 +101,3 @@ def _main_dtype(tensors: list[Tensor]) -> str:
     for tensor in tensors:
         sizes[_dtype(tensor)] += tensor.numel() * tensor.element_size()
     return sizes.most_common(1)[0][0] if sizes else "none"
-
-
-def _shortened(text: str) -> str:
-    if len(text) <= _LONGEST_SIGNATURE:
-        return text
-    return f"{text[:_LONGEST_SIGNATURE]}... #{hashlib.sha256(text.encode()).hexdigest()[:8]}"

@@ -6,15 +6,12 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from ..torch_compat import version_of
 from .regions import Region, regions_of
 
 
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
-
-
 def _gradient_state(tensor: Tensor) -> tuple[int, int] | None:
-    return None if tensor.grad is None else (id(tensor.grad), _version(tensor.grad))
+    return None if tensor.grad is None else (id(tensor.grad), version_of(tensor.grad))
 
 
 class Changes:
@@ -24,7 +21,7 @@ class Changes:
         distinct = list({id(tensor): tensor for tensor in tensors}.values())
         self._leaves = [tensor for tensor in distinct if tensor.requires_grad and tensor.is_leaf]
         self._gradients = [(leaf.grad, _gradient_state(leaf)) for leaf in self._leaves]
-        self._versions = {id(tensor): _version(tensor) for tensor in distinct}
+        self._versions = {id(tensor): version_of(tensor) for tensor in distinct}
         self._layouts = [(t, t.shape, t.stride()) for t in distinct if _is_strided(t)]
         self.regions = regions_of(distinct)
         self._before = {region: region.bytes.clone() for region in self.regions}
@@ -40,7 +37,7 @@ class Changes:
         )
         for region in self.regions:
             # Versions miss custom kernels' writes, and bits miss a write of the same values.
-            bumped = [t for t in region.tensors if _version(t) != self._versions[id(t)]]
+            bumped = [t for t in region.tensors if version_of(t) != self._versions[id(t)]]
             written = bumped if self.reshaped else region.differing(self._before[region]) or bumped
             self.written += written
             if not written:

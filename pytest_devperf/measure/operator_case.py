@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from ..errors import CaseError, Unsupported, first_line, is_unsupported
 from ..ops.checks import Outcome
@@ -19,6 +18,7 @@ from ..ops.operator import Operator
 from ..ops.problem import Problem, Shapes
 from ..records.codec import encode
 from ..records.measurement import Signature
+from ..torch_compat import tree_map_only
 from .call import Call
 from .case import Conditions, FirstCall, check_call_time
 from .prepared import PreparedCase, Request

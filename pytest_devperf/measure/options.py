@@ -13,6 +13,8 @@ from ..records.row import BUS_FACTORS
 
 @dataclass(frozen=True)
 class CaseOptions:
+    """The checked keywords of one case."""
+
     name: str | None = None
     tolerance: float | None = None
     min_utilization: float | None = None
@@ -26,6 +28,7 @@ class CaseOptions:
     collective: str | None = None
     graph: bool = False
     memory_tolerance: float | None = None
+    code: str = ""  # no keyword: it identifies the callable and the test's parameters
 
     def updated(self, keywords: Mapping[str, Any]) -> "CaseOptions":
         values = {}

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
 from ..records.measurement import CacheMode
+from ..torch_compat import tree_flatten, tree_unflatten
 from ..units import KIB
 from .call import Call
 from .changes import Changes

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+
+from ..torch_compat import sparse_parts, tree_leaves
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -133,7 +134,7 @@ def _view_bytes(tensor: Tensor) -> int:
 
 def _special_bytes(tensor: Tensor) -> int:
     if tensor.is_sparse:
-        return count_bytes([tensor._indices(), tensor._values()])
+        return count_bytes(sparse_parts(tensor))
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return count_bytes([tensor.crow_indices(), tensor.col_indices(), tensor.values()])
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):

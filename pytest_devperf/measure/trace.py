@@ -13,6 +13,7 @@ import torch
 
 from ..devices.protocol import Device
 from ..records.measurement import Trace
+from ..torch_compat import profiled_events, profiler_is_running
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _MARK = "devperf call"
@@ -23,13 +24,14 @@ def _profiled(work: Callable[[], object]) -> list[Any] | None:
 
     This uses the profiler, since a dispatch mode would make compiled code run eagerly.
     """
-    if torch._C._autograd._profiler_enabled():
+    if profiler_is_running():
         work()
         return None
     with _quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
-    events = profile.kineto_results.events() if profile.kineto_results else []
-    return sorted(events, key=lambda event: (event.start_ns(), -event.duration_ns()))
+    return sorted(
+        profiled_events(profile), key=lambda event: (event.start_ns(), -event.duration_ns())
+    )
 
 
 def seconds_before_communicating(work: Callable[[], object], start: Callable[[], object]) -> float:

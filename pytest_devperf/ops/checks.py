@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ..errors import WrongOutput
+from ..torch_compat import tree_leaves
 from .draw import torch_dtype
 from .problem import Problem
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..errors import Unsupported
 from ..records.dtypes import FLOATS
+from ..torch_compat import int_mm
 from .checks import check_close
 from .draw import Draw
 from .layouts import Layout
@@ -24,10 +25,10 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     if left.is_cuda and (left.shape[-2] <= 16 or right.shape[-2] % 8 or right.shape[-1] % 8):
         raise Unsupported("torch's int8 gemm on CUDA needs M > 16, and K and N divisible by 8")
     if left.dim() == 2:
-        return torch._int_mm(left, right)  # `mm` would wrap around in int8
+        return int_mm(left, right)  # `mm` would wrap around in int8
     output = left.new_empty(*left.shape[:2], right.shape[2], dtype=torch.int32)
     for one_left, one_right, one_output in zip(left, right, output, strict=True):
-        torch._int_mm(one_left, one_right, out=one_output)
+        int_mm(one_left, one_right, out=one_output)
     return output
 
 

@@ -7,8 +7,9 @@ import pytest
 from ..comm.world import World, launched_by_torchrun
 from ..store.baselines import BaselineStore
 from .benchmark.adoption import BenchmarkAdoption
-from .ranks.leader import Follower
-from .ranks.rank_zero import OwnRank, RankZero
+from .ranks.follower import Follower
+from .ranks.member import OwnRank
+from .ranks.rank_zero import RankZero
 from .runtime import Runtime
 from .session.delivery import Delivery
 from .session.judging import Judging
@@ -27,12 +28,12 @@ def activate(config: pytest.Config) -> None:
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
-        sides, stale = Targets.of(runtime), StaleEntries(config)
+        targets, stale = Targets.of(runtime), StaleEntries(config)
         store = BaselineStore(Path(runtime.settings.baselines))
         delivery = Delivery(config, store)
-        plugins += [stale, Judging(runtime, sides, store, delivery)]
+        plugins += [stale, Judging(runtime, targets, store, delivery)]
         if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
-            plugins.append(Reporting(runtime, sides, stale, store, delivery))
+            plugins.append(Reporting(runtime, targets, stale, store, delivery))
     for plugin in plugins:
         config.pluginmanager.register(plugin, f"devperf-{type(plugin).__name__}")
 

@@ -23,11 +23,11 @@ from ..tuning.outcome import TuneSettings, Tuning
 from .activation import ranks_plugin
 from .case_runs import RESULTS, end_test_unless_measured, marked_options, origin_of, run_case
 from .failures import input_errors_fail
+from .fingerprint import fingerprint
 from .identity import device_of
 from .ranks.rank_zero import RankZero
 from .runtime import Runtime
 from .session.ranks import StartedRanks
-from .tuning_tables import stored_table
 
 T = TypeVar("T")
 
@@ -86,7 +86,9 @@ class Devperf:
         if problem.group > ranks:
             return self._run_on_ranks(operator, problem)
         conditions, given = self._conditions(), frozenset(params)
-        return self._run(OperatorCase(operator, problem, conditions, impl, given, self._setup))
+        return self._run(
+            OperatorCase(operator, problem, conditions, impl, given, self._setup), impl
+        )
 
     def pipeline(
         self, steps: Sequence[Step], inputs: Mapping[str, Any] | None = None
@@ -95,7 +97,7 @@ class Devperf:
         __tracebackhide__ = True
         with input_errors_fail("devperf.pipeline()"):
             case = PipelineCase(steps, inputs or {}, self._conditions(), self._setup)
-        self._run(case)
+        self._run(case, [step.fn for step in case.schedule.steps])
         return case.outcome()
 
     def tune(
@@ -116,10 +118,10 @@ class Devperf:
             if self._marked.group > 1:
                 raise InputError("it races on one device; leave out the group")
             conditions = self._conditions()
-            table = stored_table(self._runtime, conditions.device)
+            table = self._runtime.tuning_table(self._device)
             call = Call(lambda: None, args, kwargs, self._setup)
             case = TuningCase(candidates, call, operator, settings, conditions, table)
-        self._run(case)
+        self._run(case, candidates)
         return case.outcome()
 
     def configure(self, *, setup: Callable[[], object] | None = None, **keywords: Any) -> None:
@@ -152,23 +154,22 @@ class Devperf:
     def _run_call(self, call: Call, named_after: Any = None, described_by: Any = ()) -> Any:
         __tracebackhide__ = True
         name = name_of(named_after) if named_after else ""
-        return self._run(CallableCase(call, self._conditions(), name, described_by))
-
-    def _run(self, case: Case) -> Any:
-        __tracebackhide__ = True
-        item, options = self._item, self._take_options()
-        case, origin = (
-            self._runtime.on_ranks(case, self._device, options.group),
-            origin_of(item, options),
+        return self._run(
+            CallableCase(call, self._conditions(), name, described_by), named_after or call.fn
         )
+
+    def _run(self, case: Case, code: object) -> Any:
+        __tracebackhide__ = True
+        item, options = self._item, self._take_options(code)
+        case = self._runtime.on_ranks(case, self._device, options.group)
         plugin = ranks_plugin(item.config) if options.group > 1 else None
         run = plugin.lead if isinstance(plugin, RankZero) else run_case
-        end_test_unless_measured(run(item, case, options, origin))
+        end_test_unless_measured(run(item, case, options, origin_of(item, options)))
         return case.value
 
     def _run_on_ranks(self, operator: Operator, problem: Problem) -> None:
         __tracebackhide__ = True
-        options = dataclasses.replace(self._take_options(), group=problem.group)
+        options = dataclasses.replace(self._take_options(None), group=problem.group)
         plugin, world = ranks_plugin(self._item.config), self._runtime.world
         if isinstance(plugin, StartedRanks | RankZero):
             plugin.run_problem(self._item, operator, problem, options)
@@ -180,7 +181,7 @@ class Devperf:
             pytest.skip(f"it runs on {problem.group} ranks")
         # In a worker there is nothing to do: its parent has ranks run the operator by itself.
 
-    def _take_options(self) -> CaseOptions:
+    def _take_options(self, code: object) -> CaseOptions:
         __tracebackhide__ = True
         options = self._options
         if options.name in self._names:
@@ -193,4 +194,4 @@ class Devperf:
         self._names.add(options.name)
         self._options = options.updated({k: getattr(self._marked, k) for k in _FOR_ONE_CASE})
         self._setup = None
-        return options
+        return dataclasses.replace(options, code=fingerprint(self._item, code))

@@ -6,12 +6,13 @@ from typing import Any
 
 import pytest
 
-from ..devices import device_class
 from ..errors import CaseError, Infeasible, InputError
 from ..gate.case_run import CaseRun
 from ..measure.case import Case
 from ..measure.options import CaseOptions
 from ..records.result import Origin, Result
+from ..workers.remote import RERUN_MARGIN
+from . import compat
 from .failures import GateFailure, input_errors_fail
 from .identity import device_of, key_of, selector_of
 from .runtime import Runtime
@@ -21,7 +22,7 @@ STARTED = pytest.StashKey[float]()
 
 
 def marked_options(item: pytest.Item) -> CaseOptions:
-    """The nearest marker has the last word: a test's over its class's, over its module's."""
+    """A test's marker overrides its class's, and that overrides its module's."""
     options = CaseOptions()
     with input_errors_fail("@pytest.mark.devperf"):
         for marker in reversed(list(item.iter_markers("devperf"))):
@@ -36,17 +37,14 @@ def origin_of(
 ) -> Origin:
     runtime, name, ranks = Runtime.of(item.config), device_of(item), options.group
     device = runtime.device(name)
-    group, only_here = "", "" if options.rerun else "the test is marked rerun=False"
-    if ranks > 1:
-        topology = runtime.world.topology(ranks) if runtime.world else f"1x{ranks}"
-        group = f"-{device.collective_backend}-{topology}"
-        if runtime.world:
-            only_here = "only the ranks that torchrun made can run it"
+    only_here = "" if options.rerun else "the test is marked rerun=False"
+    if ranks > 1 and runtime.world:
+        only_here = "only the ranks that torchrun made can run it"
     return Origin(
         test=key_of(item),
         name=options.name,
         device=name,
-        device_class=device_class(device) + group,
+        device_class=runtime.device_class(name, ranks),
         backend=device.backend,
         device_name=device.name,
         selector=selector_of(item),
@@ -61,18 +59,19 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     __tracebackhide__ = True
     runtime, results = Runtime.of(item.config), item.stash.setdefault(RESULTS, [])
     started, before = item.stash.setdefault(STARTED, time.monotonic()), len(results)
-    trial = CaseRun(
+    run = CaseRun(
         id=f"{item.nodeid}::{options.name}" if options.name else item.nodeid,
         origin=origin,
         case=case,
         options=options,
+        settings=runtime.settings,
         limit=functools.partial(runtime.limit, origin.device),
-        age=lambda: time.monotonic() - started,
+        rerun_seconds=lambda: RERUN_MARGIN * (time.monotonic() - started),
     )
     try:
-        runtime.driver.run(trial, results.append)
+        runtime.driver.run(run, results.append)
     except Infeasible as error:
-        raise pytest.skip.Exception(str(error), _use_item_location=True) from None
+        compat.skip(str(error))
     except CaseError as error:
         raise GateFailure(f"{case.work.operator}: {error}") from None
     return results[-1] if len(results) > before else None
@@ -81,6 +80,6 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
 def end_test_unless_measured(result: Result | None) -> None:
     __tracebackhide__ = True
     if result and result.verdict == "skipped":
-        raise pytest.skip.Exception(result.reason, _use_item_location=True)
+        compat.skip(result.reason)
     if result and result.verdict == "error":
         raise GateFailure(f"{result.operator}: {result.reason}")

@@ -1,6 +1,5 @@
 """From options and ini keys to checked settings."""
 
-import inspect
 import itertools
 import os
 import re
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.config.findpaths import determine_setup
 
 from .. import units
 from ..devices import host, select_devices
@@ -22,6 +20,7 @@ from ..records.measurement import PeakBandwidth
 from ..reports import FORMATS
 from ..workloads import workload_files
 from ..workloads.suites import SUITES
+from . import compat
 from .options import OPTIONS, Option, measuring
 
 _RECORDABLE = ("new", "improved", "regressed")
@@ -87,15 +86,7 @@ def _refuse_moved_rootdir(config: pytest.Config) -> None:
     spaced = [f"{flag}={value}" for flag, value in pairs if flag in flags and os.path.exists(value)]  # noqa: PTH110
     if not spaced:
         return
-    known = {
-        "inifile": config.option.inifilename,
-        "override_ini": None,
-        "args": config.option.file_or_dir,
-        "rootdir_cmd_arg": config.option.rootdir,
-        "invocation_dir": config.invocation_params.dir,
-    }
-    names = inspect.signature(determine_setup).parameters
-    rootdir, inifile, *_ = determine_setup(**{name: known.get(name) for name in names})  # type: ignore[arg-type]
+    rootdir, inifile = compat.intended_root(config)
     if (rootdir, inifile) != (config.rootpath, config.inipath):
         raise pytest.UsageError(
             f"pytest took an option's path for a test path, which moved the rootdir from {rootdir} "

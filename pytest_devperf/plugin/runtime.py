@@ -3,13 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol, cast
 
 import pluggy
 import pytest
 
 from ..comm.world import Membership, World
-from ..devices import open_device, present_devices, register, select_devices
+from ..devices import device_class, heap, open_device, present_devices, register, select_devices
 from ..devices.protocol import Device
 from ..errors import InputError
 from ..gate.case_run import CaseRun
@@ -25,10 +26,12 @@ from ..ops.operator import Operator
 from ..ops.problem import Problem
 from ..records.measurement import CaseInfo, PeakBandwidth
 from ..records.result import Result
+from ..store.tuning_table import TuningTable, table_path
 from ..workers.pool import Pool
 from .configuration import read_settings
 
 _RUNTIME = pytest.StashKey["Runtime"]()
+_MOST_CPU_RANKS = 256
 
 
 def register_device_types(hook: pluggy.HookRelay) -> None:
@@ -43,17 +46,19 @@ def register_device_types(hook: pluggy.HookRelay) -> None:
 class Driver(Protocol):
     """What this process does with a case."""
 
-    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None: ...
+    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None: ...
 
 
 class RunOnce:
     """Without --devperf, tests are ordinary correctness tests."""
 
-    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None:
-        trial.case.run_once()
+    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
+        run.case.run_once()
 
 
 class Runtime:
+    """The state that the plugin objects of one pytest process share, in any kind of process."""
+
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config, self.settings = config, settings
         self.driver: Driver = RunOnce()
@@ -62,7 +67,9 @@ class Runtime:
         self.pool = Pool(settings.timeout, self.progress)
         self._devices: dict[str, Device] = {}
         self._limits: dict[tuple[str, str], PeakBandwidth] = {}
+        self._tuning_tables: dict[Path, TuningTable] = {}
         config.stash[_RUNTIME] = self
+        config.add_cleanup(heap.restore)
         config.add_cleanup(self.pool.close)
 
     @staticmethod
@@ -82,6 +89,23 @@ class Runtime:
             device.streams.timeout = self.settings.timeout
             self.config.add_cleanup(device.streams._close)
         return self._devices[name]
+
+    def device_class(self, name: str, ranks: int = 1) -> str:
+        device = self.device(name)
+        topology = self.world.topology(ranks) if self.world else f"1x{ranks}"
+        return device_class(device) + f"-{device.collective_backend}-{topology}" * (ranks > 1)
+
+    def group_classes(self, name: str) -> set[str]:
+        """The classes of all the groups that this run could have on this kind of device."""
+        most = _MOST_CPU_RANKS if name == "cpu" else len(self.rank_devices(name))
+        sizes = range(2, (self.world.size if self.world else most) + 1)
+        return {self.device_class(name, ranks) for ranks in sizes}
+
+    def tuning_table(self, name: str) -> TuningTable:
+        path = table_path(Path(self.settings.baselines), self.device_class(name))
+        if path not in self._tuning_tables:
+            self._tuning_tables[path] = TuningTable.load(path)
+        return self._tuning_tables[path]
 
     def devices_for(self, ranks: int) -> list[str]:
         """The devices that a case runs on, each in turn. A group takes all those of a type."""

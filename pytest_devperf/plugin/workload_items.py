@@ -12,6 +12,7 @@ from ..ops.problem import Problem
 from ..store.baselines import WORKLOAD_PREFIX, canonical_key
 from ..workloads import distinct, read_workload, workload_files
 from ..workloads.suites import SUITES
+from . import compat
 from .identity import DEVICE, GROUP, KEY, SOURCE
 from .runtime import Runtime
 
@@ -49,7 +50,7 @@ class _Problems(pytest.File, abc.ABC):
                 continue
             name = problem.name if len(devices) == 1 else f"{problem.name[:-1]}-{device}]"
             item = ProblemItem.from_parent(self, name=name, callobj=run_problem, **shared)
-            shared = {"fixtureinfo": item._fixtureinfo}
+            shared = compat.fixtures_like(item)
             item.stash[_PROBLEM], item.stash[DEVICE] = problem, device
             item.stash[KEY] = canonical_key(WORKLOAD_PREFIX + problem.name)
             item.stash[GROUP], item.stash[SOURCE] = problem.group, self.source

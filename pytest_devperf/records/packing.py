@@ -101,6 +101,11 @@ class PackedReadings(Sequence[Reading]):
         is_pipeline = self._numbers[-1]  # the last block has a serial time
         return speedup_of(self) if is_pipeline else None
 
+    @property
+    def speedups(self) -> list[float]:
+        """One for each process, if the case is a pipeline."""
+        return [speedup for reading in self if (speedup := speedup_of([reading]))]
+
     def _seconds(self) -> npt.NDArray[np.float64]:
         return np.frombuffer(self._numbers, np.int64) / _PER_SECOND
 

@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any
 
 from .baseline import Baseline
-from .measurement import Measurement, PeakBandwidth
+from .finding import VERDICTS, Criteria, Finding, Verdict
+from .measurement import Measurement, PeakBandwidth, require_positive
 from .row import Work, error_row, measured_row
-
-# Worst first.
-Verdict = Literal["error", "regressed", "inconclusive", "new", "improved", "pass", "skipped"]
-VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 
 
 @dataclass(frozen=True)
@@ -36,29 +33,62 @@ class Origin:
 
 @dataclass(frozen=True)
 class Result:
+    """The immutable outcome of one case. Its verdict and reason follow from its findings."""
+
     id: str
     origin: Origin
     work: Work
-    verdict: Verdict
-    reason: str
-    change_pct: float | None = None  # in utilization; negative is slower
-    detectable_pct: float | None = None  # the smallest drop that this run would have failed
-    tolerance_pct: float | None = None
+    findings: tuple[Finding, ...]
+    criteria: Criteria | None = None
     notes: tuple[str, ...] = ()
     measurement: Measurement | None = None
     limit: PeakBandwidth | None = None
     baseline: Baseline | None = None
     other_side: Measurement | None = None  # the base, in a paired run
     row_error: str | None = None
+    code: str = ""  # identifies the callable and the test's parameters
     recordable: bool = False  # fit to become a baseline
-    outgrown: bool = False  # its memory or overlap no longer fits its baseline
-    recorded: bool = False
+    outgrown: bool = False  # a check beside the time failed, so an update must replace the entry
+    recorded: bool = False  # an update has written it to the baselines
+    not_recorded: str = ""  # why an update that should have written it did not
 
     def __post_init__(self) -> None:
-        if not 0 <= (self.tolerance_pct or 0) < 100:
-            raise ValueError(
-                f"tolerance_pct must be from 0 and below 100, not {self.tolerance_pct}"
-            )
+        if not self.findings:
+            raise ValueError("a case needs at least one finding")
+        require_positive(time_ratio=self._time_figure("time_ratio") or 1)
+
+    @property
+    def verdict(self) -> Verdict:
+        return min((finding.verdict for finding in self.findings), key=VERDICTS.index)
+
+    @property
+    def reason(self) -> str:
+        """The worst finding's, followed by those of any others that fail."""
+        worst, *others = sorted(self.findings, key=lambda f: VERDICTS.index(f.verdict))
+        return "; ".join([worst.reason, *(f.reason for f in others if f.verdict == "regressed")])
+
+    @property
+    def change_pct(self) -> float | None:
+        """The change in utilization. Negative is slower."""
+        return self._time_figure("change_pct")
+
+    @property
+    def detectable_pct(self) -> float | None:
+        """The smallest drop that this run would have failed."""
+        return self._time_figure("detectable_pct")
+
+    @property
+    def tolerance_pct(self) -> float | None:
+        return self.criteria.tolerance_pct if self.criteria else None
+
+    @property
+    def baseline_seconds(self) -> float | None:
+        """The baseline's time as it was compared: scaled to the machine's state in this run."""
+        ratio = self._time_figure("time_ratio")
+        return self.measurement.seconds / ratio if self.measurement and ratio else None
+
+    def _time_figure(self, name: str) -> float | None:
+        return next((f.figures.get(name) for f in self.findings if f.check == "time"), None)
 
     @property
     def operator(self) -> str:
@@ -93,23 +123,23 @@ class Result:
         if not (self.limit and self.work.total_bytes and self.measurement):
             return None, None
         now = self.work.utilization(self.measurement.seconds, self.limit.gbps)
-        if not self.baseline:
-            return now, None
-        return now, self.work.utilization(self.baseline.seconds, self.limit.gbps)
+        before = self.baseline_seconds
+        return now, before and self.work.utilization(before, self.limit.gbps)
 
 
 @dataclass(frozen=True)
 class Run:
+    """The results of one pytest run, with all else that its reports need."""
+
     started: str  # ISO 8601, with the time zone
     environment: dict[str, Any]
     results: tuple[Result, ...]
     gone: tuple[str, ...] = ()  # cases that have a baseline, and no test any more
-    updated: bool = False  # every result that was fit for it has been offered to the store
+    updated: bool = False  # an update of all cases ran to its end, with nothing left out
     pruned: bool = False
     interrupted: bool = False
     notes: tuple[str, ...] = ()
-    # The options that a command must repeat to meet the same baselines.
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # the options that a command must repeat to measure alike
     selection: tuple[str, ...] = ()  # the arguments that selected this run's tests
 
     def __post_init__(self) -> None:

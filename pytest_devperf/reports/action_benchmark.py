@@ -6,6 +6,7 @@ from typing import Any
 
 from ..records.result import Result, Run
 from ..units import significant
+from .explanation import full_reason
 from .figures import quartiles
 
 
@@ -21,5 +22,5 @@ def _entry(result: Result) -> dict[str, Any]:
         "unit": "us",
         "value": significant(median),
         "range": f"± {(high - low) / 2:.3g}",
-        "extra": f"{result.verdict}: {result.reason}",
+        "extra": f"{result.verdict}: {full_reason(result)}",
     }

@@ -11,6 +11,17 @@ def command(*arguments: str) -> str:
     return shlex.join(["pytest", *arguments])
 
 
+def recording(result: Result) -> str:
+    """What an update did with the case, if anything."""
+    if result.not_recorded:
+        return f"not recorded: {result.not_recorded}"
+    return "recorded" if result.recorded else ""
+
+
+def full_reason(result: Result) -> str:
+    return "; ".join(filter(None, [result.reason, recording(result)]))
+
+
 def explain(result: Result, arguments: Sequence[str] = ()) -> str:
     name = f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
     verdict = {"regressed": "regressed", "error": "failed"}.get(result.verdict)
@@ -27,8 +38,8 @@ def _figures(result: Result) -> list[str]:
         return []
     work, limit, baseline = result.work, result.limit, result.baseline
     columns = {"now": result.measurement.seconds}
-    if baseline:
-        columns = {"base" if result.other_side else "baseline": baseline.seconds, **columns}
+    if before := result.baseline_seconds:
+        columns = {"base" if result.other_side else "baseline": before, **columns}
     times = columns.values()
     rows = {"": list(columns)}
     if work.total_bytes:
@@ -38,6 +49,9 @@ def _figures(result: Result) -> list[str]:
     lines = [
         f"{label:<12}" + "".join(f"{cell:>14}" for cell in cells) for label, cells in rows.items()
     ]
+    if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
+        stored = format_seconds(baseline.seconds)
+        lines.append(f"the baseline is stored as {stored}, and scaled to the machine's state now")
     if work.total_bytes:
         lines.append(f"limit: {limit.gbps:g} GB/s, {limit.source}")
     if baseline:

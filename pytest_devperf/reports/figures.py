@@ -13,7 +13,7 @@ def figures(result: Result) -> dict[str, float | None]:
     utilization, baseline_utilization = result.utilizations()
     values = {
         "latency_us": seconds and seconds * 1e6,
-        "baseline_latency_us": result.baseline.latency_us if result.baseline else None,
+        "baseline_latency_us": (before := result.baseline_seconds) and before * 1e6,
         "change_pct": result.change_pct,
         "detectable_pct": result.detectable_pct,
         "tolerance_pct": result.tolerance_pct,

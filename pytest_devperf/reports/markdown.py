@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..records.result import Result, Run
 from ..units import counted
 from . import terminal
+from .explanation import recording
 
 # GitHub takes 65,536 characters in a comment. These add up to less, and count bytes.
 _ATTENTION_BYTES, _OTHER_BYTES, _REMARK_BYTES, _COMMAND_BYTES = 36_000, 14_000, 6_000, 4_000
@@ -47,8 +48,10 @@ def _table(results: list[Result], room: int) -> Iterator[str]:
 
 
 def _row(result: Result) -> str:
-    verdict = f"{_MARKS.get(result.verdict, '')} {result.verdict}".strip()
-    reason = _text(result.reason) if terminal.reason_is_news(result) else ""
+    mark = "📝" if terminal.is_accepted_drop(result) else _MARKS.get(result.verdict, "")
+    verdict = f"{mark} {result.verdict}".strip()
+    said = result.reason * terminal.reason_is_news(result), recording(result)
+    reason = "; ".join(map(_text, filter(None, said)))
     cells = verdict, _code(_shortened(result.id)), *terminal.cells(result), reason
     return f"| {' | '.join(cells)} |"
 

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ Record = dict[str, Any]
 VERSION = 1
 MAX_FILE_BYTES = 2 * GIB
 _RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
+_CONCLUSIONS = "verdict", "reason", "change_pct", "detectable_pct", "tolerance_pct"
+_STATED_CRITERION = r"(?:beyond|below) (memory_tolerance|min_utilization)=(\d+(?:\.\d+)?)"
 _REMEDY = "Name a file that pytest --devperf-json=FILE wrote"
 
 
@@ -42,6 +45,7 @@ def _case(result: Result) -> dict[str, Any]:
     derived: dict[str, Any] = {"operator": result.operator, "row": result.row, "tflops": tflops}
     if result.measurement and (trace := result.measurement.description.trace):
         derived["peak_memory_bytes"] = trace.peak_bytes
+    derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
     if (bus := result.bus_utilization_pct) is not None:
         derived["bus_utilization_pct"] = round(bus, 2)
     return {"id": result.id, **derived, **fields_of(result)}
@@ -50,13 +54,36 @@ def _case(result: Result) -> dict[str, Any]:
 def from_record(record: Record) -> Run:
     """Keys that a hook added are passed over."""
     cases = decode(tuple[dict[str, Any], ...], record.get("cases"), "cases")
-    results = tuple(
-        decode(Result, {k: case[k] for k in _RESULT_FIELDS if k in case}, f"cases[{index}]")
-        for index, case in enumerate(cases)
-    )
+    results = tuple(_result(case, f"cases[{index}]") for index, case in enumerate(cases))
     names = (field.name for field in dataclasses.fields(Run))
     run = decode(Run, {k: record[k] for k in names if k in record} | {"results": []}, "the record")
     return dataclasses.replace(run, results=results)
+
+
+def _result(case: Record, place: str) -> Result:
+    fields = {name: case[name] for name in _RESULT_FIELDS if name in case}
+    if "findings" in case:
+        result = decode(Result, fields, place)
+        if all(getattr(result, name) == case.get(name) for name in _CONCLUSIONS):
+            return result
+    return decode(Result, fields | _from_conclusions(case, place), place)
+
+
+def _from_conclusions(case: Record, place: str) -> Record:
+    """Findings and criteria for a case from before there were any, or one that a hook changed."""
+    names = "change_pct", "detectable_pct"
+    figures = decode(
+        dict[str, float], {n: case[n] for n in names if case.get(n) is not None}, place
+    )
+    if "change_pct" in figures:  # it is rounded, so a gross drop can read -100
+        figures["time_ratio"] = 100 / max(100 + figures["change_pct"], 0.005)
+    finding = {"check": "time", "verdict": case.get("verdict"), "reason": case.get("reason")}
+    criteria = None
+    if (tolerance := case.get("tolerance_pct")) is not None:
+        # Such a case has its other criteria only in the reason of their failure.
+        stated = re.findall(_STATED_CRITERION, str(case.get("reason")))
+        criteria = {"tolerance_pct": tolerance} | {f"{name}_pct": float(n) for name, n in stated}
+    return {"findings": [finding | {"figures": figures}], "criteria": criteria}
 
 
 def is_record(document: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..files.reading import read_json
 from ..records.codec import decode
+from ..records.finding import Finding
 from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, Signature
 from ..records.packing import PackedReadings
 from ..records.readings import Block
@@ -55,14 +56,16 @@ def _results(document: dict[str, Any]) -> Iterator[Result]:
         microseconds = _number(row, "Avg latency(us)", place)
         if not microseconds:
             reason = str(row.get("Error", "it has no latency"))
-            yield Result("", origin, work, "skipped", reason)
+            yield Result("", origin, work, (Finding("time", "skipped", reason),))
             continue
         seconds, utilization = microseconds / 1e6, _number(row, "Bandwidth Utilization(%)", place)
         gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
         description = CaseInfo(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
         measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))
         limit = PeakBandwidth(gbps, "the file") if 0 < gbps < math.inf else None
-        yield Result("", origin, work, "new", "", measurement=measurement, limit=limit)
+        yield Result(
+            "", origin, work, (Finding("time", "new", ""),), measurement=measurement, limit=limit
+        )
 
 
 def _work(operator: str, row: dict[str, Any], place: str) -> Work:

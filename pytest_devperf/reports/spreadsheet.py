@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..records.result import Result, Run
+from .explanation import recording
 from .figures import figures
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -33,6 +34,7 @@ def _columns(run: Run, result: Result) -> dict[str, Any]:
         "reason": result.reason,
         "device_class": result.origin.device_class,
         "started": run.started,
+        "recording": recording(result),
     }
 
 

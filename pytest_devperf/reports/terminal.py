@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..records.result import Result, Run
 from ..units import counted, format_seconds
-from .explanation import command, software_difference
+from .explanation import command, recording, software_difference
 
 Line = tuple[str, str]  # its text, and a colour or nothing
 
@@ -21,10 +21,13 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
     if shown:
         yield _row("verdict", "utilization", "baseline", "change", "latency", "case"), "bold"
     for result in shown:
-        yield _row(result.verdict, *cells(result), result.id), _COLOURS.get(result.verdict, "")
+        colour = "yellow" if is_accepted_drop(result) else _COLOURS.get(result.verdict, "")
+        yield _row(result.verdict, *cells(result), result.id), colour
         if reason_is_news(result):
             first_line = result.reason.partition("\n")[0]
             yield f"{'':14}{first_line:.{_LONGEST_REASON}}", ""
+        if result.not_recorded or is_accepted_drop(result):
+            yield f"{'':14}{recording(result)}", "red" if result.not_recorded else ""
         yield from ((f"{'':14}{text}", "") for text in _details(result, everything))
     if len(shown) < len(ranked):
         yield f"... and {len(ranked) - len(shown):,} more; -v lists them all", ""
@@ -35,7 +38,7 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
 
 def cells(result: Result) -> tuple[str, str, str, str]:
     """Utilization, the baseline's, the change and the latency."""
-    now, before = ("-" if value is None else f"{value:.2f}%" for value in result.utilizations())
+    now, before = map(_percent, result.utilizations())
     change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
     return (
         now,
@@ -45,8 +48,13 @@ def cells(result: Result) -> tuple[str, str, str, str]:
     )
 
 
+def _percent(value: float | None) -> str:
+    """With three digits at least, so that two of these show the change between them."""
+    return "-" if value is None else f"{value:.2f}%" if value >= 1 else f"{value:#.3g}%"
+
+
 def _row(verdict: str, now: str, before: str, change: str, latency: str, case: str) -> str:
-    return f"{verdict:<12}  {now:>11}  {before:>8}  {change:>7}  {latency:>9}  {case}"
+    return f"{verdict:<12}  {now:>11}  {before:>9}  {change:>7}  {latency:>9}  {case}"
 
 
 def _details(result: Result, everything: bool) -> Iterator[str]:
@@ -61,20 +69,30 @@ def _details(result: Result, everything: bool) -> Iterator[str]:
                 yield f"  {name} ({candidate['status']}): {candidate['reason']}"
 
 
+def is_accepted_drop(result: Result) -> bool:
+    return result.verdict == "regressed" and result.recorded
+
+
 def reason_is_news(result: Result) -> bool:
     if result.verdict == "new":
         return not result.reason.startswith("it has no baseline")
-    return result.verdict != "pass" or result.recorded
+    gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
+    return result.verdict != "pass" or result.recorded or gain
 
 
 def headline(run: Run) -> str:
     counts = run.counts()
-    failures = [
-        *([f"{counted(counts['regressed'], 'case')} regressed"] if "regressed" in counts else []),
-        *([counted(counts["error"], "error")] if "error" in counts else []),
+    accepted = sum(map(is_accepted_drop, run.results))
+    news = [
+        (counts.get("regressed", 0) - accepted, "case", " regressed"),
+        (counts.get("error", 0), "error", ""),
+        (accepted, "drop", " accepted"),
+        (sum(bool(result.not_recorded) for result in run.results), "case", " not recorded"),
     ]
-    judged = counts.keys() & {"pass", "improved"}
-    text = ", ".join(failures) or ("no regression" if judged else "nothing was judged")
+    text = ", ".join(counted(count, noun) + fate for count, noun, fate in news if count)
+    text = text or (
+        "no regression" if counts.keys() & {"pass", "improved"} else "nothing was judged"
+    )
     return text + (" (interrupted)" if run.interrupted else "")
 
 

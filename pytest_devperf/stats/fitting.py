@@ -1,51 +1,61 @@
-"""From measurements to baselines."""
+"""Fitting a baseline to a measurement."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..records.baseline import Baseline, Probe
 from ..records.measurement import Measurement, PeakBandwidth
 from ..units import significant
+from . import parameters as params
 from .batches import in_batches
-from .estimate import pooled_sd, typical
-from .probe_model import Response, centres
-
-# What to expect of the spread between processes, before they have shown it.
-LEAST_SPREAD = 0.012
-_LEAST_SPREAD_OF_LAUNCHES = 0.05
-FEW_BLOCKS_SCATTER = 0.025  # assumed where too few blocks fit the budget to tell
+from .probe_model import ProbeModel
+from .robust import hodges_lehmann, moderated_sd, winsorized_means
 
 _Case = tuple[Measurement, PeakBandwidth]
 
 
-def fit(measurement: Measurement, limit: PeakBandwidth) -> Baseline:
-    return fit_all([(measurement, limit)])[0]
+class Fit(NamedTuple):
+    """A baseline, and how far the processes behind it disagree."""
+
+    baseline: Baseline
+    spread: float  # the stored SD or the plain one, whichever is larger, so no outlier is hidden
 
 
-def fit_all(cases: Sequence[_Case]) -> list[Baseline]:
+def fit_baseline(measurement: Measurement, limit: PeakBandwidth) -> Baseline:
+    return fit_baselines([(measurement, limit)])[0].baseline
+
+
+def fit_baselines(cases: Sequence[_Case]) -> list[Fit]:
     return in_batches(cases, lambda case: case[0].readings.shape, _fitted)
 
 
-def _fitted(cases: list[_Case]) -> Iterator[Baseline]:
+def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
+    """One process can't show how processes differ, so an older entry's spread is the best guess."""
+    if new.processes == 1 and old and old.signature == new.signature:
+        return dataclasses.replace(new, spread_pct=old.spread_pct)
+    return new
+
+
+def _fitted(cases: list[_Case]) -> Iterator[Fit]:
     first = cases[0][0].readings
     points = np.array([measurement.readings.points(first.probes) for measurement, _ in cases])
-    response = Response.unknown(len(cases), len(first.probes)).learnt_from(points)
-    scatter = response.scatter
-    if scatter is None:
-        scatter = np.full((len(cases), 1), FEW_BLOCKS_SCATTER)
-    corrected, states = response.corrected(points), points[..., 1:].mean(axis=1, keepdims=True)
-    levels = corrected + response.correction(states)  # all in the machine's average state
-    by_process = centres(levels, np.ones_like(levels), scatter, first.processes)
-    probes = zip(
-        (np.exp(states[:, 0]) * 1e6).tolist(),
-        response.weights.tolist(),
-        np.linalg.cholesky(response.precision).tolist(),
-        strict=True,
-    )
-    for case, own, block_scatter, numbers in zip(cases, by_process, scatter, probes, strict=True):
-        yield _baseline(*case, own, block_scatter.item(), _probes(first.probes, *numbers))
+    model = ProbeModel.prior(len(cases), len(first.probes)).posterior(points)
+    if (sd := model.block_sd) is None:
+        sd = np.full((len(cases), 1), params.ASSUMED_BLOCK_SD)
+    states = points[..., 1:].mean(axis=1, keepdims=True)
+    levels = model.levels(points) + model.correction(states)  # in the machine's average state
+    by_process = winsorized_means(levels, np.ones_like(levels), sd, first.processes)
+    plain_sds = by_process.std(axis=1, ddof=len(first) > 1)
+    microseconds = (np.exp(states[:, 0]) * 1e6).tolist()
+    weights, factors = model.weights.tolist(), np.linalg.cholesky(model.precision).tolist()
+    for index, case in enumerate(cases):
+        probes = _probes(first.probes, microseconds[index], weights[index], factors[index])
+        baseline = _baseline(*case, by_process[index].tolist(), sd[index].item(), probes)
+        yield Fit(baseline, max(baseline.spread_pct / 100, plain_sds[index].item()))
 
 
 def _probes(
@@ -65,19 +75,20 @@ def _baseline(
     measurement: Measurement,
     limit: PeakBandwidth,
     levels: list[float],
-    scatter: float,
+    block_sd: float,
     probes: dict[str, Probe],
 ) -> Baseline:
     description, speedup = measurement.description, measurement.readings.speedup
-    seconds = math.exp(typical(levels))
-    least = LEAST_SPREAD if description.work.group == 1 else _LEAST_SPREAD_OF_LAUNCHES
+    seconds = math.exp(hodges_lehmann(levels))
+    least = params.MIN_PROCESS_SD if description.work.group == 1 else params.MIN_LAUNCH_SD
+    spread = moderated_sd(levels, math.hypot(least, block_sd), params.PRIOR_DF)
     return Baseline(
         signature=description.signature,
         latency_us=significant(seconds * 1e6),
         utilization_pct=significant(description.work.utilization(seconds, limit.gbps), 4),
         limit=limit,
         processes=len(levels),
-        spread_pct=significant(100 * pooled_sd(levels, math.hypot(least, scatter), worth=3), 3),
+        spread_pct=significant(100 * spread, 3),
         probes=probes,
         trace=description.trace,
         software=description.software,

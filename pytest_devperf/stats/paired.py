@@ -1,4 +1,4 @@
-"""How much slower the head is than the base, from their turns."""
+"""The loss of the head against the base, from the turns that they took."""
 
 import itertools
 import math
@@ -8,68 +8,59 @@ from typing import NamedTuple
 
 from ..records.measurement import CaseInfo
 from ..records.readings import Reading
-from .estimate import Estimate, pooled_sd
-
-# Where their code and memory happen to lie gives two processes an offset. A call of a few
-# microseconds is mostly the interpreter's work, and feels that the most.
-_LEAST_OFFSET, _SHORT_CALLS_OFFSET = 0.01, 0.02
-_SHORT_CALL_SECONDS = 20e-6
-_OFFSET_PER_SCATTER = 0.15
-_SECONDS_PER_LAUNCH = 0.12e-6  # on a GPU, the gap between two kernels differs by process
-_MOST_BY_LAUNCHES = 0.06  # views and the like launch nothing
-_FEW_RATIOS, _FEW_RATIOS_SCATTER = 20, 0.05
-_RATIOS_TO_KNOW_SCATTER = 10  # from few, it may come out low by chance
-_MAD_TO_SD = 1.4826
-_NOISE_PER_SCATTER = 1.6  # a median is less sharp than a mean, and two ratios share each turn
+from . import parameters as params
+from .estimate import Estimate
+from .robust import mad_sd, moderated_sd
 
 
 class _Pair(NamedTuple):
     loss: float
-    offset: float  # the standard deviation that no further turns would reduce
-    noise: float  # the one that they would
+    offset_sd: float  # the error that more turns would not reduce
+    sampling_sd: float  # the error that they would
 
 
-def launch_offset(description: CaseInfo, device: str) -> float:
-    """The offset that its kernels' launches give a pair, counting one for each operator."""
+def launch_offset_sd(description: CaseInfo, device: str) -> float:
+    """The further offset that a pair has on a GPU, counting one launch for each operator."""
     if device == "cpu":
         return 0.0
-    launches = sum(description.trace.operators.values()) if description.trace else 0
-    return min(max(launches, 1) * _SECONDS_PER_LAUNCH / description.call_seconds, _MOST_BY_LAUNCHES)
+    launches = max(sum(description.trace.operators.values()) if description.trace else 0, 1)
+    share = launches * params.LAUNCH_GAP_SECONDS / description.call_seconds
+    return min(share, params.MAX_LAUNCH_OFFSET_SD)
 
 
 def paired_estimate(
-    base: Sequence[Reading], head: Sequence[Reading], further_offset: float = 0.0
+    base: Sequence[Reading], head: Sequence[Reading], launch_sd: float = 0.0
 ) -> Estimate:
     """Each pair of processes has a reading for each side, with a block for each round."""
     pairs = list(itertools.starmap(_pair, zip(base, head, strict=True)))
     losses = tuple(pair.loss for pair in pairs)
-    variance = statistics.fmean(pair.offset**2 + pair.noise**2 for pair in pairs)
-    expected = math.sqrt(variance + further_offset**2)
-    return Estimate(losses, pooled_sd(losses, expected, worth=3), paired=True)
+    variance = statistics.fmean(pair.offset_sd**2 + pair.sampling_sd**2 for pair in pairs)
+    prior_sd = math.sqrt(variance + launch_sd**2)
+    return Estimate(losses, moderated_sd(losses, prior_sd, params.PRIOR_DF), paired=True)
 
 
-def is_sharp(base: Reading, head: Reading) -> bool:
-    """Whether this pair has told nearly all that it can."""
+def is_precise(base: Reading, head: Reading) -> bool:
+    """Whether more turns would hardly improve this pair's figure."""
     pair = _pair(base, head)
-    return pair.noise < pair.offset / 2
+    return pair.sampling_sd < params.PRECISE_PAIR * pair.offset_sd
 
 
 def _pair(base: Reading, head: Reading) -> _Pair:
-    orders = _ratios(base, head)
-    loss = statistics.fmean(map(statistics.median, orders))  # a drift moves the two apart
-    deviations = [abs(ratio - loss) for ratios in orders for ratio in ratios]
-    scatter = _MAD_TO_SD * statistics.median(deviations)
-    if len(deviations) < _FEW_RATIOS:
-        scatter = max(scatter, _FEW_RATIOS_SCATTER)
-    least = _SHORT_CALLS_OFFSET if base[0].seconds < _SHORT_CALL_SECONDS else _LEAST_OFFSET
-    offset = math.hypot(least, _OFFSET_PER_SCATTER * scatter)
-    count = len(deviations)
-    noise = _NOISE_PER_SCATTER * scatter * math.sqrt((1 + _RATIOS_TO_KNOW_SCATTER / count) / count)
-    return _Pair(loss, offset, noise)
+    orders = _log_ratios(base, head)
+    # A drifting machine biases the two orders in opposite directions, so their mean cancels it.
+    loss = statistics.fmean(map(statistics.median, orders))
+    sd, count = mad_sd([*itertools.chain(*orders)], loss), sum(map(len, orders))
+    if count < params.MIN_RATIOS:
+        sd = max(sd, params.ASSUMED_RATIO_SD)
+    short = base[0].seconds < params.SHORT_CALL_SECONDS
+    least = params.SHORT_CALL_OFFSET_SD if short else params.PAIR_OFFSET_SD
+    inflation = params.PAIR_INEFFICIENCY * math.sqrt(1 + params.SMALL_SAMPLE_RATIOS / count)
+    offset_sd = math.hypot(least, params.OFFSET_PER_RATIO_SD * sd)
+    return _Pair(loss, offset_sd, inflation * sd / math.sqrt(count))
 
 
-def _ratios(base: Reading, head: Reading) -> list[list[float]]:
-    """Each turn against those beside it, by which side went first. The base leads even rounds."""
+def _log_ratios(base: Reading, head: Reading) -> list[list[float]]:
+    """Of neighbouring turns, grouped by which side went first. The base leads even rounds."""
     base_first: list[tuple[float, float]] = []
     head_first: list[tuple[float, float]] = []
     for number, (old, new) in enumerate(zip(base, head, strict=True)):

@@ -1,4 +1,4 @@
-"""How new readings compare with a baseline, once the machine's state is allowed for."""
+"""The loss against a stored baseline, corrected for the machine's state."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,89 +7,71 @@ from typing import NamedTuple
 import numpy as np
 
 from ..records.baseline import Baseline
-from ..records.measurement import CaseInfo
-from ..records.packing import PackedReadings
-from ..records.readings import Reading
-from ..records.result import Result
+from ..records.measurement import Measurement
+from . import parameters as params
 from .batches import in_batches
-from .estimate import Estimate, pooled_sd
-from .fitting import FEW_BLOCKS_SCATTER, LEAST_SPREAD
-from .probe_model import Array, Response, centres
-
-_DRIFT_OF_LAUNCHES = 0.07  # shared by launches close in time; one-threaded probes miss it
-_MISFIT = 0.15  # the share of a correction by which a straight line may be wrong
+from .estimate import Estimate
+from .probe_model import ProbeModel
+from .robust import Array, moderated_sd, winsorized_means
 
 
 class _Case(NamedTuple):
     baseline: Baseline
-    description: CaseInfo
-    readings: PackedReadings
+    measurement: Measurement
     probes: tuple[str, ...]  # in the order of the baseline's precision rows
 
 
-def estimate_of(baseline: Baseline, description: CaseInfo, readings: Sequence[Reading]) -> Estimate:
-    return next(_estimated([_case(baseline, description, readings)]))
+def stored_estimates(pairs: Sequence[tuple[Baseline, Measurement]]) -> list[Estimate]:
+    cases = [_Case(old, new, _shared_probes(old, new)) for old, new in pairs]
+    return in_batches(cases, lambda c: (c.probes, c.measurement.readings.shape), _estimated)
 
 
-def estimates_of(results: Sequence[Result]) -> list[Estimate | None]:
-    """None for a result that lacks a baseline or a measurement."""
-    cases = [
-        _case(r.baseline, r.measurement.description, r.measurement.readings)
-        for r in results
-        if r.baseline and r.measurement
-    ]
-    found = iter(in_batches(cases, lambda case: (case.probes, case.readings.shape), _estimated))
-    return [next(found) if r.baseline and r.measurement else None for r in results]
-
-
-def _case(baseline: Baseline, description: CaseInfo, readings: Sequence[Reading]) -> _Case:
-    packed, probes = PackedReadings.of(readings), baseline.probes
-    # A release with other probes can still compare, without a correction.
-    usable = probes.keys() <= set(packed.probes)
-    names = sorted(probes, key=lambda name: len(probes[name].precision)) if usable else []
-    return _Case(baseline, description, packed, tuple(names))
+def _shared_probes(baseline: Baseline, measurement: Measurement) -> tuple[str, ...]:
+    """A baseline with other probes than today's is compared without a correction."""
+    probes = baseline.probes
+    usable = probes.keys() <= set(measurement.readings.probes)
+    return tuple(sorted(probes, key=lambda name: len(probes[name].precision))) if usable else ()
 
 
 def _estimated(cases: list[_Case]) -> Iterator[Estimate]:
-    names, processes = cases[0].probes, cases[0].readings.processes
-    origins, stored = _stored([case.baseline for case in cases], names)
-    points = np.array([case.readings.points(names) for case in cases]) - origins[:, None]
-    response = stored.learnt_from(points)
-    scatter = response.scatter
-    if scatter is None:
-        scatter = np.array([[max(FEW_BLOCKS_SCATTER, c.baseline.spread_pct / 100)] for c in cases])
+    names, processes = cases[0].probes, cases[0].measurement.readings.processes
+    origins, stored = _stored_models([case.baseline for case in cases], names)
+    points = np.array([c.measurement.readings.points(names) for c in cases]) - origins[:, None]
+    model = stored.posterior(points)
+    if (sd := model.block_sd) is None:
+        sd = np.array([[max(params.ASSUMED_BLOCK_SD, c.baseline.spread_pct / 100)] for c in cases])
 
-    # Blocks from a state like the baseline's need the least correction, and count most.
-    say = 1 / (scatter**2 + 4 * _correction_variance(response, points[..., 1:]))
-    losses = centres(response.corrected(points), say, scatter, processes)
-    for rows in processes:
-        say[:, rows] /= say[:, rows].sum(axis=1, keepdims=True) * len(processes)
-    shift = say[:, None] @ points[..., 1:]
-    columns = scatter, response.correction(shift), _correction_variance(response, shift)
+    # Inverse-variance weights favour the blocks from a state like the baseline's.
+    weights = 1 / (sd**2 + params.STATE_PENALTY * model.correction_variance(points[..., 1:]))
+    losses = winsorized_means(model.levels(points), weights, sd, processes).tolist()
+    for blocks in processes:
+        weights[:, blocks] /= weights[:, blocks].sum(axis=1, keepdims=True) * len(processes)
+    shift = weights[:, None] @ points[..., 1:]
+    columns = sd, model.correction(shift), model.correction_variance(shift)
     for case, own, figures in zip(cases, losses, np.hstack(columns).tolist(), strict=True):
         yield _estimate(case, own, *figures)
 
 
 def _estimate(
-    case: _Case, losses: list[float], scatter: float, correction: float, state_variance: float
+    case: _Case, losses: list[float], block_sd: float, correction: float, variance: float
 ) -> Estimate:
-    baseline, description = case.baseline, case.description
+    baseline, description = case.baseline, case.measurement.description
     spread = baseline.spread_pct / 100
-    expected = max(spread, math.hypot(LEAST_SPREAD, scatter) * 0.8)
-    drift = _DRIFT_OF_LAUNCHES if description.work.group > 1 else 0
+    prior_sd = max(spread, params.PRIOR_SD_SHARE * math.hypot(params.MIN_PROCESS_SD, block_sd))
+    drift = params.LAUNCH_DRIFT_SD if description.work.group > 1 else 0
     through_torch = "torch" in description.probe_versions
     return Estimate(
         losses=tuple(losses),
-        process_sd=pooled_sd(losses, expected, worth=baseline.processes + 2),
-        lasting_sd=math.sqrt(spread**2 / baseline.processes + state_variance + drift**2),
-        state_sd=math.sqrt(state_variance),
+        process_sd=moderated_sd(losses, prior_sd, baseline.processes + params.BASELINE_EXTRA_DF),
+        systematic_sd=math.sqrt(spread**2 / baseline.processes + variance + drift**2),
+        correction_sd=math.sqrt(variance),
         correction=correction,
-        doubtful_probes=through_torch or baseline.probes_differ(description),
+        probes_may_differ=through_torch or baseline.probes_differ(description),
     )
 
 
-def _stored(baselines: list[Baseline], names: Sequence[str]) -> tuple[Array, Response]:
-    """Each baseline as a point, and its response."""
+def _stored_models(baselines: list[Baseline], names: Sequence[str]) -> tuple[Array, ProbeModel]:
+    """Each baseline as a point, and its model."""
     count, microseconds, weights, triangles = len(names), [], [], []
     for baseline in baselines:
         probes = [baseline.probes[name] for name in names]
@@ -98,10 +80,5 @@ def _stored(baselines: list[Baseline], names: Sequence[str]) -> tuple[Array, Res
         triangles.append([value for probe in probes for value in probe.precision])
     factors = np.zeros((len(baselines), count, count))
     factors[:, np.tri(count, dtype=bool)] = triangles
-    response = Response(np.array(weights), factors @ factors.swapaxes(1, 2))
-    return np.log(np.array(microseconds) / 1e6), response
-
-
-def _correction_variance(response: Response, shifts: Array) -> Array:
-    size = (np.abs(shifts) @ np.abs(response.weights)[..., None])[..., 0]
-    return np.asarray(response.doubt(shifts) + (_MISFIT * size) ** 2)
+    model = ProbeModel(np.array(weights), factors @ factors.swapaxes(1, 2))
+    return np.log(np.array(microseconds) / 1e6), model

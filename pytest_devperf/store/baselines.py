@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ..files.writing import safe_name
@@ -22,6 +22,13 @@ def canonical_key(key: str) -> str:
     return key
 
 
+def possible_tests(key: str) -> Iterator[tuple[str, str | None]]:
+    """Each way to read a key as a test and a case's name, since both may contain `::`."""
+    parts = key.split("::")
+    for end in range(2, len(parts) + 1):
+        yield "::".join(parts[:end]), "::".join(parts[end:]) or None
+
+
 BASELINES = EntryFormat(
     "baselines",
     Baseline,
@@ -32,6 +39,8 @@ BASELINES = EntryFormat(
 
 
 class BaselineStore:
+    """A baselines folder. Each file is read once, and written atomically under a lock."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._loaded: dict[str, Snapshot[Baseline]] = {}
@@ -46,16 +55,14 @@ class BaselineStore:
         return self._loaded[device_class].entries
 
     def sharing(self, result: Result) -> Result:
-        """With our own entry for its copy of it, so that a large run holds each only once."""
+        """Replace the result's copy of its baseline with ours, to save memory in large runs."""
         loaded = self._loaded.get(result.origin.device_class)
         if loaded and (entry := loaded.entries.get(result.origin.key)) == result.baseline:
             return dataclasses.replace(result, baseline=entry)
         return result
 
-    def classes(self, like: str = "") -> list[str]:
-        """The stored classes; or, of those, one device's own and its groups'."""
-        names = sorted(path.stem for path in self.folder.glob("*.json"))
-        return [name for name in names if not like or f"{name}-".startswith(f"{like}-")]
+    def classes(self) -> list[str]:
+        return sorted(path.stem for path in self.folder.glob("*.json"))
 
     def update(
         self, device_class: str, entries: Mapping[str, Baseline], dropped: Iterable[str] = ()

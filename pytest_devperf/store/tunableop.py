@@ -1,6 +1,8 @@
-"""The CSV of PyTorch's TunableOp. torch splits its lines at commas, and knows no quoting."""
+"""The CSV of PyTorch's TunableOp. torch knows only commas and no quotes, so we write that."""
 
+import csv
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from .tuning_table import TuningTable
 
 _MAX_FILE_BYTES = 256 * MIB
 _MANDATORY = "PT_VERSION"
+_VALIDATOR_LINE = re.compile(r'^ *"?validator"? *([,;\t])', re.IGNORECASE | re.MULTILINE)
 
 
 def _with_ordinal(path: str | os.PathLike[str], ordinal: int | None) -> Path:
@@ -35,10 +38,13 @@ def read_tunableop(path: str | os.PathLike[str], ordinal: int | None = None) -> 
 def _parse(text: str) -> TuningTable:
     if problem := damage(text):
         raise InputError(problem)
-    lines = (
-        [cell.strip() for cell in line.rstrip(", \t").split(",")] for line in text.splitlines()
-    )
-    rows = [(number, cells) for number, cells in enumerate(lines, start=1) if any(cells)]
+    # A spreadsheet may have saved it with another separator, which the validators' lines show.
+    separator = found[1] if (found := _VALIDATOR_LINE.search(text)) else ","
+    reader = csv.reader(text.splitlines(), delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        rows = [(reader.line_num, cells) for cells in map(_trimmed, reader) if cells]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}; check its quotes") from None
     table = TuningTable()
     for number, cells in rows:
         if cells[0].lower() == "validator" and len(cells) > 1:
@@ -52,7 +58,7 @@ def _parse(text: str) -> TuningTable:
     for number, cells in (row for row in rows if row[1][0].lower() != "validator"):
         try:
             operator, params, kernel, *time = cells
-            [milliseconds] = map(float, time) if time else [None]
+            [milliseconds] = (float(t.replace(",", ".")) for t in time) if time else [None]
             if not table.lookup(operator, params):  # of two, torch too keeps the first
                 table.add(operator, params, kernel, milliseconds)
         except ValueError:
@@ -61,6 +67,13 @@ def _parse(text: str) -> TuningTable:
                 f"got {','.join(cells)!r:.80}"
             ) from None
     return table
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def write_tunableop(
@@ -86,7 +99,8 @@ def _rows(table: TuningTable) -> Iterator[list[str]]:
             raise InputError(
                 f"{entry.key}, {entry.kernel!r} has a comma or a line break; rename it"
             )
-        if any(cell != cell.strip() for cell in cells) or entry.operator.lower() == "validator":
+        altered = any(cell != cell.strip() or cell.startswith('"') for cell in cells)
+        if altered or entry.operator.lower() == "validator":
             raise InputError(f"{entry.key}, {entry.kernel!r} wouldn't read back alike; rename it")
         time = entry.milliseconds
         # torch prints six digits.

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
 from ..devices.protocol import Device
 from ..errors import CaseError, WrongOutput, first_line, is_unsupported
@@ -14,6 +13,7 @@ from ..measure.call import Call
 from ..measure.regions import regions_of
 from ..measure.tensors import is_plain, tensors_in
 from ..ops.checks import TOLERANCES, compare
+from ..torch_compat import tree_leaves, tree_map
 from .outcome import Candidate, TuneSettings
 
 

@@ -15,13 +15,11 @@ from ..measure.rotation import Rotation
 from ..measure.sampler import Sampler
 from ..measure.state import randomness_kept
 from ..measure.tensors import tensors_in
+from ..stats import parameters as params
 from ..units import counted, significant
 from .numerics import on_copies, vet
 from .outcome import Candidate, TuneSettings, Tuning
 from .standings import Standings
-
-# The same kernel differs by about this much from one process to the next.
-_WORTH_A_CHANGE = 0.04
 
 
 def race(
@@ -49,11 +47,13 @@ def race(
                 name: Sampler(rotation, device, candidates[name], before=flush) for name in runners
             }
             with device.large_blocks_fresh():
-                winner = _Track(samplers, statuses, settings, conditions).run(incumbent)
+                winner = _Race(samplers, statuses, settings, conditions).run(incumbent)
             return Tuning(winner, statuses, incumbent)
 
 
-class _Track:
+class _Race:
+    """Takes the rounds of one race, and notes in `statuses` how each candidate fared."""
+
     def __init__(
         self,
         samplers: dict[str, Sampler],
@@ -75,7 +75,7 @@ class _Track:
             spent += (self._device.now() - start) / len(self._times)
             standings = Standings(self._times)
             for name in standings.losers():
-                if name != incumbent or standings.gap(name) > _WORTH_A_CHANGE:
+                if name != incumbent or standings.gap(name) > params.RACE_INCUMBENT_GAP:
                     self._retire(name, standings, standings.leader)
             ended = number >= settings.tuning_iterations or spent * 1e3 >= settings.tuning_ms
             if ended or len(self._times) == 1 or standings.is_a_tie():
@@ -87,7 +87,7 @@ class _Track:
         return winner
 
     def _each(self, act: Callable[[str, Sampler], object], number: int = 0) -> None:
-        for name in list(self._times)[:: -1 if number % 2 else 1]:  # there and back cancels a drift
+        for name in list(self._times)[:: -1 if number % 2 else 1]:  # reversing cancels a drift
             try:
                 act(name, self._samplers[name])
             except Exception as error:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from ..errors import InputError
+from ..torch_compat import tree_leaves
 
 _REGISTERED: dict[str, Callable[[], object]] = {}
 

@@ -4,15 +4,12 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
-_FIRST_LOOK_TURNS = 4
-_ERRORS = 3.5  # that a gap must span: there are many candidates, and a look after every round
-_LEAST_SCATTER = 0.01
-_TIE = 0.01  # a smaller gap isn't worth more turns
-_MAD_TO_SD, _MEDIAN_PENALTY = 1.4826, 1.25
+from ..stats import parameters as params
+from ..stats.robust import MEDIAN_SE, mad_sd
 
 
 class Standings:
-    """Of candidates that have taken the same rounds. Only times within one round are compared."""
+    """Ranks candidates that have taken the same rounds, by comparing times within each round."""
 
     def __init__(self, times: Mapping[str, Sequence[float]]) -> None:
         self._logs = {name: [math.log(t) for t in turns] for name, turns in times.items()}
@@ -24,26 +21,26 @@ class Standings:
         self._differences = {
             name: _less(logs, self._logs[self.leader]) for name, logs in self._logs.items()
         }
-        # A few turns tell little about one candidate's scatter, so it is at least the field's.
-        others = [_scatter(d) for name, d in self._differences.items() if name != self.leader]
-        self._field_scatter = max(statistics.median(others or [0]), _LEAST_SCATTER)
+        # A few turns tell little about one candidate's SD, so the median of all is its minimum.
+        others = [_sd(d) for name, d in self._differences.items() if name != self.leader]
+        self._min_sd = max(statistics.median(others or [0]), params.RACE_MIN_SD)
 
     def gap(self, name: str) -> float:
         """How much slower than the leader it is, as a logarithm."""
         return statistics.median(self._differences[name])
 
     def margin(self, name: str) -> float:
-        scatter = max(_scatter(self._differences[name]), self._field_scatter)
-        return _ERRORS * _MEDIAN_PENALTY * scatter / math.sqrt(self._rounds)
+        sd = max(_sd(self._differences[name]), self._min_sd)
+        return params.RACE_Z * MEDIAN_SE * sd / math.sqrt(self._rounds)
 
     def losers(self) -> list[str]:
-        if self._rounds < _FIRST_LOOK_TURNS:
+        if self._rounds < params.FIRST_LOOK:
             return []
-        return [name for name in self._logs if self.gap(name) > self.margin(name) + _TIE]
+        return [name for name in self._logs if self.gap(name) > self.margin(name) + params.RACE_TIE]
 
     def is_a_tie(self) -> bool:
-        return self._rounds >= _FIRST_LOOK_TURNS and all(
-            self.gap(name) + self.margin(name) < 3 * _TIE for name in self._logs
+        return self._rounds >= params.FIRST_LOOK and all(
+            self.gap(name) + self.margin(name) < params.RACE_TIE_RANGE for name in self._logs
         )
 
 
@@ -51,6 +48,5 @@ def _less(values: Sequence[float], others: Sequence[float]) -> list[float]:
     return [value - other for value, other in zip(values, others, strict=True)]
 
 
-def _scatter(values: Sequence[float]) -> float:
-    middle = statistics.median(values)
-    return _MAD_TO_SD * statistics.median(abs(value - middle) for value in values)
+def _sd(values: Sequence[float]) -> float:
+    return mad_sd(values, statistics.median(values))

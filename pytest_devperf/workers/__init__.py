@@ -1,1 +1,1 @@
-"""Child processes that run one test on request: second opinions, paired sides and ranks."""
+"""The controller's handles on its child processes, and the messages that they exchange."""

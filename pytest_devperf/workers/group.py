@@ -5,16 +5,18 @@ import queue
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from ..errors import CaseError
-from .process import Inbox, Message, Process
+from .messages import Ended, Failed
+from .process import Inbox, Process
+from .protocol import Exited, Fatal, Message, Quit, Ready, ShowStack, Stack, Start
 
 _GRACE_SECONDS = 2.0  # for the other ranks, once one has failed
 _START_SECONDS = 20.0
-_STACK_DEPTH = 4
+_COLLECTIVES = {"distributed", "comm"}  # the folders of the code that waits for other ranks
 
 
 class WorkerFault(CaseError):
@@ -31,52 +33,53 @@ class Target:
 
     label: str  # for messages
     python: str
-    folder: Path
     environment: Mapping[str, str]
-    briefing: Mapping[str, Any]  # the first message
+    start: Start
     is_base: bool = False
 
 
 class WorkerGroup:
+    """Sends each order to all its processes, and turns a death or a hang into a `WorkerFault`."""
+
     def __init__(
         self,
-        side: Target,
+        target: Target,
         slot: int,
         size: int,
         scratch: Path,
         timeout: float,
         started: Process | None = None,  # to be its first process
     ) -> None:
-        self.side, self.slot, self.size, self.timeout = side, slot, size, timeout
+        self.target, self.slot, self.size, self.timeout = target, slot, size, timeout
         self.alive = True
-        self._ready = False
+        self._tests: tuple[str, ...] | None = None
         self._inbox: Inbox = started.inbox if started else queue.Queue()
         self._processes = [started] if started else []
-        home = Path(tempfile.mkdtemp(dir=scratch))
+        home, folder = tempfile.mkdtemp(dir=scratch), Path(target.start.folder)
         try:
             for rank in range(len(self._processes), size):
-                process = Process(side.python, side.folder, side.environment, rank, self._inbox)
+                process = Process(target.python, folder, target.environment, rank, self._inbox)
                 self._processes.append(process)
         except OSError as error:
             self.close()
-            raise WorkerFault(f"{side.label} can't start: {error}") from None
+            raise WorkerFault(f"{target.label} can't start: {error}") from None
         for rank, process in enumerate(self._processes):
-            place = {"home": str(home), "folder": str(side.folder), "rank": rank, "size": size}
-            process.send({"do": "start", **side.briefing, **place})
+            process.send(replace(target.start, home=home, rank=rank, size=size))
 
-    def wait_until_ready(self) -> Message:
-        if not self._ready:
-            # Ranks start side by side, on however few cores.
-            self._greeting = self._receive(self.timeout + _START_SECONDS * (self.size - 1))[0]
-            self._ready = True
-        return self._greeting
+    def wait_until_ready(self) -> tuple[str, ...]:
+        """Returns the tests that it has collected."""
+        if self._tests is None:
+            # Ranks start at the same time, and may have to share a few cores.
+            answers = self._receive(self.timeout + _START_SECONDS * (self.size - 1))
+            self._tests = cast(Ready, answers[0]).tests
+        return self._tests
 
-    def ask(self, order: str, allowance: float = 0, **fields: Any) -> list[Message]:
-        """Every rank's answer, earliest first. `allowance` is time that it is known to need."""
+    def ask(self, order: Message, allowance: float = 0) -> dict[int, Message]:
+        """Each rank's answer, earliest first. `allowance` is time that it is known to need."""
         self.wait_until_ready()
         try:
             for process in self._processes:
-                process.send({"do": order, **fields})
+                process.send(order)
             return self._receive(self.timeout + allowance)
         except BaseException:  # after Ctrl-C or a test's time-out the answers are out of step
             self.close()
@@ -85,7 +88,7 @@ class WorkerGroup:
     def ask_to_quit(self) -> None:
         """Have the processes tear their fixtures down, and end."""
         for process in self._processes if self.alive else ():
-            process.send({"do": "quit"})
+            process.send(Quit())
 
     def close(self, patience: float = 0) -> None:
         was_alive, self.alive = self.alive, False
@@ -95,10 +98,10 @@ class WorkerGroup:
 
     def who(self, rank: int) -> str:
         if self.size == 1:
-            return self.side.label
-        return f"rank {rank}" + (f" of {self.side.label}" if self.side.is_base else "")
+            return self.target.label
+        return f"rank {rank}" + (f" of {self.target.label}" if self.target.is_base else "")
 
-    def _receive(self, timeout: float) -> list[Message]:
+    def _receive(self, timeout: float) -> dict[int, Message]:
         answers: dict[int, Message] = {}
         deadline = time.monotonic() + timeout
         while len(answers) < self.size:
@@ -106,13 +109,13 @@ class WorkerGroup:
                 rank, message = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
             except queue.Empty:
                 break
-            if message["event"] in ("exit", "fatal"):
+            if isinstance(message, Exited | Fatal):
                 raise self._fault(self._death(rank, message))
-            answers[rank] = message | {"rank": rank}
-            if message.get("outcome") == "failed" or message["event"] == "failed":
+            answers[rank] = message
+            if _failure_report(message):
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-        if len(answers) == self.size and len({m["event"] for m in answers.values()}) == 1:
-            return list(answers.values())
+        if len(answers) == self.size and len(set(map(type, answers.values()))) == 1:
+            return answers
         raise self._fault(self._disagreement(answers, timeout))
 
     def _fault(self, message: str) -> WorkerFault:
@@ -120,57 +123,57 @@ class WorkerGroup:
         return WorkerFault(message)
 
     def _death(self, rank: int, message: Message) -> str:
-        if message["event"] == "fatal":
-            return f"{self.who(rank)} can't run: {message['message']}"
+        if isinstance(message, Fatal):
+            return f"{self.who(rank)} can't run: {message.reason}"
         process = self._processes[rank]
         ending, output = process.ending(), process.last_output
         if "No module named 'pytest_devperf" in output:
             return (
-                f"{self.side.python} has no pytest-devperf; "
-                "install the plugin in that environment too"
+                f"{self.target.python} has no pytest-devperf, or another release of it; "
+                "install this one in that environment too"
             )
         return f"{self.who(rank)} {ending}" + (f"\nIts last output:\n{output}" if output else "")
 
     def _disagreement(self, answers: Mapping[int, Message], timeout: float) -> str:
         for rank, message in answers.items():  # in order of arrival, so the cause comes first
-            if message.get("outcome") == "failed" or message["event"] == "failed":
-                return f"{self.who(rank)} failed:\n{message['report']}"
+            if report := _failure_report(message):
+                return f"{self.who(rank)} failed:\n{report}"
         silent = [rank for rank in range(self.size) if rank not in answers]
         if not silent:
             steps = ", ".join(f"rank {rank}: {_step(answers[rank])}" for rank in sorted(answers))
             return f"the ranks took different paths through the test ({steps})"
         stacks = self._stacks(silent)
         # Ranks inside a collective are most likely waiting for one that isn't.
-        stuck = [rank for rank in silent if not _in_collective(stacks.get(rank, []))] or silent
+        waiting = [r for r, stack in stacks.items() if _COLLECTIVES & set(Path(stack.file).parts)]
+        stuck = [rank for rank in silent if rank not in waiting] or silent
         lines = [
             f"{' and '.join(map(self.who, stuck))} gave no answer within {timeout:.0f} s. "
             "If it is only slow, raise --devperf-timeout"
         ]
         lines += [f"rank {rank} {_step(answers[rank])}" for rank in sorted(answers)]
-        for rank, frames in sorted(stacks.items()):
-            lines.append(f"{self.who(rank)} is at:")
-            lines += [f"  {f[0]}:{f[1]} in {f[2]}: {f[3]}" for f in frames[-_STACK_DEPTH:]]
+        for rank in sorted(stacks):
+            lines.append("\n  ".join([f"{self.who(rank)} is at:", *stacks[rank].frames]))
         return "\n".join(lines)
 
-    def _stacks(self, ranks: list[int]) -> dict[int, list[Any]]:
+    def _stacks(self, ranks: list[int]) -> dict[int, Stack]:
         for rank in ranks:
-            self._processes[rank].send({"do": "stack"})
-        stacks: dict[int, list[Any]] = {}
+            self._processes[rank].send(ShowStack())
+        stacks: dict[int, Stack] = {}
         with contextlib.suppress(queue.Empty):
             while len(stacks) < len(ranks):
                 rank, message = self._inbox.get(timeout=_GRACE_SECONDS)
-                if message["event"] == "stack":
-                    stacks[rank] = message["frames"]
+                if isinstance(message, Stack):
+                    stacks[rank] = message
         return stacks
 
 
+def _failure_report(message: Message) -> str:
+    if isinstance(message, Failed) or (isinstance(message, Ended) and message.outcome == "failed"):
+        return message.report
+    return ""
+
+
 def _step(message: Message) -> str:
-    if message["event"] == "done":
-        return f"ended the test ({message['outcome']})"
+    if isinstance(message, Ended):
+        return f"ended the test ({message.outcome})"
     return "is measuring a case"
-
-
-def _in_collective(frames: list[Any]) -> bool:
-    return bool(frames) and any(
-        part in Path(frames[-1][0]).parts for part in ("distributed", "comm")
-    )

@@ -1,4 +1,4 @@
-"""Crews that are started when first needed, and reused from case to case."""
+"""Worker groups that are started when first needed, and reused from case to case."""
 
 import contextlib
 import functools
@@ -15,9 +15,11 @@ _TEARDOWN_SECONDS = 20.0
 
 
 class Pool:
+    """Owns every worker and their scratch folder, and leaves none behind when it is closed."""
+
     def __init__(self, timeout: float, progress: Callable[[str], None]) -> None:
         self._timeout, self._progress = timeout, progress
-        self._crews: dict[tuple[str, int, int], WorkerGroup] = {}
+        self._groups: dict[tuple[str, int, int], WorkerGroup] = {}
         self._cleanup = contextlib.ExitStack()
 
     @functools.cached_property
@@ -27,33 +29,35 @@ class Pool:
         self._cleanup.callback(shutil.rmtree, path, ignore_errors=True)
         return path
 
-    def crew(
-        self, side: Target, slot: int, size: int = 1, started: Process | None = None
+    def group(
+        self, target: Target, slot: int, size: int = 1, started: Process | None = None
     ) -> WorkerGroup:
-        """Crews in different slots are different processes. One that has died is replaced."""
-        key = side.label, slot, size
-        if not self.has(side, slot, size):
-            self._progress(f"starting {size} ranks" if size > 1 else f"starting {side.label}")
-            self._crews[key] = WorkerGroup(side, slot, size, self.scratch, self._timeout, started)
-        return self._crews[key]
+        """Groups in different slots are different processes. One that has died is replaced."""
+        key = target.label, slot, size
+        if not self.has(target, slot, size):
+            self._progress(f"starting {size} ranks" if size > 1 else f"starting {target.label}")
+            self._groups[key] = WorkerGroup(
+                target, slot, size, self.scratch, self._timeout, started
+            )
+        return self._groups[key]
 
-    def has(self, side: Target, slot: int, size: int) -> bool:
-        crew = self._crews.get((side.label, slot, size))
-        return bool(crew and crew.alive)
+    def has(self, target: Target, slot: int, size: int) -> bool:
+        group = self._groups.get((target.label, slot, size))
+        return bool(group and group.alive)
 
-    def release(self, side: Target, slot: int, size: int) -> None:
-        crew = self._crews.get((side.label, slot, size))
-        self.dismiss(keep=lambda other: other is not crew)
+    def release(self, target: Target, slot: int, size: int) -> None:
+        group = self._groups.get((target.label, slot, size))
+        self.dismiss(keep=lambda other: other is not group)
 
     def dismiss(
-        self, keep: Callable[[WorkerGroup], bool] = lambda crew: False, hurry: bool = False
+        self, keep: Callable[[WorkerGroup], bool] = lambda group: False, hurry: bool = False
     ) -> None:
         with contextlib.ExitStack() as stack:
-            for key, crew in list(self._crews.items()):
-                if not keep(crew):
-                    stack.callback(self._crews.pop(key).close, 0 if hurry else _TEARDOWN_SECONDS)
+            for key, group in list(self._groups.items()):
+                if not keep(group):
+                    stack.callback(self._groups.pop(key).close, 0 if hurry else _TEARDOWN_SECONDS)
                     if not hurry:
-                        crew.ask_to_quit()
+                        group.ask_to_quit()
 
     def close(self) -> None:
         with self._cleanup:

@@ -1,7 +1,6 @@
-"""One child process, spoken to in lines of JSON over its standard streams."""
+"""One child process, with messages over its standard streams."""
 
 import contextlib
-import json
 import os
 import queue
 import signal
@@ -10,18 +9,16 @@ import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from ..plugin.worker.channel import PROTOCOL
+from .protocol import LINE_START, PROTOCOL_VERSION, Exited, Message
 
-Message = dict[str, Any]
 Inbox = queue.Queue[tuple[int, Message]]
 
 _BOOT = (
-    "import sys; sys.path[:] = filter(None, sys.path); "  # as `-c` puts the folder first
-    f"from pytest_devperf.plugin.worker.main import main; main({PROTOCOL})"
+    "import sys; sys.path[:] = filter(None, sys.path); "  # `-c` adds the working directory
+    f"from pytest_devperf.plugin.worker.main import main; main({PROTOCOL_VERSION})"
 )
-# They describe this process, and would mislead a child.
+# These variables describe this process, and would mislead a child.
 _NOT_INHERITED = (
     "PYTEST_XDIST_",
     "PYTEST_CURRENT_TEST",
@@ -37,7 +34,7 @@ def inherited_environment() -> dict[str, str]:
 
 
 class Process:
-    """Its messages arrive in the inbox under its rank. The last is `{"event": "exit"}`."""
+    """A worker process. Its messages arrive in the inbox under its rank, and end with `Exited`."""
 
     def __init__(
         self, python: str, folder: Path, environment: Mapping[str, str], rank: int, inbox: Inbox
@@ -61,8 +58,8 @@ class Process:
 
     def send(self, message: Message) -> None:
         assert self._child.stdin
-        with contextlib.suppress(OSError):  # it has died, which the inbox will tell
-            self._child.stdin.write(json.dumps(message).encode() + b"\n")
+        with contextlib.suppress(OSError):  # if it has died, the inbox will say so
+            self._child.stdin.write(message.to_line())
             self._child.stdin.flush()
 
     def ending(self) -> str:
@@ -98,9 +95,11 @@ class Process:
 
     def _read(self, rank: int, inbox: Inbox) -> None:
         assert self._child.stdout
-        with self._child.stdout as lines:
-            for line in lines:
-                # Anything else was printed before the child had taken its streams over.
-                if line.startswith(b'{"event"') and line.endswith(b"\n"):
-                    inbox.put((rank, json.loads(line)))
-        inbox.put((rank, {"event": "exit"}))
+        try:
+            with self._child.stdout as lines:
+                for line in lines:
+                    # Anything else was printed before the child had taken its streams over.
+                    if line.startswith(LINE_START) and line.endswith(b"\n"):
+                        inbox.put((rank, Message.from_line(line)))
+        finally:
+            inbox.put((rank, Exited()))

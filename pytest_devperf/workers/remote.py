@@ -1,128 +1,133 @@
-"""A test that runs in a crew, and its cases as subjects."""
+"""A test that runs in a group of workers, and its cases as the controller sees them."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import cast
 
 from .. import errors
-from ..measure.options import CaseOptions
-from ..measure.prepared import Request
-from ..records.codec import decode, encode
+from ..measure.prepared import PreparedCase, Request
 from ..records.measurement import CaseInfo
-from ..records.readings import Block
-from ..records.result import Origin
+from ..records.result import Origin, Result
 from ..records.row import Work
 from .group import WorkerGroup
-from .process import Message
+from .messages import (
+    Advance,
+    Answer,
+    CaseOrder,
+    CaseProxy,
+    Ended,
+    Failed,
+    Offer,
+    Open,
+    Opened,
+    RunTest,
+)
+from .protocol import Message
+
+RERUN_MARGIN = 3  # another process may take this many times as long to get to a case
 
 
-class Absent(Exception):
+class CaseAbsent(Exception):
     """The other process didn't get as far as the case. The message says why."""
 
 
-class Raised(errors.CaseError):
-    """The callable raised in the other process."""
+class RemoteCase(CaseProxy):
+    """A case that is prepared in a group of workers."""
 
+    def __init__(self, group: WorkerGroup, description: CaseInfo, code: str) -> None:
+        self._group, self.description, self.code = group, description, code
 
-class RemoteCase:
-    def __init__(self, crew: WorkerGroup, description: CaseInfo) -> None:
-        self._crew, self.description = crew, description
-
-    def block(self) -> Block:
-        return decode(Block, self._ask("block"))
-
-    def turn(self, core: int, batches: int) -> float:
-        return float(self._ask("turn", core=core, batches=batches))
-
-    def details(self) -> dict[str, Any]:
-        return dict(self._ask("details"))
-
-    def save_profile(self, path: str) -> None:
-        self._ask("profile", path=path)
-
-    def _ask(self, order: str, **fields: Any) -> Any:
-        answer = self._crew.ask(order, 10 * self.description.call_seconds, **fields)[0]
-        if answer["event"] == "failed":
-            raise _error(answer)
-        return answer["value"]
+    def _send(self, order: CaseOrder) -> Answer:
+        return cast(Answer, _answer(self._group.ask(order, 10 * self.description.call_seconds)))
 
 
 class RemoteTest:
     """Steps through a test's cases. At each, the test waits to be measured or sent on."""
 
-    def __init__(self, crew: WorkerGroup, origin: Origin, allowance: float = 0) -> None:
-        self._crew, self._allowance = crew, allowance
-        order = {"test": origin.test, "device": origin.device, "problem": origin.problem}
-        self._answers = crew.ask("run", allowance, **order)
+    def __init__(self, group: WorkerGroup, origin: Origin, allowance: float = 0) -> None:
+        self.group, self._allowance = group, allowance
+        self.names: list[str | None] = []  # of the cases that it has offered
+        self._ask(RunTest(origin.test, origin.device, origin.problem))
 
     @property
-    def at_case(self) -> bool:
-        return self._crew.alive and self._answers[0]["event"] == "case"
+    def offer(self) -> Offer | None:
+        """The case at which it waits, until it has ended."""
+        answer = self._answers[0]
+        return answer if self.group.alive and isinstance(answer, Offer) else None
 
     @property
-    def options(self) -> CaseOptions:
-        return decode(CaseOptions, self._answers[0]["options"])
-
-    @property
-    def work(self) -> Work:
-        return decode(Work, self._answers[0]["work"])
-
-    @property
-    def endings(self) -> dict[int, Message]:
-        """Each rank's outcome and report, once no case is left."""
-        return {answer["rank"]: answer for answer in self._answers}
+    def endings(self) -> dict[int, Ended]:
+        """Each rank's outcome, earliest first, once no case is left."""
+        return cast(dict[int, Ended], self._answers)
 
     @property
     def absence(self) -> str:
         """Why a case never came, once the test has ended."""
-        ending = self._answers[0]
+        ending = self.endings[0]
         return {
             "missing": "has no such test",
             "passed": "has no such case in this test",
-            "skipped": f"skips the test ({ending.get('summary')})",
-            "failed": f"fails before it gets to the case ({ending.get('summary')})",
-        }[ending["outcome"]]
+            "skipped": f"skips the test ({ending.summary})",
+            "failed": f"fails before it gets to the case ({ending.summary})",
+        }[ending.outcome]
 
     def open(self, request: Request) -> RemoteCase:
-        answers = self._crew.ask("open", self._allowance, request=encode(request))
-        if answers[0]["event"] == "failed":
-            raise _error(answers[0])
-        answer = min(answers, key=lambda answer: answer["rank"])
-        return RemoteCase(self._crew, decode(CaseInfo, answer["description"]))
+        offer = self.offer
+        assert offer
+        opened = cast(Opened, _answer(self.group.ask(Open(request), self._allowance)))
+        return RemoteCase(self.group, opened.description, offer.options.code)
 
-    def advance(self, **fields: Any) -> None:
-        """On to the next case, or to the end."""
-        self._answers = self._crew.ask("advance", self._allowance, **fields)
+    def advance(self, result: Result | None = None) -> None:
+        """Go on to the next case, or to the end."""
+        self._ask(Advance(result))
 
     def finish(self) -> None:
-        while self.at_case:
+        while self.offer:
             self.advance()
 
+    @contextlib.contextmanager
+    def held_at(self, name: str | None, request: Request) -> Iterator[RemoteCase]:
+        """Run the test up to the case of this name, and finish it afterwards."""
+        while self.offer and self.offer.options.name != name:
+            self.advance()
+        if not self.offer:
+            raise CaseAbsent(self.absence)
+        try:
+            yield self.open(request)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # Ctrl-C must not wait for the test
+                self.group.close()
+            raise
+        finally:
+            with contextlib.suppress(errors.CaseError):  # the samples stand, however it ends
+                self.finish()
 
-@contextlib.contextmanager
-def remote_case(
-    crew: WorkerGroup, origin: Origin, request: Request, allowance: float = 0
-) -> Iterator[RemoteCase]:
-    """Run a test in the crew up to this case, and hold it there."""
-    test = RemoteTest(crew, origin, allowance)
-    while test.at_case and test.options.name != origin.name:
-        test.advance()
-    if not test.at_case:
-        raise Absent(test.absence)
-    try:
-        yield test.open(request)
-    except Exception:
-        with contextlib.suppress(errors.CaseError):
-            test.finish()
-        raise
-    except BaseException:
-        crew.close()
-        raise
-    # The samples stand, whatever becomes of the rest of the test.
-    with contextlib.suppress(errors.CaseError):
-        test.finish()
+    def _ask(self, order: Message) -> None:
+        self._answers = self.group.ask(order, self._allowance)
+        if offer := self.offer:
+            self.names.append(offer.options.name)
 
 
-def _error(answer: Message) -> errors.CaseError:
-    kind: type[errors.CaseError] = getattr(errors, answer["kind"], Raised)
-    return kind(answer["summary"])
+class GroupCase:
+    """A case whose ranks are all workers. `test` gives their test, waiting at this case."""
+
+    value = None  # the outputs stay on the ranks
+
+    def __init__(self, work: Work, test: Callable[[], RemoteTest]) -> None:
+        self.work, self._test = work, test
+
+    def run_once(self) -> None:
+        self._test()
+
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
+        case = self._test().open(request)
+        self.work = case.description.work
+        yield case
+
+
+def _answer(answers: dict[int, Message]) -> Message:
+    """Rank 0's answer. If the ranks failed, the earliest failure is raised."""
+    if isinstance(first := next(iter(answers.values())), Failed):
+        raise getattr(errors, first.error, errors.CaseError)(first.summary)
+    return answers[0]

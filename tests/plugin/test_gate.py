@@ -160,7 +160,7 @@ def test_what_is_never_recorded(project):
     result = project.run("--devperf-update")
     assert result.verdicts == ["error", "error", "new", "new", "regressed", "new"]
     assert list(project.baselines()) == ["test_it.py::test_good"]
-    assert "utilization is 21% at best, below min_utilization=50" in result.text
+    assert "utilization is 20.97%, below min_utilization=50" in result.text
 
 
 def test_tolerances(recorded):

@@ -4,12 +4,13 @@ import dataclasses
 import math
 import random
 
+from pytest_devperf.records.finding import Criteria, Finding
 from pytest_devperf.records.measurement import CaseInfo, Measurement, PeakBandwidth, Signature
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
 from pytest_devperf.records.result import Origin, Result, Run
 from pytest_devperf.records.row import Work
-from pytest_devperf.stats.fitting import fit
+from pytest_devperf.stats.fitting import fit_baseline
 
 DESCRIPTION = CaseInfo(
     Work("kernel", "float32", ((256, 1024),), 1 << 20, 1 << 20),
@@ -38,21 +39,30 @@ def reading(
 
 def baseline(rng, processes=5, **machine):
     readings = PackedReadings(reading(rng, **machine) for _ in range(processes))
-    return fit(Measurement(DESCRIPTION, readings), PeakBandwidth(10, "--devperf-peak"))
+    return fit_baseline(Measurement(DESCRIPTION, readings), PeakBandwidth(10, "--devperf-peak"))
 
 
-def result(name, slowdown=1.0, processes=1, work=DESCRIPTION.work, **fields):
+def result(
+    name,
+    slowdown=1.0,
+    processes=1,
+    work=DESCRIPTION.work,
+    verdict="new",
+    reason="it has no baseline on this device class",
+    change_pct=None,
+    **fields,
+):
     """Of a steady case. The name and the slowdown seed what little noise there is."""
     rng = random.Random(f"{name} {slowdown}")
     readings = PackedReadings(
         reading(rng, slowdown, busy=0, process_sd=0.004, block_sd=0.004) for _ in range(processes)
     )
+    figures = {} if change_pct is None else {"change_pct": change_pct}
     defaults = {
-        "verdict": "new",
-        "reason": "it has no baseline on this device class",
+        "findings": (Finding("time", verdict, reason, figures),),
         "measurement": Measurement(dataclasses.replace(DESCRIPTION, work=work), readings),
         "limit": PeakBandwidth(10, "--devperf-peak"),
-        "tolerance_pct": 10.0,
+        "criteria": Criteria(10.0),
         "recordable": True,
     }
     origin = Origin(name, None, "cpu", "cpu-made-up-1t", "CPU", "Made up", (name,))

@@ -8,6 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from synthetic import result, run
 
+from pytest_devperf.records.finding import Finding
 from pytest_devperf.reports import FORMATS
 
 
@@ -44,9 +45,9 @@ def test_it_fits_a_comment_and_the_worst_come_first():
         dataclasses.replace(
             one,
             id=f"case{n} " + "界|" * 300,
-            verdict="regressed" if n % 2 else "pass",
-            change_pct=-n / 100,
-            reason="<" * 1000,
+            findings=(
+                Finding("time", ("pass", "regressed")[n % 2], "<" * 1000, {"change_pct": -n / 100}),
+            ),
             notes=(f"{n}" + "&" * 1000,),
         )
         for n in range(2000)

@@ -9,8 +9,10 @@ from synthetic import DESCRIPTION
 
 from pytest_devperf.gate.turns import Turns
 from pytest_devperf.records.measurement import Trace
-from pytest_devperf.stats.decision import Rule
-from pytest_devperf.stats.paired import launch_offset
+from pytest_devperf.stats.decision import DecisionRule
+from pytest_devperf.stats.estimate import change_pct
+from pytest_devperf.stats.paired import launch_offset_sd
+from pytest_devperf.stats.stopping import needs_another_process
 
 
 @dataclasses.dataclass
@@ -38,21 +40,21 @@ def take(turns, slowdown=1.0, machine=lambda number: 1, seconds=1e-3, next_is_ru
 
 def judge(rng, rule, loss_pct, offset=0.015, noise=0.04):
     turns = Turns(rule, max_time=10)
-    while not turns.head or rule.needs_another_process(turns.estimate):
+    while not turns.head or needs_another_process(rule, turns.estimate):
         slowdown = rng.lognormvariate(0, offset) / (1 - loss_pct / 100)
         take(turns, slowdown, lambda number: rng.lognormvariate(0, noise))
     return rule.verdict(turns.estimate), len(turns.head)
 
 
 def test_the_order_is_balanced_and_no_side_finds_its_own_caches():
-    log = take(Turns(Rule(5), 10))
+    log = take(Turns(DecisionRule(5), 10))
     assert "".join(name for name, _, _ in log) == "ABABABABBABABABA" * 2
     for (name, core, _), (next_name, next_core, _) in itertools.pairwise(log):
         assert name != next_name or core != next_core
 
 
 def test_both_sides_take_as_many_batches_though_one_is_slower():
-    assert {batches for _, _, batches in take(Turns(Rule(5), 10), slowdown=2)} == {2}
+    assert {batches for _, _, batches in take(Turns(DecisionRule(5), 10), slowdown=2)} == {2}
 
 
 @pytest.mark.parametrize(
@@ -64,17 +66,18 @@ def test_both_sides_take_as_many_batches_though_one_is_slower():
     ],
 )
 def test_what_the_machine_does_cancels(machine):
-    take(turns := Turns(Rule(5), 10), 1.25, machine)
-    assert turns.estimate.change_pct == -20
+    take(turns := Turns(DecisionRule(5), 10), 1.25, machine)
+    assert change_pct(turns.estimate.loss) == pytest.approx(-20)
 
 
 def test_a_slow_call_stays_within_its_budget():
-    assert len(take(Turns(Rule(5), max_time=10), 1.05, seconds=2)) * 2 <= 2 * 10
+    assert len(take(Turns(DecisionRule(5), max_time=10), 1.05, seconds=2)) * 2 <= 2 * 10
 
 
 def test_a_doubtful_pair_is_sampled_longer_if_that_may_save_starting_one():
     lengths = [
-        len(take(Turns(Rule(5), 10), 1.05, next_is_running=running)) for running in (True, False)
+        len(take(Turns(DecisionRule(5), 10), 1.05, next_is_running=running))
+        for running in (True, False)
     ]
     assert lengths[1] > 4 * lengths[0]
 
@@ -86,13 +89,13 @@ def test_a_doubtful_pair_is_sampled_longer_if_that_may_save_starting_one():
 def test_one_pair_does_not_clear_many_short_kernels_on_a_gpu(device, launches, doubted):
     trace = Trace({"aten::add": launches}, 0, 0)
     description = dataclasses.replace(DESCRIPTION, call_seconds=37e-6, trace=trace)
-    turns = Turns(rule := Rule(5), 10, launch_offset(description, device))
+    turns = Turns(rule := DecisionRule(5), 10, launch_offset_sd(description, device))
     take(turns, seconds=37e-6)
-    assert rule.needs_another_process(turns.estimate) == doubted
+    assert needs_another_process(rule, turns.estimate) == doubted
 
 
 def test_unchanged_code_mostly_needs_one_pair_and_a_plain_loss_is_caught():
-    rng, rule = random.Random(0), Rule(5, cases=25)
+    rng, rule = random.Random(0), DecisionRule(5, cases=25)
     verdicts, pairs = zip(*(judge(rng, rule, 0) for _ in range(300)), strict=True)
     assert set(verdicts) <= {"pass", "improved"}
     assert verdicts.count("pass") >= 298
@@ -101,7 +104,7 @@ def test_unchanged_code_mostly_needs_one_pair_and_a_plain_loss_is_caught():
 
 
 def test_a_tight_tolerance_gets_the_pairs_that_it_needs():
-    rng, rule = random.Random(0), Rule(1.5, cases=100)
+    rng, rule = random.Random(0), DecisionRule(1.5, cases=100)
     verdicts, pairs = zip(*(judge(rng, rule, 3) for _ in range(60)), strict=True)
     assert verdicts.count("regressed") >= 54
     assert max(pairs) > 9

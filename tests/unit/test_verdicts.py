@@ -13,15 +13,20 @@ from pytest_devperf.gate.explain import slowdown_cause
 from pytest_devperf.records.measurement import Measurement, PeakBandwidth, Trace
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
-from pytest_devperf.stats.decision import Rule
+from pytest_devperf.stats.decision import DecisionRule
 from pytest_devperf.stats.estimate import Estimate
-from pytest_devperf.stats.fitting import fit, fit_all
-from pytest_devperf.stats.stored import estimate_of, estimates_of
+from pytest_devperf.stats.fitting import fit_baseline, fit_baselines
+from pytest_devperf.stats.stopping import max_processes, needs_another_process
+from pytest_devperf.stats.stored import stored_estimates
+
+
+def estimate_of(stored, description, readings):
+    return stored_estimates([(stored, Measurement(description, PackedReadings(readings)))])[0]
 
 
 def judge(stored, rng, rule, description=DESCRIPTION, **machine):
     readings = [reading(rng, **machine)]
-    while rule.needs_another_process(estimate := estimate_of(stored, description, readings)):
+    while needs_another_process(rule, estimate := estimate_of(stored, description, readings)):
         readings.append(reading(rng, **machine))
     return rule.verdict(estimate)
 
@@ -29,7 +34,7 @@ def judge(stored, rng, rule, description=DESCRIPTION, **machine):
 def verdicts(trials, recorded, cases=10, **now):
     rng = random.Random(0)
     return collections.Counter(
-        judge(baseline(rng, **recorded), rng, Rule(10, cases), **recorded | now)
+        judge(baseline(rng, **recorded), rng, DecisionRule(10, cases), **recorded | now)
         for _ in range(trials)
     )
 
@@ -69,16 +74,18 @@ def test_a_state_that_few_blocks_saw_is_learnt_and_not_taken_for_strays(seed):
         return Block((seconds * 1e-3,), {"dispatch": probe * 2e-5}, 0.03)
 
     readings = [tuple(block(slowdown) for _ in range(6)) for slowdown in (1, 1, 1, 1, 1.6)]
-    stored = fit(Measurement(DESCRIPTION, PackedReadings(readings)), PeakBandwidth(10, "given"))
+    stored = fit_baseline(
+        Measurement(DESCRIPTION, PackedReadings(readings)), PeakBandwidth(10, "given")
+    )
     assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.3)
 
 
 def test_a_suspect_on_a_disturbed_machine_gets_every_process():
     def disturbed(loss):
-        return Estimate((loss,) * 3, 0.02, lasting_sd=0.09, state_sd=0.09)
+        return Estimate((loss,) * 3, 0.02, systematic_sd=0.09, correction_sd=0.09)
 
-    assert Rule(10).needs_another_process(disturbed(0.2))
-    assert not Rule(10).needs_another_process(disturbed(0.11))
+    assert needs_another_process(DecisionRule(10), disturbed(0.2))
+    assert not needs_another_process(DecisionRule(10), disturbed(0.11))
 
 
 def test_such_a_state_counts_as_disturbed():
@@ -96,7 +103,7 @@ def test_a_case_too_noisy_to_judge_is_inconclusive():
 
 def test_faster_probes_from_another_numpy_raise_no_alarm():
     rng = random.Random(0)
-    stored, rule = baseline(rng, busy=0), Rule(10)
+    stored, rule = baseline(rng, busy=0), DecisionRule(10)
     halved = tuple(
         Block(block.samples, {name: t / 2 for name, t in block.probes.items()}, block.elapsed)
         for block in reading(rng, busy=0)
@@ -107,20 +114,20 @@ def test_faster_probes_from_another_numpy_raise_no_alarm():
 
 
 def test_more_cases_get_more_processes_and_the_same_tolerance():
-    few, many = Rule(10, cases=10), Rule(10, cases=10_000)
+    few, many = DecisionRule(10, cases=10), DecisionRule(10, cases=10_000)
     twice_slow = Estimate((0.2, 0.2), 0.01)
-    assert many.most_processes(twice_slow) > few.most_processes(twice_slow)
-    assert many.needs_another_process(twice_slow)
-    assert not few.needs_another_process(twice_slow)
-    assert many.detectable_pct(Estimate((0.0,), 0.01), can_confirm=True) == 10
-    assert few.detectable_pct(Estimate((0.0,), 0.06), can_confirm=False) > 15
+    assert max_processes(many, twice_slow) > max_processes(few, twice_slow)
+    assert needs_another_process(many, twice_slow)
+    assert not needs_another_process(few, twice_slow)
+    assert many.critical_loss(0.01) == few.critical_loss(0.01) == few.threshold
+    assert many.critical_loss(0.06) > few.critical_loss(0.06) > few.threshold
 
 
 def test_one_process_never_suffices_and_cannot_outvote_the_others():
-    rule = Rule(10)
-    assert rule.needs_another_process(Estimate((3.0,), 0.01))
-    assert not rule.needs_another_process(Estimate((3.0, 3.0), 0.01))
-    assert rule.needs_another_process(Estimate((3.0, 0.0), 0.01))
+    rule = DecisionRule(10)
+    assert needs_another_process(rule, Estimate((3.0,), 0.01))
+    assert not needs_another_process(rule, Estimate((3.0, 3.0), 0.01))
+    assert needs_another_process(rule, Estimate((3.0, 0.0), 0.01))
     assert rule.verdict(Estimate((3.0, 0.0), 0.01)) != "regressed"
 
 
@@ -131,20 +138,19 @@ def test_a_slower_case_never_gets_a_better_verdict(seed, noise, tolerance, proce
     for slowdown in (0.3, 0.7, 0.9, 1, 1.05, 1.1, 1.2, 1.5, 3):
         rng = random.Random(seed + 1)
         readings = [reading(rng, slowdown, process_sd=noise) for _ in range(processes)]
-        verdict = Rule(tolerance).verdict(estimate_of(stored, DESCRIPTION, readings))
+        verdict = DecisionRule(tolerance).verdict(estimate_of(stored, DESCRIPTION, readings))
         ranks.append(["improved", "pass", "inconclusive", "regressed"].index(verdict))
     assert ranks == sorted(ranks)
 
 
 def test_cases_come_out_of_a_batch_as_they_do_alone(monkeypatch):
     monkeypatch.setattr("pytest_devperf.stats.batches._LARGEST_BATCH", 2)
-    stored = [baseline(random.Random(n)) if n % 4 else None for n in range(15)]
-    results = [result(f"case {n}", 1 + n / 10, 1 + n % 3, baseline=stored[n]) for n in range(15)]
-    cases = [(each.measurement, each.limit) for each in results]
-    assert fit_all(cases) == [fit(*case) for case in cases]
-    for old, each, together in zip(stored, results, estimates_of(results), strict=True):
-        alone = old and estimate_of(old, DESCRIPTION, each.measurement.readings)
-        assert (together and together.change_pct) == (alone and alone.change_pct)
+    measured = [result(f"case {n}", 1 + n / 10, 1 + n % 3).measurement for n in range(15)]
+    cases = [(each, PeakBandwidth(10, "given")) for each in measured]
+    assert [fit.baseline for fit in fit_baselines(cases)] == [fit_baseline(*case) for case in cases]
+    pairs = [(baseline(random.Random(n)), each) for n, each in enumerate(measured)]
+    alone = [stored_estimates([pair])[0].loss for pair in pairs]
+    assert [estimate.loss for estimate in stored_estimates(pairs)] == pytest.approx(alone)
 
 
 def test_causes():

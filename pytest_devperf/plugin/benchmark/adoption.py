@@ -7,12 +7,15 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from ...measure.call import Call
+from .. import compat
 from .table import ADOPTED, entry_for
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class BenchmarkAdoption:
+    """Redirects each `benchmark` fixture to the gate, as it is set up."""
+
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
@@ -26,7 +29,7 @@ class BenchmarkAdoption:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """pytest-benchmark would say that xdist has switched the benchmarks off."""
-        if benchmarks := getattr(session.config, "_benchmarksession", None):
+        if benchmarks := compat.benchmark_session(session.config):
             benchmarks.xdist_benchmark_found = False
 
 
@@ -37,8 +40,7 @@ class _Adopted:
         self._fixture = request.node.stash[ADOPTED] = fixture
         self._name = "benchmark" if "devperf" in request.node.fixturenames else None
         self._devperf = request.getfixturevalue("devperf")
-        fixture.disabled = False
-        fixture._raw, fixture._raw_pedantic = self._plain, self._pedantic
+        compat.replace_timing(fixture, self._plain, self._pedantic)
 
     def _plain(self, target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True

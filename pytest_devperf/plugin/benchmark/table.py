@@ -9,6 +9,7 @@ import pytest
 from pytest_benchmark.stats import Metadata
 
 from ...records.result import Result
+from .. import compat
 
 ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
 
@@ -40,8 +41,7 @@ def entry_for(fixture: Any, result: Result) -> Metadata:
 
 
 def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any]]]) -> None:
-    session = getattr(config, "_benchmarksession", None)
-    if session is None:  # -p no:benchmark
+    if (session := compat.benchmark_session(config)) is None:
         return
     for result, labels in results:
         if not result.measurement:

@@ -1,35 +1,34 @@
-"""Orders from rank 0 to the other ranks of a torchrun launch, through the launcher's store."""
+"""Rank 0's connection to the other ranks of a torchrun launch, through the launcher's store."""
 
 import contextlib
 import itertools
-import json
 import time
 from datetime import timedelta
-from typing import Any
+from typing import cast
 
 from ...comm.world import World
 from ...workers.group import WorkerFault
-
-Message = dict[str, Any]
-
-_IDLE = timedelta(days=7)  # rank 0 may be busy with tests of its own for any time
+from ...workers.messages import Ended, RunTest
+from ...workers.protocol import Message, Quit
 
 
 class Leader:
-    """Rank 0's end. It hears only how each test ended."""
+    """Posts numbered orders, and hears only how each rank's test ended."""
 
     def __init__(self, world: World) -> None:
         self._world = world
         self._orders = itertools.count()
         self.run = -1  # the number of the order that started the current test
 
-    def post(self, order: str, **fields: Any) -> None:
+    def post(self, order: Message, ranks: int = 0) -> None:
+        """The order is for the first so many ranks, or by default for all."""
         number = next(self._orders)
-        self.run = number if order == "run" else self.run
-        self._world.store.set(f"order/{number}", json.dumps({"do": order, **fields}))
+        self.run = number if isinstance(order, RunTest) else self.run
+        line = b"%d %s" % (ranks or self._world.size, order.to_line())
+        self._world.store.set(f"order/{number}", line)
 
-    def endings(self, size: int, stage: str) -> dict[int, Message]:
-        """Each rank's, in the order in which they came."""
+    def endings(self, size: int, stage: str) -> dict[int, Ended]:
+        """How each rank ended the stage, earliest first."""
         store, timeout = self._world.store, self._world.timeout.total_seconds()
         keys = {rank: f"{stage}/{self.run}/{rank}" for rank in range(1, size)}
         deadline = time.monotonic() + timeout
@@ -38,55 +37,18 @@ class Leader:
                 ranks = " and ".join(f"rank {rank}" for rank in silent)
                 raise WorkerFault(f"{ranks} gave no answer within {timeout:.0f} s")
             time.sleep(0.005)
-        endings = {rank: json.loads(store.get(key)) for rank, key in keys.items()}
-        return dict(sorted(endings.items(), key=lambda item: item[1]["place"]))
+        endings = {
+            rank: cast(Ended, Message.from_line(store.get(key))) for rank, key in keys.items()
+        }
+        return dict(sorted(endings.items(), key=lambda item: item[1].place))
 
     def place(self) -> int:
         """How many ranks, with this one, have failed or ended the test so far."""
         return int(self._world.store.add(f"place/{self.run}", 1))
 
     def dismiss(self, exit_code: int) -> None:
-        self.post("quit", exit_code=exit_code)
-        # The store may live in this process's launcher, and must outlast the others' reading.
+        self.post(Quit(exit_code))
+        # The store may end with this process, so wait until the others have read the order.
         keys = [f"left/{rank}" for rank in range(1, self._world.size)]
         with contextlib.suppress(RuntimeError):
             self._world.store.wait(keys, timedelta(seconds=10))
-
-
-class Follower:
-    """Another rank's end: a `Channel` for the worker plugin."""
-
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._orders = itertools.count()
-        self._run, self._place = -1, 0
-        self._last: Message | None = None
-
-    def receive(self) -> Message:
-        while self._last is None:
-            number = next(self._orders)
-            self._world.store.wait([f"order/{number}"], _IDLE)
-            order: Message = json.loads(self._world.store.get(f"order/{number}"))
-            if order["do"] == "run":
-                self._run, self._place = number, 0
-            if order["do"] == "quit":
-                self._world.store.set(f"left/{self._world.rank}", "")
-                self._last = order
-            elif order["do"] == "reset" or self._world.rank >= order.get("ranks", self._world.size):
-                self._world.leave()
-            else:
-                return order
-        return self._last
-
-    def send(self, event: str, **fields: Any) -> None:
-        if event not in ("failed", "called", "done"):
-            return
-        store, failed = self._world.store, fields.get("outcome", "failed") != "passed"
-        self._place = self._place or store.add(f"place/{self._run}", 1)
-        if failed:
-            self._world.leave()
-        if event != "failed":
-            ending = json.dumps({**fields, "place": self._place})
-            # A test that isn't here has no call to tell of.
-            for stage in {event, "called"} if fields["outcome"] == "missing" else {event}:
-                store.set(f"{stage}/{self._run}/{self._world.rank}", ending)

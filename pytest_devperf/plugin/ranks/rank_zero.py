@@ -6,53 +6,56 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from ...errors import CaseError
-from ...gate.remote_case import LedCase
-from ...measure.case import Case
+from ...measure.case import Case, WrappedCase
 from ...measure.operator_case import OperatorCase
 from ...measure.options import CaseOptions
+from ...measure.prepared import PreparedCase, Request
 from ...ops.operator import Operator
 from ...ops.problem import Problem
-from ...records.codec import encode
 from ...records.result import Origin, Result
 from ...workers.group import WorkerFault
+from ...workers.messages import (
+    Abort,
+    Advance,
+    Answer,
+    CaseOrder,
+    CaseProxy,
+    Open,
+    RunTest,
+    carry_out,
+)
 from ..case_runs import end_test_unless_measured, marked_options, origin_of, run_case
 from ..failures import GateFailure
+from ..groups import check_devices, order_of, raise_endings
 from ..identity import device_of
 from ..runtime import Runtime
-from ..session.ranks import check_devices, order_of, raise_endings
 from .leader import Leader
+from .member import OwnRank
 
 _LEADING = pytest.StashKey[int]()  # the size of the group that is running this test
 
 
-class OwnRank:
-    """In a process that is a rank: the default process group is there before any fixture."""
+class _LedCase(WrappedCase, CaseProxy):
+    """A case on rank 0 that has the other ranks repeat each of its steps."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, case: Case, leader: Leader, ranks: int) -> None:
+        self._case, self._leader, self._ranks = case, leader, ranks
 
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        runtime, size = self._runtime, marked_options(item).group
-        if size > 1 and runtime.world:
-            try:
-                check_devices(runtime, device_of(item), None, size)
-            except CaseError as error:
-                pytest.skip(str(error))
-            if runtime.world.rank >= size:
-                runtime.world.leave()
-                pytest.skip(f"it runs on the first {size} ranks")
-            self._call_others(item)
-            runtime.join(device_of(item), size).comm._start_test()
+    @contextlib.contextmanager
+    def prepared(self, request: Request) -> Iterator[PreparedCase]:
+        self._leader.post(Open(request), self._ranks)
+        with self._case.prepared(request) as self._prepared:
+            self.description = self._prepared.description
+            yield self
 
-    def _call_others(self, item: pytest.Item) -> None:
-        """They come by themselves."""
-
-    def pytest_unconfigure(self) -> None:
-        if self._runtime.world:
-            self._runtime.world.leave()
+    def _send(self, order: CaseOrder) -> Answer:
+        self._leader.post(order, self._ranks)
+        return carry_out(order, self._prepared)
 
 
 class RankZero(OwnRank):
+    """Calls the other ranks to each test on a group, and keeps them in step with this one."""
+
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         assert runtime.world
@@ -73,20 +76,14 @@ class RankZero(OwnRank):
         item.stash[_LEADING] = origin.ranks
 
     def _start(self, origin: Origin) -> None:
-        self._leader.post(
-            "run",
-            ranks=origin.ranks,
-            test=origin.test,
-            device=origin.device,
-            problem=origin.problem,
-        )
+        self._leader.post(RunTest(origin.test, origin.device, origin.problem), origin.ranks)
 
     def lead(
         self, item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     ) -> Result | None:
         __tracebackhide__ = True
-        result = run_case(item, LedCase(case, self._leader, origin.ranks), options, origin)
-        self._leader.post("advance", ranks=origin.ranks, result=encode(result))
+        result = run_case(item, _LedCase(case, self._leader, origin.ranks), options, origin)
+        self._leader.post(Advance(result), origin.ranks)
         return result
 
     def run_problem(
@@ -117,12 +114,12 @@ class RankZero(OwnRank):
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         with self._together(item, item.stash.get(_LEADING, 1), "done"):
-            self._leader.post("end", ranks=item.stash.get(_LEADING, 1))
+            self._leader.post(Abort(), item.stash.get(_LEADING, 1))
             return (yield)
 
     @contextlib.contextmanager
     def _together(self, item: pytest.Item, size: int, stage: str) -> Iterator[None]:
-        """When this ends, so has the stage on every rank. The first failure is the one raised."""
+        """On exit, wait until every rank has ended the stage, and raise the earliest failure."""
         __tracebackhide__ = True
         if size == 1:
             yield
@@ -133,7 +130,7 @@ class RankZero(OwnRank):
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
             own = error
         place = self._leader.place()
-        self._leader.post("end", ranks=size)
+        self._leader.post(Abort(), size)
         if own:
             self._world.leave()
         try:
@@ -141,11 +138,11 @@ class RankZero(OwnRank):
         except WorkerFault as error:
             item.session.shouldfail = "a rank is lost, and torchrun's ranks can't be replaced"
             raise GateFailure(str(error)) from None
-        if own or any(ending["outcome"] != "passed" for ending in endings.values()):
+        if own or any(ending.outcome != "passed" for ending in endings.values()):
             self._world.leave()
-            self._leader.post("reset")
+            self._leader.post(Abort(reset=True))
         if stage == "done" and _LEADING in item.stash:  # the call's failures are known already
-            endings = {r: e for r, e in endings.items() if e.get("when") == "teardown"}
-        raise_endings({r: e for r, e in endings.items() if not own or e["place"] < place})
+            endings = {r: e for r, e in endings.items() if e.phase == "teardown"}
+        raise_endings({r: e for r, e in endings.items() if not own or e.place < place})
         if own:
             raise own

@@ -16,6 +16,8 @@ class CaseResults(NamedTuple):
 
 
 class Delivery:
+    """Hands results over directly within one process, and on the test's report between two."""
+
     def __init__(self, config: pytest.Config, store: BaselineStore) -> None:
         self._store = store
         self._reporter = None if hasattr(config, "workerinput") else os.getpid()

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from ...workers.process import Process, inherited_environment
+from ...workers.protocol import WORKER_PLUGIN, Preload, Ready
 
-WORKER_PLUGIN = "devperf-worker"
 _PROCESS = pytest.StashKey[Process]()
 
 
@@ -30,14 +30,14 @@ def start_base_early(config: pytest.Config) -> None:
     process = Process(sys.executable, folder, inherited_environment(), 0, queue.Queue())
     config.add_cleanup(process.stop)
     config.stash[_PROCESS] = process
-    process.send({"do": "preload", "path": list(map(os.path.abspath, sys.path))})
+    process.send(Preload(tuple(map(os.path.abspath, sys.path))))
 
 
 def started_base(config: pytest.Config, timeout: float) -> Process | None:
     """The process, if it is fit to become the base. A fault will show again in a new one."""
     if process := config.stash.get(_PROCESS, None):
         with contextlib.suppress(queue.Empty):
-            if process.inbox.get(timeout=timeout)[1]["event"] == "preloaded":
+            if isinstance(process.inbox.get(timeout=timeout)[1], Ready):
                 return process
         process.stop()
     return None

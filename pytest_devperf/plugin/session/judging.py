@@ -1,44 +1,46 @@
-"""The process that runs the tests: it picks them, gives them the gate, and fails them."""
+"""Turning verdicts into test outcomes."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Generator
 
 import pytest
 
-from ...devices import device_class
 from ...errors import InputError
 from ...files.writing import machine_lock
+from ...gate.case_count import CaseCount
+from ...gate.fresh import FreshProcesses
 from ...gate.gate import Gate
-from ...gate.paired import PairedGate
-from ...gate.stored import StoredGate
+from ...gate.update import refused
 from ...measure import tracers
 from ...records.result import Result
 from ...reports.explanation import explain
 from ...reports.figures import figures
-from ...store.baselines import BaselineStore
+from ...store.baselines import BaselineStore, possible_tests
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
 from ..failures import GateFailure, PerformanceRegression
-from ..identity import device_of, group_of, measures
+from ..identity import device_of, group_of, key_of, measures
 from ..runtime import Runtime
 from .commands import repeated_arguments
 from .delivery import CaseResults, Delivery
+from .stale import stored_classes
 from .targets import Targets
 
 _FAILED_BY_ITSELF = pytest.StashKey[bool]()
 
 
 class Judging:
+    """Deselects what measures nothing, installs the gate, and fails tests by their verdicts."""
+
     def __init__(
-        self, runtime: Runtime, sides: Targets, store: BaselineStore, delivery: Delivery
+        self, runtime: Runtime, targets: Targets, store: BaselineStore, delivery: Delivery
     ) -> None:
-        self._runtime, self._sides, self._settings = runtime, sides, runtime.settings
+        self._runtime, self._targets, self._settings = runtime, targets, runtime.settings
         self._store, self._delivery = store, delivery
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """What would waste the run is refused before anything is measured."""
+        """Refuse a tracer or a damaged file now, before anything is measured."""
         option = session.config.getoption  # under xdist, pytest-cov starts tracing after this
         covered = option("cov_source", None) and not option("no_cov", False)
         tracer = "coverage" if covered else tracers.active_tracer()
@@ -50,9 +52,8 @@ class Judging:
         if self._settings.paired:
             return
         try:
-            for name in self._runtime.device_names:
-                for stored in self._store.classes(like=device_class(self._runtime.device(name))):
-                    self._store.entries(stored)
+            for name in stored_classes(self._runtime, self._store):
+                self._store.entries(name)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -65,16 +66,16 @@ class Judging:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        runtime, settings = self._runtime, self._settings
+        runtime, settings, targets = self._runtime, self._settings, self._targets
         if session.items and not (session.config.option.collectonly or session.testsfailed):
-            self._sides.prepare_base()
-        gate: Gate
-        if settings.paired:
-            gate = PairedGate(settings, runtime.pool, self._sides.head, self._sides.base)
-        else:
-            gate = StoredGate(settings, runtime.pool, self._sides.head, self._store)
-        gate.case_count = len(session.items)
-        runtime.driver = gate
+            targets.prepare_base()
+        count = CaseCount(map(key_of, session.items))
+        for name in () if settings.paired else stored_classes(runtime, self._store):
+            for key in self._store.entries(name):
+                for test, case in possible_tests(key):
+                    count.add(test, case)
+        head, base = (FreshProcesses(runtime.pool, t) for t in (targets.head, targets.base))
+        runtime.driver = Gate(self._store, count, head, base if settings.paired else None)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # waiting is outside a test's time-out
@@ -113,7 +114,9 @@ class Judging:
     def _fails(self, result: Result) -> bool:
         if result.verdict in ("new", "inconclusive"):
             return self._settings.strict and not self._settings.records(result.verdict)
-        return result.verdict in ("regressed", "error")
+        if result.verdict == "regressed":  # if recording it fails, the whole run will
+            return not (self._settings.accepts_drops and result.recordable)
+        return result.verdict == "error"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -127,15 +130,25 @@ class Judging:
         if call.when == "teardown" and RESULTS in item.stash:
             results = item.stash[RESULTS]
             del item.stash[RESULTS]
-            if call.excinfo or item.stash[_FAILED_BY_ITSELF]:
-                results = [dataclasses.replace(result, recordable=False) for result in results]
+            failed = bool(call.excinfo or item.stash[_FAILED_BY_ITSELF])
+            results = [self._with_fitness(result, failed) for result in results]
             report.user_properties += [pair for result in results for pair in _properties(result)]
             self._delivery.send(report, CaseResults(results, labels_of(item)))
         return report
+
+    def _with_fitness(self, result: Result, test_failed: bool) -> Result:
+        """A case can become a baseline only if its test is sound, which the teardown decides."""
+        if not result.measurement or (result.recordable and not test_failed):
+            return result
+        below_floor = any(f.check == "floor" and f.verdict == "regressed" for f in result.findings)
+        cause = "it is below min_utilization" if below_floor else "it ran under a tracer"
+        cause = "its test failed" if test_failed else cause
+        return refused(result, cause if self._settings.records(result.verdict) else "")
 
 
 def _properties(result: Result) -> list[tuple[str, object]]:
     """For JUnit XML."""
     prefix = ".".join(filter(None, ["devperf", result.origin.name]))
     values = {"verdict": result.verdict, "reason": result.reason, **figures(result)}
+    values["not_recorded"] = result.not_recorded or None
     return [(f"{prefix}.{name}", value) for name, value in values.items() if value is not None]

@@ -1,8 +1,8 @@
-"""The process that reports: it gathers results, records baselines and writes the files."""
+"""The end of a run. Under xdist, only its controller does this."""
 
 import collections
-import dataclasses
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -10,38 +10,42 @@ import pytest
 
 from ...devices import device_class, host, software
 from ...errors import InputError
+from ...gate.fresh import FreshProcesses
 from ...gate.recording import Recorder
-from ...gate.update import store_results
 from ...records.result import Result, Run
 from ...reports import terminal
 from ...store.baselines import WORKLOAD_PREFIX, BaselineStore
+from ...units import counted
+from .. import compat
 from ..benchmark import table as benchmark_table
 from ..runtime import Runtime
 from .commands import repeated_arguments, selecting_arguments
 from .delivery import Delivery
 from .outputs import write_outputs
-from .stale import StaleEntries
+from .stale import StaleEntries, stored_classes
 from .targets import Targets
 
 _JUDGED = ("pass", "improved", "regressed")
 
 
 class Reporting:
+    """Gathers the results, runs the update and the pruning, and writes every report."""
+
     def __init__(
         self,
         runtime: Runtime,
-        sides: Targets,
+        targets: Targets,
         stale: StaleEntries,
         store: BaselineStore,
         delivery: Delivery,
     ) -> None:
         self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
-        self._sides, self._stale, self._store, self._delivery = sides, stale, store, delivery
+        self._targets, self._stale, self._store, self._delivery = targets, stale, store, delivery
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
         self._labels: dict[str, dict[str, Any]] = {}
         self._passed_nodes: set[str] = set()
-        self._passed_tests: set[str] = set()
+        self._passed_tests: dict[str, set[str]] = collections.defaultdict(set)  # by class
         self._problems: list[str] = []  # what fails the run, though no test failed
         self._complete = False
         self._run: Run | None = None
@@ -63,9 +67,9 @@ class Reporting:
         for result in parcel.results:
             self._results[result.id], self._labels[result.id] = result, parcel.labels
             if not result.origin.test.startswith(WORKLOAD_PREFIX):
-                self._sides.files[parcel.labels["path"]] = None
+                self._targets.files[parcel.labels["path"]] = None
             if report.nodeid in self._passed_nodes:
-                self._passed_tests.add(result.origin.test)
+                self._passed_tests[result.origin.device_class].add(result.origin.test)
             self._config.hook.pytest_devperf_result(config=self._config, result=result)
 
     @pytest.hookimpl(wrapper=True)
@@ -86,14 +90,19 @@ class Reporting:
     def _finish_measuring(self) -> None:
         settings, runtime = self._settings, self._runtime
         if settings.update:
-            recorder = Recorder(settings, runtime.pool, self._sides.head, runtime.progress)
-            results = recorder.remeasured(self._results.values())
-            try:
-                results = store_results(self._store, results, settings.accepts_drops)
-            except InputError as error:
-                self._problems.append(f"no baseline was recorded: {error}")
+            runtime.pool.dismiss(keep=lambda group: group.slot > 0)  # slot 0 was the first process
+            head = FreshProcesses(runtime.pool, self._targets.head)
+            wanted = list(filter(self._wanted, self._results.values()))
+            results = Recorder(settings, head, runtime.progress).record(self._store, wanted)
             self._results |= {result.id: result for result in results}
+            if left_out := [result for result in results if result.not_recorded]:
+                cases = counted(len(left_out), "case")
+                self._problems.append(f"{cases} not recorded: {left_out[0].not_recorded}")
         self._complete = True
+
+    def _wanted(self, result: Result) -> bool:
+        """Whether this run should record the case."""
+        return result.recordable and self._settings.records(result.verdict)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # before pytest-benchmark saves its own
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -102,6 +111,8 @@ class Reporting:
             results = ((result, self._labels[result.id]) for result in self._run.results)
             benchmark_table.publish(self._config, results)
             self._problems += write_outputs(self._config, self._run, self._settings.outputs)
+            for problem in self._problems:
+                compat.add_junit_property(self._config, "devperf.failure", problem)
             nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
             if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -111,13 +122,18 @@ class Reporting:
 
     def _conclude(self) -> Run:
         settings, results = self._settings, tuple(self._results.values())
-        gone = self._gone() if self._complete else {}
+        gone = self._gone() if (complete := self._complete) else {}
+        if not complete:
+            cause = "the run was interrupted"
+            results = tuple(
+                replace(r, not_recorded=cause) if self._wanted(r) else r for r in results
+            )
         run = Run(
             self._started,
             self._environment(),
             results,
             gone=tuple(sorted({key for keys in gone.values() for key in keys})),
-            updated=settings.accepts_drops and self._complete and not self._problems,
+            updated=settings.update and not (settings.update_only or self._problems) and complete,
             selection=selecting_arguments(self._config),
             interrupted=not self._complete,
             arguments=repeated_arguments(self._config),
@@ -126,52 +142,50 @@ class Reporting:
             try:
                 for name, keys in gone.items():
                     self._store.update(name, {}, dropped=keys)
-                run = dataclasses.replace(run, pruned=True)
+                run = replace(run, pruned=True)
             except InputError as error:
                 self._problems.append(f"no baseline was pruned: {error}")
         if settings.strict and self._complete:
             if run.gone and not (run.pruned or settings.paired):
                 self._problems.append("--devperf-strict: some baselines have no test any more")
-            if not any(result.verdict in _JUDGED or result.recorded for result in results):
+            if not any(result.verdict in _JUDGED or self._wanted(result) for result in results):
                 self._problems.append("--devperf-strict: this run judged no case")
-        return dataclasses.replace(run, notes=tuple(self._notes(run)))
-
-    def _classes(self) -> list[str]:
-        runtime = self._runtime
-        selected = [device_class(runtime.device(name)) for name in runtime.device_names]
-        groups = [name for own in selected for name in self._store.classes(like=own)]
-        return list(dict.fromkeys([*selected, *groups]))
+        return replace(run, notes=tuple(self._notes(run)))
 
     def _gone(self) -> dict[str, list[str]]:
         if self._settings.paired:
-            return {"": self._stale.gone(self._sides.base_tests, (), ())}
-        measured = collections.defaultdict(set)
+            return {"": self._stale.gone(self._targets.base_tests, (), ())}
+        runtime, gone = self._runtime, {}
+        seen = collections.defaultdict(set)
         for result in self._results.values():
-            measured[result.origin.device_class].add(result.origin.key)
-        return {
-            name: self._stale.gone(self._store.entries(name), measured[name], self._passed_tests)
-            for name in self._classes()
-        }
+            seen[result.origin.device_class].add(result.origin.key)
+        measured = {r.origin.device_class for r in self._results.values() if r.measurement}
+        for name in stored_classes(runtime, self._store):
+            keys = self._store.entries(name)
+            if name in measured or name in map(runtime.device_class, runtime.device_names):
+                gone[name] = self._stale.gone(keys, seen[name], self._passed_tests[name])
+            else:  # a suite may define its tests on ranks only on machines with the devices
+                gone[name] = self._stale.deleted(keys)
+        return gone
 
-    def _notes(self, run: Run) -> list[str]:
-        notes = []
+    def _notes(self, run: Run) -> Iterator[str]:
         if run.interrupted and self._settings.update:
-            notes.append("The run was interrupted, so no baseline was recorded.")
+            yield "The run was interrupted, so no baseline was recorded."
         if not (self._settings.paired or self._settings.update) and "new" in run.counts():
-            others = [name for name in self._store.classes() if name not in self._classes()]
-            if others and not any(map(self._store.entries, self._classes())):
-                notes.append(
-                    f"There are no baselines for {self._classes()[0]}, only for "
-                    f"{', '.join(others[:3])}. --devperf-against=REF needs none."
+            own = stored_classes(self._runtime, self._store)
+            others = [name for name in self._store.classes() if name not in own]
+            if others and not any(map(self._store.entries, own)):
+                yield (
+                    f"There are no baselines for {own[0]}, only for {', '.join(others[:3])}. "
+                    "--devperf-against=REF needs none."
                 )
-        return notes
 
     def _environment(self) -> dict[str, Any]:
         settings = self._settings
         device = self._runtime.device(self._runtime.device_names[0])
         against = {
             "revision": settings.against,
-            "commit": self._sides.base_commit,
+            "commit": self._targets.base_commit,
             "python": settings.against_python,
         }
         return {

@@ -1,5 +1,6 @@
 """Finding the baselines whose test is gone."""
 
+import functools
 import site
 from collections.abc import Collection, Generator, Iterable
 from pathlib import Path
@@ -7,12 +8,20 @@ from typing import Any
 
 import pytest
 
-from ...store.baselines import WORKLOAD_PREFIX
+from ...store.baselines import WORKLOAD_PREFIX, BaselineStore, possible_tests
 from ..identity import file_key, key_of
+from ..runtime import Runtime
+
+
+def stored_classes(runtime: Runtime, store: BaselineStore) -> list[str]:
+    """The selected devices' classes, and the stored ones of groups that this run could start."""
+    own, stored = [*map(runtime.device_class, runtime.device_names)], store.classes()
+    groups = [name for device in runtime.device_names for name in runtime.group_classes(device)]
+    return list(dict.fromkeys([*own, *(name for name in stored if name in groups)]))
 
 
 class StaleEntries:
-    """Only what is certain counts as gone: a file that was filtered or broken proves nothing."""
+    """Watches collection. A file that was filtered or broken doesn't show that a test is gone."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -59,18 +68,23 @@ class StaleEntries:
         def is_gone(key: str) -> bool:
             if key.startswith(WORKLOAD_PREFIX) or key in measured:
                 return False  # a workload's key names no file, so nothing shows that it is gone
-            parts = key.split("::")
-            owners = {"::".join(parts[:end]) for end in range(2, len(parts) + 1)} & self.tests
-            if owners:
+            if owners := {test for test, _ in possible_tests(key)} & self.tests:
                 return all(owner in passed for owner in owners)
-            if parts[0] in self._whole_files:
-                return True
-            return parts[0] not in collected_files and not self._exists(parts[0])
+            file = key.partition("::")[0]
+            return file in self._whole_files or not (file in collected_files or self._found(file))
 
         return sorted(filter(is_gone, keys))
 
-    def _exists(self, file: str) -> bool:
-        installed = site.getsitepackages()  # where --pyargs finds tests
-        return any(
-            Path(folder, file).exists() for folder in (str(self._config.rootpath), *installed)
-        )
+    def deleted(self, keys: Iterable[str]) -> list[str]:
+        """Those whose test is not even in its file's text, and so is gone on every machine."""
+        texts = functools.cache(lambda file: b"".join(map(Path.read_bytes, self._found(file))))
+
+        def is_deleted(key: str) -> bool:
+            file, name, *_ = *key.partition("[")[0].split("::"), ""
+            return name.encode() not in texts(file)
+
+        return list(filter(is_deleted, self.gone(keys, (), ())))
+
+    def _found(self, file: str) -> list[Path]:
+        folders = str(self._config.rootpath), *site.getsitepackages()  # --pyargs looks there
+        return [path for folder in folders if (path := Path(folder, file)).is_file()]

@@ -1,6 +1,5 @@
 """How to start this pytest run again: on the same code, or on the base of a paired run."""
 
-import dataclasses
 import functools
 import os
 import sys
@@ -15,19 +14,22 @@ from ...workers import checkout
 from ...workers.build import build
 from ...workers.group import Target, WorkerFault
 from ...workers.process import inherited_environment
+from ...workers.protocol import Start
 from ..identity import KEY
 from ..runtime import Runtime
 from .head_start import started_base
 
 
 class Targets:
+    """Describes the workers of the head and of the base, and checks the base out."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
-        # As they are now: a test may have changed them by the time a worker starts.
+        # These are copied now, since a test may change them before a worker starts.
         self._environment = inherited_environment()
-        self._path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
+        self._path = tuple(map(os.path.abspath, sys.path))
         self.files: dict[str, None] = {}  # of the tests that a worker may be asked for
-        self.base_tests: list[str] = []
+        self.base_tests: tuple[str, ...] = ()
         self.base_commit: str | None = None
         if self._settings.against:
             try:
@@ -39,24 +41,24 @@ class Targets:
     @staticmethod
     def of(runtime: Runtime) -> "Targets":
         manager = runtime.config.pluginmanager
-        if not manager.has_plugin("devperf-sides"):
-            manager.register(Targets(runtime), "devperf-sides")
-        return cast(Targets, manager.get_plugin("devperf-sides"))
+        if not manager.has_plugin("devperf-targets"):
+            manager.register(Targets(runtime), "devperf-targets")
+        return cast(Targets, manager.get_plugin("devperf-targets"))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.files |= {str(item.path): None for item in session.items if KEY not in item.stash}
 
     def head(self) -> Target:
         config = self._config
-        briefing = {
-            "arguments": list(map(str, config.invocation_params.args)),
-            "rootdir": str(config.rootpath),
-            "files": list(self.files),
-            "path": self._path,
-            "settings": encode(self._settings),
-        }
-        folder = config.invocation_params.dir
-        return Target("a fresh process", sys.executable, folder, self._environment, briefing)
+        start = Start(
+            folder=str(config.invocation_params.dir),
+            arguments=tuple(map(str, config.invocation_params.args)),
+            rootdir=str(config.rootpath),
+            files=tuple(self.files),
+            settings=encode(self._settings),
+            path=self._path,
+        )
+        return Target("a fresh process", sys.executable, self._environment, start)
 
     def base(self) -> Target:
         return self._base
@@ -66,8 +68,8 @@ class Targets:
         if self._settings.paired:
             try:
                 base, started = self._base, started_base(self._config, self._settings.timeout)
-                crew = self._runtime.pool.crew(base, 0, started=started)
-                self.base_tests = crew.wait_until_ready()["tests"]
+                group = self._runtime.pool.group(base, 0, started=started)
+                self.base_tests = group.wait_until_ready()
             except (InputError, WorkerFault) as error:
                 given = {
                     "--devperf-against": self._settings.against,
@@ -80,36 +82,28 @@ class Targets:
     def _base(self) -> Target:
         settings, head = self._settings, self.head()
         names = filter(None, [settings.against, settings.against_python])
-        briefing, folder = dict(head.briefing), head.folder
+        start, folder = head.start, self._config.invocation_params.dir
         if settings.against_python:  # it keeps its own packages, and gets only the project's paths
             prefixes = (sys.prefix, sys.base_prefix)
-            briefing["path"] = None
-            briefing["project_path"] = [
+            start.own_environment = True
+            start.path = tuple(
                 entry
                 for entry in self._path
                 if Path(entry) == folder or not (entry.startswith(prefixes) or "-packages" in entry)
-            ]
+            )
         # torch builds an extension in a folder of its name, so one side could load the other's.
-        briefing["variables"] = {"TORCH_EXTENSIONS_DIR": str(self._runtime.pool.scratch / "built")}
+        start.variables = {"TORCH_EXTENSIONS_DIR": str(self._runtime.pool.scratch / "built")}
         python = settings.against_python or sys.executable
         if self.base_commit:
             tree = self._checked_out(self.base_commit, python)
-            briefing["trees"] = [str(self._top), str(tree)]
-            # The tests that are gone can only be in files that this run didn't see.
-            briefing["searched"] = self._searched()
+            start.trees = str(self._top), str(tree)
+            paths = (folder / argument for argument in self._config.args)
+            start.searched = tuple(str(path) for path in paths if path.is_dir())
             if folder.resolve().is_relative_to(self._top):
-                folder = tree / folder.resolve().relative_to(self._top)
-                folder.mkdir(parents=True, exist_ok=True)
+                start.folder = str(tree / folder.resolve().relative_to(self._top))
+                Path(start.folder).mkdir(parents=True, exist_ok=True)
         label = f"the base ({', '.join(names)})"
-        return dataclasses.replace(
-            head, label=label, python=python, folder=folder, briefing=briefing, is_base=True
-        )
-
-    def _searched(self) -> list[str]:
-        here = self._config.invocation_params.dir
-        return [
-            str(here / argument) for argument in self._config.args if (here / argument).is_dir()
-        ]
+        return Target(label, python, self._environment, start, is_base=True)
 
     def _checked_out(self, commit: str, python: str) -> Path:
         self._runtime.progress(f"checking out {self._settings.against} ({commit[:10]})")

@@ -1,48 +1,54 @@
-"""The child's end of the conversation. It imports little, to answer before torch has loaded."""
+"""A worker's connection to its controller."""
 
-import json
 import os
 import queue
 import signal
 import sys
 import threading
 import traceback
-from typing import Any
 
-PROTOCOL = 1  # the other side of a paired run may have another release of the plugin
+from ...workers.protocol import Message, ShowStack, Stack
+
+_STACK_DEPTH = 4
 
 
 class Channel:
+    """Takes over the standard streams for messages. The process ends when the controller does."""
+
     def __init__(self) -> None:
-        # The tests get the null device and the log in place of these.
+        # The tests read from the null device instead, and print to the log.
         self._orders = os.fdopen(os.dup(0), "rb", buffering=1 << 16)
         self._answers = os.fdopen(os.dup(1), "wb")
         with open(os.devnull, "rb") as nothing:  # noqa: PTH123
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
         self._sending = threading.Lock()
-        self._inbox: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._answers.write(b"\n")  # ends whatever was printed at start-up
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def send(self, event: str, **fields: Any) -> None:
+    def send(self, message: Message) -> None:
         with self._sending:
-            self._answers.write(json.dumps({"event": event, **fields}).encode() + b"\n")
+            self._answers.write(message.to_line())
             self._answers.flush()
 
-    def receive(self) -> dict[str, Any]:
-        return self._inbox.get()
+    def receive(self) -> Message:
+        return Message.from_line(self._inbox.get())
+
+    def call_ended(self, ending: Message) -> None:
+        """The controller waits only for the end of the whole test."""
 
     def _listen(self) -> None:
+        show_stack = ShowStack().to_line()
         for line in self._orders:
-            order = json.loads(line)
-            if order["do"] == "stack":
+            if line == show_stack:
                 frame = sys._current_frames()[threading.main_thread().ident or 0]
-                frames = [list(entry) for entry in traceback.extract_stack(frame)]
-                self.send("stack", frames=frames)
+                frames = traceback.extract_stack(frame, _STACK_DEPTH)
+                shown = (f"{f.filename}:{f.lineno} in {f.name}: {f.line}" for f in frames)
+                self.send(Stack(tuple(shown), frames[-1].filename))
             else:
-                self._inbox.put(order)
-        # The parent is gone, however it ended. Nothing may outlive it.
+                self._inbox.put(line)
+        # The controller has ended, so end this process and all that it started.
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
         os._exit(1)

@@ -1,53 +1,50 @@
-"""The start of a worker process: it takes its briefing, and becomes a pytest run."""
+"""The start of a worker process: it reads its `Start` message, and becomes a pytest run."""
 
 import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
-from .channel import PROTOCOL, Channel
+import pytest
+
+from ...workers.protocol import PROTOCOL_VERSION, Fatal, Preload, Ready, Start
+from .channel import Channel
 from .imports import Redirection, preload
 
 
-def main(parents_protocol: int) -> None:
-    line = Channel()
-    if parents_protocol != PROTOCOL:
-        line.send(
-            "fatal", message="its pytest-devperf is another release; install the same in both"
-        )
-        return
-    briefing = line.receive()
-    if briefing["do"] == "preload":
-        sys.path[:] = briefing["path"]
-        line.send("preloaded" if preload("torch") else "spoilt")
-        briefing = line.receive()
-    os.chdir(briefing["folder"])
-    os.environ.update(briefing.get("variables", {}))
-    sys.path[:] = briefing["path"] or [*briefing["project_path"], *sys.path]
+def main(controllers_version: int) -> None:
+    if controllers_version != PROTOCOL_VERSION:
+        sys.exit("Its pytest-devperf is another release; install the same in both environments")
+    channel = Channel()
+    start = channel.receive()
+    if isinstance(start, Preload):
+        sys.path[:] = start.path
+        channel.send(Ready() if preload("torch") else Fatal("torch loaded the project's code"))
+        start = channel.receive()
+    assert isinstance(start, Start)
+    os.chdir(start.folder)
+    os.environ.update(start.variables)
+    sys.path[:] = [*start.path, *(sys.path if start.own_environment else ())]
     redirection = None
-    if trees := briefing.get("trees"):
-        redirection = Redirection(Path(trees[0]), Path(trees[1]), briefing["path"] is None)
+    if start.trees:
+        redirection = Redirection(Path(start.trees[0]), Path(start.trees[1]), start.own_environment)
         redirection.install()
-        _move(briefing, redirection)
+        _move(start, redirection)
 
-    import pytest
+    from .setup import WorkerSetup  # which imports torch
 
-    from .setup import Worker
-
-    worker = Worker(line, briefing, redirection)
-    cache = Path(briefing["home"], f"cache{briefing['rank']}")
-    own = [f"--rootdir={briefing['rootdir']}", f"--override-ini=cache_dir={cache}"]
-    arguments = briefing["arguments"]
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    code = pytest.main([*arguments[:end], *own, *arguments[end:]], plugins=[worker])
+    cache = Path(start.home, f"cache{start.rank}")
+    own = [f"--rootdir={start.rootdir}", f"--override-ini=cache_dir={cache}"]
+    end = start.arguments.index("--") if "--" in start.arguments else len(start.arguments)
+    arguments = [*start.arguments[:end], *own, *start.arguments[end:]]
+    code = pytest.main(arguments, plugins=[WorkerSetup(channel, start, redirection)])
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     os._exit(int(code))  # unloading torch takes half a second
 
 
-def _move(briefing: dict[str, Any], redirection: Redirection) -> None:
+def _move(start: Start, redirection: Redirection) -> None:
     """Point the run's paths at the base's checkout."""
 
     def moved(argument: str) -> str:
@@ -57,8 +54,8 @@ def _move(briefing: dict[str, Any], redirection: Redirection) -> None:
         path, colons, names = value.partition("::")
         return option + equals + redirection.moved(path) + colons + names
 
-    briefing["arguments"] = list(map(moved, briefing["arguments"]))
-    briefing["rootdir"] = redirection.moved(briefing["rootdir"])
-    Path(briefing["rootdir"]).mkdir(parents=True, exist_ok=True)
-    briefing["files"] = list(map(redirection.moved, briefing["files"]))
-    briefing["searched"] = list(map(redirection.moved, briefing["searched"]))
+    start.arguments = tuple(map(moved, start.arguments))
+    start.rootdir = redirection.moved(start.rootdir)
+    Path(start.rootdir).mkdir(parents=True, exist_ok=True)
+    start.files = tuple(map(redirection.moved, start.files))
+    start.searched = tuple(map(redirection.moved, start.searched))

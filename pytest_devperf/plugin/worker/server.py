@@ -1,24 +1,32 @@
 """A process that runs tests, and samples cases, as another one orders."""
 
 import contextlib
-import os
 import traceback
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Protocol
 
 import pytest
-from _pytest.config import create_terminal_writer
-from _pytest.runner import runtestprotocol
 
 from ...errors import CaseError, Infeasible, first_line
 from ...gate.case_run import CaseRun
 from ...measure.case import Case
 from ...measure.options import CaseOptions
-from ...measure.prepared import PreparedCase, Request
-from ...records.codec import decode, encode
+from ...records.codec import decode
 from ...records.result import Result
+from ...workers.messages import (
+    Advance,
+    CaseOrder,
+    Ended,
+    Failed,
+    Offer,
+    Open,
+    Opened,
+    RunTest,
+    carry_out,
+)
+from ...workers.protocol import Fatal, Message, Quit, Ready
+from .. import compat
 from ..identity import device_of, key_of, measures
-from ..ranks.leader import Follower
 from ..runtime import Runtime
 
 # Options of pytest and of common plugins that would write the parent's files, or pick other tests.
@@ -34,12 +42,6 @@ _SWITCHED_OFF: dict[str, Any] = {
     "benchmark_compare_fail": None,
     "continue_on_collection_errors": True,
 }
-_SAMPLING: dict[str, Callable[[PreparedCase, dict[str, Any]], Any]] = {
-    "block": lambda prepared, order: prepared.block(),
-    "turn": lambda prepared, order: prepared.turn(order["core"], order["batches"]),
-    "details": lambda prepared, order: prepared.details(),
-    "profile": lambda prepared, order: prepared.save_profile(order["path"]),
-}
 
 
 def switch_off_outputs(config: pytest.Config) -> None:
@@ -47,17 +49,24 @@ def switch_off_outputs(config: pytest.Config) -> None:
     options |= {name: value for name, value in _SWITCHED_OFF.items() if name in options}
 
 
-class Orders(Protocol):
-    def send(self, event: str, **fields: Any) -> None: ...
+class Connection(Protocol):
+    """Where orders come from: a controller, or rank 0 of a torchrun launch."""
 
-    def receive(self) -> dict[str, Any]: ...
+    def send(self, message: Message) -> None: ...
+
+    def receive(self) -> Message: ...
+
+    def call_ended(self, ending: Ended) -> None:
+        """Tell how the test's call ended, before its teardown begins."""
 
 
 class Server:
+    """Replaces pytest's test loop with one that obeys orders. It judges and reports nothing."""
+
     def __init__(
-        self, runtime: Runtime, line: Orders, check_imports: Callable[[], str] = lambda: ""
+        self, runtime: Runtime, channel: Connection, check_imports: Callable[[], str] = lambda: ""
     ) -> None:
-        self._runtime, self._line, self._check_imports = runtime, line, check_imports
+        self._runtime, self._channel, self._check_imports = runtime, channel, check_imports
         self._collection_errors: dict[str, str] = {}
         self._reports: list[pytest.TestReport] = []
         self.exit_code: int | None = None
@@ -67,11 +76,7 @@ class Server:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """Only the process that gives the orders reports."""
-        if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):
-            nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: PTH123, SIM115
-            session.config.add_cleanup(nowhere.close)
-            terminal._tw = create_terminal_writer(session.config, nowhere)
+        compat.silence_terminal(session.config)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -81,19 +86,22 @@ class Server:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = {(key_of(item), device_of(item)): item for item in filter(measures, session.items)}
         self._verify_imports()
-        self._line.send("ready", tests=sorted({key for key, _ in items}))
-        while (order := self._line.receive())["do"] != "quit":
-            if order["do"] != "run":
+        self._channel.send(Ready(tuple(sorted({key for key, _ in items}))))
+        while not isinstance(order := self._channel.receive(), Quit):
+            if not isinstance(order, RunTest):
                 continue  # left over from a test that this rank has failed
-            if order["problem"]:
-                self._run_problem(session, order)
-            elif item := items.get((order["test"], order["device"])):
-                self._run_test(item)
-            elif error := self._collection_errors.get(order["test"].partition("::")[0]):
-                self._line.send("done", outcome="failed", summary=_last_line(error), report=error)
+            if order.problem:
+                self._channel.send(self._run_problem(session, order.device, order.problem))
+            elif item := items.get((order.test, order.device)):
+                self._reports = []
+                compat.run_test(item)
+                self._runtime.own_device(device_of(item)).release_memory()
+                self._channel.send(_ending(self._reports))
+            elif error := self._collection_errors.get(order.test.partition("::")[0]):
+                self._channel.send(Ended("failed", _last_line(error), error))
             else:
-                self._line.send("done", outcome="missing")
-        self.exit_code = order.get("exit_code", 0)
+                self._channel.send(Ended("missing"))
+        self.exit_code = order.exit_code
         return True
 
     @pytest.hookimpl(trylast=True)
@@ -101,104 +109,81 @@ class Server:
         if self.exit_code is not None:
             session.exitstatus = self.exit_code
 
-    def _run_test(self, item: pytest.Item) -> None:
-        # Module and session fixtures stay up until a test comes that doesn't need them.
-        item.session._setupstate.teardown_exact(item)
-        item._report_sections.clear()
-        self._reports = []
-        runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
-        self._runtime.own_device(device_of(item)).release_memory()
-        self._line.send("done", **_ending(self._reports))
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         self._reports.append(report)
-        last_before_teardown = report.when == "call" or (
-            report.when == "setup" and not report.passed
-        )
-        if last_before_teardown and isinstance(self._line, Follower):
-            self._line.send("called", **_ending(self._reports))  # rank 0 waits for it in its call
+        if report.when == "call" or (report.when == "setup" and not report.passed):
+            self._channel.call_ended(_ending(self._reports))
         return report
 
-    def _run_problem(self, session: pytest.Session, order: dict[str, Any]) -> None:
-        asked, options = (
-            order["problem"]["problem"],
-            decode(CaseOptions, order["problem"]["options"]),
-        )
+    def _run_problem(self, session: pytest.Session, device: str, order: dict[str, Any]) -> Ended:
+        asked, options = order["problem"], decode(CaseOptions, order["options"])
         try:
             operator = self._runtime.catalogue(session).find(asked["operator"])
             problem = operator.problem(
                 asked["shapes"], asked["dtype"], asked["params"], asked["group"]
             )
-            case = self._runtime.operator_case(order["device"], operator, problem, options)
+            case = self._runtime.operator_case(device, operator, problem, options)
             self._serve(case, options) if self._runtime.settings.measure else case.run_once()
         except Exception as error:
-            failed = not isinstance(error, Infeasible)
-            self._line.send("done", outcome="failed" if failed else "skipped", **_described(error))
-        else:
-            self._line.send("done", outcome="passed")
+            return Ended("skipped" if isinstance(error, Infeasible) else "failed", *_texts(error))
+        return Ended("passed")
 
-    def run(self, trial: CaseRun, keep: Callable[[Result], None]) -> None:
-        if result := self._serve(trial.case, trial.options):
+    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
+        if result := self._serve(run.case, run.options):
             keep(result)
 
     def _serve(self, case: Case, options: CaseOptions) -> Result | None:
         """Offer the case, and sample it for as long as the orders say."""
-        self._line.send("case", options=encode(options), work=encode(case.work))
-        order = self._line.receive()
-        if order["do"] == "open":
-            with (
-                self._failures_told(),
-                case.prepared(decode(Request, order["request"])) as prepared,
-            ):
+        self._channel.send(Offer(options, case.work))
+        order = self._channel.receive()
+        if isinstance(order, Open):
+            with self._failures_sent(), case.prepared(order.request) as prepared:
                 self._verify_imports()
-                self._line.send("opened", description=encode(prepared.description))
-                while (order := self._line.receive())["do"] in _SAMPLING:
-                    self._line.send("answer", value=encode(_SAMPLING[order["do"]](prepared, order)))
-        elif order["do"] == "advance":
+                self._channel.send(Opened(prepared.description))
+                while isinstance(order := self._channel.receive(), CaseOrder):
+                    self._channel.send(carry_out(order, prepared))
+        elif isinstance(order, Advance):
             case.run_once()
-        if order["do"] != "advance":
+        if not isinstance(order, Advance):
             raise RuntimeError("rank 0 ended the test before this case was done")
-        return decode(Result, order["result"]) if order.get("result") else None
+        return order.result
 
     @contextlib.contextmanager
-    def _failures_told(self) -> Iterator[None]:
+    def _failures_sent(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            kind = type(error).__name__ if isinstance(error, CaseError) else "Raised"
-            self._line.send("failed", kind=kind, **_described(error))
-            self._line.receive()
+            kind = type(error).__name__ if isinstance(error, CaseError) else ""
+            self._channel.send(Failed(kind, *_texts(error)))
+            self._channel.receive()
             raise
 
     def _verify_imports(self) -> None:
         if violation := self._check_imports():
-            self._line.send("fatal", message=violation)
-            self._line.receive()  # the parent ends this process
+            self._channel.send(Fatal(violation))
+            self._channel.receive()  # the controller ends this process
 
 
-def _described(error: Exception) -> dict[str, str]:
+def _texts(error: Exception) -> tuple[str, str]:
+    """A summary and a full report."""
     if isinstance(error, CaseError):
-        return {"summary": str(error), "report": str(error)}
-    return {"summary": f"it raised {first_line(error)}", "report": traceback.format_exc()}
+        return str(error), str(error)
+    return f"it raised {first_line(error)}", traceback.format_exc()
 
 
-def _ending(reports: list[pytest.TestReport]) -> dict[str, Any]:
+def _ending(reports: list[pytest.TestReport]) -> Ended:
     failed = (report for report in reports if report.failed)
     report = next(failed, None) or next((r for r in reports if not r.passed), None)
     if report is None:
-        return {"outcome": "passed"}
+        return Ended("passed")
     if isinstance(report.longrepr, tuple):
-        return {"outcome": "skipped", "summary": report.longrepr[2].removeprefix("Skipped: ")}
+        return Ended("skipped", report.longrepr[2].removeprefix("Skipped: "))
     crash = getattr(report.longrepr, "reprcrash", None)
+    summary = crash.message.partition("\n")[0] if crash else _last_line(report.longreprtext)
     output = "".join(f"\n--- {title} ---\n{text}" for title, text in reports[-1].sections)
-    return {
-        "outcome": "failed",
-        "when": report.when,
-        "summary": crash.message.partition("\n")[0] if crash else _last_line(report.longreprtext),
-        "report": report.longreprtext + output,
-    }
+    return Ended("failed", summary, report.longreprtext + output, report.when)
 
 
 def _last_line(text: str) -> str:

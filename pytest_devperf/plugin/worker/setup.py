@@ -1,4 +1,4 @@
-"""Turning a worker's pytest run from a copy of its parent's into one that serves it."""
+"""Configuring a worker's pytest run."""
 
 from collections.abc import Generator
 from pathlib import Path
@@ -9,20 +9,20 @@ import pytest
 from ...comm.world import World
 from ...gate.settings import Settings
 from ...records.codec import decode
+from ...workers.protocol import WORKER_PLUGIN, Start
 from ..runtime import Runtime, register_device_types
-from ..session.head_start import WORKER_PLUGIN
 from .channel import Channel
 from .imports import Redirection
 from .server import Server, switch_off_outputs
 
 
-class Worker:
+class WorkerSetup:
+    """Changes a copy of the controller's run so that it collects, then waits for orders."""
+
     __name__ = WORKER_PLUGIN  # as pytest registers it
 
-    def __init__(
-        self, line: Channel, briefing: dict[str, Any], redirection: Redirection | None
-    ) -> None:
-        self._line, self._briefing, self._redirection = line, briefing, redirection
+    def __init__(self, channel: Channel, start: Start, redirection: Redirection | None) -> None:
+        self._channel, self._start, self._redirection = channel, start, redirection
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
@@ -33,22 +33,22 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        briefing = self._briefing
-        home, rank, size = Path(briefing["home"]), briefing["rank"], briefing["size"]
+        start = self._start
+        home, rank, size = Path(start.home), start.rank, start.size
         switch_off_outputs(config)
         config.option.basetemp, config.option.pyargs = str(home / f"tmp{rank}"), False
-        folders = [path for path in briefing.get("searched", ()) if Path(path).exists()]
-        files = [path for path in map(Path, briefing["files"]) if path.exists()]
+        folders = [path for path in start.searched if Path(path).exists()]
+        files = [path for path in map(Path, start.files) if path.exists()]
         config.args = folders + [str(f) for f in files if not any(map(f.is_relative_to, folders))]
         config.args_source = pytest.Config.ArgsSource.ARGS
 
-        # The parent's settings: the base's ini file must not change how a case is measured.
+        # It uses the controller's settings: the base's ini file must not change the measuring.
         without_workloads: dict[str, Any] = {"workload": [], "suite": None} if size > 1 else {}
         register_device_types(config.hook)
-        runtime = Runtime(config, decode(Settings, briefing["settings"] | without_workloads))
+        runtime = Runtime(config, decode(Settings, start.settings | without_workloads))
         config.option.devperf = runtime.settings.measure
         if size > 1:
             runtime.world = World.of_workers(home, rank, size, runtime.settings.timeout)
         check = self._redirection.violation if self._redirection else lambda: ""
-        config.pluginmanager.register(Server(runtime, self._line, check))
+        config.pluginmanager.register(Server(runtime, self._channel, check))
         return (yield)

@@ -8,6 +8,7 @@ from ...records.measurement import Measurement
 from ...records.result import Result, Run
 from ...units import significant
 from .. import terminal
+from ..explanation import full_reason
 
 _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture
 
@@ -37,7 +38,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
     case = {
         "id": result.id,
         "verdict": result.verdict,
-        "reason": result.reason,
+        "reason": full_reason(result),
         "notes": result.notes or None,
         "operator": work.operator,
         "dtype": work.dtype,
@@ -50,7 +51,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "busFactor": work.bus_factor,
         "limit": result.limit and result.limit.gbps,
         "us": _microseconds(result),
-        "baselineUs": result.baseline and result.baseline.latency_us,
+        "baselineUs": (seconds := result.baseline_seconds) and significant(seconds * 1e6, 4),
         "utilization": utilization and significant(utilization, 4),
         "before": before and significant(before, 4),
         "change": result.change_pct,

@@ -4,8 +4,8 @@ const MARKS = { error: "✖", regressed: "▼", inconclusive: "?", new: "+", imp
 const COLUMNS = [
   { title: "verdict", key: "rank" },
   { title: "case", key: "id" },
-  { title: "utilization", key: "utilization", shown: percent },
-  { title: "baseline", key: "before", shown: percent },
+  { title: "utilization", key: "utilization", shown: share },
+  { title: "baseline", key: "before", shown: share },
   { title: "change", key: "change", shown: signed },
   { title: "latency", key: "us", shown: duration },
 ];

@@ -1,0 +1,73 @@
+"""The `time` check: whether the typical call has become slower."""
+
+import math
+
+from ...records.baseline import Baseline
+from ...records.finding import Finding, Verdict
+from ...stats.decision import DecisionRule
+from ...stats.estimate import Estimate, change_pct
+from ...stats.stopping import max_processes, needs_another_process
+from ...units import counted, format_beside, significant
+from ..evidence import Evidence
+from ..explain import slowdown_cause, trace_difference
+
+_NOTICEABLE_CORRECTION = 0.03
+_PROCESSES = "process", "processes"
+
+
+def check(evidence: Evidence) -> Finding:
+    estimate, rule = evidence.estimate, evidence.rule
+    if not (estimate and evidence.baseline):
+        return Finding("time", "new", evidence.absence)
+    verdict = rule.verdict(estimate)
+    processes = max_processes(rule, estimate) if evidence.can_confirm else evidence.processes
+    detectable = rule.critical_loss(estimate.standard_error_with(processes))
+    figures = {
+        "time_ratio": significant(math.exp(estimate.loss)),
+        "change_pct": round(change_pct(estimate.loss), 2) + 0.0,  # this turns -0.0 into 0.0
+        "detectable_pct": round(-change_pct(detectable), 2),
+        "cases": evidence.cases,
+    }
+    reason = _reason(verdict, evidence, estimate, evidence.baseline)
+    return Finding("time", verdict, reason, figures, not needs_another_process(rule, estimate))
+
+
+def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
+    description, rule = evidence.measurement.description, evidence.rule
+    size, allowed = abs(change_pct(estimate.loss)), f"the tolerance of {rule.tolerance_pct:g}%"
+    text = "utilization" if description.work.total_bytes else "speed"
+    text += f" {'fell' if estimate.loss > 0 else 'rose'} {format_beside(size, rule.tolerance_pct)}%"
+    if abs(estimate.correction) > _NOTICEABLE_CORRECTION:
+        state = "slower" if estimate.correction > 0 else "faster"
+        text += f" (allowing for a machine {abs(change_pct(estimate.correction)):.0f}% {state})"
+    units = ("pair of processes", "pairs of processes") if estimate.paired else _PROCESSES
+    where, traces = counted(evidence.processes, *units), (baseline.trace, description.trace)
+    if verdict == "regressed":
+        return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces)}"
+    if verdict == "inconclusive":
+        text += f" in {where}, but {_why_inconclusive(rule, estimate, baseline)}"
+    elif verdict == "improved":
+        text += f", beyond {allowed}"
+    elif size > rule.tolerance_pct:
+        text += ", which is not certain enough to count as a gain"
+    else:
+        text += f", within {allowed}"
+    return "; ".join(filter(None, [text, trace_difference(*traces)]))
+
+
+def _why_inconclusive(rule: DecisionRule, estimate: Estimate, baseline: Baseline) -> str:
+    critical = rule.critical_loss(estimate.standard_error)
+    if not estimate.paired and baseline.spread_pct > 100 * rule.max_spread:
+        return f"its baseline has too wide a spread, {baseline.spread_pct:.0f}%; record it again"
+    if estimate.low < rule.threshold < estimate.high or estimate.low < critical < estimate.high:
+        raw = change_pct(estimate.loss + estimate.correction)
+        return f"it is {raw:+.1f}% without the probes, which can't be relied on alone here"
+    if estimate.low > critical:
+        return "the fresh processes alone don't show that drop"
+    if estimate.loss > rule.threshold:
+        noise = f"only a drop of over {-change_pct(critical):.1f}% would stand out from the noise"
+    else:
+        noise = f"the noise could hide a drop of {-change_pct(rule.upper_bound(estimate)):.1f}%"
+    if estimate.disturbed:
+        return f"the machine stayed disturbed, and {noise}"
+    return noise if estimate.paired else f"{noise}; recording it again on a calm machine may help"

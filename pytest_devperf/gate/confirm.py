@@ -1,0 +1,47 @@
+"""The confirmation loop: from a source of evidence to a case's result."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from ..records.result import Result
+from .checks import run_checks
+from .evidence import Evidence
+
+
+class CannotConfirm(Exception):
+    """No further process can measure the case. The message says why."""
+
+
+def judge(case: Result, source: Iterable[Evidence]) -> Result:
+    """Run the checks, and take more evidence until all their findings are settled.
+
+    The source yields all its evidence so far, with one more process each time. The result gets
+    its identity and notes from `case`, and nothing that an earlier judgement concluded.
+    """
+    notes = case.notes
+    try:
+        for evidence in source:
+            findings = run_checks(evidence)
+            if all(finding.settled for finding in findings):
+                break
+    except CannotConfirm as error:
+        evidence = dataclasses.replace(evidence, can_confirm=False)
+        findings = run_checks(evidence)
+        where = "in place" if evidence.processes == 1 else "on fewer processes than wanted"
+        notes += (f"judged {where}: {error}",)
+    failed = {finding.check for finding in findings if finding.verdict == "regressed"}
+    return Result(
+        case.id,
+        case.origin,
+        case.work,
+        findings,
+        evidence.criteria,
+        notes,
+        evidence.measurement,
+        evidence.limit,
+        evidence.baseline,
+        evidence.other_side,
+        code=case.code,
+        recordable=case.recordable and "floor" not in failed,
+        outgrown=bool(failed - {"time", "floor"}),
+    )

@@ -1,0 +1,32 @@
+"""What the checks judge."""
+
+from dataclasses import dataclass
+
+from ..records.baseline import Baseline
+from ..records.finding import Criteria
+from ..records.measurement import Measurement, PeakBandwidth
+from ..stats.decision import DecisionRule
+from ..stats.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a case so far, in one form for stored, paired and offline runs."""
+
+    measurement: Measurement
+    limit: PeakBandwidth | None
+    criteria: Criteria
+    cases: int  # in the whole run
+    baseline: Baseline | None = None  # stored, or fitted to the base or to an earlier record
+    estimate: Estimate | None = None  # of the loss against it
+    absence: str = ""  # why there is no baseline, if there is none
+    other_side: Measurement | None = None  # the base, in a paired run
+    can_confirm: bool = True  # whether more processes could be asked
+
+    @property
+    def rule(self) -> DecisionRule:
+        return DecisionRule(self.criteria.tolerance_pct, self.cases)
+
+    @property
+    def processes(self) -> int:
+        return len(self.measurement.readings)

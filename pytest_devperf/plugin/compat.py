@@ -1,0 +1,67 @@
+"""Every use of the private parts of pytest and pytest-benchmark. A new release may break these."""
+
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import pytest
+from _pytest.config import create_terminal_writer
+from _pytest.config.findpaths import determine_setup
+from _pytest.junitxml import xml_key
+from _pytest.runner import runtestprotocol
+
+
+def skip(reason: str) -> NoReturn:
+    """Skip the test, and report the test's own location and not ours."""
+    raise pytest.skip.Exception(reason, _use_item_location=True) from None
+
+
+def run_test(item: pytest.Item) -> None:
+    """Run a test out of order. Wider fixtures stay up until a test comes that needs others."""
+    item.session._setupstate.teardown_exact(item)
+    item._report_sections.clear()
+    runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
+
+
+def fixtures_like(item: pytest.Function) -> dict[str, Any]:
+    """Keywords that give another item this one's fixtures, without a new search."""
+    return {"fixtureinfo": item._fixtureinfo}
+
+
+def silence_terminal(config: pytest.Config) -> None:
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: PTH123, SIM115
+        config.add_cleanup(nowhere.close)
+        terminal._tw = create_terminal_writer(config, nowhere)
+
+
+def intended_root(config: pytest.Config) -> tuple[Path, Path | None]:
+    """The rootdir and ini file that pytest would have picked, had it known all the options."""
+    known: dict[str, Any] = {
+        "inifile": config.option.inifilename,
+        "args": config.option.file_or_dir,
+        "rootdir_cmd_arg": config.option.rootdir,
+        "invocation_dir": config.invocation_params.dir,
+    }
+    arguments: Any = {
+        name: known.get(name) for name in inspect.signature(determine_setup).parameters
+    }
+    return determine_setup(**arguments)[:2]
+
+
+def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
+    """Add it to the test suite's element, which is still open when the tests have ended."""
+    if xml := config.stash.get(xml_key, None):
+        xml.add_global_property(name, value)
+
+
+def benchmark_session(config: pytest.Config) -> Any:
+    """None under `-p no:benchmark`."""
+    return getattr(config, "_benchmarksession", None)
+
+
+def replace_timing(fixture: Any, plain: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
+    """Have a `benchmark` fixture call these in place of its own loops."""
+    fixture.disabled, fixture._raw, fixture._raw_pedantic = False, plain, pedantic

@@ -1,0 +1,46 @@
+"""What a case on ranks needs, whether we or torchrun started them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import Unsupported
+from ..measure.options import CaseOptions
+from ..ops.problem import Problem
+from ..records.codec import encode
+from ..workers.messages import Ended
+from . import compat
+from .failures import GateFailure
+from .runtime import Runtime
+
+
+def order_of(problem: Problem, options: CaseOptions) -> dict[str, Any]:
+    """All that a rank needs to run a catalogue operator, without the test that asked for it."""
+    return {"problem": encode(problem), "options": encode(options)}
+
+
+def check_devices(runtime: Runtime, device: str, problem: Problem | None, size: int) -> None:
+    if not runtime.device(device).collective_backend:
+        raise Unsupported(f"{device} has no collective backend")
+    devices = runtime.rank_devices(device)
+    each_needs_one = device != "cpu" or (problem and "host" in problem.operator)
+    needed = min(size, runtime.world.per_node) if runtime.world else size
+    if each_needs_one and needed > len(devices):
+        raise Unsupported(f"it needs {needed} devices, and there is only {', '.join(devices)}")
+    if runtime.world and size > runtime.world.size:
+        raise Unsupported(f"it needs {size} ranks, and torchrun made {runtime.world.size}")
+
+
+def raise_endings(endings: Mapping[int, Ended]) -> None:
+    """End this test as its ranks ended theirs."""
+    __tracebackhide__ = True
+    for rank, ending in endings.items():
+        if ending.outcome == "failed":
+            raise GateFailure(f"rank {rank} failed:\n{ending.report}")
+        if ending.outcome == "missing":
+            raise GateFailure(
+                f"rank {rank} didn't collect this test. Do all ranks have the same files, "
+                "and is its id the same in every process?"
+            )
+    for ending in endings.values():
+        if ending.outcome == "skipped":
+            compat.skip(ending.summary)

@@ -1,0 +1,38 @@
+"""What one check concluded about a case, and the criteria that checks apply."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from .measurement import require_positive
+
+# Worst first.
+Verdict = Literal["error", "regressed", "inconclusive", "new", "improved", "pass", "skipped"]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One check's verdict on one case, with its reason and the figures that it compared."""
+
+    check: str
+    verdict: Verdict
+    reason: str
+    figures: dict[str, float] = field(default_factory=dict)
+    settled: bool = True  # false while another process could change the verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Criteria:
+    """What a case must meet. A record keeps them, so that it can be judged again offline."""
+
+    tolerance_pct: float
+    memory_tolerance_pct: float | None = None
+    min_utilization_pct: float | None = None
+    floor_limit_gbps: float | None = None  # what that floor is a share of, if not the row's limit
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.tolerance_pct < 100:
+            raise ValueError(
+                f"tolerance_pct must be from 0 and below 100, not {self.tolerance_pct}"
+            )
+        require_positive(floor_limit_gbps=self.floor_limit_gbps or 1)

@@ -1,0 +1,82 @@
+"""Every tuned constant behind a verdict or a race, with its reason.
+
+Losses and standard deviations (SD) are logarithms of time ratios, so 0.05 is about 5%. The
+values were chosen on `make accuracy`, whose `--replay` shows what another value would do.
+"""
+
+# The decision
+TOLERANCE_PCT, PAIRED_TOLERANCE_PCT = 10.0, 5.0  # pairs cancel most noise, so they allow less
+FALSE_ALARM_RATE = 0.01  # of whole runs of unchanged code; Bonferroni divides it among the cases
+MIN_CASES = 10  # a smaller run gets this one's caution, since small runs are repeated most often
+PASS_Z = 1.5  # a wrong pass is retried by the next run, so it needs less certainty than a failure
+GAIN_Z = 3.0  # a gain is not confirmed in another process, so it must stand far out of the noise
+PAIRED_PASS_Z = 1.5  # a pair's SD is assumed and not measured, so it needs a wider margin
+CLEAR_PASS_Z, CLEAR_FAIL_Z = 0.5, 1.0  # with these margins, more samples seldom change a verdict
+DISTURBED_SD = 0.03  # a correction less certain than this uses up a third of the tolerance
+
+# How many processes confirm a loss
+PROCESSES = 4  # plus log10(cases); with more, the baseline's own error would dominate
+PAIRS = 7  # plus log10(cases); pairs share no error, so each further one helps
+TIGHTEST_TOLERANCE_PCT = 2.0  # pairs grow as the tolerance shrinks, up to here, to bound the wait
+WITNESSES, PAIRED_WITNESSES = 2, 3  # must each see the loss, as one process may be an outlier
+WITNESSES_PER_DISSENTER = 2  # a process that sees no loss is strong evidence against it
+GROSS_LOSS = 3.0  # times the critical loss; two processes don't agree on that by chance
+SUSPECT_LOSS = 1.25  # times the threshold; worth waiting for a disturbed machine to calm down
+FUTILITY_Z, PAIRED_FUTILITY_Z = 1.0, 2.0  # stop if a loss this much higher would not fail either
+BEST_OF_PROCESSES = 3  # for figures without a noise model, and for a case that stays unclear
+
+# How long one process or pair samples
+FIRST_LOOK = 4  # blocks or rounds: the fewest that show their own scatter
+BASELINE_BLOCKS = 6  # from five processes, enough to fit the weights of eight probes
+SLOW_CASE_SECONDS, SLOW_PAIR_SECONDS = 1.0, 0.25  # long samples are steady, so fewer will do
+USEFUL_SECONDS, USEFUL_ROUNDS = 0.25, 16  # after this the process's own offset dominates
+SECONDS_TO_SAVE_A_START, ROUNDS_TO_SAVE_A_START = 1.0, 40  # starting a process takes about 3 s
+DISTURBED_WAIT, SUSPECT_WAIT = 0.1, 0.2  # shares of max_time; disturbances last about a second
+
+# The probe model
+WEIGHT_SD, WEIGHT_SUM_SD = 0.4, 0.25  # the prior: each weight is from 0 to 1, their sum about 1
+MIN_FIT_BLOCKS, ASSUMED_BLOCK_SD = 4, 0.025  # fewer blocks show no SD, so a usual one is assumed
+FIT_STEPS, LENIENT_STEPS = 5, 2  # the first steps use the plain SD, to keep a rare state in the fit
+CAUCHY_SCALE = 2.0  # a block this many SDs from the median gets half the weight
+AUTOCORRELATION = 2.0  # inflates a block's SD, since neighbouring blocks are not independent
+MIN_BLOCK_SD = 3e-4  # identical blocks would otherwise get infinite weight
+BLOCK_CLIP = 2.0  # in SDs; one interrupted block must not move its process's mean
+STATE_PENALTY = 4.0  # a correction's errors don't average out, so its variance counts extra
+NONLINEARITY = 0.15  # the share of a correction by which a straight line may be wrong
+
+# The spread between processes
+MIN_PROCESS_SD, MIN_LAUNCH_SD = 0.012, 0.05  # of the steadiest kernels, and of launches of ranks
+PRIOR_DF = 3  # the prior SD counts as this many values, since five can agree by chance
+BASELINE_EXTRA_DF = 2  # a stored SD rests on its processes and on that prior
+PRIOR_SD_SHARE = 0.8  # of the SD that today's blocks suggest; the stored SD is the better guide
+OUTLIER_VALUES, OUTLIER_CLIP = 4, 2.5  # from 4 values on, the largest deviation is winsorized
+LAUNCH_DRIFT_SD = 0.07  # launches of ranks close in time share a drift that the probes miss
+MAX_SPREAD = 0.25  # up to this SD, a doubled time still fails in a run of 1,000 cases
+MAX_SPREAD_PER_THRESHOLD = 0.4  # keeps that margin where the tolerance itself is very wide
+
+# Pairs of processes
+PAIR_OFFSET_SD = 0.01  # from where each process's code and memory happen to lie
+SHORT_CALL_SECONDS, SHORT_CALL_OFFSET_SD = 20e-6, 0.02  # the interpreter's work feels that most
+OFFSET_PER_RATIO_SD = 0.15  # noisy kernels also have larger offsets
+LAUNCH_GAP_SECONDS = 0.12e-6  # on a GPU, the gap between two kernels differs by process
+MAX_LAUNCH_OFFSET_SD = 0.06  # launches are counted as operators, and views launch nothing
+MIN_RATIOS, ASSUMED_RATIO_SD = 20, 0.05  # the SD of fewer ratios may come out low by chance
+SMALL_SAMPLE_RATIOS = 10  # inflates a pair's variance by 1 + 10/n, for the same reason
+PAIR_INEFFICIENCY = 1.6  # a median is less efficient than a mean, and two ratios share each turn
+PRECISE_PAIR = 0.5  # with sampling noise below this share of the offset, more turns gain little
+
+# Checks beside the time
+OVERLAP_Z = 2.0  # a speedup varies between processes about as much as the time does
+PAIRED_OVERLAP_TOLERANCE = 2.0  # times the tolerance, since the serial runs don't take turns
+MEMORY_SLACK_BYTES = 1024  # temporary scalars differ from call to call
+
+# Updates
+RENEWAL_GAIN = 0.5  # of the threshold; storing smaller gains would make every update a diff
+RENEWAL_LOSS_Z = 2.0  # a loss within this many standard errors is noise, and is not stored
+SAME_PEAK = 0.3  # measurements of one machine's peak bandwidth differ by up to this
+
+# Tuning races
+RACE_Z = 3.5  # high, because there are many candidates and a look after every round
+RACE_MIN_SD = 0.01  # a few turns can agree by chance
+RACE_TIE, RACE_TIE_RANGE = 0.01, 0.03  # smaller gaps are not worth more turns
+RACE_INCUMBENT_GAP = 0.04  # the same kernel differs by this much from one process to the next

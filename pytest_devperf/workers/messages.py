@@ -1,0 +1,136 @@
+"""The messages that run a test in a worker.
+
+controller   RunTest   Open      TakeBlock, TakeTurn, ...   Advance
+worker       Offer     Opened    Answer                     Offer, or at last Ended
+"""
+
+import abc
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+from ..measure.options import CaseOptions
+from ..measure.prepared import PreparedCase, Request
+from ..records.measurement import CaseInfo
+from ..records.readings import Block
+from ..records.result import Result
+from ..records.row import Work
+from .protocol import Message
+
+
+@dataclass
+class RunTest(Message):
+    test: str
+    device: str
+    problem: dict[str, Any] | None  # a catalogue operator, which needs no test
+
+
+@dataclass
+class Offer(Message):
+    """The test has reached a case, and waits for `Open` or `Advance`."""
+
+    options: CaseOptions
+    work: Work
+
+
+@dataclass
+class Open(Message):
+    request: Request
+
+
+@dataclass
+class Opened(Message):
+    description: CaseInfo
+
+
+@dataclass
+class TakeBlock(Message):
+    pass
+
+
+@dataclass
+class TakeTurn(Message):
+    core: int
+    batches: int
+
+
+@dataclass
+class GetDetails(Message):
+    pass
+
+
+@dataclass
+class SaveProfile(Message):
+    path: str
+
+
+@dataclass
+class Answer(Message):
+    block: Block | None = None
+    seconds: float = 0
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Failed(Message):
+    """In place of `Opened` or `Answer`."""
+
+    error: str  # the exception's class, if it is one of ours
+    summary: str
+    report: str
+
+
+@dataclass
+class Advance(Message):
+    result: Result | None = None  # for a test on ranks to read
+
+
+@dataclass
+class Ended(Message):
+    outcome: Literal["passed", "failed", "skipped", "missing"]
+    summary: str = ""
+    report: str = ""
+    phase: str = ""  # in which it failed
+    place: int = 0  # under torchrun: 1 for the rank that ended first, and so on
+
+
+@dataclass
+class Abort(Message):
+    """Under torchrun: rank 0 has left the test, so leave any case that is open."""
+
+    reset: bool = False  # the process groups may be out of step, so drop them too
+
+
+CaseOrder = TakeBlock | TakeTurn | GetDetails | SaveProfile
+
+
+def carry_out(order: CaseOrder, case: PreparedCase) -> Answer:
+    match order:
+        case TakeBlock():
+            return Answer(block=case.block())
+        case TakeTurn():
+            return Answer(seconds=case.turn(order.core, order.batches))
+        case GetDetails():
+            return Answer(details=case.details())
+    case.save_profile(order.path)
+    return Answer()
+
+
+class CaseProxy(abc.ABC):
+    """A prepared case whose methods are sent as messages."""
+
+    description: CaseInfo
+
+    @abc.abstractmethod
+    def _send(self, order: CaseOrder) -> Answer: ...
+
+    def block(self) -> Block:
+        return cast(Block, self._send(TakeBlock()).block)
+
+    def turn(self, core: int, batches: int) -> float:
+        return self._send(TakeTurn(core, batches)).seconds
+
+    def details(self) -> dict[str, Any]:
+        return self._send(GetDetails()).details
+
+    def save_profile(self, path: str) -> None:
+        self._send(SaveProfile(path))

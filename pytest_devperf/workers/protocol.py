@@ -1,0 +1,89 @@
+"""The wire format, and the messages that start and end a worker.
+
+A message is one line of JSON. This file needs neither torch nor numpy, so that a worker can use it
+before it knows whose code to import.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..records.codec import decode, encode
+
+PROTOCOL_VERSION = 2  # the base of a paired run may have another release installed
+WORKER_PLUGIN = "devperf-worker"
+LINE_START = b'{"message"'
+
+_KINDS: dict[str, type["Message"]] = {}
+
+
+class Message:
+    """The base of the dataclasses that travel between processes."""
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
+
+    def to_line(self) -> bytes:
+        return json.dumps({"message": type(self).__name__, "fields": encode(self)}).encode() + b"\n"
+
+    @staticmethod
+    def from_line(line: bytes) -> "Message":
+        data = json.loads(line)
+        return decode(_KINDS[data["message"]], data["fields"])
+
+
+@dataclass
+class Preload(Message):
+    """Import torch ahead of `Start`. The answer is `Ready`, or `Fatal` if that wasn't safe."""
+
+    path: tuple[str, ...]
+
+
+@dataclass
+class Start(Message):
+    """Become a copy of the controller's pytest run. The answer is `Ready`."""
+
+    folder: str
+    arguments: tuple[str, ...]
+    rootdir: str
+    files: tuple[str, ...]  # of the tests that it may be asked to run
+    settings: dict[str, Any]
+    path: tuple[str, ...]  # its sys.path
+    own_environment: bool = False  # another interpreter keeps its own sys.path after that one
+    variables: dict[str, str] = field(default_factory=dict)
+    trees: tuple[str, ...] = ()  # at the base: the working tree, and the checkout that replaces it
+    searched: tuple[str, ...] = ()  # further folders to collect, which show the tests that are gone
+    home: str = ""  # a scratch folder that its group shares
+    rank: int = 0
+    size: int = 1
+
+
+@dataclass
+class Ready(Message):
+    tests: tuple[str, ...] = ()
+
+
+@dataclass
+class ShowStack(Message):
+    """Answered with `Stack`, by another thread, so even while the worker hangs."""
+
+
+@dataclass
+class Stack(Message):
+    frames: tuple[str, ...]
+    file: str  # of the innermost frame
+
+
+@dataclass
+class Quit(Message):
+    exit_code: int = 0
+
+
+@dataclass
+class Fatal(Message):
+    reason: str
+
+
+@dataclass
+class Exited(Message):
+    """The controller adds this when a worker's output has ended."""

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import queue
+import re
 import signal
-import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
 
 from .protocol import LINE_START, PROTOCOL_VERSION, Exited, Message
 
@@ -19,18 +20,20 @@ _BOOT = (
     f"from pytest_devperf.plugin.worker.main import main; main({PROTOCOL_VERSION})"
 )
 # These variables describe this process, and would mislead a child.
-_NOT_INHERITED = (
-    "PYTEST_XDIST_",
-    "PYTEST_CURRENT_TEST",
-    "COV_CORE_",
-    "COVERAGE_PROCESS_",
-    "TORCHELASTIC_",
-)
+_OWN_NAMES = re.compile("PYTEST_(XDIST_|CURRENT_TEST)|COV_CORE_|COVERAGE_PROCESS_|TORCHELASTIC_")
 _LOG_TAIL = 3000
 
 
+def kill_tree(child: Popen[bytes]) -> None:
+    """Kill a child that leads its own session, and all that it has started."""
+    with contextlib.suppress(OSError):
+        if hasattr(os, "killpg"):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.kill()
+
+
 def inherited_environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if not k.startswith(_NOT_INHERITED)}
+    return {k: v for k, v in os.environ.items() if not _OWN_NAMES.match(k)}
 
 
 class Process:
@@ -43,12 +46,12 @@ class Process:
         self.last_output = ""  # once it has stopped
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile())
-            self._child = subprocess.Popen(
+            self._child = Popen(
                 [python, "-c", _BOOT],
                 cwd=folder,
                 env=environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdin=PIPE,
+                stdout=PIPE,
                 stderr=self._log,
                 start_new_session=True,  # Ctrl-C is ours to handle, and its children die with it
             )
@@ -66,13 +69,12 @@ class Process:
         """How it ended, once the inbox has said that it did."""
         self.stop(patience=2)
         code = self._child.returncode
-        if code < 0:
-            return f"was killed by {signal.Signals(-code).name}"
-        return f"exited with code {code}"
+        signal_name = signal.Signals(-code).name if code < 0 else ""
+        return f"was killed by {signal_name}" if signal_name else f"exited with code {code}"
 
     def stop(self, patience: float = 0) -> None:
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with contextlib.suppress(TimeoutExpired):
                 self._child.wait(patience)
         finally:
             self._kill()
@@ -80,10 +82,7 @@ class Process:
     def _kill(self) -> None:
         assert self._child.stdin
         if not self._child.stdin.closed:
-            with contextlib.suppress(OSError):
-                if hasattr(os, "killpg"):
-                    os.killpg(self._child.pid, signal.SIGKILL)
-                self._child.kill()
+            kill_tree(self._child)
             with contextlib.suppress(OSError):
                 self._child.stdin.close()
         self._child.wait()

@@ -1,9 +1,11 @@
 import json
 import os
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
+import forked
 import pytest
 import virtual_machine
 from _pytest.pytester import SysModulesSnapshot
@@ -34,7 +36,8 @@ class Project:
         path.write_text(header + textwrap.dedent(source), encoding="utf-8")
         return path
 
-    def run(self, *arguments, subprocess=False, **environment):
+    def run(self, *arguments, process="this", **environment):
+        """It runs in "this" process, which forks its workers, or in a "forked" or a "new" one."""
         record = self.path.parent / f"{self.path.name}.json"
         record.unlink(missing_ok=True)
         if any(str(argument).startswith("--devperf") for argument in arguments):
@@ -43,13 +46,24 @@ class Project:
             patch.setattr(sys, "dont_write_bytecode", True)
             for name, value in {"PYTHONDONTWRITEBYTECODE": 1, **environment}.items():
                 patch.setenv(name, str(value))
-            runner = self.pytester.runpytest_subprocess if subprocess else self.pytester.runpytest
-            result = runner(*arguments)
+            runners = {"this": self.pytester.runpytest, "new": self.pytester.runpytest_subprocess}
+            result = (runners | {"forked": self._run_forked})[process](*arguments)
         result.text = f"{result.stdout}\n{result.stderr}"
         result.record = json.loads(record.read_text(encoding="utf-8")) if record.exists() else None
         result.cases = result.record["cases"] if result.record else []
         result.verdicts = [case["verdict"] for case in result.cases]
         return result
+
+    def _run_forked(self, *arguments):
+        command = [sys.executable, "-c", "import pytest, sys; sys.exit(pytest.main())", *arguments]
+        with tempfile.TemporaryFile() as log:
+            child = forked.Python(command, Path.cwd(), os.environ, log)
+            with child.stdin, child.stdout:
+                output, code = child.stdout.read().decode(), child.wait()
+            log.seek(0)
+            errors = log.read().decode()
+        print(output, errors)
+        return pytest.RunResult(code, output.splitlines(), errors.splitlines(), 0)
 
     def baselines(self):
         return json.loads(self.baseline_file.read_text(encoding="utf-8"))["baselines"]
@@ -83,4 +97,5 @@ def project(keep_torch_imported, pytester, monkeypatch):
         monkeypatch.delenv(name)
     # A tracer on this suite doesn't slow the virtual clock.
     monkeypatch.setattr("pytest_devperf.measure.tracers.active_tracer", lambda: "")
+    monkeypatch.setattr("pytest_devperf.workers.process.Popen", forked.popen)
     return Project(pytester, monkeypatch)

@@ -278,7 +278,7 @@ def test_xfail_and_last_failed(recorded):
 
 def test_ctrl_c_reports_what_was_measured_and_records_nothing(project):
     project.write(TWO.replace("devperf(steady, X)", "raise KeyboardInterrupt"))
-    result = project.run("--devperf-update", subprocess=True)
+    result = project.run("--devperf-update", process="forked")
     assert (result.ret, result.verdicts, result.record["interrupted"]) == (2, ["new"], True)
     assert not project.baseline_file.exists()
 

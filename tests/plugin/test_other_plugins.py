@@ -113,7 +113,7 @@ def test_under_xdist_benchmarks_are_measured_one_at_a_time(project):
             time.sleep(0.2)
             os.rmdir("device-in-use")
     """)
-    result = project.run("--devperf-update", "-n2", "--benchmark-json=b.json", subprocess=True)
+    result = project.run("--devperf-update", "-n2", "--benchmark-json=b.json", process="forked")
     result.assert_outcomes(passed=6)
     assert len(project.baselines()) == len(saved_benchmarks(project)) == 6
     assert "automatically disabled" not in result.text
@@ -121,11 +121,11 @@ def test_under_xdist_benchmarks_are_measured_one_at_a_time(project):
 
 def test_a_tracer_is_warned_of_and_records_nothing(project):
     project.write(THREE)
-    refused = project.run("--devperf-update", "--cov=.", subprocess=True)
+    refused = project.run("--devperf-update", "--cov=.", process="forked")
     assert (refused.ret, "--no-cov" in refused.text) == (pytest.ExitCode.USAGE_ERROR, True)
     assert not project.baseline_file.exists()
-    assert project.run("--devperf-update", "--cov=.", "--no-cov", subprocess=True).ret == 0
-    traced = project.run("--devperf", "--cov=.", subprocess=True, SLOWDOWN=2)
+    assert project.run("--devperf-update", "--cov=.", "--no-cov", process="forked").ret == 0
+    traced = project.run("--devperf", "--cov=.", process="forked", SLOWDOWN=2)
     assert "warning: a tracer (coverage" in traced.text
     assert "in 2 processes" in traced.cases[1]["reason"]
     assert not any(case["recordable"] for case in traced.cases)
@@ -151,7 +151,7 @@ def test_a_test_that_times_out_fails_alone(project):
         def test_next(devperf):
             devperf(steady, X)
     """)
-    project.run("--devperf-update", subprocess=True).assert_outcomes(failed=1, passed=1)
+    project.run("--devperf-update", process="forked").assert_outcomes(failed=1, passed=1)
     assert list(project.baselines()) == ["test_it.py::test_next"]
 
 

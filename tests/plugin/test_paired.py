@@ -56,7 +56,7 @@ def test_uncommitted_work_is_judged_and_left_alone(repository):
         ).read_text()
 
     before = state()
-    result = repository.run("--devperf-against=HEAD", subprocess=True, TMPDIR=temporary)
+    result = repository.run("--devperf-against=HEAD", process="forked", TMPDIR=temporary)
     assert (result.ret, result.verdicts) == (1, ["regressed", "pass"])
     assert [(case["change_pct"], case["tolerance_pct"]) for case in result.cases] == [
         (-20, 5),
@@ -118,7 +118,7 @@ def test_an_editable_src_layout_below_the_top(project, monkeypatch, tmp_path, in
         "PYTHONPATH", str(inner / "src" if installed_by == "path" else tmp_path), ":"
     )
     monkeypatch.chdir(inner)
-    result = project.run("--devperf-against=HEAD", inner / "tests", subprocess=True)
+    result = project.run("--devperf-against=HEAD", inner / "tests", process="new")
     assert result.verdicts == ["improved", "pass"]
 
 
@@ -179,7 +179,7 @@ def test_the_base_starts_early_unless_that_would_load_the_heads_code(
         repository.write("Name: backend\nVersion: 1", info / "METADATA", header="")
         repository.write("[torch.backends]\nb = backend:load", info / "entry_points.txt", header="")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), os.pathsep)
-    result = repository.run("--devperf-against=HEAD", subprocess=True)
+    result = repository.run("--devperf-against=HEAD", process="new")
     assert result.verdicts == ["pass", "pass"]
     assert len(starts.read_text().split()) == 1 + torch_imports_it
 
@@ -214,7 +214,7 @@ def test_each_side_builds_its_own_jit_extension(project, tmp_path):
     commit(project)
     project.write('extern "C" int cost() { return 1250; }', "cost.cpp", header="")
     places = {"TORCH_EXTENSIONS_DIR": tmp_path, "LOG": tmp_path / "log"}
-    result = project.run("--devperf-against=HEAD", "-Wignore", subprocess=True, **places)
+    result = project.run("--devperf-against=HEAD", "-Wignore", process="forked", **places)
     assert result.verdicts == ["regressed"]
     assert len(set(places["LOG"].read_text().splitlines())) == 2
 

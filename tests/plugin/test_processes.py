@@ -95,7 +95,7 @@ def test_no_worker_outlives_a_killed_run(recorded):
 def test_xdist_measures_every_case_and_updates_whole(project):
     project.write(LOGGED)
     options = ["-n", "2", "--devperf-update", "--devperf-processes=2", "--benchmark-json=b.json"]
-    result = project.run(*options, subprocess=True)
+    result = project.run(*options, process="forked")
     assert (result.ret, result.verdicts) == (0, ["new"] * 4)
     assert [entry["processes"] for entry in project.baselines().values()] == [2] * 4
     assert (project.path / "b.json").read_text().count('"fullname"') == 4
@@ -110,5 +110,5 @@ def test_a_compiled_function_compiles_once(project):
             torch.testing.assert_close(devperf(compiled, X[:4].t()), X[:4].t().sin() + 1)
             assert len(graphs) == 1
     """)
-    result = project.run("--devperf", "-Wignore", subprocess=True)
+    result = project.run("--devperf", "-Wignore", process="forked")
     assert (result.ret, result.verdicts) == (0, ["new"])

@@ -1,0 +1,71 @@
+"""Real processes that start in milliseconds, forked from a server that has imported torch.
+
+Importing torch is most of this suite's time. Tests of a process's own start don't use these.
+"""
+
+import multiprocessing.reduction
+import os
+import subprocess
+import sys
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["torch", "pytest", "pytest_devperf.plugin.activation"])
+_REAL_POPEN = subprocess.Popen
+
+
+class _Descriptor:
+    """A file descriptor that the child gets a copy of."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __reduce__(self):
+        return _detached, (multiprocessing.reduction.DupFd(self.number),)
+
+
+def _detached(duplicate):
+    return duplicate.detach()
+
+
+def _become(code, arguments, folder, environment, streams):
+    os.setsid()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    inherited = environment.get("PYTHONPATH", "").split(os.pathsep)
+    sys.path[:0], sys.argv = ["", *filter(None, inherited)], ["-c", *arguments]
+    sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
+    exec(code, {"__name__": "__main__"})
+
+
+class Python:
+    """`python -c CODE`, with as much of `subprocess.Popen` as a worker needs."""
+
+    def __init__(self, command, cwd, env, stderr, **options):
+        (stdin, to_child), (from_child, stdout) = os.pipe(), os.pipe()
+        self.stdin, self.stdout = open(to_child, "wb"), open(from_child, "rb")  # noqa: PTH123, SIM115
+        streams = [_Descriptor(number) for number in (stdin, stdout, stderr.fileno())]
+        what = command[2], list(map(str, command[3:])), str(cwd), dict(env), streams
+        self._process = _CONTEXT.Process(target=_become, args=what)
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+        os.close(stdin)
+        os.close(stdout)
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired("python", timeout)
+        return self.returncode
+
+
+def popen(command, **options):
+    """Another interpreter is really started."""
+    return (Python if command[0] == sys.executable else _REAL_POPEN)(command, **options)

@@ -10,31 +10,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .comm.communicators import Comm
-    from .devices.context import DeviceContext
-    from .devices.description import DeviceType
-    from .devices.streams import Event, Stream
-    from .ops.operator import Operator
-    from .pipelines.step import Step
-    from .plugin.api import Devperf
-    from .plugin.failures import PerformanceRegression
-    from .records.result import Result
-    from .tuning import TuneSettings, tuned
+    from .comm.communicators import Comm as Comm
+    from .devices.context import DeviceContext as DeviceContext
+    from .devices.description import DeviceType as DeviceType
+    from .devices.streams import Event as Event
+    from .devices.streams import Stream as Stream
+    from .ops.operator import Operator as Operator
+    from .pipelines.step import Step as Step
+    from .plugin.api import Devperf as Devperf
+    from .plugin.failures import PerformanceRegression as PerformanceRegression
+    from .records.result import Result as Result
+    from .tuning import TuneSettings as TuneSettings
+    from .tuning import tuned as tuned
 
-__all__ = [
-    "Comm",
-    "DeviceContext",
-    "DeviceType",
-    "Devperf",
-    "Event",
-    "Operator",
-    "PerformanceRegression",
-    "Result",
-    "Step",
-    "Stream",
-    "TuneSettings",
-    "tuned",
-]
 _HOMES = {
     ".comm.communicators": ["Comm"],
     ".records.result": ["Result"],
@@ -47,6 +35,7 @@ _HOMES = {
     ".plugin.failures": ["PerformanceRegression"],
     ".tuning": ["TuneSettings", "tuned"],
 }
+__all__ = [name for names in _HOMES.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:

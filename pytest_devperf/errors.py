@@ -1,8 +1,11 @@
 """The errors that are shown as a message, without a traceback."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+_LACKS = r"not (currently )?(implemented|supported)|n(o|')t support|nsupported|Invalid scalar type"
 
 
 class InputError(ValueError):
@@ -42,8 +45,14 @@ class OverMemoryBudget(Infeasible):
     row_error = "OOM"
 
 
-class OverTimeBudget(Infeasible):
-    """One call takes longer than the user allows."""
+@contextlib.contextmanager
+def blaming(source: object, remedy: str = "") -> Iterator[None]:
+    """Name the file, option or key at fault in any `InputError` that is raised inside."""
+    try:
+        yield
+    except InputError as error:
+        message = f"{source}: {error}" if source else str(error)
+        raise InputError(f"{message}. {remedy}" if remedy else message) from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -55,11 +64,8 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def is_unsupported(error: BaseException) -> bool:
-    """torch says in many ways that a device, dtype or backend lacks something."""
-    phrases = (
-        r"not (currently )?(implemented|supported)|n(o|')t support|nsupported|Invalid scalar type"
-    )
-    said = isinstance(error, RuntimeError | TypeError) and re.search(phrases, str(error))
+    """Whether torch's error means that a device, dtype or backend lacks a feature."""
+    said = isinstance(error, RuntimeError | TypeError) and re.search(_LACKS, str(error))
     return isinstance(error, NotImplementedError | Unsupported) or bool(said)
 
 

@@ -1,14 +1,24 @@
 """Every use of torch's private parts. A new release may break these."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
+from torch.utils import _pytree
 
-__all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_map_only", "tree_unflatten"]
-
+tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
+tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
 int_mm = torch._int_mm
+
+
+class ProfiledEvent(NamedTuple):
+    name: str
+    start_ns: int
+    duration_ns: int
+    thread: int
+    nbytes: int  # of an allocation, and negative for a release
+    on_host: bool
 
 
 def version_of(tensor: Tensor) -> int:
@@ -25,9 +35,11 @@ def profiler_is_running() -> bool:
     return bool(torch._C._autograd._profiler_enabled())
 
 
-def profiled_events(profile: Any) -> list[Any]:
-    """The raw events, which are far quicker to get than the public, parsed ones."""
-    return list(profile.kineto_results.events()) if profile.kineto_results else []
+def profiled_events(profile: Any) -> Iterator[ProfiledEvent]:
+    """From the raw events, which are far quicker to get than the public, parsed ones."""
+    for raw in profile.kineto_results.events() if profile.kineto_results else ():
+        span, on_host = (raw.start_ns(), raw.duration_ns()), raw.device_type().name == "CPU"
+        yield ProfiledEvent(raw.name(), *span, raw.start_thread_id(), raw.nbytes(), on_host)
 
 
 def spin_kernel(device_module: Any) -> Any:

@@ -9,23 +9,16 @@ from collections.abc import Sequence
 from ..errors import InputError
 from . import accept, compare, devices, export, merge, report
 
-COMMANDS = {
-    "devices": devices,
-    "compare": compare,
-    "report": report,
-    "export": export,
-    "merge": merge,
-    "accept": accept,
-}
+_MODULES = devices, compare, report, export, merge, accept
+COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="devperf", description="The tool of pytest-devperf.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
-        command.declare(
-            commands.add_parser(name, help=command.__doc__, description=command.__doc__)
-        )
+        text = command.__doc__
+        command.declare(commands.add_parser(name, help=text, description=text))
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a test's name may hold any character
         sys.stdout.reconfigure(errors="backslashreplace")

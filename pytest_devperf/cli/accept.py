@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..gate.update import accept, propose
-from ..records.packing import PackedReadings
 from ..records.result import Result, Run
 from ..store.baselines import BaselineStore
 from ..units import counted
@@ -20,11 +19,7 @@ _MOST_LISTED = 20
 def declare(parser: argparse.ArgumentParser) -> None:
     arguments.declare_records(parser)
     parser.add_argument(
-        "--baselines",
-        type=Path,
-        default=Path("baselines"),
-        metavar="DIR",
-        help="default: baselines",
+        "--baselines", type=Path, default="baselines", metavar="DIR", help="default: baselines"
     )
     parser.add_argument("-k", default="", metavar="TEXT", help="only cases whose id holds this")
 
@@ -62,22 +57,14 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
             unfit.append(latest)
             continue
         signature, readings = latest.measurement.description.signature, []
-        for measurement in (
-            r.measurement for r in results if r.recordable and r.code == latest.code
-        ):
+        alike = (r.measurement for r in results if r.recordable and r.code == latest.code)
+        for measurement in alike:
             if measurement and measurement.description.signature == signature:
-                # A copy of a record is no further process.
+                # A copy of a record must not count as a further process.
                 readings += [new for new in measurement.readings if new not in readings]
         stored = store.entries(device_class).get(key)
-        fit.append(
-            dataclasses.replace(
-                latest,
-                measurement=dataclasses.replace(
-                    latest.measurement, readings=PackedReadings(readings)
-                ),
-                baseline=stored if stored and stored.signature == signature else None,
-            )
-        )
+        baseline = stored if stored and stored.signature == signature else None
+        fit.append(dataclasses.replace(latest.with_readings(readings), baseline=baseline))
     return fit, unfit
 
 

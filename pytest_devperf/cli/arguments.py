@@ -1,18 +1,14 @@
 """The arguments that several commands share: run records in, reports out."""
 
 import argparse
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..files.writing import check_writable
 from ..records.result import Run
 from ..reports import FORMATS, record, terminal
-
-T = TypeVar("T")
 
 
 def declare_records(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +18,7 @@ def declare_records(parser: argparse.ArgumentParser) -> None:
 
 
 def read_records(paths: Sequence[Path]) -> list[Run]:
-    """Oldest first."""
+    """The runs in these files, oldest first."""
     runs = {path: record.read(path) for path in paths}
     require_one_class(runs)
     return sorted(runs.values(), key=lambda run: datetime.fromisoformat(run.started))
@@ -40,10 +36,8 @@ def require_one_class(runs: dict[Path, Run]) -> None:
 
 def declare_outputs(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
     for name in names:
-        kind = FORMATS[name]
-        parser.add_argument(
-            f"--{name}", dest=name, type=Path, metavar=kind.metavar, help=f"write {kind.what}"
-        )
+        metavar, text = FORMATS[name].metavar, f"write {FORMATS[name].what}"
+        parser.add_argument(f"--{name}", dest=name, type=Path, metavar=metavar, help=text)
 
 
 def wanted_outputs(options: argparse.Namespace, inputs: Sequence[Path]) -> dict[str, Path]:
@@ -58,14 +52,8 @@ def wanted_outputs(options: argparse.Namespace, inputs: Sequence[Path]) -> dict[
 def check_output(option: str, path: Path, taken: Sequence[Path], folder: bool = False) -> None:
     if path.resolve() in {other.resolve() for other in taken}:
         raise InputError(f"{option}: {path} is named twice and would be overwritten; name another")
-    parsed(option, functools.partial(check_writable, folder=folder), path)
-
-
-def parsed(option: str, parse: Callable[[Any], T], value: object) -> T:
-    try:
-        return parse(value)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from None
+    with blaming(option):
+        check_writable(path, folder=folder)
 
 
 def print_summary(run: Run, everything: bool) -> None:

@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..files.reading import read_json
 from ..gate.offline import compared_rows, compared_runs
 from ..records.result import Run
@@ -28,17 +28,13 @@ def run(options: argparse.Namespace) -> int:
     outputs = arguments.wanted_outputs(options, paths)
     given = {}
     if options.tolerance is not None:
-        given["tolerance_pct"] = arguments.parsed("--tolerance", parse_tolerance, options.tolerance)
+        with blaming("--tolerance"):
+            given["tolerance_pct"] = parse_tolerance(options.tolerance)
     before, after = map(_read, paths)
     sides = dict(zip(paths, (before, after), strict=True))
-    if bare := [
-        str(path) for path, side in sides.items() if "device_class" not in side.environment
-    ]:
-        judged = compared_rows(before, after, given)
-        note = (
-            f"There is no noise estimate in {' and '.join(bare)}, "
-            "so each verdict rests on one latency against another."
-        )
+    if bare := [str(path) for path, run in sides.items() if "device_class" not in run.environment]:
+        judged, rule = compared_rows(before, after, given), "one latency against another"
+        note = f"There is no noise estimate in {' and '.join(bare)}, so each verdict is {rule}."
         judged = dataclasses.replace(judged, notes=(note, *judged.notes))
     else:
         arguments.require_one_class(sides)

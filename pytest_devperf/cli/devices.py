@@ -4,10 +4,9 @@ import argparse
 import json
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..records.codec import encode
 from ..units import format_size, parse_count
-from . import arguments
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +29,10 @@ def run(options: argparse.Namespace) -> int:
         register_device_types(plugins.hook)
     except pytest.UsageError as error:
         raise InputError(str(error)) from None
-    threads = arguments.parsed("--threads", parse_count, options.threads)
-    names = arguments.parsed("--device", select_devices, options.device)
+    with blaming("--threads"):
+        threads = parse_count(options.threads)
+    with blaming("--device"):
+        names = select_devices(options.device)
     devices = [_described(name, threads) for name in names]
     print(json.dumps(devices, indent=2) if options.json else "\n\n".join(map(_table, devices)))
     return 0
@@ -45,22 +46,15 @@ def _described(name: str, threads: int) -> dict[str, Any]:
 
     device = open_device(name, threads)
     gbps, source = published_peak(device.name) or (None, None)
+    described = {"device": name, "device_class": device_class(device)}
     with threads_set(threads), device.selected():
-        return {
-            "device": name,
-            "device_class": device_class(device),
-            **encode(device.properties()),
-            "memory_limit_gbps": memory_limit(device).gbps,
-            "published_gbps": gbps,
-            "published_by": source,
-            "host_link_gbps": host_link_limit(device).gbps,
-        }
+        described |= encode(device.properties()) | {"memory_limit_gbps": memory_limit(device).gbps}
+        published = {"published_gbps": gbps, "published_by": source}
+        return {**described, **published, "host_link_gbps": host_link_limit(device).gbps}
 
 
 def _table(device: dict[str, Any]) -> str:
-    caches = ", ".join(
-        f"{level} {format_size(size)}" for level, size in device["cache_bytes"].items()
-    )
+    caches = ", ".join(f"{name} {format_size(n)}" for name, n in device["cache_bytes"].items())
     memory = device["memory_bytes"] and format_size(device["memory_bytes"])
     shown = device | {"cache_bytes": caches or None, "memory_bytes": memory}
     labels = {key: key.removesuffix("_bytes").replace("_gbps", " (GB/s)") for key in shown}

@@ -18,9 +18,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     if len(options.records) > 1 and options.format != "csv":
-        raise InputError(
-            f"--format={options.format} holds one run; join shards first, with devperf merge"
-        )
+        raise InputError(f"--format={options.format} holds one run; join shards with devperf merge")
     if options.output:
         arguments.check_output("--output", options.output, options.records)
     kind, runs = FORMATS[options.format], arguments.read_records(options.records)

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +13,7 @@ from ..files.reading import read_json
 from ..files.writing import write_atomically
 from ..reports import record
 from ..store.baselines import BASELINES
-from ..store.entry_file import EntryFormat
-from ..store.merging import merged
+from ..store.entry_file import EntryFormat, merged
 from ..store.tunableop import read_tunableop, write_tunableop
 from ..store.tuning_table import TUNING, TuningTable
 from ..units import counted
@@ -24,22 +24,12 @@ _MOST_LISTED = 10
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="+", type=Path, metavar="PATH", help="files of one kind, or baseline folders"
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        required=True,
-        type=Path,
-        help="a record is replaced; other files keep their entries. .csv is TunableOp's format",
-    )
-    parser.add_argument(
-        "--base",
-        type=Path,
-        metavar="FILE",
-        help="what the files started from: deletions count, and a contested entry exits 1",
-    )
+    add = functools.partial(parser.add_argument, type=Path)
+    add("files", nargs="+", metavar="PATH", help="files of one kind, or baseline folders")
+    kept = "a record is replaced; other files keep their entries. .csv is TunableOp's format"
+    add("-o", "--output", required=True, help=kept)
+    base = "what the files started from: deletions count, and a contested entry exits 1"
+    add("--base", metavar="FILE", help=base)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -123,9 +113,7 @@ def _require_one_class(paths: Sequence[Path]) -> None:
         )
 
 
-def _merge_entries(
-    kind: EntryFormat[Any], files: list[Path], output: Path, base: Path | None
-) -> int:
+def _merge_entries(kind: EntryFormat[Any], files: list[Path], out: Path, base: Path | None) -> int:
     sides = list(map(kind.read, files))
     # git hands over an empty base when both branches added the file.
     ancestor = kind.read(base) if base and base.stat().st_size else {}
@@ -136,23 +124,18 @@ def _merge_entries(
         stored.clear()
         stored.update(entries)
 
-    print(f"{output}: {counted(len(kind.change(output, edit)), 'entry', 'entries')}")
+    print(f"{out}: {counted(len(kind.change(out, edit)), 'entry', 'entries')}")
     if contested:
-        print(
-            f"The files disagree on {counted(len(contested), 'entry', 'entries')}. The earliest "
-            "file's stays; record again with --devperf-update:",
-            *contested[:_MOST_LISTED],
-            sep="\n  ",
-        )
+        count = counted(len(contested), "entry", "entries")
+        print(f"The files disagree on {count}. The earliest file's stays; record again:")
+        print(*(f"  {key}" for key in contested[:_MOST_LISTED]), sep="\n")
     return int(bool(base and contested))
 
 
 def _merge_tables(files: list[Path], output: Path) -> int:
     """A table is never overwritten, so the output's own entries come first."""
-    table, *others = (
-        read_tunableop(path) if _is_csv(path) else TuningTable.load(path)
-        for path in [output] * output.exists() + files
-    )
+    paths = [output] * output.exists() + files
+    table, *others = (read_tunableop(p) if _is_csv(p) else TuningTable.load(p) for p in paths)
     for other in others:
         table.merge(other)
     write_tunableop(table, output) if _is_csv(output) else table.save(output)

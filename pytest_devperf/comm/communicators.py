@@ -70,13 +70,9 @@ class Comm:
         if inner not in self._hierarchies:
             starts = range(0, self.size, inner)
             nodes = [self._new(range(start, start + inner)) for start in starts]
-            leaders = self._new(starts)
-            self._hierarchies[inner] = Hierarchy(
-                nodes[self.rank // inner],
-                leaders if self.rank in starts else None,
-                inner,
-                len(starts),
-            )
+            own, leaders = nodes[self.rank // inner], self._new(starts)
+            leaders = leaders if self.rank in starts else None
+            self._hierarchies[inner] = Hierarchy(own, leaders, inner, len(starts))
         return self._hierarchies[inner]
 
     def wait_all(self) -> None:

@@ -12,15 +12,14 @@ from ..devices.protocol import Device
 from ..records.measurement import PeakBandwidth
 from ..units import MIB, significant
 
-_LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # a link through the cache is best at a small one
+_LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # on one host, a size that fits the cache is fastest
 _LINK_REPEATS = 5
 
 
 class GroupDevice:
-    """Every figure that it gives is the same on all ranks, and a time is the slowest rank's.
+    """A device whose figures are the same on all ranks. A time is the slowest rank's.
 
-    So the sampler, which decides from these alone, takes the same steps on each rank. Ranks that
-    disagreed on a single iteration would hang.
+    The sampler therefore makes the same number of calls on each rank, which would otherwise hang.
     """
 
     batch_seconds = 4e-3  # ranks leave a barrier at slightly different times
@@ -37,7 +36,7 @@ class GroupDevice:
         return getattr(self.own, name)
 
     def refresh(self) -> None:
-        """Agree on the free memory before a case, as not every rank asks for it as often."""
+        """Agree on the free memory once per case, since ranks query it unequally often."""
         sharing = self.ranks_per_node if self.own.device.type == "cpu" else 1
         self._free = int(self.least(self.own.free_memory() // sharing))
 
@@ -73,7 +72,7 @@ class GroupDevice:
         return max(self.rank_seconds)
 
     def queue_timer(self) -> None:
-        """Each rank would decide for itself when to try again, and they must agree."""
+        """There is none: each rank would decide alone when to retry, and they must agree."""
 
     def throttled(self) -> bool:
         return self.own.device.type != "cpu" and not self.least(not self.own.throttled())
@@ -82,14 +81,14 @@ class GroupDevice:
         own = self.own.probe()
         columns = zip(*self.gathered(list(own.values())), strict=True)
         probes = dict(zip(own, map(statistics.mean, columns), strict=True))
-        # A round trip, for the cost of waking threads, which rules the small messages.
+        # A round trip measures the cost of waking threads, which dominates small messages.
         of_the_case = self.rank_seconds
         probes["exchange"] = self.time(self.gathered)
         self.rank_seconds = of_the_case
         return probes
 
     def relocate(self, step: int) -> None:
-        """A rank has several threads, which the scheduler places better."""
+        """Stay put: a rank has several threads, and the scheduler places them better."""
 
     @functools.cached_property
     def link(self) -> PeakBandwidth:

@@ -4,13 +4,12 @@ import collections
 import os
 import socket
 import sys
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import FileStore, PrefixStore
+from torch.distributed import FileStore, PrefixStore  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
 from ..devices.protocol import Device
@@ -19,13 +18,16 @@ from .group_device import GroupDevice
 from .scheduling import new_threads_wait_their_turn
 
 
-@dataclass(frozen=True)
-class Membership:
+class Membership(NamedTuple):
+    """This rank's place in the current process group."""
+
     comm: Comm
     device: GroupDevice
 
 
 class World:
+    """All the ranks of one launch. The first so many of them can form the default group."""
+
     def __init__(self, store: Any, rank: int, size: int, per_node: int, timeout: float) -> None:
         self.store, self.rank, self.size, self.per_node = store, rank, size, per_node
         self.timeout = timedelta(seconds=timeout)
@@ -39,7 +41,7 @@ class World:
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
         os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
-        # The parent gives up first, since it can tell which rank holds the others up.
+        # The controller's time-out must come first, since it can tell which rank is stuck.
         return World(FileStore(str(home / "store"), size), rank, size, size, 2 * timeout + 60)
 
     @staticmethod
@@ -65,14 +67,10 @@ class World:
             self.leave()
             self._joins[size] += 1
             store = PrefixStore(f"group{size}/{self._joins[size]}", self.store)
-            per_node = min(size, self.per_node)
+            per_node, backend = min(size, self.per_node), device.collective_backend
             with device.selected(), new_threads_wait_their_turn(per_node):
                 dist.init_process_group(
-                    device.collective_backend,
-                    store=store,
-                    rank=self.rank,
-                    world_size=size,
-                    timeout=self.timeout,
+                    backend, store=store, rank=self.rank, world_size=size, timeout=self.timeout
                 )
                 control = dist.new_group(backend="gloo", timeout=self.timeout)
             comm = Comm(device, per_node, self.timeout)
@@ -81,7 +79,7 @@ class World:
         return self._membership
 
     def leave(self) -> None:
-        """Closing the connections also frees the ranks that wait for this one."""
+        """Destroy the group. That also unblocks the ranks that wait for this one."""
         if self._joined:
             self._joined = None
             del self._membership

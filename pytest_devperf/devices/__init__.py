@@ -35,7 +35,7 @@ register(DeviceType("mps"))
 
 
 def present_devices() -> list[str]:
-    """Accelerators first."""
+    """The names of this machine's devices, accelerators first."""
     names = []
     for kind in BACKENDS:
         if kind != "cpu" and (module := torch.get_device_module(kind)).is_available():
@@ -85,14 +85,11 @@ def device_class(device: Device) -> str:
 
 
 def software(device: Device) -> dict[str, str]:
-    """Versions and modes that change speed, but leave the comparison standing."""
-    return {
-        "torch": str(torch.__version__),
-        "python": ".".join(platform.python_version_tuple()[:2]),
-        "numpy": np.__version__,
-        "matmul": _matmul_mode(),
-        **{name.lower(): version for name, version in device.versions.items()},
-    }
+    """Versions and modes that change speed. A difference is shown, and is still compared."""
+    python = ".".join(platform.python_version_tuple()[:2])
+    versions = {"torch": str(torch.__version__), "python": python, "numpy": np.__version__}
+    own = {name.lower(): version for name, version in device.versions.items()}
+    return versions | {"matmul": _matmul_mode()} | own
 
 
 def _matmul_mode() -> str:

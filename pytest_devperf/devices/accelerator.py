@@ -2,21 +2,20 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from time import perf_counter
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ..torch_compat import spin_kernel
 from ..units import GIB, MIB
-from . import heap, host, host_probes, nvidia
+from . import host, host_probes, nvidia
 from .description import DeviceType, MemoryStats, Properties
 from .device_stream import DeviceStream
-from .event_timer import EventTimer, Timing
 from .graphs import Graphs
-from .queue_timer import QueueTimer
+from .protocol import Device
 from .streams import StreamPool
+from .timers import EventTimer, QueueTimer, Timing
 
 _ASSUMED_CACHE = 64 * MIB
 # ROCm reports only the L2 cache, and an MI300X has 256 MiB more behind it.
@@ -24,7 +23,9 @@ _ROCM_CACHE = 256 * MIB
 _PROBE_LEAD, _PROBE_CYCLES = 400e-6, 1 << 16
 
 
-class Accelerator:
+class Accelerator(Device):
+    """Drives any device through its module `torch.<type>`, using the functions that it has."""
+
     # The device can only be probed through torch, so the probes change with it.
     probe_versions: tuple[str, ...] = ("python", "numpy", "torch")
     batch_seconds = 300e-6  # a longer batch of short kernels could overflow the queue
@@ -49,20 +50,13 @@ class Accelerator:
         # Slices of one card share its name, and differ in these.
         self._units = self._property("multi_processor_count", "max_compute_units")
         memory = self._property("total_memory")
-        self.traits: tuple[str, ...] = (
-            f"{self._units}cu" if self._units else "",
-            f"{round(memory / GIB)}GiB" if memory else "",
-        )
-        versions = {
-            "runtime": getattr(torch.version, "hip" if is_rocm else device.type, None),
-            "driver": nvidia.driver_version()
-            if self._is_nvidia
-            else self._property("driver_version"),
-        }
-        self.versions: Mapping[str, str] = {k: str(v) for k, v in versions.items() if v}
-        self.streams = StreamPool(
-            functools.partial(DeviceStream, module=self._module, index=self._index)
-        )
+        size = f"{round(memory / GIB)}GiB" if memory else ""
+        self.traits = (f"{self._units}cu" if self._units else "", size)
+        runtime = getattr(torch.version, "hip" if is_rocm else device.type, None)
+        driver = nvidia.driver_version() if self._is_nvidia else self._property("driver_version")
+        self.versions = {k: str(v) for k, v in (("runtime", runtime), ("driver", driver)) if v}
+        new_stream = functools.partial(DeviceStream, module=self._module, index=self._index)
+        self.streams = StreamPool(new_stream)
         self._timer = EventTimer(self._module, self._index, self.streams, self.now)
 
     def _property(self, *names: str) -> Any:
@@ -76,18 +70,16 @@ class Accelerator:
 
     def properties(self) -> Properties:
         def limit(attribute: int, *names: str) -> Any:
-            return (
-                nvidia.attribute(self._index, attribute)
-                if self._is_nvidia
-                else self._property(*names)
-            )
+            if self._is_nvidia:
+                return nvidia.attribute(self._index, attribute)
+            return self._property(*names)
 
         major, grid = self._property("major"), tuple(map(limit, nvidia.MAX_GRID_SIZE))
+        threads = limit(nvidia.MAX_THREADS, "max_threads_per_block", "max_work_group_size")
+        shared = limit(nvidia.SHARED_MEMORY, "shared_memory_per_block", "local_mem_size")
         return Properties(
             name=self.name,
-            memory_bytes=self._property("total_memory")
-            or self._ask("recommended_max_memory")
-            or None,
+            memory_bytes=self._total_memory() or None,
             cache_bytes={"L2": self._reported_cache} if self._reported_cache else {},
             driver_version=self.versions.get("driver"),
             runtime_version=self.versions.get("runtime"),
@@ -96,13 +88,9 @@ class Accelerator:
             compute_capability=(major, self._property("minor") or 0) if major else None,
             multiprocessors=self._units,
             warp_size=self._property("warp_size"),
-            max_threads_per_block=limit(
-                nvidia.MAX_THREADS_PER_BLOCK, "max_threads_per_block", "max_work_group_size"
-            ),
+            max_threads_per_block=threads,
             max_threads_per_multiprocessor=self._property("max_threads_per_multi_processor"),
-            shared_memory_per_block=limit(
-                nvidia.SHARED_MEMORY_PER_BLOCK, "shared_memory_per_block", "local_mem_size"
-            ),
+            shared_memory_per_block=shared,
             max_grid_size=grid if all(grid) else None,
         )
 
@@ -112,23 +100,14 @@ class Accelerator:
         except (RuntimeError, TypeError):
             return False
 
-    @contextlib.contextmanager
-    def selected(self) -> Iterator[None]:
+    def selected(self) -> contextlib.AbstractContextManager[object]:
         select = getattr(self._module, "device", None)  # MPS has one device, and no such context
-        with select(self._index) if select else contextlib.nullcontext():
-            yield
-
-    def settle_allocator(self) -> None:
-        heap.settle()  # for the host's tensors: the device's allocator reuses every block
-
-    def large_blocks_fresh(self) -> contextlib.AbstractContextManager[object]:
-        return heap.large_blocks_fresh()
+        return select(self._index) if select else contextlib.nullcontext()
 
     def pool_size(self) -> int:
-        if quick := getattr(self._module, "memory_stats_as_nested_dict", None):  # a tenth the cost
-            return int(
-                quick(self._index).get("reserved_bytes", {}).get("all", {}).get("current", 0)
-            )
+        if quick := getattr(self._module, "memory_stats_as_nested_dict", None):  # ten times faster
+            reserved = quick(self._index).get("reserved_bytes", {})
+            return int(reserved.get("all", {}).get("current", 0))
         return self._ask("memory_reserved", "driver_allocated_memory")
 
     def memory_stats(self) -> MemoryStats:
@@ -140,8 +119,10 @@ class Accelerator:
         allocated = self._ask("memory_allocated", "current_allocated_memory")
         with contextlib.suppress(AttributeError, RuntimeError):  # some XPU drivers can't tell
             return int(self._module.mem_get_info(self._index)[0]) + self.pool_size() - allocated
-        total = self._property("total_memory") or self._ask("recommended_max_memory")
-        return int(total) - allocated if total else host.free_memory()
+        return total - allocated if (total := self._total_memory()) else host.free_memory()
+
+    def _total_memory(self) -> int:
+        return int(self._property("total_memory") or self._ask("recommended_max_memory"))
 
     def release_memory(self) -> None:
         if hasattr(self._module, "empty_cache"):
@@ -156,12 +137,6 @@ class Accelerator:
         with self.selected():
             self._module.synchronize()
         self.streams.synchronize()
-
-    def now(self) -> float:
-        return perf_counter()
-
-    def least(self, value: float) -> float:
-        return value
 
     def time(self, work: Callable[[], object]) -> float:
         return self._timing(work, 0).seconds
@@ -206,9 +181,6 @@ class Accelerator:
         self.flush_cache()
         probes = {"clock": lambda: self._spin(_PROBE_CYCLES), "memory": self.flush_cache}
         return {name: self._timing(work, _PROBE_LEAD).seconds for name, work in probes.items()}
-
-    def relocate(self, step: int) -> None:
-        """The work runs on the device, wherever it is launched from."""
 
     @functools.cached_property
     def _buffer(self) -> torch.Tensor:

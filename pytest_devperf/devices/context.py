@@ -1,7 +1,8 @@
 """The device as a test sees it."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -64,19 +65,17 @@ class DeviceContext:
 
     def copy(self, destination: Tensor, source: Tensor, stream: Stream | None = None) -> None:
         """Between any two places, other devices too. It blocks, unless it is given a stream."""
-        if stream:
-            stream.launch(destination.copy_, source, non_blocking=True)
-        else:
-            destination.copy_(source)
-            self._backend.synchronize()
+        self._run(stream, lambda: destination.copy_(source, non_blocking=bool(stream)))
 
     def memset(self, tensor: Tensor, byte: int = 0, stream: Stream | None = None) -> None:
         """Set every byte of a contiguous tensor. It blocks, unless it is given a stream."""
-        raw = tensor.view(-1).view(torch.uint8)
+        self._run(stream, functools.partial(tensor.view(-1).view(torch.uint8).fill_, byte))
+
+    def _run(self, stream: Stream | None, work: Callable[[], object]) -> None:
         if stream:
-            stream.launch(raw.fill_, byte)
+            stream.launch(work)
         else:
-            raw.fill_(byte)
+            work()
             self._backend.synchronize()
 
     def synchronize(self) -> None:

@@ -19,7 +19,7 @@ class DeviceType:
 
 @dataclass(frozen=True)
 class Properties:
-    """What doesn't apply to a device, or what it doesn't tell, is None."""
+    """A device's fixed properties. One that doesn't apply or isn't reported is None."""
 
     name: str
     memory_bytes: int | None
@@ -39,7 +39,7 @@ class Properties:
 
 @dataclass(frozen=True)
 class MemoryStats:
-    """In bytes. torch doesn't count its host memory, so on the CPU they are the process's."""
+    """Memory use in bytes. On the CPU it is the whole process's, as torch keeps no count."""
 
     allocated: int
     reserved: int

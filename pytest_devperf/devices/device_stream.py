@@ -32,16 +32,14 @@ class _Mark:
 
 
 class DeviceStream(Stream):
-    """A backend with a single queue, such as MPS, runs all streams in that one."""
+    """Wraps a torch stream. A backend with a single queue, such as MPS, has none to wrap."""
 
     def __init__(self, name: str, priority: int, timeout: float, module: Any, index: int) -> None:
         super().__init__(name, priority, timeout)
         self._module, self._index = module, index
-        self._native = (
-            module.Stream(index, priority=priority) if hasattr(module, "Stream") else None
-        )
+        native = getattr(module, "Stream", None)
+        self._native = native(index, priority=priority) if native else None
         self._callbacks: ThreadStream | None = None
-        self._error: Exception | None = None
 
     def launch(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -56,7 +54,7 @@ class DeviceStream(Stream):
         return future
 
     def wait_event(self, event: Event) -> None:
-        # To torch an unrecorded event has fired, so the host waits for its recording.
+        # torch treats an unrecorded event as fired, so first wait until it is recorded.
         mark = event._recorded_mark(self._timeout)
         if not isinstance(mark, _Mark):  # from a CPU stream
             event.synchronize()
@@ -91,11 +89,6 @@ class DeviceStream(Stream):
         with self._current():
             event.record()
         return _Mark(event)
-
-    def _raise_pending(self) -> None:
-        error, self._error = self._error, None
-        if error:
-            raise error
 
     def _follow_caller(self) -> None:
         if self._native is not None:

@@ -14,6 +14,8 @@ _failed: list[object] = []  # torch's allocators may still point at these
 
 
 class Graphs:
+    """Captures one device's graphs, which share a memory pool."""
+
     def __init__(self, module: Any, device: torch.device, name: str) -> None:
         kinds = (getattr(module, name, None) for name in ("CUDAGraph", "XPUGraph", "Graph"))
         if (kind := next(filter(None, kinds), None)) is None:
@@ -49,7 +51,7 @@ class Graphs:
 
     @contextlib.contextmanager
     def _waits_refused(self) -> Iterator[None]:
-        """torch then raises before the driver does, and the capture can still end in order."""
+        """Make torch raise on a wait before the driver does, so the capture can end cleanly."""
         if not hasattr(self._module, "set_sync_debug_mode"):
             yield
             return
@@ -61,7 +63,7 @@ class Graphs:
             self._module.set_sync_debug_mode(before)
 
     def _recover(self, graph: Any, pool: Any) -> None:
-        """After the driver's refusal, torch's allocator and generator think that it goes on."""
+        """Tell torch's allocator and random generator that a failed capture has ended."""
         _failed.append(graph)
         self._last = None
         with contextlib.suppress(AttributeError, RuntimeError):

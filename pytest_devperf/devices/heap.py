@@ -1,7 +1,7 @@
 """Keeping the C allocator's history out of the timings.
 
 An operator that allocates its output is up to ten times slower when it gets fresh pages than when
-it reuses old ones. Which it gets depends on what the process did before, unless we see to it.
+it reuses old ones. Which it gets depends on what the process did before, so we fix that.
 """
 
 import contextlib
@@ -40,8 +40,8 @@ def _glibc() -> ctypes.CDLL | None:
 def settle() -> None:
     """From now on, blocks under 32 MiB are reused, and one case's pages serve the next.
 
-    That saves their faults. It also keeps their place: fresh pages may be scattered over physical
-    memory or not, which changes by a fifth how fast they are read.
+    That saves page faults. It also keeps the same physical pages, whose placement can change the
+    read rate by a fifth.
     """
     if libc := _glibc():
         libc.mallopt(_M_MMAP_THRESHOLD, ALWAYS_MAPPED)
@@ -89,28 +89,21 @@ def large_blocks_fresh() -> Iterator[None]:
 
 
 def _trim_if_grown(libc: ctypes.CDLL) -> None:
-    """Holes stay resident until they are handed back. Doing so for every case would be slow."""
+    """Return free parts of the heap to the system, but rarely, since that is slow."""
     global _trimmed_pages
     if (resident_pages() - _trimmed_pages) * mmap.PAGESIZE > _GROWTH_BEFORE_TRIMMING:
         libc.malloc_trim(0)
         _trimmed_pages = resident_pages()
 
 
-def page_faults() -> int:
+def usage() -> tuple[int, int]:
+    """This process's page faults so far, and its peak resident bytes."""
     if sys.platform == "win32":
-        return 0
+        return 0, 0
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-
-
-def peak_bytes() -> int:
-    if sys.platform == "win32":
-        return 0
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else KIB
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    return used.ru_minflt, used.ru_maxrss * (1 if sys.platform == "darwin" else KIB)
 
 
 def resident_pages() -> int:

@@ -39,12 +39,8 @@ def _cpuinfo() -> dict[str, str]:
 
 @functools.cache
 def cpu_model() -> str:
-    return (
-        _cpuinfo().get("model name")
-        or _sysctl("machdep.cpu.brand_string")
-        or platform.processor()
-        or platform.machine()
-    )
+    known = _cpuinfo().get("model name") or _sysctl("machdep.cpu.brand_string")
+    return known or platform.processor() or platform.machine()
 
 
 def cpu_generation() -> str:
@@ -61,7 +57,7 @@ def usable_cores() -> list[int]:
 
 @functools.cache
 def cache_sizes() -> dict[int, int]:
-    """The size of the data cache at each level, where the system tells."""
+    """The size of the data cache at each level, where the system reports it."""
     sizes = {}
     for cache in _CPUS.glob("cpu0/cache/index*"):
         if _read(cache / "type") != "Instruction":
@@ -85,7 +81,7 @@ def alike_cores() -> list[int]:
 
 
 def seconds_without_a_core() -> float:
-    """How long this thread has been ready to run while others ran. Only Linux tells."""
+    """How long this thread has been ready to run while others ran. Only Linux reports it."""
     fields = _read(Path("/proc/thread-self/schedstat")).split()
     return int(fields[1]) / 1e9 if fields else 0.0
 
@@ -98,23 +94,19 @@ def free_memory() -> int:
 def _system_memory() -> int:
     if available := _fields(_read(Path("/proc/meminfo"))).get("MemAvailable"):
         return int(available.split()[0]) * 1024
-    return (total_memory() or 8 * GIB) // 2  # only the total is known, if that
+    return (total_memory() or 8 * GIB) // 2  # a guess, where the system reports no free memory
 
 
 def total_memory() -> int | None:
-    if not hasattr(os, "sysconf"):
-        return None
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    known = hasattr(os, "sysconf")
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else None
 
 
 def _container_memory() -> list[int]:
     root = Path("/sys/fs/cgroup")
     own = root / _read(Path("/proc/self/cgroup")).rpartition("::")[2].lstrip("/")
-    places = [
-        (folder, "memory.max", "memory.current")
-        for folder in (own, *own.parents)
-        if folder.is_relative_to(root)
-    ]
+    groups = (folder for folder in (own, *own.parents) if folder.is_relative_to(root))
+    places = [(folder, "memory.max", "memory.current") for folder in groups]
     places.append((root / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
     room = [sys.maxsize]
     for folder, limit_file, usage_file in places:

@@ -1,4 +1,4 @@
-"""Fixed pieces of work that each lean on one part of the host.
+"""Fixed pieces of work that each depend on one part of the host.
 
 They use numpy and plain Python. A probe that ran through torch would slow down with it, and so
 hide a slower torch.

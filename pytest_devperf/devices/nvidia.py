@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 
 # CUdevice_attribute, from cuda.h
-MAX_THREADS_PER_BLOCK, MAX_GRID_SIZE, SHARED_MEMORY_PER_BLOCK = 1, (5, 6, 7), 8
+MAX_THREADS, MAX_GRID_SIZE, SHARED_MEMORY = 1, (5, 6, 7), 8  # threads and memory are per block
 _CLOCK_KILOHERTZ, _MANAGED_MEMORY = 13, 83
 _ATTACH_GLOBAL = 1
 _THROTTLED_BELOW = 0.75  # of the default clock, as in nvbench
@@ -50,18 +50,15 @@ def throttle_check(index: int) -> Callable[[], bool] | None:
 
 
 class _Managed:
+    """Unified memory that torch can wrap in a tensor. It is freed with that tensor."""
+
     def __init__(self, driver: ctypes.CDLL, size: int) -> None:
         self._driver, self._address = driver, ctypes.c_uint64()
-        if driver.cuMemAllocManaged(
-            ctypes.byref(self._address), ctypes.c_size_t(size), _ATTACH_GLOBAL
-        ):
+        address = ctypes.byref(self._address)
+        if driver.cuMemAllocManaged(address, ctypes.c_size_t(size), _ATTACH_GLOBAL):
             raise torch.OutOfMemoryError(f"out of memory: {size} bytes of unified memory")
-        self.__cuda_array_interface__ = {
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (self._address.value, False),
-            "version": 2,
-        }
+        layout = {"shape": (size,), "typestr": "|u1", "version": 2}
+        self.__cuda_array_interface__ = layout | {"data": (self._address.value, False)}
 
     def __del__(self) -> None:
         self._driver.cuMemFree_v2(self._address)

@@ -1,4 +1,4 @@
-"""Memory bandwidth on paper, to set beside the measured limit. It never decides a verdict."""
+"""Published memory bandwidths, shown beside the measured limit. They never decide a verdict."""
 
 import re
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
+Clock = Callable[[], float]
 
 
 class StreamTimeout(TimeoutError):
@@ -44,8 +45,8 @@ class Event:
 
     def elapsed_time(self, end: "Event") -> float:
         """The milliseconds from this event to `end`, as in torch. It waits for both."""
-        for event in (self, end):
-            event.synchronize()
+        self.synchronize()
+        end.synchronize()
         assert self._mark
         return self._mark.seconds_until(end._mark) * 1e3
 
@@ -56,11 +57,8 @@ class Event:
         return self._mark
 
     def _late(self, seconds: float) -> StreamTimeout:
-        cause = (
-            f"stream {self._stream.name!r} hasn't got to it"
-            if self._stream
-            else "it was never recorded"
-        )
+        stream = self._stream
+        cause = f"stream {stream.name!r} hasn't got to it" if stream else "it was never recorded"
         return StreamTimeout(f"event {self.name!r} didn't fire within {seconds:g} s: {cause}")
 
     def __repr__(self) -> str:
@@ -73,6 +71,7 @@ class Stream(abc.ABC):
     def __init__(self, name: str, priority: int, timeout: float) -> None:
         self.name, self.priority, self._timeout = name, priority, timeout
         self._events = 0
+        self._error: BaseException | None = None  # raised at the next synchronize
 
     @abc.abstractmethod
     def launch(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -104,11 +103,12 @@ class Stream(abc.ABC):
     @abc.abstractmethod
     def _mark(self) -> Mark: ...
 
-    @abc.abstractmethod
-    def _raise_pending(self) -> None: ...
+    def _raise_pending(self) -> None:
+        error, self._error = self._error, None
+        if error:
+            raise error
 
-    @abc.abstractmethod
-    def _follow_caller(self) -> None:
+    def _follow_caller(self) -> None:  # noqa: B027 - only an accelerator has such work
         """Wait for the work that was started outside any of our streams."""
 
     @abc.abstractmethod

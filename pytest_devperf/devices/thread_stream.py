@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import torch
 
-from .streams import Event, Mark, Stream, StreamTimeout
+from .streams import Clock, Event, Mark, Stream, StreamTimeout
 
 T = TypeVar("T")
 
-_GLANCE_SECONDS = 0.1  # between looks at whether the stream is closing
+_POLL_SECONDS = 0.1  # between checks of whether the stream is closing
 
 
 class _Mark:
@@ -29,20 +29,17 @@ class _Mark:
 
 
 class ThreadStream(Stream):
-    """After a call raises, later ones are dropped until the error has been seen.
+    """Runs its queue in order on one thread, and ignores the priority.
 
-    Its events still fire, so that nothing waits for ever. Threads have no priority here.
+    After a call raises, later ones are dropped until the error is seen, but events still fire.
     """
 
-    def __init__(
-        self, name: str, priority: int, timeout: float, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, name: str, priority: int, timeout: float, clock: Clock) -> None:
         super().__init__(name, priority, timeout)
         self._clock = clock
         self._queue: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._progress = threading.Condition()
         self._unfinished = 0
-        self._error: BaseException | None = None
         self._awaited: Event | None = None
         self._closing = False
         self._thread = threading.Thread(target=self._work, name=f"devperf-{name}", daemon=True)
@@ -50,7 +47,7 @@ class ThreadStream(Stream):
 
     def launch(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
-        # These belong to a thread, and the call must see those of the thread that launched it.
+        # These modes are per thread, so the launching thread's are copied to the call.
         inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
         threads = torch.get_num_threads()
@@ -107,14 +104,6 @@ class ThreadStream(Stream):
         self._put(fire)
         return mark
 
-    def _raise_pending(self) -> None:
-        error, self._error = self._error, None
-        if error:
-            raise error
-
-    def _follow_caller(self) -> None:
-        """The caller's work was done when its calls returned."""
-
     def _rejoin_caller(self) -> None:
         self.synchronize()
 
@@ -147,6 +136,6 @@ class ThreadStream(Stream):
 
 
 def _fired(event: Event, mark: Mark | None) -> bool:
-    if mark is None and not event._recorded.wait(_GLANCE_SECONDS):
+    if mark is None and not event._recorded.wait(_POLL_SECONDS):
         return False
-    return (mark or event._recorded_mark(0)).wait(_GLANCE_SECONDS)
+    return (mark or event._recorded_mark(0)).wait(_POLL_SECONDS)

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..units import MIB, format_size
 
 MAX_NESTING = 32
@@ -20,26 +20,19 @@ _MOST_DIGITS = 300
 
 
 class _Refused(ValueError):
-    """Python's parser would take it, and doesn't know the place. `_first_fault` finds that."""
+    """Valid to Python's parser, but not to us. `_first_fault` then finds the place."""
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
     """Parse a file in any Unicode encoding. An error names the file, the place and the cause."""
-    try:
+    with blaming(path):
         return parse_json(read_text(path, max_bytes))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def parse_json(text: str) -> Any:
+    numbers: Any = {"parse_float": _finite, "parse_constant": _finite, "parse_int": _countable}
     try:
-        document = json.loads(
-            text,
-            object_pairs_hook=_unique_keys,
-            parse_float=_finite,
-            parse_constant=_finite,
-            parse_int=_countable,
-        )
+        document = json.loads(text, object_pairs_hook=_unique_keys, **numbers)
         _check_nesting(document)
     except json.JSONDecodeError as error:
         place = _place(text, error.pos)
@@ -47,6 +40,18 @@ def parse_json(text: str) -> Any:
     except (_Refused, RecursionError):
         raise InputError(_first_fault(text)) from None
     return document
+
+
+def check_version(path: Path, document: Any, supported: int, remedy: str) -> None:
+    fields = document.items() if isinstance(document, dict) else ()
+    version = next((v for key, v in fields if key.strip().lower() == "schema_version"), None)
+    if isinstance(version, bool) or not isinstance(version, int | float) or version < 1:
+        raise InputError(f"{path}: it has no valid 'schema_version'. {remedy}")
+    if version > supported:
+        raise InputError(
+            f"{path}: it has format version {version}, newer than this pytest-devperf reads "
+            f"({supported}). Upgrade pytest-devperf"
+        )
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -66,7 +71,7 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def damage(text: str) -> str:
-    """What is wrong with a file that git, or its user, didn't finish with."""
+    """Why the text is no real file: it is empty, a Git LFS pointer, or has a conflict."""
     if not text.strip():
         return "it is empty"
     if text.startswith("version https://git-lfs"):
@@ -90,7 +95,7 @@ def _finite(text: str) -> float:
 
 
 def _countable(text: str) -> int:
-    if len(text) > _MOST_DIGITS:  # it would overflow the first float that it met
+    if len(text) > _MOST_DIGITS:  # it could not be converted to a float
         raise _Refused
     return int(text)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import blaming
 from ..units import MIB, parse_bandwidth
 from .reading import read_json
 
@@ -16,7 +16,5 @@ def read_peak_gbps(path: Path) -> float:
         value = next((item for name, item in fields if name.strip().lower() == key.lower()), None)
     if isinstance(value, list) and len(value) == 1:
         [value] = value
-    try:
+    with blaming(f"{path}: at {' > '.join(_PLACE)}"):
         return parse_bandwidth(value)
-    except InputError as error:
-        raise InputError(f"{path}: at {' > '.join(_PLACE)}: {error}") from None

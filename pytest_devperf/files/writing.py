@@ -1,4 +1,4 @@
-"""Writes that leave the old file or the new one, never a part of either."""
+"""Atomic writes: afterwards the old file or the new one is there, whole."""
 
 import contextlib
 import hashlib
@@ -38,7 +38,7 @@ def write_atomically(path: Path, chunks: Iterable[str]) -> None:
 
 
 def discard_drafts(path: Path) -> None:
-    """Those that killed processes left. Only safe while no other process writes the file."""
+    """Remove the drafts that killed processes left. The caller must hold the lock."""
     target = path.resolve()
     with contextlib.suppress(OSError):
         for draft in target.parent.glob(f".{_digest(target.name)}-*.tmp"):

@@ -1,5 +1,6 @@
 """One case, as a test hands it to the gate."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from ..records.finding import Criteria, Finding, Verdict
 from ..records.measurement import CaseInfo, PeakBandwidth
 from ..records.result import Origin, Result
 from ..stats import parameters as params
+from ..workers.remote import RERUN_MARGIN
 from .settings import Settings
 
 
@@ -23,7 +25,11 @@ class CaseRun:
     options: CaseOptions
     settings: Settings
     limit: Callable[[CaseInfo], PeakBandwidth]  # measures it when first asked
-    rerun_seconds: Callable[[], float]  # how long another process may need to get to this case
+    started: float  # when its test began, by the monotonic clock
+
+    def rerun_seconds(self) -> float:
+        """How long another process may need to get to this case."""
+        return RERUN_MARGIN * (time.monotonic() - self.started)
 
     @property
     def max_time(self) -> float:

@@ -7,6 +7,8 @@ from ..records.result import Result
 from .checks import run_checks
 from .evidence import Evidence
 
+_KEPT_EVIDENCE = "criteria", "measurement", "limit", "baseline", "other_side"
+
 
 class CannotConfirm(Exception):
     """No further process can measure the case. The message says why."""
@@ -30,18 +32,7 @@ def judge(case: Result, source: Iterable[Evidence]) -> Result:
         where = "in place" if evidence.processes == 1 else "on fewer processes than wanted"
         notes += (f"judged {where}: {error}",)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
-    return Result(
-        case.id,
-        case.origin,
-        case.work,
-        findings,
-        evidence.criteria,
-        notes,
-        evidence.measurement,
-        evidence.limit,
-        evidence.baseline,
-        evidence.other_side,
-        code=case.code,
-        recordable=case.recordable and "floor" not in failed,
-        outgrown=bool(failed - {"time", "floor"}),
-    )
+    fields = {name: getattr(evidence, name) for name in _KEPT_EVIDENCE}
+    fields["recordable"] = case.recordable and "floor" not in failed
+    fields["outgrown"] = bool(failed - {"time", "floor"})
+    return Result(case.id, case.origin, case.work, findings, notes=notes, code=case.code, **fields)

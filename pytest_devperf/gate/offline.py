@@ -20,10 +20,13 @@ from ..units import counted
 from .confirm import judge
 from .evidence import Evidence
 
+_Cases = Mapping[str, Result]
+_Given = Mapping[str, float]  # fields of `Criteria`
+_Compare = Callable[[Result, Evidence], Evidence]  # adds the earlier result as the baseline
 _NOT_IN_EARLIER = "the earlier run didn't measure it"
 
 
-def compared_runs(before: Run, after: Run, given: Mapping[str, float], label: str) -> Run:
+def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
     """With the earlier run as the baseline. `given` replaces some of the later run's criteria."""
     guessed = []
 
@@ -46,7 +49,7 @@ def compared_runs(before: Run, after: Run, given: Mapping[str, float], label: st
     return replace(run, notes=(note,) if guessed else ())
 
 
-def compared_rows(before: Run, after: Run, given: Mapping[str, float]) -> Run:
+def compared_rows(before: Run, after: Run, given: _Given) -> Run:
     """Latency against latency, for rows with the same operator, dtype, shapes and group."""
 
     def compare(old: Result, new: Evidence) -> Evidence:
@@ -62,13 +65,7 @@ def compared_rows(before: Run, after: Run, given: Mapping[str, float]) -> Run:
     return replace(run, notes=tuple(notes))
 
 
-def _compared(
-    before: Mapping[str, Result],
-    after: Mapping[str, Result],
-    run: Run,
-    given: Mapping[str, float],
-    compare: Callable[[Result, Evidence], Evidence],
-) -> Run:
+def _compared(before: _Cases, after: _Cases, run: Run, given: _Given, compare: _Compare) -> Run:
     results = []
     for key, result in after.items():
         old = before[key] if key in before and before[key].measurement else None

@@ -81,6 +81,5 @@ class PairedSource:
             latency_us=significant(seconds * 1e6),
             utilization_pct=significant(base.description.work.utilization(seconds, limit.gbps), 4),
         )
-        return Evidence(
-            head, limit, self.run.criteria, self.cases, baseline, estimate, other_side=base
-        )
+        criteria = self.run.criteria
+        return Evidence(head, limit, criteria, self.cases, baseline, estimate, other_side=base)

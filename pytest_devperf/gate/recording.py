@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from ..errors import CaseError
 from ..measure.prepared import Request
-from ..records.packing import PackedReadings
 from ..records.readings import Reading
 from ..records.result import Result
 from ..store.baselines import BaselineStore
@@ -60,7 +59,7 @@ class Recorder:
         self._measure(ids, range(max(before.values()), max(before.values()) + wanted))
         note = "measured again, because its first spread was too wide"
         return [
-            replace(_with_readings(result, readings), notes=(*result.notes, note))
+            replace(result.with_readings(readings), notes=(*result.notes, note))
             for result in map(self._results.__getitem__, ids)
             if len(readings := self._readings(result.id)[before[result.id] :]) == wanted
         ]
@@ -118,7 +117,7 @@ class Recorder:
             case = test.open(Request(thorough=False))
             require_same_case(case, result.code, result.measurement.description)
             readings = [*result.measurement.readings, Sampling(case, max_time).take()]
-            self._results[result.id] = _with_readings(result, readings)
+            self._results[result.id] = result.with_readings(readings)
         except WorkerFault:
             raise
         except DifferentCode as error:
@@ -136,10 +135,3 @@ class Recorder:
             return result
         note = f"measured in {count} of {wanted} processes: {self._missing[id]}"
         return replace(result, notes=(*result.notes, note))
-
-
-def _with_readings(result: Result, readings: Sequence[Reading]) -> Result:
-    assert result.measurement
-    return replace(
-        result, measurement=replace(result.measurement, readings=PackedReadings(readings))
-    )

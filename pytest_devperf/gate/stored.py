@@ -54,13 +54,12 @@ class StoredSource:
         else:
             limit = run.limit(description)
         readings = [self._sample(case, description, baseline, [])]
-        details, can_confirm = case.details(), not run.origin.only_here
+        details = case.details()
         while True:
             new = Measurement(description, PackedReadings(readings), details)
             estimate = stored_estimates([(baseline, new)])[0] if baseline else None
-            yield Evidence(
-                new, limit, criteria, self.cases, baseline, estimate, absence, None, can_confirm
-            )
+            evidence = Evidence(new, limit, criteria, self.cases, baseline, estimate, absence)
+            yield dataclasses.replace(evidence, can_confirm=not run.origin.only_here)
             with self.head.case(run, len(readings), case) as fresh:
                 readings.append(self._sample(fresh, description, baseline, readings))
 

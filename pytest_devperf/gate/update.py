@@ -43,13 +43,11 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
         evidence = _evidence(old, next(estimates) if old.baseline else None, len(results))
         result = judge(old, [evidence])
         failed = result.verdict == "regressed" or old.outgrown
-        decided.append(
-            (result, evidence.rule, None if drops and failed else _kept(evidence, drops))
-        )
+        kept = None if drops and failed else _kept(evidence, drops)
+        decided.append((result, evidence.rule, kept))
     moved = (result for result, _, entry in decided if entry is None)
-    fits = iter(
-        fit_baselines([(r.measurement, r.limit) for r in moved if r.measurement and r.limit])
-    )
+    measured = [(r.measurement, r.limit) for r in moved if r.measurement and r.limit]
+    fits = iter(fit_baselines(measured))
     return [
         Proposal(result, entry) if entry else _replacement(result, rule, next(fits))
         for result, rule, entry in decided
@@ -93,16 +91,10 @@ def refused(result: Result, cause: str) -> Result:
 def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence:
     assert result.measurement
     time = next(finding for finding in result.findings if finding.check == "time")
-    return Evidence(
-        result.measurement,
-        result.limit,
-        result.criteria or Criteria(params.TOLERANCE_PCT),
-        int(time.figures.get("cases", cases)),
-        result.baseline,
-        estimate,
-        absence=time.reason,
-        can_confirm=not result.origin.only_here,
-    )
+    criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
+    known = result.measurement, result.limit, criteria, int(time.figures.get("cases", cases))
+    can_confirm = not result.origin.only_here
+    return Evidence(*known, result.baseline, estimate, time.reason, can_confirm=can_confirm)
 
 
 def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
@@ -113,13 +105,9 @@ def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
     new, rule, error = evidence.measurement, evidence.rule, estimate.standard_error
     gained = -estimate.loss > max(params.GAIN_Z * error, params.RENEWAL_GAIN * rule.threshold)
     may_fail_next = estimate.high > max(rule.threshold - error, params.RENEWAL_LOSS_Z * error)
-    outdated = (
-        old.probes_differ(new.description)
-        or old.probes.keys() != set(new.readings.probes)
-        or old.processes == 1 < evidence.processes
-        or old.spread_pct > 100 * rule.max_spread
-    )
-    if gained or (drops and (outdated or may_fail_next)):
+    other_probes = old.probes_differ(new.description) or old.probes.keys() != {*new.readings.probes}
+    poor_spread = old.processes == 1 < evidence.processes or old.spread_pct > 100 * rule.max_spread
+    if gained or (drops and (other_probes or poor_spread or may_fail_next)):
         return None
     measured = all(each.source.startswith("measured") for each in (old.limit, limit))
     similar = measured and abs(math.log(limit.gbps / old.limit.gbps)) < params.SAME_PEAK

@@ -10,13 +10,17 @@ from torch import Tensor
 from ..torch_compat import tree_leaves
 from .tensors import captured_tensors, graph_leaves, owned_tensors, tensors_in
 
+Setup = Callable[[], object] | None  # runs untimed before each call
+
 
 @dataclass(frozen=True)
 class Call:
+    """A call that can be repeated, and the tensors that it can reach."""
+
     fn: Callable[..., Any]
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
-    setup: Callable[[], object] | None = None
+    setup: Setup = None
     also_uses: Any = ()  # tensors and functions that `fn` reaches in ways that can't be seen
 
     def without_partial(self) -> "Call":

@@ -2,9 +2,8 @@
 
 import collections
 import contextlib
-import dataclasses
-import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -19,6 +18,8 @@ from .tensors import count_bytes, tensors_in
 
 
 class CallableCase:
+    """Measures the user's callable, and counts its bytes from the tensors that it is given."""
+
     def __init__(
         self, call: Call, conditions: Conditions, name: str = "", described_by: Any = ()
     ) -> None:
@@ -26,21 +27,14 @@ class CallableCase:
         self._call, self._conditions = call.without_partial(), conditions
         inputs = self._call.inputs or tensors_in(described_by)
         shapes = tuple(map(_shape, inputs))
-        work = Work(
-            operator=name or name_of(self._call.fn),
-            dtype=_main_dtype([*inputs, *self._call.owned]),
-            shapes=shapes,
-            read_bytes=count_bytes([*inputs, *self._call.owned]),
-            batch=next((shape[0] for shape in shapes if shape), 1),
-        )
+        read, batch = [*inputs, *self._call.owned], next((s[0] for s in shapes if s), 1)
+        name = name or name_of(self._call.fn)
+        work = Work(name, _main_dtype(read), shapes, count_bytes(read), batch=batch)
         self.work = self._stated(work)
         self.value: Any = None
-        self._sign = functools.partial(
-            Signature,
-            operator="graph" if conditions.options.graph else "",
-            shapes=shortened(" ".join(str(list(shape)) for shape in shapes)),
-            dtypes=shortened(" ".join(map(_dtype, inputs))),
-        )
+        sizes = shortened(" ".join(str(list(shape)) for shape in shapes))
+        dtypes = shortened(" ".join(map(_dtype, inputs)))
+        self._signature = Signature("graph" * conditions.options.graph, sizes, dtypes, "cold")
 
     def run_once(self) -> None:
         self._call.prepare()
@@ -58,7 +52,7 @@ class CallableCase:
             outputs = tensors_in((first.value, call.kwargs.get("out")))
             self.work = self._stated(self._with_writes(first, outputs))
             conditions.check_budget(count_bytes([*given, *outputs]))
-            with first.repeated(self.work, self._sign, request) as prepared:
+            with first.repeated(self.work, self._signature, request) as prepared:
                 yield prepared
 
     def _stated(self, counted: Work) -> Work:
@@ -67,19 +61,15 @@ class CallableCase:
             return work
         # On ranks it is communication, which counts its buffer once.
         stated = (options.read_bytes, options.write_bytes, work.read_bytes or work.write_bytes)
-        return dataclasses.replace(
-            work,
-            read_bytes=next(size for size in stated if size is not None),
-            write_bytes=0,
-            group=options.group,
-            bus_factor=BUS_FACTORS[options.collective or "p2p"](options.group),
-        )
+        size = next(size for size in stated if size is not None)
+        factor = BUS_FACTORS[options.collective or "p2p"](options.group)
+        return replace(work, read_bytes=size, write_bytes=0, group=options.group, bus_factor=factor)
 
     def _with_writes(self, first: FirstCall, outputs: list[Tensor]) -> Work:
         gradients = [leaf.grad for leaf in first.changes.differentiated if leaf.grad is not None]
         written = [*outputs, *first.changes.written, *gradients]
         dtype = self.work.dtype if self.work.dtype != "none" else _main_dtype(written)
-        return dataclasses.replace(self.work, write_bytes=count_bytes(written), dtype=dtype)
+        return replace(self.work, write_bytes=count_bytes(written), dtype=dtype)
 
 
 def name_of(fn: Any) -> str:

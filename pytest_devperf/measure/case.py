@@ -1,4 +1,4 @@
-"""What all kinds of case share: from a first call to a prepared that can be sampled."""
+"""What all kinds of case share: from a first call to something that can be sampled."""
 
 import contextlib
 import dataclasses
@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import torch
 
 from ..comm.communicators import Comm
-from ..devices import software
+from ..devices import heap, software
 from ..devices.protocol import Device
-from ..errors import OutOfMemory, OverMemoryBudget, OverTimeBudget, first_line
+from ..errors import Infeasible, OutOfMemory, OverMemoryBudget, first_line
 from ..records.measurement import CaseInfo, Signature, Trace
 from ..records.readings import Block
 from ..records.row import Work
@@ -31,6 +31,8 @@ _SLOW_CALL_SECONDS = 0.2
 
 @dataclass(frozen=True)
 class Conditions:
+    """Where and within which limits a case runs."""
+
     device: Device
     options: CaseOptions
     threads: int = 1
@@ -39,17 +41,14 @@ class Conditions:
 
     def check_budget(self, size: int) -> None:
         if self.max_memory is not None and size > self.max_memory:
-            raise OverMemoryBudget(
-                f"its inputs and outputs take {format_size(size)}, "
-                f"over --devperf-max-memory={format_size(self.max_memory).replace(' ', '')}"
-            )
+            limit = f"--devperf-max-memory={format_size(self.max_memory).replace(' ', '')}"
+            raise OverMemoryBudget(f"its inputs and outputs take {format_size(size)}, over {limit}")
 
     def check_room(self, size: int) -> None:
         """Refuse what would not fit: the host kills a process instead of failing an allocation."""
         if size > (free := self.device.free_memory()):
-            raise OutOfMemory(
-                f"measuring it needs {format_size(size)} of memory, and {format_size(free)} is free"
-            )
+            needed, left = format_size(size), format_size(free)
+            raise OutOfMemory(f"measuring it needs {needed} of memory, and {left} is free")
 
     def stated(self, work: Work) -> Work:
         """The work, with what the user stated in place of what we counted."""
@@ -72,13 +71,10 @@ class Conditions:
 
 
 class Case(Protocol):
-    @property
-    def work(self) -> Work:
-        """As far as it is known yet."""
+    """Something to measure: a callable, a catalogue operator, a pipeline or a race."""
 
-    @property
-    def value(self) -> Any:
-        """What the test gets back, once the case has run."""
+    work: Work  # as far as it is known yet
+    value: Any  # what the test gets back, once the case has run
 
     def run_once(self) -> None:
         """Run it untimed."""
@@ -87,28 +83,18 @@ class Case(Protocol):
 
 
 class WrappedCase:
-    """A case that differs from another only in how it is prepared."""
+    """A case that is prepared in its own way, and leaves all else to the one that it wraps."""
 
     _case: Case
 
-    @property
-    def work(self) -> Work:
-        return self._case.work
-
-    @property
-    def value(self) -> Any:
-        return self._case.value
-
-    def run_once(self) -> None:
-        self._case.run_once()
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._case, name)
 
 
 def check_call_time(seconds: float, request: Request, verb: str = "takes") -> None:
     if request.call_limit is not None and seconds > request.call_limit:
-        raise OverTimeBudget(
-            f"one call {verb} {format_seconds(seconds)}, "
-            f"over --devperf-max-time={request.call_limit:g}"
-        )
+        limit = f"--devperf-max-time={request.call_limit:g}"
+        raise Infeasible(f"one call {verb} {format_seconds(seconds)}, over {limit}")
 
 
 class FirstCall:
@@ -130,17 +116,16 @@ class FirstCall:
 
     @contextlib.contextmanager
     def repeated(
-        self, work: Work, sign: Callable[..., Signature], request: Request, may_compile: bool = True
+        self, work: Work, signature: Signature, request: Request, may_compile: bool = True
     ) -> Iterator["LocalCase"]:
-        """The prepared that repeats this call. `sign` makes its signature from the cache mode."""
+        """A prepared case that repeats this call. The signature gets the real cache mode."""
         device, wanted = self._conditions.device, self._conditions.options.cache
-        device.settle_allocator()
+        heap.settle()
         with randomness_kept(device), self.changes.kept():
             rotation = Rotation(self.call, self.changes, tensors_in(self.value), wanted, device)
-            with device.large_blocks_fresh():
+            with heap.large_blocks_fresh():
                 sampler = Sampler(rotation, device, graph=self._conditions.options.graph)
-                # A slow call needs no warming up. Only a second call shows that the first was
-                # slow by itself, though, and not from compiling.
+                # A slow call needs no warm-up, unless it may have been slow from compiling.
                 slow = self.seconds > _SLOW_CALL_SECONDS and not may_compile
                 seconds = self.seconds if slow else sampler.warm_up()
                 check_call_time(seconds, request)
@@ -149,7 +134,7 @@ class FirstCall:
                 trace = trace_call(rotation.one_call(), device) if request.thorough else None
                 description = CaseInfo(
                     work=work,
-                    signature=sign(cache=rotation.cache),
+                    signature=dataclasses.replace(signature, cache=rotation.cache),
                     software=software(device),
                     probe_versions=device.probe_versions,
                     first_call_seconds=self.seconds,
@@ -170,14 +155,14 @@ class FirstCall:
         if device.type != "cpu" and self.call.arguments and all(t.is_cpu for t in tensors):
             yield f"its tensors are on the CPU, and not on {device}; use --devperf-device=cpu"
         if trace and not trace.operators and seconds < min(5e-6, self.seconds / 30):
-            yield (
-                "suspicious: it does no work after its first call, which took "
-                f"{format_seconds(self.seconds)}. Is its result cached?"
-            )
+            first = f"its first call, which took {format_seconds(self.seconds)}"
+            yield f"suspicious: it does no work after {first}. Is its result cached?"
 
 
 @dataclass
 class LocalCase:
+    """A prepared case that is sampled in this process."""
+
     description: CaseInfo
     _sampler: Sampler
     _rotation: Rotation

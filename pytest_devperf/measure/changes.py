@@ -15,14 +15,14 @@ def _gradient_state(tensor: Tensor) -> tuple[int, int] | None:
 
 
 class Changes:
-    """Made before the first call and told when it has ended, this knows what a call changes."""
+    """Saves the tensors before the first call, and compares them after it."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         distinct = list({id(tensor): tensor for tensor in tensors}.values())
         self._leaves = [tensor for tensor in distinct if tensor.requires_grad and tensor.is_leaf]
         self._gradients = [(leaf.grad, _gradient_state(leaf)) for leaf in self._leaves]
         self._versions = {id(tensor): version_of(tensor) for tensor in distinct}
-        self._layouts = [(t, t.shape, t.stride()) for t in distinct if _is_strided(t)]
+        self._layouts = [(t, (t.shape, t.stride())) for t in distinct if _has_layout(t)]
         self.regions = regions_of(distinct)
         self._before = {region: region.bytes.clone() for region in self.regions}
         self._cleared = {id(leaf) for leaf in self._leaves if leaf.grad is None}
@@ -31,22 +31,16 @@ class Changes:
         self.reshaped = False
 
     def first_call_ended(self) -> None:
-        self.reshaped = any(
-            (tensor.shape, tensor.stride()) != (shape, strides) and shape.numel() > 0
-            for tensor, shape, strides in self._layouts
-        )
+        self.reshaped = any((t.shape, t.stride()) != layout for t, layout in self._layouts)
         for region in self.regions:
-            # Versions miss custom kernels' writes, and bits miss a write of the same values.
+            # Both are needed: a custom kernel bumps no version, and a write may change no bit.
             bumped = [t for t in region.tensors if version_of(t) != self._versions[id(t)]]
             written = bumped if self.reshaped else region.differing(self._before[region]) or bumped
             self.written += written
             if not written:
                 del self._before[region]
-        self.differentiated = [
-            leaf
-            for leaf, (_, state) in zip(self._leaves, self._gradients, strict=True)
-            if _gradient_state(leaf) != state
-        ]
+        states = zip(self._leaves, self._gradients, strict=True)
+        self.differentiated = [leaf for leaf, (_, old) in states if _gradient_state(leaf) != old]
 
     def changes(self, region: Region) -> bool:
         return region in self._before
@@ -66,7 +60,7 @@ class Changes:
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
-        """Whatever is called inside, the tensors end as the first call left them."""
+        """On exit, restore the tensors to how the first call left them."""
         contents = {region: region.bytes.clone() for region in self._before}
         gradients = [leaf.grad for leaf in self._leaves]
         for leaf in self.differentiated:  # further calls add to a stand-in
@@ -80,5 +74,5 @@ class Changes:
                 leaf.grad = gradient
 
 
-def _is_strided(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested
+def _has_layout(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 
@@ -20,12 +21,8 @@ def memory_limit(device: Device) -> PeakBandwidth:
     size = min(max(8 * device.cache_bytes, least), device.free_memory() // 4)
     data = torch.ones(size // 4 // 6144 * 6144, dtype=torch.float32, device=device.device)
     (left, right), (a, b, c) = data.chunk(2), data.chunk(3)
-    kernels: dict[str, Callable[[], object]] = {
-        "read": data.sum,
-        "copy": lambda: right.copy_(left),
-        "triad": lambda: torch.add(a, b, alpha=3, out=c),
-    }
-    limit = _best(device, kernels, data.nbytes)
+    copy, triad = partial(right.copy_, left), partial(torch.add, a, b, alpha=3, out=c)
+    limit = _best(device, {"read": data.sum, "copy": copy, "triad": triad}, data.nbytes)
     if published := published_peak(device.name):
         return PeakBandwidth(limit.gbps, f"{limit.source}; {published[0]:g} GB/s on paper")
     return limit
@@ -36,11 +33,8 @@ def host_link_limit(device: Device) -> PeakBandwidth:
     size = min(max(4 * device.cache_bytes, 128 * MIB), device.free_memory() // 8)
     near, far = (torch.ones(size // 4, dtype=torch.float32, device=device.device) for _ in range(2))
     far = Draw("float32", device.device).on_host(far)
-    kernels = {
-        "host to device": lambda: near.copy_(far, non_blocking=True),
-        "device to host": lambda: far.copy_(near, non_blocking=True),
-    }
-    return _best(device, kernels, near.nbytes)
+    up, down = (partial(a.copy_, b, non_blocking=True) for a, b in ((near, far), (far, near)))
+    return _best(device, {"host to device": up, "device to host": down}, near.nbytes)
 
 
 def _best(device: Device, kernels: Mapping[str, Callable[[], object]], size: int) -> PeakBandwidth:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..errors import CaseError, Unsupported, first_line, is_unsupported
-from ..ops.checks import Outcome
+from ..ops.checks import Outcome, widened
 from ..ops.collectives import Collective
 from ..ops.draw import Draw
 from ..ops.operator import Operator
@@ -26,10 +26,12 @@ from .state import tf32_allowed
 from .tensors import tensors_in
 
 _QUICK_FLOPS = 1e8  # not worth a forecast on any device
-_TELLING_SECONDS = 0.03  # a shorter trial says more about overhead than about the rate
+_FORECAST_SECONDS = 0.03  # a shorter call is mostly overhead, and gives no reliable rate
 
 
 class OperatorCase:
+    """Draws seeded inputs, checks the output against the reference, and measures the call."""
+
     def __init__(
         self,
         operator: Operator,
@@ -59,14 +61,9 @@ class OperatorCase:
         self._check_feasible()
         problem = self._problem
         params = [f"{name}={value}" for name, value in sorted(problem.params.items())]
-        sign = functools.partial(
-            Signature,
-            operator=" ".join(
-                [problem.operator, *params, *["graph"] * self._conditions.options.graph]
-            ),
-            shapes=" ".join(map(str, encode(problem.shapes))),
-            dtypes=problem.dtype,
-        )
+        name = " ".join([problem.operator, *params, *["graph"] * self._conditions.options.graph])
+        shapes = " ".join(map(str, encode(problem.shapes)))
+        signature = Signature(name, shapes, problem.dtype, "cold")
         with self._conditions.applied(), self._precision():
             with self._torch_errors():
                 self._forecast(request)
@@ -76,13 +73,13 @@ class OperatorCase:
                 check_call_time(first.seconds, request)
             if request.thorough:
                 self._check(first.value, seed=0)
-            with first.repeated(self.work, sign, request, bool(self._impl)) as prepared:
+            with first.repeated(self.work, signature, request, bool(self._impl)) as prepared:
                 if self._impl and request.thorough:
                     self._check_again(first.value)
                 yield prepared
 
     def _check_again(self, value: Any) -> None:
-        """Other inputs, so that a kernel which is right only once, or caches, is caught."""
+        """Check on other inputs, to catch a kernel that caches its result."""
         self.value = tree_map_only(Tensor, Tensor.clone, value)  # the kernel may reuse its buffer
         self._run_and_check(seed=1)
 
@@ -110,7 +107,7 @@ class OperatorCase:
         self._conditions.device.synchronize()
 
         def drawn_again(rank: int | None = None) -> Any:  # the kernel may have changed its own
-            return tree_map_only(Tensor, _widened, self._inputs(problem, seed, rank))
+            return tree_map_only(Tensor, widened, self._inputs(problem, seed, rank))
 
         inputs = drawn_again()
         with tf32_allowed(False), torch.no_grad():
@@ -133,7 +130,7 @@ class OperatorCase:
         return size
 
     def refused(self, error: CaseError) -> "OperatorCase":
-        """This case, which now only raises the error, so that it still gets its row."""
+        """Make the case raise this error when it is run, so that it still gets its row."""
         self._refusal = error
         return self
 
@@ -166,12 +163,12 @@ class OperatorCase:
             forecast = seconds * flops / max(operator.flops(smaller), 1)
             if forecast < request.call_limit / 10:
                 return
-            if seconds > _TELLING_SECONDS:
+            if seconds > _FORECAST_SECONDS:
                 check_call_time(forecast, request, verb="would take about")
                 return
 
     def _precision(self) -> contextlib.AbstractContextManager[None]:
-        """The dtype decides on TF32, whatever the test's own setting."""
+        """TF32 is on only for the tfloat32 dtype, whatever the test has set."""
         return tf32_allowed(self._problem.dtype == "tfloat32")
 
     @contextlib.contextmanager
@@ -181,13 +178,8 @@ class OperatorCase:
         except (RuntimeError, TypeError) as error:
             if self._impl or not is_unsupported(error):
                 raise
-            raise Unsupported(
-                f"torch can't run it in {self._problem.dtype} here ({first_line(error)})"
-            ) from None
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+            dtype, cause = self._problem.dtype, first_line(error)
+            raise Unsupported(f"torch can't run it in {dtype} here ({cause})") from None
 
 
 def _capped(shapes: Shapes, side: int) -> Shapes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import units
-from ..errors import InputError, unknown
+from ..errors import InputError, blaming, unknown
 from ..records.measurement import CacheMode
 from ..records.row import BUS_FACTORS
 
@@ -35,12 +35,9 @@ class CaseOptions:
         for name, value in keywords.items():
             if name not in _PARSERS:
                 raise unknown("keyword", name, _PARSERS)
-            try:
-                values[name] = (
-                    getattr(CaseOptions, name) if value is None else _PARSERS[name](value)
-                )
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
+            with blaming(name):
+                default = getattr(CaseOptions, name)
+                values[name] = default if value is None else _PARSERS[name](value)
         return dataclasses.replace(self, **values)
 
 
@@ -65,22 +62,14 @@ def _collective(value: object) -> str:
     return kind
 
 
-def _amount(value: object) -> int:
-    return units.parse_count(value, least=0)
-
-
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": _name,
     "tolerance": units.parse_tolerance,
-    "min_utilization": units.parse_percent,
-    "read_bytes": _amount,
-    "write_bytes": _amount,
-    "flops": _amount,
+    **dict.fromkeys(["min_utilization", "memory_tolerance"], units.parse_percent),
+    **dict.fromkeys(["read_bytes", "write_bytes", "flops"], lambda n: units.parse_count(n, 0)),
+    **dict.fromkeys(["rerun", "graph"], _one_of(True, False)),
     "cache": _one_of("cold", "warm"),
     "max_time": units.parse_seconds,
-    "rerun": _one_of(True, False),
     "group": units.parse_count,
     "collective": _collective,
-    "graph": _one_of(True, False),
-    "memory_tolerance": units.parse_percent,
 }

@@ -17,6 +17,8 @@ class Request:
 
 
 class PreparedCase(Protocol):
+    """What the gate samples. It may be in this process, in a worker, or on ranks."""
+
     description: CaseInfo
 
     def block(self) -> Block:

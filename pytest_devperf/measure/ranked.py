@@ -16,10 +16,12 @@ from .trace import seconds_before_communicating
 
 _STRAGGLING = 0.25  # of the case's time
 _LEAST_LAG = 200e-6
-_TELLING_BLOCKS = 4
+_MIN_BLOCKS = 4
 
 
 class RankedCase(WrappedCase):
+    """A case as one rank of a group runs it."""
+
     def __init__(self, case: Case, group: GroupDevice, measure_link: bool) -> None:
         self._case, self._group, self._measure_link = case, group, measure_link
 
@@ -40,22 +42,17 @@ class _PreparedOnRanks:
 
     def block(self) -> Block:
         block = self._local.block()
-        self._note_ranks()
+        self._batches.append(self._group.rank_seconds)
         return block
 
     def turn(self, core: int, batches: int) -> float:
         seconds = self._local.turn(core, batches)
-        self._note_ranks()
+        self._batches.append(self._group.rank_seconds)
         return seconds
 
-    def _note_ranks(self) -> None:
-        self._batches.append(self._group.rank_seconds)
-
     def save_profile(self, path: str) -> None:
-        rank = self._group.rank
-        self._local.save_profile(
-            path.replace(".trace.json", f".rank{rank}.trace.json") if rank else path
-        )
+        own = f".rank{rank}.trace.json" if (rank := self._group.rank) else ".trace.json"
+        self._local.save_profile(path.replace(".trace.json", own))
 
     def details(self) -> dict[str, Any]:
         group, calls = self._group, self.description.batch_calls
@@ -66,17 +63,13 @@ class _PreparedOnRanks:
         notes = [f"oversubscribed: {group.ranks_per_node} ranks share {cores} cores"] * crowded
         if straggler is not None:
             notes.append(f"rank {straggler} is a straggler, by {format_seconds(lag)} a call")
-        ranks = {
-            "seconds": list(map(significant, times)),
-            "straggler": straggler,
-            "oversubscribed": crowded,
-            "backend": group.own.collective_backend,
-        }
+        ranks: dict[str, Any] = {"seconds": list(map(significant, times)), "straggler": straggler}
+        ranks |= {"oversubscribed": crowded, "backend": group.own.collective_backend}
         own = self._local.details()
         return own | {"ranks": ranks, "notes": [*own.get("notes", ()), *notes]}
 
     def _straggler(self, times: list[float]) -> tuple[int | None, float]:
-        """The others wait for a late rank inside the collective, so it shows in when it arrives."""
+        """The late rank and its lag. All ranks end together, so arrival times are compared."""
         arrivals = []
         for _ in range(3 if max(times) < 0.1 else 1):
             work = self._local.one_call()
@@ -88,7 +81,7 @@ class _PreparedOnRanks:
         # Any rank may end last once, so that counts only if it does every time.
         calls, ends = self.description.batch_calls, list(map(_latest, self._batches))
         lag = min(lag for _, lag in ends) / calls
-        if len(ends) >= _TELLING_BLOCKS and len({rank for rank, _ in ends}) == 1 and lag > least:
+        if len(ends) >= _MIN_BLOCKS and len({rank for rank, _ in ends}) == 1 and lag > least:
             return ends[0][0], lag
         return None, 0
 

@@ -9,8 +9,8 @@ from .tensors import by_storage, extent
 
 _ALIGNMENT = 256  # a copy starts as far past such a boundary as its original does
 _PAGE, _CACHE_LINE = 4096, 64
-_WORTH_PLACING = 4 * _PAGE  # smaller copies are many, and fall all over a page by themselves
-_GOLDEN_STEP = 39 * _CACHE_LINE  # any few steps in a row are spread well over a page
+_WORTH_PLACING = 4 * _PAGE  # smaller copies are many, so their offsets vary anyway
+_GOLDEN_STEP = 39 * _CACHE_LINE  # a page over the golden ratio, which spreads offsets evenly
 
 
 class Region:
@@ -28,7 +28,7 @@ class Region:
         self.bytes.set_(storage, self._start, (self.size,))  # type: ignore[call-overload]
 
     def copy(self, content: Tensor, number: int = 0) -> tuple[Tensor, dict[int, Tensor]]:
-        """New memory with this content, and by each tensor's id its counterpart there."""
+        """New memory with this content, and each tensor's view of it, by the tensor's id."""
         memory = _memory_for_copy(self.bytes, number).copy_(content)
         return memory, {id(tensor): self._counterpart(tensor, memory) for tensor in self.tensors}
 
@@ -61,10 +61,9 @@ def regions_of(tensors: Iterable[Tensor]) -> list[Region]:
 
 
 def _memory_for_copy(original: Tensor, number: int) -> Tensor:
-    """Where in a page a matrix starts can change a kernel's speed by a fifth.
+    """Spread the copies' offsets over a page, in the same way in every process.
 
-    Left to the allocator, all copies start at about one place, which differs between processes.
-    So they are spread over the page, in the same way everywhere.
+    The offset can change a kernel's speed by a fifth, and the allocator's differs by process.
     """
     size = len(original)
     pinned = original.is_cpu and torch.accelerator.is_available() and original.is_pinned()

@@ -4,8 +4,7 @@ import collections
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,15 +21,14 @@ from .tensors import count_bytes, is_plain
 
 _MAX_COPIES = 256
 _MAX_COPIED_TENSORS = 4096
-_CACHES_TO_COVER = 2  # replacement isn't strictly oldest-first, so one cache's worth won't do
+_CACHES_TO_COVER = 2  # replacement isn't strictly oldest-first, so one cache's worth is too little
 # With less than this to evict, a flush before each call would time cold code, not cold data.
 _WORTH_A_FLUSH = 256 * KIB
 _WORTH_HOLDING = 16 * KIB
 _WARM_BYTES = 16 * KIB  # copies of changed inputs that stay in the nearest cache together
 
 
-@dataclass(frozen=True)
-class _Slot:
+class _Slot(NamedTuple):
     """One set of arguments, and what must be reset after a call on it."""
 
     args: tuple[Any, ...]
@@ -40,7 +38,7 @@ class _Slot:
 
 
 class Rotation:
-    """Hands out batches of calls. All that keeps the calls alike happens between batches."""
+    """Cycles through copies of the arguments. Resets and flushes happen between batches."""
 
     def __init__(
         self,
@@ -113,7 +111,7 @@ class Rotation:
         return run
 
     def one_call(self) -> Callable[[], None]:
-        """For the profiler, which warns if memory from before its start is freed."""
+        """One call that frees no earlier result, since the profiler would warn of that."""
         run = self.batch(1)
 
         def keeping(earlier_results: tuple[object, ...] = tuple(self._results)) -> None:

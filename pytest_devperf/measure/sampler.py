@@ -13,14 +13,14 @@ from ..units import MIB, format_seconds, significant
 from .rotation import Rotation
 
 _MAX_BATCH_CALLS = 2000
-_MOST_STRETCH = 8  # calls that differ more in speed need no batches of one size
+_MOST_STRETCH = 8  # if the sides differ by more than this factor, batch size is irrelevant
 _LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls may take
 _NOTABLE_LAUNCH = 200e-6
 _SAMPLE_SECONDS = 3e-3
 _BLOCK_SECONDS, _BLOCK_SAMPLES = 0.03, 5
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.02, 12
 _RETRIES = 40
-# A heap that settles in small steps takes many more of them, but each costs little.
+# A heap that grows in small steps needs many retries, so each counts as a fraction of one.
 _SMALL_GROWTH, _SMALL_RETRY = 2 * MIB, 1 / 8
 _SECONDS_PER_FRESH_BYTE = 1e-9
 _RESOLUTION = 1e-10  # a timer may read zero, which has no logarithm
@@ -75,10 +75,8 @@ class Sampler:
 
     def _batch_is_short(self) -> bool:
         calls, target = self.batch_calls, self._device.batch_seconds
-        return (
-            calls * self._fastest < target / 1.5
-            and 2 * calls * self._fastest_launch < _LAUNCH_SECONDS
-        )
+        quick_to_launch = 2 * calls * self._fastest_launch < _LAUNCH_SECONDS
+        return calls * self._fastest < target / 1.5 and quick_to_launch
 
     def block(self) -> Block:
         """A few samples, each followed by the probes."""
@@ -95,17 +93,12 @@ class Sampler:
                 probes.append(self._probe())
             while len(probes) < 3:  # a slow case leaves room for few samples
                 probes.append(self._probe())
-        levels = {
-            name: trimmed_mean([max(p[name], _RESOLUTION) for p in probes]) for name in probes[0]
-        }
-        return Block(
-            tuple(map(significant, samples)),
-            {name: significant(level, 4) for name, level in levels.items()},
-            significant(device.now() - start, 3),
-        )
+        columns = {name: [max(p[name], _RESOLUTION) for p in probes] for name in probes[0]}
+        levels = {name: significant(trimmed_mean(times), 4) for name, times in columns.items()}
+        return Block(tuple(map(significant, samples)), levels, significant(device.now() - start, 3))
 
     def turn(self, core: int, batches: int) -> float:
-        """The fastest of a few batches, of which the first finds another process in the caches."""
+        """The fastest of a few batches, since the other side has just evicted our caches."""
         self._device.relocate(core)
         with gc_paused():
             times = [self._batch() for _ in range(1 if self._flushed else batches)]
@@ -116,7 +109,7 @@ class Sampler:
         self._device.relocate(core)
         with gc_paused():
             first = self._batch()
-            # Cold code is nothing beside a slow call, and a second one would double the wait.
+            # A slow call is used at once: cold code hardly affects it, and repeating it is costly.
             return significant(first if first > _BLOCK_SECONDS else self._sample())
 
     def short_turn(self) -> float:
@@ -144,7 +137,7 @@ class Sampler:
             pool = device.pool_size()
             if (seconds := (self._queue or device).time(work)) is None:
                 continue
-            # A growing pool soon settles, unless the callable leaks. In a slow call it is nothing.
+            # Retry while fresh pages take a noticeable share of the time. A leak ends the retries.
             growth = device.pool_size() - pool
             growing = growth * _SECONDS_PER_FRESH_BYTE >= seconds / 20 > 0
             throttled = device.throttled()

@@ -1,4 +1,4 @@
-"""Global state that measuring changes, each with its way back."""
+"""Context managers for the global state that measuring changes. Each restores it."""
 
 import contextlib
 import random
@@ -22,7 +22,7 @@ def threads_set(count: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def randomness_kept(device: Device) -> Iterator[None]:
-    """The test's later random numbers don't depend on how many samples were taken."""
+    """Restore the generators, so the test's random numbers don't depend on the sampling."""
     python, numpy = random.getstate(), np.random.get_state()
     has_generator = hasattr(torch.get_device_module(device.device), "get_rng_state")
     accelerators = [device.device] if has_generator else []
@@ -38,7 +38,7 @@ def randomness_kept(device: Device) -> Iterator[None]:
 @contextlib.contextmanager
 def tf32_allowed(allowed: bool) -> Iterator[None]:
     matmul = torch.backends.cuda.matmul
-    # torch refuses to mix its two settings, so use the one that already has the last word.
+    # torch refuses to mix its two settings, so use the one that is in use.
     try:
         setting, before, value = "allow_tf32", matmul.allow_tf32, allowed
     except RuntimeError:

@@ -1,5 +1,6 @@
 """Finding the tensors that a call works on, and counting their bytes."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -18,7 +19,7 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 
 def owned_tensors(tree: Any, depth: int = 4) -> Iterator[Tensor]:
-    """The tensors of the modules and dataclasses in a pytree, or of those that methods are of."""
+    """The tensors of the modules and dataclasses in a pytree, and of its methods' objects."""
     for leaf in tree_leaves(tree):
         owner = _unwrapped(leaf)
         owner = owner.__self__ if inspect.ismethod(owner) else owner
@@ -63,10 +64,8 @@ def _unwrapped(value: Any) -> Any:
 
 def _closure_values(fn: Any) -> Iterator[Any]:
     for cell in fn.__closure__ or ():
-        try:
+        with contextlib.suppress(ValueError):  # not assigned yet
             yield cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
 
 
 def graph_leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -83,12 +82,8 @@ def graph_leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
 def is_plain(tensor: Tensor) -> bool:
     """Whether the tensor is just a strided view of memory, so that we can copy it bytewise."""
     special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
-    return (
-        type(tensor) in (Tensor, nn.Parameter)
-        and tensor.layout == torch.strided
-        and not (special or tensor.is_conj() or tensor.is_neg())
-        and tensor.numel() > 0
-    )
+    strided = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return strided and not (special or tensor.is_conj() or tensor.is_neg()) and tensor.numel() > 0
 
 
 def extent(tensor: Tensor) -> tuple[int, int]:

@@ -7,19 +7,18 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 
 from ..devices.protocol import Device
 from ..records.measurement import Trace
-from ..torch_compat import profiled_events, profiler_is_running
+from ..torch_compat import ProfiledEvent, profiled_events, profiler_is_running
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _MARK = "devperf call"
 
 
-def _profiled(work: Callable[[], object]) -> list[Any] | None:
+def _profiled(work: Callable[[], object]) -> list[ProfiledEvent] | None:
     """The events of one run of `work`, in order. There are none while another profiler is on.
 
     This uses the profiler, since a dispatch mode would make compiled code run eagerly.
@@ -29,9 +28,7 @@ def _profiled(work: Callable[[], object]) -> list[Any] | None:
         return None
     with _quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
-    return sorted(
-        profiled_events(profile), key=lambda event: (event.start_ns(), -event.duration_ns())
-    )
+    return sorted(profiled_events(profile), key=lambda e: (e.start_ns, -e.duration_ns))
 
 
 def seconds_before_communicating(work: Callable[[], object], start: Callable[[], object]) -> float:
@@ -43,35 +40,28 @@ def seconds_before_communicating(work: Callable[[], object], start: Callable[[],
             work()
 
     events = _profiled(marked) or []
-    called = list(itertools.dropwhile(lambda event: event.name() != _MARK, events))
-    first = next((event for event in called if event.name().startswith("c10d::")), None)
-    return float(first.start_ns() - called[0].start_ns()) / 1e9 if first else 0.0
+    called = list(itertools.dropwhile(lambda event: event.name != _MARK, events))
+    first = next((event for event in called if event.name.startswith("c10d::")), None)
+    return (first.start_ns - called[0].start_ns) / 1e9 if first else 0.0
 
 
 def trace_call(work: Callable[[], object], device: Device) -> Trace | None:
     if (events := _profiled(work)) is None:
         return None
     on_host = device.device.type == "cpu"
-    sizes = [
-        event.nbytes()
-        for event in events
-        if event.name() == "[memory]" and (event.device_type().name == "CPU") == on_host
-    ]
-    return Trace(
-        operators=dict(sorted(collections.Counter(_outermost(events)).items())),
-        allocated_bytes=sum(size for size in sizes if size > 0),
-        peak_bytes=max(itertools.accumulate(sizes, initial=0)),
-    )
+    sizes = [e.nbytes for e in events if e.name == "[memory]" and e.on_host == on_host]
+    operators = dict(sorted(collections.Counter(_outermost(events)).items()))
+    allocated = sum(size for size in sizes if size > 0)
+    return Trace(operators, allocated, peak_bytes=max(itertools.accumulate(sizes, initial=0)))
 
 
-def _outermost(events: list[Any]) -> Iterator[str]:
-    """The operators that the code calls itself: those inside them are torch's business."""
+def _outermost(events: list[ProfiledEvent]) -> Iterator[str]:
+    """The operators that the code calls directly, without those that they call in turn."""
     busy_until: dict[int, int] = collections.defaultdict(int)
     for event in events:
-        thread = event.start_thread_id()
-        if _OPERATOR.fullmatch(event.name()) and event.start_ns() >= busy_until[thread]:
-            busy_until[thread] = event.start_ns() + event.duration_ns()
-            yield event.name()
+        if _OPERATOR.fullmatch(event.name) and event.start_ns >= busy_until[event.thread]:
+            busy_until[event.thread] = event.start_ns + event.duration_ns
+            yield event.name
 
 
 def save_profile(work: Callable[[], object], device: Device, path: str) -> None:

@@ -6,11 +6,8 @@ from ..errors import InputError, unknown
 from . import collectives, copies, elementwise, indexing, matmul, rowwise
 from .operator import Operator
 
-BUILT_IN: list[Operator] = [
-    operator
-    for family in (elementwise, rowwise, indexing, matmul, copies, collectives)
-    for operator in family.OPERATORS
-]
+_FAMILIES = elementwise, rowwise, indexing, matmul, copies, collectives
+BUILT_IN: list[Operator] = [operator for family in _FAMILIES for operator in family.OPERATORS]
 
 
 class Catalogue:

@@ -13,18 +13,14 @@ from .draw import torch_dtype
 from .problem import Problem
 
 # A few roundings in the dtype: room for another order of operations, not for another formula.
-TOLERANCES = {
-    "float64": 1e-9,
-    "float32": 1e-4,
-    "tfloat32": 1e-2,
-    "float16": 5e-3,
-    "bfloat16": 3e-2,
-}
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tfloat32": 1e-2, "float16": 5e-3, "bfloat16": 3e-2}
 _CHUNK = 1 << 20  # elements compared at once, which bounds the temporaries
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A kernel's output beside its reference's, for a check to compare."""
+
     problem: Problem
     inputs: list[Any]  # as the reference got them
     actual: Any
@@ -46,7 +42,7 @@ def check_equal(outcome: Outcome) -> None:
 
 
 def check_selection(outcome: Outcome) -> None:
-    """Values and their indices. Among ties any index is right, so indices go by their values."""
+    """Values and their indices. With ties, any index that points at the right value is right."""
     (values, expected_values), (indices, _) = paired_outputs(outcome)
     compare(values, expected_values, 0)
     source = outcome.inputs[0]
@@ -71,9 +67,8 @@ def paired_outputs(
     for actual, expected in zip(actuals, references, strict=True):
         # Whether a reduced dimension is kept makes no difference.
         if actual.squeeze().shape != expected.squeeze().shape:
-            raise WrongOutput(
-                f"wrong output: shape {list(actual.shape)}, expected {list(expected.shape)}"
-            )
+            got, want = list(actual.shape), list(expected.shape)
+            raise WrongOutput(f"wrong output: shape {got}, expected {want}")
         wanted = dtype or _output_dtype(outcome.problem, expected)
         if actual.dtype != wanted:
             raise WrongOutput(f"wrong output: dtype {actual.dtype}, expected {wanted}")
@@ -81,10 +76,14 @@ def paired_outputs(
     return pairs
 
 
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor
+
+
 def _output_dtype(problem: Problem, expected: torch.Tensor) -> torch.dtype:
     given = torch_dtype(problem.dtype)
-    widened = given.is_floating_point and expected.dtype == torch.float32
-    return given if widened else expected.dtype
+    was_widened = given.is_floating_point and expected.dtype == torch.float32
+    return given if was_widened else expected.dtype
 
 
 def compare(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:

@@ -1,5 +1,6 @@
 """Operators that run on every rank of a group. The flattened buffer is what gets split."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from ..records.dtypes import NUMBERS
 from ..records.row import BUS_FACTORS
 from .checks import Outcome, check_close, check_equal
 from .draw import Draw
-from .layouts import ONE_SHAPE, TWO_EQUAL_SHAPES, Layout
 from .operator import Operator
-from .problem import Problem
+from .problem import ONE_SHAPE, TWO_EQUAL_SHAPES, Layout, Problem
 
 Ranks = Sequence[Sequence[Tensor]]  # every rank's inputs
+_Reference = Callable[[Ranks, int], Tensor | None]
+_SPLITTING, _JOINING, _TWO_BUFFERS = ("whole", "share"), ("share", "whole"), ("whole", "whole")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +30,14 @@ class Collective(Operator):
     A reference of None means that this rank's output is undefined.
     """
 
+    dtypes: Sequence[str] = NUMBERS
+    in_place: bool = True
+
 
 def _collective(
     name: str,
     call: Callable[..., Tensor],
-    reference: Callable[[Ranks, int], Tensor | None],
+    reference: _Reference,
     kind: str = "",
     parts: Sequence[str] = ("whole",),
     **fields: Any,
@@ -43,26 +48,14 @@ def _collective(
     def inputs(problem: Problem, draw: Draw) -> list[Tensor]:
         # A buffer that doesn't split evenly is padded.
         share = math.ceil(problem.elements() / problem.group)
-        whole = (
-            share * problem.group if "share" in parts or kind == "alltoall" else problem.elements()
-        )
+        split = "share" in parts or kind == "alltoall"
+        whole = share * problem.group if split else problem.elements()
         return [draw.normal([whole if part == "whole" else share]) for part in parts]
 
-    defaults: dict[str, Any] = {
-        "layout": TWO_EQUAL_SHAPES if parts == ("whole", "whole") else ONE_SHAPE,
-        "check": _check_sum if "reduce" in kind else check_equal,
-    }
-    return Collective(
-        name=name,
-        call=call,
-        reference=reference,
-        inputs=inputs,
-        traffic=lambda p: (p.nbytes(), 0),
-        dtypes=NUMBERS,
-        in_place=True,
-        bus_factor=BUS_FACTORS[kind],
-        **defaults | fields,
-    )
+    fields.setdefault("layout", TWO_EQUAL_SHAPES if parts == _TWO_BUFFERS else ONE_SHAPE)
+    fields |= {"check": _check_sum if "reduce" in kind else check_equal, "inputs": inputs}
+    fields |= {"traffic": lambda p: (p.nbytes(), 0), "bus_factor": BUS_FACTORS[kind]}
+    return Collective(name=name, call=call, reference=reference, **fields)
 
 
 def _check_sum(outcome: Outcome) -> None:
@@ -153,57 +146,36 @@ def _wait(requests: Sequence[Any]) -> None:
         request.wait()
 
 
-_SPLITTING, _JOINING, _TWO_BUFFERS = ("whole", "share"), ("share", "whole"), ("whole", "whole")
+def _fits_hierarchy(problem: Problem) -> bool:
+    inner = problem.params["inner"]
+    return len(problem.shapes) == 1 and (not inner or (inner > 1 and problem.group % inner == 0))
+
+
+def _own_share(whole: Callable[[Ranks], Tensor]) -> _Reference:
+    return lambda ranks, rank: whole(ranks).chunk(len(ranks))[rank]
+
+
+def _at_root(whole: Callable[[Ranks], Tensor]) -> _Reference:
+    return lambda ranks, rank: None if rank else whole(ranks)
+
+
+_RINGS = Layout(
+    "one shape, and from 1 to 32 rings",
+    lambda p: len(p.shapes) == 1 and 1 <= p.params["rings"] <= 32,
+)
+_NODES = Layout("one shape, and an inner above 1 that divides the group", _fits_hierarchy)
+_summing = functools.partial(_collective, reference=_sum, kind="allreduce")
 
 OPERATORS = [
-    _collective("allreduce", _allreduce, _sum),
-    _collective(
-        "striped_allreduce",
-        _striped_allreduce,
-        _sum,
-        "allreduce",
-        params={"rings": 2},
-        layout=Layout(
-            "one shape, and from 1 to 32 rings",
-            lambda p: len(p.shapes) == 1 and 1 <= p.params["rings"] <= 32,
-        ),
-    ),
-    _collective(
-        "hierarchical_allreduce",
-        _hierarchical_allreduce,
-        _sum,
-        "allreduce",
-        params={"inner": 0},  # the ranks of a real node
-        layout=Layout(
-            "one shape, and an inner above 1 that divides the group",
-            lambda p: (
-                len(p.shapes) == 1
-                and ((inner := p.params["inner"]) == 0 or (inner > 1 and p.group % inner == 0))
-            ),
-        ),
-    ),
-    _collective("reduce", _reduce, lambda ranks, rank: None if rank else _sum(ranks)),
+    _summing("allreduce", _allreduce),
+    _summing("striped_allreduce", _striped_allreduce, params={"rings": 2}, layout=_RINGS),
+    # An inner of 0 means the ranks of a real node.
+    _summing("hierarchical_allreduce", _hierarchical_allreduce, params={"inner": 0}, layout=_NODES),
+    _collective("reduce", _reduce, _at_root(_sum)),
     _collective("allgather", _allgather, _shares, parts=_JOINING),
-    _collective(
-        "reducescatter",
-        _reducescatter,
-        lambda ranks, rank: _sum(ranks).chunk(len(ranks))[rank],
-        parts=_SPLITTING,
-    ),
-    _collective(
-        "comm_gather",
-        _gather,
-        lambda ranks, rank: None if rank else _shares(ranks),
-        "gather",
-        _JOINING,
-    ),
-    _collective(
-        "comm_scatter",
-        _scatter,
-        lambda ranks, rank: ranks[0][0].chunk(len(ranks))[rank],
-        "scatter",
-        _SPLITTING,
-    ),
+    _collective("reducescatter", _reducescatter, _own_share(_sum), parts=_SPLITTING),
+    _collective("comm_gather", _gather, _at_root(_shares), "gather", _JOINING),
+    _collective("comm_scatter", _scatter, _own_share(lambda r: r[0][0]), "scatter", _SPLITTING),
     _collective(
         "alltoall",
         _alltoall,

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from ..devices.context import PINNING_DEVICES
 
+Shape = Sequence[int]
 _SELF_DRAWING = ("cpu", "cuda", "xpu", "mps", "meta")
 
 
@@ -23,47 +25,44 @@ class Draw:
         self._sizes_only = device.type == "meta"
         # A vendor's device may have no generator, so its inputs are drawn on the host.
         self._source = device if device.type in _SELF_DRAWING else torch.device("cpu")
-        self._generator = (
-            None if self._sizes_only else torch.Generator(self._source).manual_seed(seed)
-        )
+        generator = None if self._sizes_only else torch.Generator(self._source)
+        self._generator = generator.manual_seed(seed) if generator else None
 
-    def normal(self, shape: Sequence[int]) -> torch.Tensor:
+    def normal(self, shape: Shape) -> Tensor:
         """Standard normal values; for integer dtypes, values spread over a byte's range."""
         if not self.dtype.is_floating_point:
             return self.integers(shape, -100 if self.dtype.is_signed else 0, 100, self.dtype)
         return self._filled(shape, self.dtype, "normal_")
 
-    def uniform(self, shape: Sequence[int], low: float, high: float) -> torch.Tensor:
+    def uniform(self, shape: Shape, low: float, high: float) -> Tensor:
         return self._filled(shape, self.dtype, "uniform_", low, high)
 
     def integers(
-        self, shape: Sequence[int], low: int, high: int, dtype: torch.dtype = torch.int64
-    ) -> torch.Tensor:
+        self, shape: Shape, low: int, high: int, dtype: torch.dtype = torch.int64
+    ) -> Tensor:
         """Whole numbers from `low` up to, but without, `high`."""
         return self._filled(shape, dtype, "random_", low, high)
 
-    def _filled(
-        self, shape: Sequence[int], dtype: torch.dtype, method: str, *bounds: float
-    ) -> torch.Tensor:
+    def _filled(self, shape: Shape, dtype: torch.dtype, method: str, *bounds: float) -> Tensor:
         tensor = torch.empty(tuple(shape), dtype=dtype, device=self._source)
         if not self._sizes_only:
             getattr(tensor, method)(*bounds, generator=self._generator)
         return tensor.to(self.device)
 
-    def indices(self, count: int, rows: int) -> torch.Tensor:
+    def indices(self, count: int, rows: int) -> Tensor:
         """Shuffled row numbers, which repeat no more than they must."""
         if self._sizes_only:
             return self.integers((count,), 0, rows)
         order = torch.randperm(max(count, rows), generator=self._generator, device=self._source)
         return (order[:count] % rows).to(self.device)
 
-    def choice(self, shape: Sequence[int], values: Sequence[float]) -> torch.Tensor:
+    def choice(self, shape: Shape, values: Sequence[float]) -> Tensor:
         if self._sizes_only:
             return self.normal(shape)
         pool = torch.tensor(values).to(self.device, self.dtype)
         return pool[self.integers(shape, 0, len(values), torch.int32)]
 
-    def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
+    def on_host(self, tensor: Tensor) -> Tensor:
         """The tensor in host memory, pinned where the device copies from pinned memory."""
         if self.device.type in ("cpu", "meta"):
             return tensor

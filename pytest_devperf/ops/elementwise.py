@@ -1,8 +1,6 @@
 """Operators that work on each element alone."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,49 +10,23 @@ from ..errors import WrongOutput
 from ..records.dtypes import FLOATS, NUMBERS
 from .checks import Outcome, compare, paired_outputs
 from .draw import Draw, torch_dtype
-from .layouts import ONE_SHAPE, TWO_EQUAL_SHAPES
-from .operator import Operator
-from .problem import Problem
+from .operator import family
+from .problem import ONE_SHAPE, TWO_EQUAL_SHAPES, Problem
 
-_CAST_TARGETS = {
-    torch.float32: torch.bfloat16,
-    torch.bfloat16: torch.float32,
-    torch.float16: torch.float32,
-    torch.int8: torch.int32,
-}
+_CAST_TARGETS = {torch.float32: torch.bfloat16, torch.int8: torch.int32}
+_CAST_TARGETS |= dict.fromkeys([torch.bfloat16, torch.float16], torch.float32)
 
-
-def _unary(
-    name: str, call: Callable[..., Tensor], reference: Callable[..., Tensor], **fields: Any
-) -> Operator:
-    return Operator(
-        name=name,
-        call=call,
-        reference=reference,
-        traffic=lambda p: (p.nbytes(), p.nbytes()),
-        layout=ONE_SHAPE,
-        **fields,
-    )
-
-
-def _binary(
-    name: str, call: Callable[..., Tensor], reference: Callable[..., Tensor], **fields: Any
-) -> Operator:
-    return Operator(
-        name=name,
-        call=call,
-        reference=reference,
-        traffic=lambda p: (2 * p.nbytes(), p.nbytes()),
-        layout=TWO_EQUAL_SHAPES,
-        **{"flops": Problem.elements, **fields},
-    )
+_unary = family(traffic=lambda p: (p.nbytes(), p.nbytes()), layout=ONE_SHAPE)
+_binary = family(
+    traffic=lambda p: (2 * p.nbytes(), p.nbytes()), layout=TWO_EQUAL_SHAPES, flops=Problem.elements
+)
 
 
 def _positive(problem: Problem, draw: Draw) -> list[Tensor]:
     return [draw.uniform(shape, 0.25, 4) for shape in problem.shapes]
 
 
-def _check_exponential(outcome: Outcome) -> None:
+def _check_random(outcome: Outcome) -> None:
     """A Kolmogorov-Smirnov test, at a level that a right kernel fails once in 10^9 runs."""
     [(actual, _)] = paired_outputs(outcome)
     step = max(1, actual.numel() >> 16) | 1
@@ -63,9 +35,8 @@ def _check_exponential(outcome: Outcome) -> None:
     distance = (1 - torch.exp(-sample) - quantiles).abs().max().item()
     rounding = torch.finfo(actual.dtype).eps
     if not (distance <= 3.3 / math.sqrt(len(sample)) + rounding and actual.isfinite().all()):
-        raise WrongOutput(
-            f"wrong output: not exponentially distributed with rate 1 (mean {sample.mean():.4g})"
-        )
+        mean = sample.mean()
+        raise WrongOutput(f"wrong output: not exponential with rate 1 (its mean is {mean:.4g})")
 
 
 def _check_cast(outcome: Outcome) -> None:
@@ -88,12 +59,8 @@ OPERATORS = [
     _unary("silu", F.silu, lambda x: x * torch.sigmoid(x)),
     _unary("gelu", F.gelu, lambda x: x * (1 + torch.erf(x / math.sqrt(2))) / 2),
     _unary("swiglu", lambda x: F.silu(x) * x, lambda x: x * x * torch.sigmoid(x)),
-    _unary(
-        "exponential",
-        Tensor.exponential_,
-        torch.empty_like,  # only the shape is compared
-        check=_check_exponential,
-        in_place=True,
+    _unary(  # its reference gives only the shape
+        "exponential", Tensor.exponential_, torch.empty_like, check=_check_random, in_place=True
     ),
     _binary("add", torch.add, lambda x, y: y + x, dtypes=NUMBERS),
     _binary("sub", torch.sub, lambda x, y: -y + x, dtypes=NUMBERS),
@@ -107,13 +74,12 @@ OPERATORS = [
         params={"alpha": 2.0, "beta": 0.5},
         in_place=True,
     ),
-    Operator(
-        name="cast",
-        call=lambda x: x.to(_CAST_TARGETS[x.dtype]),
-        reference=lambda x: x,
+    _unary(
+        "cast",
+        lambda x: x.to(_CAST_TARGETS[x.dtype]),
+        lambda x: x,
         traffic=_cast_traffic,
         dtypes=("float32", "bfloat16", "float16", "int8"),
-        layout=ONE_SHAPE,
         check=_check_cast,
     ),
 ]

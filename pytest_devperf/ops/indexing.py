@@ -1,7 +1,7 @@
 """Operators that move rows by index."""
 
 import math
-from collections.abc import Callable
+from operator import getitem
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +10,8 @@ from torch import Tensor
 from ..records.dtypes import FLOATS, NUMBERS
 from .checks import Outcome, check_close, check_equal
 from .draw import Draw
-from .layouts import ONE_SHAPE, Layout
-from .operator import Operator
-from .problem import Problem
+from .operator import Operator, family
+from .problem import ONE_SHAPE, Layout, Problem
 
 _INDEX_BYTES = 8
 
@@ -21,53 +20,25 @@ def _per_element(index: Tensor, like: Tensor) -> Tensor:
     return index.view(-1, *[1] * (like.dim() - 1)).expand_as(like)
 
 
-def _permutation(
-    name: str, call: Callable[..., Tensor], reference: Callable[..., Tensor]
-) -> Operator:
-    def inputs(problem: Problem, draw: Draw) -> list[Tensor]:
-        [shape] = problem.shapes
-        return [draw.normal(shape), draw.indices(shape[0], shape[0])]
-
-    return Operator(
-        name=name,
-        call=call,
-        reference=reference,
-        inputs=inputs,
-        traffic=lambda p: (p.nbytes() + _INDEX_BYTES * p.shapes[0][0], p.nbytes()),
-        dtypes=NUMBERS,
-        layout=ONE_SHAPE,
-        check=check_equal,
-    )
+def _permutation_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
+    [shape] = problem.shapes
+    return [draw.normal(shape), draw.indices(shape[0], shape[0])]
 
 
-def _lookup(name: str, call: Callable[..., Tensor]) -> Operator:
-    def fits(problem: Problem) -> bool:
-        table, picked = problem.shapes[0], problem.shapes[-1]
-        return len(problem.shapes) <= 2 and len(table) == 2 and picked[1:] in ((), table[1:])
+def _lookup_fits(problem: Problem) -> bool:
+    table, picked = problem.shapes[0], problem.shapes[-1]
+    return len(problem.shapes) <= 2 and len(table) == 2 and picked[1:] in ((), table[1:])
 
-    def inputs(problem: Problem, draw: Draw) -> list[Tensor]:
-        table, picked = problem.shapes[0], problem.shapes[-1]
-        return [draw.normal(table), draw.indices(picked[0], table[0])]
 
-    def traffic(problem: Problem) -> tuple[int, int]:
-        count = problem.shapes[-1][0]
-        rows = count * problem.shapes[0][1] * problem.itemsize
-        return rows + _INDEX_BYTES * count, rows
+def _lookup_traffic(problem: Problem) -> tuple[int, int]:
+    count = problem.shapes[-1][0]
+    rows = count * problem.shapes[0][1] * problem.itemsize
+    return rows + _INDEX_BYTES * count, rows
 
-    return Operator(
-        name=name,
-        call=call,
-        reference=lambda table, index: table[index],
-        inputs=inputs,
-        traffic=traffic,
-        dtypes=NUMBERS,
-        layout=Layout(
-            "a table and how many of its rows to pick, such as [[50000, 512], [1024]]",
-            fits,
-            of_size=lambda rows, columns: ((rows, columns), (rows,)),
-        ),
-        check=check_equal,
-    )
+
+def _lookup_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
+    table, picked = problem.shapes[0], problem.shapes[-1]
+    return [draw.normal(table), draw.indices(picked[0], table[0])]
 
 
 def _index_add_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
@@ -81,23 +52,35 @@ def _check_index_add(outcome: Outcome) -> None:
     check_close(outcome, slack=math.sqrt(math.ceil(source[0] / destination[0])))
 
 
+_TABLE = Layout(
+    "a table and how many of its rows to pick, such as [[50000, 512], [1024]]",
+    _lookup_fits,
+    of_size=lambda rows, columns: ((rows, columns), (rows,)),
+)
+_lookup = family(
+    inputs=_lookup_inputs, traffic=_lookup_traffic, dtypes=NUMBERS, layout=_TABLE, check=check_equal
+)
+_permutation = family(
+    inputs=_permutation_inputs,
+    traffic=lambda p: (p.nbytes() + _INDEX_BYTES * p.shapes[0][0], p.nbytes()),
+    dtypes=NUMBERS,
+    layout=ONE_SHAPE,
+    check=check_equal,
+)
+
 OPERATORS = [
-    _permutation(
-        "gather", lambda x, index: x.gather(0, _per_element(index, x)), lambda x, index: x[index]
-    ),
+    _permutation("gather", lambda x, index: x.gather(0, _per_element(index, x)), getitem),
     _permutation(
         "scatter",
         lambda x, index: torch.empty_like(x).scatter_(0, _per_element(index, x), x),
         lambda x, index: x[index.argsort()],
     ),
-    _lookup("index_select", lambda table, index: table.index_select(0, index)),
-    _lookup("embedding", lambda table, index: F.embedding(index, table)),
+    _lookup("index_select", lambda table, index: table.index_select(0, index), getitem),
+    _lookup("embedding", lambda table, index: F.embedding(index, table), getitem),
     Operator(
         name="index_add",
         call=lambda destination, index, source: destination.index_add_(0, index, source),
-        reference=lambda destination, index, source: destination.index_put(
-            (index,), source, accumulate=True
-        ),
+        reference=lambda rows, index, source: rows.index_put((index,), source, accumulate=True),
         inputs=_index_add_inputs,
         traffic=lambda p: (2 * p.nbytes(1) + _INDEX_BYTES * p.shapes[1][0], p.nbytes(1)),
         flops=lambda p: p.elements(1),

@@ -1,7 +1,7 @@
 """Matrix products and attention."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -12,11 +12,8 @@ from ..records.dtypes import FLOATS
 from ..torch_compat import int_mm
 from .checks import check_close
 from .draw import Draw
-from .layouts import Layout
-from .operator import Operator
-from .problem import Problem, Shapes
-
-_GEMM_DTYPES = (*FLOATS, "int8")
+from .operator import Operator, family
+from .problem import Layout, Problem, Shapes
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -45,30 +42,28 @@ def _multipliable(pair: Shapes, rank: int) -> bool:
     return bool(left[-1] == right[-2] and left[:-2] == right[:-2])
 
 
-def _traffic(problem: Problem, pairs: Sequence[Shapes]) -> tuple[int, int]:
-    read = sum(math.prod(left) + math.prod(right) for left, right in pairs)
-    written = sum(math.prod(left[:-1]) * right[-1] for left, right in pairs)
+def _pairs(problem: Problem) -> Shapes:
+    grouped = isinstance(problem.shapes[0][0], tuple)
+    return problem.shapes if grouped else (problem.shapes,)
+
+
+def _traffic(problem: Problem) -> tuple[int, int]:
+    read = sum(math.prod(left) + math.prod(right) for left, right in _pairs(problem))
+    written = sum(math.prod(left[:-1]) * right[-1] for left, right in _pairs(problem))
     return read * problem.itemsize, written * (4 if problem.dtype == "int8" else problem.itemsize)
 
 
-def _flops(pairs: Sequence[Shapes]) -> int:
-    return sum(2 * math.prod(left) * right[-1] for left, right in pairs)
+def _flops(problem: Problem) -> int:
+    return sum(2 * math.prod(left) * right[-1] for left, right in _pairs(problem))
+
+
+_products = family(traffic=_traffic, flops=_flops, dtypes=(*FLOATS, "int8"))
 
 
 def _gemm(name: str, rank: int, of_size: Callable[[int, int], Shapes]) -> Operator:
-    return Operator(
-        name=name,
-        call=_product,
-        reference=_reference_product,
-        traffic=lambda p: _traffic(p, [p.shapes]),
-        flops=lambda p: _flops([p.shapes]),
-        dtypes=_GEMM_DTYPES,
-        layout=Layout(
-            "[[M, K], [K, N]]" if rank == 2 else "[[b, M, K], [b, K, N]]",
-            lambda p: _multipliable(p.shapes, rank),
-            of_size,
-        ),
-    )
+    expects = "[[M, K], [K, N]]" if rank == 2 else "[[b, M, K], [b, K, N]]"
+    layout = Layout(expects, lambda p: _multipliable(p.shapes, rank), of_size)
+    return _products(name, _product, _reference_product, layout=layout)
 
 
 def _group_inputs(problem: Problem, draw: Draw) -> list[list[Tensor]]:
@@ -111,20 +106,15 @@ OPERATORS = [
     _gemm("gemm", 2, lambda *size: ((_side(*size),) * 2,) * 2),
     _gemm("gemv", 2, lambda rows, columns: ((1, rows), (rows, columns))),
     _gemm("batch_gemm", 3, lambda *size: ((4, *(_side(*size) // 2,) * 2),) * 2),
-    Operator(
-        name="group_gemm",
-        call=lambda lefts, rights: list(map(_product, lefts, rights)),
-        reference=lambda lefts, rights: list(map(_reference_product, lefts, rights)),
+    _products(
+        "group_gemm",
+        lambda lefts, rights: list(map(_product, lefts, rights)),
+        lambda lefts, rights: list(map(_reference_product, lefts, rights)),
         inputs=_group_inputs,
-        traffic=lambda p: _traffic(p, p.shapes),
-        flops=lambda p: _flops(p.shapes),
-        dtypes=_GEMM_DTYPES,
         layout=Layout(
             "a list of problems, each [[M, K], [K, N]]",
             lambda p: all(_multipliable(pair, 2) for pair in p.shapes),
-            of_size=lambda *size: tuple(
-                ((rows, _side(*size)), (_side(*size),) * 2) for rows in (32, 64, 96)
-            ),
+            of_size=lambda *size: tuple(((m, n := _side(*size)), (n, n)) for m in (32, 64, 96)),
             batch=lambda shapes: 1,
             nested=True,
         ),

@@ -1,6 +1,5 @@
 """The record that describes an operator."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,8 +10,7 @@ from ..records.row import Work
 from ..units import parse_dimension
 from .checks import Check, check_close
 from .draw import Draw
-from .layouts import ANY_SHAPES, Layout
-from .problem import Problem, parse_shapes
+from .problem import ANY_SHAPES, Layout, Problem, parse_shapes
 
 
 def normal_inputs(problem: Problem, draw: Draw) -> list[Any]:
@@ -45,9 +43,8 @@ class Operator:
     ) -> Problem:
         """A checked problem, with every parameter filled in."""
         values = dict(self.params) | {name: self._param(name, params[name]) for name in params}
-        problem = Problem(
-            self.name, parse_shapes(shapes), dtype_name(dtype), values, parse_dimension(group)
-        )
+        ranks = parse_dimension(group)
+        problem = Problem(self.name, parse_shapes(shapes), dtype_name(dtype), values, ranks)
         if not self.layout.accepts(problem):
             given = f"{shapes!r:.200}" + (f" with {values}" if values else "")
             raise InputError(f"{self.name} takes {self.layout.expects}, got {given}")
@@ -57,14 +54,10 @@ class Operator:
 
     def work(self, problem: Problem) -> Work:
         read, written = self.traffic(problem)
-        work = Work(self.name, problem.dtype, problem.shapes, int(read), int(written))
-        return dataclasses.replace(
-            work,
-            flops=int(self.flops(problem)) if self.flops else None,
-            batch=self.layout.batch(problem.shapes),
-            group=problem.group,
-            bus_factor=self.bus_factor(problem.group) if self.bus_factor else None,
-        )
+        flops = int(self.flops(problem)) if self.flops else None
+        factor = self.bus_factor(problem.group) if self.bus_factor else None
+        sizes = int(read), int(written), flops, self.layout.batch(problem.shapes)
+        return Work(self.name, problem.dtype, problem.shapes, *sizes, problem.group, factor)
 
     def _param(self, name: str, value: Any) -> Any:
         if name not in self.params:
@@ -75,3 +68,12 @@ class Operator:
         if not isinstance(value, int | float) or (kind is not float and kind(value) != value):
             raise InputError(f"{self.name}'s {name} must be of type {kind.__name__}, got {value!r}")
         return kind(value)
+
+
+def family(**shared: Any) -> Callable[..., Operator]:
+    """A maker of operators that share these fields. It takes the name, call and reference first."""
+
+    def make(name: str, call: Any, reference: Any, **own: Any) -> Operator:
+        return Operator(name=name, call=call, reference=reference, **shared | own)
+
+    return make

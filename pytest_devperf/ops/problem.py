@@ -1,7 +1,7 @@
-"""One case of a catalogue operator: its shapes, dtype, parameters and group."""
+"""One case of a catalogue operator, and the shapes that an operator takes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ _MAX_ELEMENTS = 1 << 56  # beyond this torch's size arithmetic overflows
 
 @dataclass(frozen=True)
 class Problem:
+    """The shapes, dtype, parameters and group size that an operator is measured with."""
+
     operator: str
     shapes: Shapes
     dtype: str
@@ -75,3 +77,28 @@ def _nested(value: object, levels_left: int) -> tuple[Any, int]:
         if len(set(depths)) == 1:
             return items, depths[0] + 1
     raise InputError(f"expected shapes such as [[1024, 512]], got {value!r:.80}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shapes that an operator takes: in words for messages, and as a predicate."""
+
+    expects: str
+    fits: Callable[[Problem], bool]
+    # Shapes around a `[rows, columns]` tensor, for workloads and suites that give only a size.
+    of_size: Callable[[int, int], Shapes] = lambda rows, columns: ((rows, columns),)
+    batch: Callable[[Shapes], int] = lambda shapes: shapes[0][0]
+    nested: bool = False  # takes pairs of shapes
+
+    def accepts(self, problem: Problem) -> bool:
+        nested = next(flat_shapes(problem.shapes)) != problem.shapes[0]
+        return nested == self.nested and self.fits(problem)
+
+
+ANY_SHAPES = Layout("a list of shapes", lambda problem: True)
+ONE_SHAPE = Layout("one shape, such as [[1024, 512]]", lambda problem: len(problem.shapes) == 1)
+TWO_EQUAL_SHAPES = Layout(
+    "two equal shapes, such as [[1024, 512], [1024, 512]]",
+    lambda problem: problem.shapes == (problem.shapes[0],) * 2,
+    of_size=lambda rows, columns: ((rows, columns),) * 2,
+)

@@ -1,7 +1,5 @@
 """Operators that work along the last dimension: norms, reductions and orderings."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,9 +7,8 @@ from torch import Tensor
 from ..records.dtypes import FLOATS, NUMBERS
 from .checks import check_equal, check_selection
 from .draw import Draw
-from .layouts import ONE_SHAPE, Layout
-from .operator import Operator
-from .problem import Problem
+from .operator import family
+from .problem import ONE_SHAPE, Layout, Problem
 
 _INDEX_BYTES = 8
 # 1,024 distinct values that even bfloat16 holds exactly.
@@ -33,30 +30,9 @@ def _norm_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
     return [draw.uniform(shape, -2, 4), draw.uniform(shape[-1:], 0.5, 1.5)]
 
 
-def _norm(name: str, call: Callable[..., Tensor], reference: Callable[..., Tensor]) -> Operator:
-    return Operator(
-        name=name,
-        call=call,
-        reference=reference,
-        inputs=_norm_inputs,
-        traffic=lambda p: (p.nbytes() + p.shapes[0][-1] * p.itemsize, p.nbytes()),
-        params={"eps": 1e-5},
-        layout=ONE_SHAPE,
-    )
-
-
-def _selection(
-    name: str, call: Callable[..., object], reference: Callable[..., object]
-) -> Operator:
-    return Operator(
-        name=name,
-        call=call,
-        reference=reference,
-        traffic=lambda p: (p.nbytes(), p.rows * (p.itemsize + _INDEX_BYTES)),
-        dtypes=NUMBERS,
-        layout=ONE_SHAPE,
-        check=check_selection,
-    )
+def _pick_traffic(problem: Problem) -> tuple[int, int]:
+    picked = problem.rows * problem.params.get("k", 1)
+    return problem.nbytes(), picked * (problem.itemsize + _INDEX_BYTES)
 
 
 def _ordering_traffic(problem: Problem) -> tuple[int, int]:
@@ -67,13 +43,22 @@ def _topk(x: Tensor, k: int) -> list[Tensor]:
     return [result[..., :k] for result in x.sort(descending=True)]
 
 
+_WITH_K = Layout(
+    "one shape, and a k from 1 to its last dimension",
+    lambda p: len(p.shapes) == 1 and 1 <= p.params["k"] <= p.shapes[0][-1],
+)
+_rowwise = family(layout=ONE_SHAPE)
+_norm = family(
+    inputs=_norm_inputs,
+    traffic=lambda p: (p.nbytes() + p.shapes[0][-1] * p.itemsize, p.nbytes()),
+    params={"eps": 1e-5},
+    layout=ONE_SHAPE,
+)
+_pick = family(traffic=_pick_traffic, dtypes=NUMBERS, layout=ONE_SHAPE, check=check_selection)
+
 OPERATORS = [
-    Operator(
-        name="softmax",
-        call=lambda x: torch.softmax(x, -1),
-        reference=_softmax,
-        traffic=lambda p: (p.nbytes(), p.nbytes()),
-        layout=ONE_SHAPE,
+    _rowwise(
+        "softmax", lambda x: torch.softmax(x, -1), _softmax, traffic=lambda p: (p.nbytes(),) * 2
     ),
     _norm(
         "layernorm",
@@ -81,51 +66,25 @@ OPERATORS = [
         lambda x, weight, eps: _rms_norm(x - x.mean(-1, keepdim=True), weight, eps),
     ),
     _norm("rms_norm", lambda x, weight, eps: F.rms_norm(x, weight.shape, weight, eps), _rms_norm),
-    Operator(
-        name="reduce_sum",
-        call=lambda x: x.sum(-1, keepdim=True, dtype=x.dtype),
-        reference=lambda x: x.flip(-1).sum(-1, dtype=x.dtype),
+    _rowwise(
+        "reduce_sum",
+        lambda x: x.sum(-1, keepdim=True, dtype=x.dtype),
+        lambda x: x.flip(-1).sum(-1, dtype=x.dtype),
         traffic=lambda p: (p.nbytes(), p.rows * p.itemsize),
         flops=Problem.elements,
         dtypes=(*FLOATS, "int32", "int64"),
-        layout=ONE_SHAPE,
     ),
-    _selection(
-        "reduce_max", lambda x: x.max(-1, keepdim=True), lambda x: (x.amax(-1), x.argmax(-1))
-    ),
-    _selection(
-        "reduce_min", lambda x: x.min(-1, keepdim=True), lambda x: (x.amin(-1), x.argmin(-1))
-    ),
-    Operator(
-        name="topk",
-        call=torch.topk,
-        reference=_topk,
-        traffic=lambda p: (p.nbytes(), p.rows * p.params["k"] * (p.itemsize + _INDEX_BYTES)),
-        dtypes=NUMBERS,
-        params={"k": 8},
-        layout=Layout(
-            "one shape, and a k from 1 to its last dimension",
-            lambda p: len(p.shapes) == 1 and 1 <= p.params["k"] <= p.shapes[0][-1],
-        ),
-        check=check_selection,
-    ),
-    Operator(
-        name="sort",
-        call=torch.sort,
-        reference=lambda x: x.sort(stable=True),
-        traffic=_ordering_traffic,
-        dtypes=NUMBERS,
-        layout=ONE_SHAPE,
-        check=check_selection,
-    ),
-    Operator(
-        name="unique",
-        call=lambda x: torch.unique(x, return_counts=True),
-        reference=lambda x: x.flatten().sort().values.unique_consecutive(return_counts=True),
+    _pick("reduce_max", lambda x: x.max(-1, keepdim=True), lambda x: (x.amax(-1), x.argmax(-1))),
+    _pick("reduce_min", lambda x: x.min(-1, keepdim=True), lambda x: (x.amin(-1), x.argmin(-1))),
+    _pick("topk", torch.topk, _topk, params={"k": 8}, layout=_WITH_K),
+    _pick("sort", torch.sort, lambda x: x.sort(stable=True), traffic=_ordering_traffic),
+    _rowwise(
+        "unique",
+        lambda x: torch.unique(x, return_counts=True),
+        lambda x: x.flatten().sort().values.unique_consecutive(return_counts=True),
         inputs=lambda p, draw: [draw.choice(p.shapes[0], _UNIQUE_POOL)],
         traffic=_ordering_traffic,
         dtypes=(*FLOATS, "int16", "int32", "int64"),
-        layout=ONE_SHAPE,
         check=check_equal,
     ),
 ]

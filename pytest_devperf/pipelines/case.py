@@ -5,17 +5,17 @@ import dataclasses
 import json
 import os
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..files.writing import write_atomically
-from ..measure.call import Call
+from ..measure.call import Call, Setup
 from ..measure.callable_case import CallableCase
 from ..measure.case import Conditions, LocalCase, WrappedCase
 from ..measure.prepared import PreparedCase, Request
-from ..measure.tensors import count_bytes
+from ..measure.tensors import count_bytes, tensors_in
 from ..records.codec import encode
 from ..records.readings import Block
 from ..units import significant
@@ -28,7 +28,7 @@ _LEAST_PAIRS = 3
 
 @dataclass(frozen=True)
 class PipelineResult:
-    """The times and the timeline are None without --devperf."""
+    """What `devperf.pipeline` returns. The times and the timeline are None without --devperf."""
 
     values: Values  # by name, from the first run
     plan: Plan
@@ -39,28 +39,24 @@ class PipelineResult:
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """For chrome://tracing and Perfetto. Without --devperf it has the streams and no steps."""
-        rows = {
-            name: row for row, name in enumerate(dict.fromkeys(s.stream for s in self.plan.steps))
-        }
+        streams = dict.fromkeys(step.stream for step in self.plan.steps)
+        rows = {name: row for row, name in enumerate(streams)}
         events: list[dict[str, Any]] = [
             {"ph": "M", "name": "thread_name", "pid": 0, "tid": row, "args": {"name": name}}
             for name, row in rows.items()
         ]
         for span in self.timeline or ():
             times = {"ts": span["start"] * 1e6, "dur": (span["end"] - span["start"]) * 1e6}
-            events.append(
-                {"ph": "X", "name": span["name"], "pid": 0, "tid": rows[span["stream"]], **times}
-            )
+            row = rows[span["stream"]]
+            events.append({"ph": "X", "name": span["name"], "pid": 0, "tid": row, **times})
         write_atomically(Path(path), [json.dumps({"traceEvents": events})])
 
 
 class PipelineCase(WrappedCase):
+    """Measures a pipeline as one callable, which can be switched to run in series."""
+
     def __init__(
-        self,
-        steps: Sequence[Step],
-        inputs: Mapping[str, Any],
-        conditions: Conditions,
-        setup: Callable[[], object] | None,
+        self, steps: Sequence[Step], inputs: Mapping[str, Any], conditions: Conditions, setup: Setup
     ) -> None:
         self.schedule = schedule = Schedule(steps, inputs)
         self.in_series = False
@@ -75,9 +71,7 @@ class PipelineCase(WrappedCase):
             return schedule.run(self.device, self.spans)
 
         call = Call(pipeline, setup=setup, also_uses=(given, [step.fn for step in schedule.steps]))
-        read = count_bytes(
-            [*schedule.tensors("reads"), *Call(pipeline, tuple(inputs.values())).inputs]
-        )
+        read = count_bytes([*schedule.tensors("reads"), *tensors_in(list(inputs.values()))])
         if conditions.options.read_bytes is None:
             options = dataclasses.replace(conditions.options, read_bytes=read)
             conditions = dataclasses.replace(conditions, options=options)
@@ -93,6 +87,8 @@ class PipelineCase(WrappedCase):
 
 
 class _PreparedPipeline(LocalCase):
+    """Follows each block with a sample of the same steps in series."""
+
     def __init__(self, plain: LocalCase, case: PipelineCase) -> None:
         super().__init__(**vars(plain))
         self._case = case

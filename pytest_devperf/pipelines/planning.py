@@ -23,6 +23,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Dependency:
+    """Two steps that use the same data, and how their order is kept."""
+
     earlier: int  # indices of steps
     later: int
     hazard: Hazard
@@ -39,6 +41,8 @@ class PlannedStep:
 
 @dataclass(frozen=True)
 class Plan:
+    """The events to record and wait for, so that the streams keep every dependency."""
+
     steps: tuple[PlannedStep, ...]
     dependencies: tuple[Dependency, ...]
 

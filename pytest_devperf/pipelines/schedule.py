@@ -15,23 +15,23 @@ from .planning import HOST, Access, plan
 from .step import Data, Step, listed
 
 Values = dict[str, Any]
+_Start = Callable[[int, Callable[[], Values]], Future[Values]]  # launches the step with this index
 
 
 class Schedule:
+    """Runs a list of steps on their streams, passing named values from one to the next."""
+
     def __init__(self, steps: Sequence[Step], inputs: Mapping[str, Any]) -> None:
         self.steps, self._inputs = list(steps), dict(inputs)
         _check(self.steps, set(inputs))
         pieces = _memory_pieces(self.tensors("reads", "writes"))
 
         def data(items: Data | Sequence[Data]) -> list[Hashable]:
-            keys = (
-                [x] if isinstance(x, str) else pieces.get(id(x), [id(x)]) for x in listed(items)
-            )
-            return [key for group in keys for key in group]
+            keys = (x if isinstance(x, str) else id(x) for x in listed(items))
+            return [piece for key in keys for piece in pieces.get(key, [key])]
 
-        self.plan = plan(
-            [Access(s.label, s.stream_name, data(s.reads), data(s.writes)) for s in self.steps]
-        )
+        uses = [Access(s.label, s.stream_name, data(s.reads), data(s.writes)) for s in self.steps]
+        self.plan = plan(uses)
         self._outputs = [[x for x in listed(s.writes) if isinstance(x, str)] for s in self.steps]
         self._arguments = [step.arguments for step in self.steps]
 
@@ -45,9 +45,7 @@ class Schedule:
     def run(self, device: Device, spans: list[tuple[Any, Any]] | None = None) -> Values:
         """With `spans`, each step's start and end are added: events, or times for a host step."""
         pool, events = device.streams, dict[int, Event]()
-        streams = {
-            step.stream: pool[step.stream] for step in self.plan.steps if step.stream != HOST
-        }
+        streams = {s.stream: pool[s.stream] for s in self.plan.steps if s.stream != HOST}
 
         def start(index: int, call: Callable[[], Values]) -> Future[Values]:
             step = self.plan.steps[index]
@@ -66,11 +64,7 @@ class Schedule:
         pool._fork()
         return self._run(start, finish=pool._join)
 
-    def _run(
-        self,
-        start: Callable[[int, Callable[[], Values]], Future[Values]],
-        finish: Callable[[], None] = lambda: None,
-    ) -> Values:
+    def _run(self, start: _Start, finish: Callable[[], None] = lambda: None) -> Values:
         latest = dict.fromkeys(self._inputs, _settled(self._inputs))
         # All are held to the end: memory freed sooner could be reused while a stream reads it.
         futures = []
@@ -84,19 +78,15 @@ class Schedule:
         return {name: future.result()[name] for name, future in latest.items()}
 
     def _call(self, index: int, sources: Mapping[str, Future[Values]]) -> Callable[[], Values]:
-        step, names = self.steps[index], self._outputs[index]
+        step, names, arguments = self.steps[index], self._outputs[index], self._arguments[index]
 
         def call() -> Values:
-            given = (
-                sources[x].result()[x] if isinstance(x, str) else x for x in self._arguments[index]
-            )
+            given = (sources[x].result()[x] if isinstance(x, str) else x for x in arguments)
             value = step.fn(*given)
             if len(names) < 2 or value is None:  # a name may be a mere label for a closure's data
                 return dict.fromkeys(names, value)
             if not isinstance(value, tuple | list) or len(value) != len(names):
-                raise InputError(
-                    f"step {step.label!r} writes {names}, so it must return as many values"
-                )
+                raise InputError(f"step {step.label!r} must return a value for each of {names}")
             return dict(zip(names, value, strict=True))
 
         return call
@@ -114,23 +104,22 @@ def _check(steps: list[Step], provided: set[str]) -> None:
     for index, step in enumerate(steps):
         if not isinstance(step, Step) or not callable(step.fn):
             raise InputError(f"step {index} must be a Step with a callable, got {step!r:.60}")
+        which = f"step {index} ({step.label})"
         for data in (*listed(step.reads), *listed(step.shapes), *listed(step.writes)):
             if not isinstance(data, str | Tensor):
-                raise InputError(
-                    f"step {index} ({step.label}): expected tensors or names, got {data!r:.60}"
-                )
+                raise InputError(f"{which}: expected tensors or names, got {data!r:.60}")
         for name in (*listed(step.reads), *listed(step.shapes)):
             if isinstance(name, str) and name not in provided:
                 raise InputError(
-                    f"step {index} ({step.label}) reads what nothing provides. Write it in an "
+                    f"{which} reads what nothing provides. Write it in an "
                     f"earlier step, or give it in inputs=: {unknown('name', name, provided)}"
                 )
         provided.update(x for x in listed(step.writes) if isinstance(x, str))
 
 
-def _memory_pieces(tensors: list[Tensor]) -> dict[int, list[Hashable]]:
+def _memory_pieces(tensors: list[Tensor]) -> dict[Hashable, list[Hashable]]:
     """Each tensor's memory, cut where another begins or ends. Overlapping views share a piece."""
-    pieces: dict[int, list[Hashable]] = {}
+    pieces: dict[Hashable, list[Hashable]] = {}
     for storage, group in enumerate(by_storage(tensors)):
         extents = list(map(extent, group))
         cuts = sorted({edge for edges in extents for edge in edges})

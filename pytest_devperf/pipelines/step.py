@@ -16,7 +16,7 @@ Data = str | Tensor
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Data is a tensor, or the name of a value that an earlier step returned.
+    """One call in a pipeline. Its data are tensors, or names of values that steps returned.
 
     `fn` gets as many as it requires of: what it reads, the tensors that it writes, and its
     `shapes`. What it returns becomes the names in `writes`.
@@ -49,10 +49,8 @@ class Step:
             return self.stream.name if isinstance(self.stream, Stream) else self.stream
         if self.ring is not None:
             return f"comm{self.ring or ''}"
-        sides = [
-            {x.is_cpu for x in listed(data) if isinstance(x, Tensor)}
-            for data in (self.reads, self.writes)
-        ]
+        both = listed(self.reads), listed(self.writes)
+        sides = [{x.is_cpu for x in data if isinstance(x, Tensor)} for data in both]
         if sides in ([{True}, {False}], [{False}, {True}]):  # only a copy can do that
             return "h2d" if sides[0] == {True} else "d2h"
         return "compute"
@@ -60,11 +58,8 @@ class Step:
     @functools.cached_property
     def arguments(self) -> list[Data]:
         reads, shapes = listed(self.reads), listed(self.shapes)
-        filled = [
-            x
-            for x in listed(self.writes)
-            if isinstance(x, Tensor) and all(x is not r for r in reads)
-        ]
+        written = (x for x in listed(self.writes) if isinstance(x, Tensor))
+        filled = [x for x in written if all(x is not read for read in reads)]
         offered = [*reads, *filled, *shapes]
         try:
             parameters = list(inspect.signature(self.fn).parameters.values())
@@ -72,9 +67,8 @@ class Step:
             return [*reads, *shapes]
         if any(p.kind is p.VAR_POSITIONAL for p in parameters):
             return [*reads, *shapes]
-        required = sum(
-            p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters
-        )
+        positional = (p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+        required = sum(p.default is p.empty for p in positional)
         if required > len(offered):
             raise InputError(
                 f"step {self.label!r} takes {required} arguments, but has {len(offered)} in its "

@@ -16,24 +16,22 @@ from .session.judging import Judging
 from .session.ranks import StartedRanks
 from .session.reporting import Reporting
 from .session.stale import StaleEntries
-from .session.targets import Targets
 from .worker.server import Server, switch_off_outputs
 from .workload_items import Workloads
 
 
 def activate(config: pytest.Config) -> None:
-    """For a run that measures."""
+    """Register the plugins that this process needs in a run that measures."""
     runtime = Runtime.of(config)
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption()]
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
-        targets, stale = Targets.of(runtime), StaleEntries(config)
-        store = BaselineStore(Path(runtime.settings.baselines))
+        stale, store = StaleEntries(config), BaselineStore(Path(runtime.settings.baselines))
         delivery = Delivery(config, store)
-        plugins += [stale, Judging(runtime, targets, store, delivery)]
+        plugins += [stale, Judging(runtime, store, delivery)]
         if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
-            plugins.append(Reporting(runtime, targets, stale, store, delivery))
+            plugins.append(Reporting(runtime, stale, store, delivery))
     for plugin in plugins:
         config.pluginmanager.register(plugin, f"devperf-{type(plugin).__name__}")
 

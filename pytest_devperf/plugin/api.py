@@ -50,10 +50,8 @@ class Devperf:
         __tracebackhide__ = True
         with input_errors_fail("devperf()"):
             if not callable(fn):
-                raise InputError(
-                    f"expected a callable, got a {type(fn).__name__}; "
-                    "write devperf(fn, x), not devperf(fn(x))"
-                )
+                hint = "write devperf(fn, x), not devperf(fn(x))"
+                raise InputError(f"expected a callable, got a {type(fn).__name__}; {hint}")
         return cast(T, self._run_call(Call(fn, args, kwargs, self._setup)))
 
     def op(
@@ -79,16 +77,13 @@ class Devperf:
             if impl is not None and not callable(impl):
                 raise InputError(f"impl must be callable, got a {type(impl).__name__}")
             if problem.group not in (1, ranks) and (impl or ranks > 1):
-                raise InputError(
-                    f"to run on {problem.group} ranks from here, the test needs "
-                    f"@pytest.mark.devperf(group={problem.group})"
-                )
+                marker = f"@pytest.mark.devperf(group={problem.group})"
+                raise InputError(f"to run on those ranks from here, the test needs {marker}")
         if problem.group > ranks:
             return self._run_on_ranks(operator, problem)
         conditions, given = self._conditions(), frozenset(params)
-        return self._run(
-            OperatorCase(operator, problem, conditions, impl, given, self._setup), impl
-        )
+        case = OperatorCase(operator, problem, conditions, impl, given, self._setup)
+        return self._run(case, impl)
 
     def pipeline(
         self, steps: Sequence[Step], inputs: Mapping[str, Any] | None = None
@@ -154,9 +149,8 @@ class Devperf:
     def _run_call(self, call: Call, named_after: Any = None, described_by: Any = ()) -> Any:
         __tracebackhide__ = True
         name = name_of(named_after) if named_after else ""
-        return self._run(
-            CallableCase(call, self._conditions(), name, described_by), named_after or call.fn
-        )
+        case = CallableCase(call, self._conditions(), name, described_by)
+        return self._run(case, named_after or call.fn)
 
     def _run(self, case: Case, code: object) -> Any:
         __tracebackhide__ = True
@@ -179,18 +173,15 @@ class Devperf:
         elif world and not self._runtime.serving:
             world.leave()
             pytest.skip(f"it runs on {problem.group} ranks")
-        # In a worker there is nothing to do: its parent has ranks run the operator by itself.
+        # In a worker there is nothing to do: the controller has ranks run the operator.
 
     def _take_options(self, code: object) -> CaseOptions:
         __tracebackhide__ = True
         options = self._options
         if options.name in self._names:
             which = f"a case named {options.name!r}" if options.name else "an unnamed case"
-            pytest.fail(
-                f"devperf: this test has already measured {which}. "
-                "Give each case its own name first, with devperf.configure(name=...)",
-                pytrace=False,
-            )
+            hint = "Give each case its own name first, with devperf.configure(name=...)"
+            pytest.fail(f"devperf: this test has already measured {which}. {hint}", pytrace=False)
         self._names.add(options.name)
         self._options = options.updated({k: getattr(self._marked, k) for k in _FOR_ONE_CASE})
         self._setup = None

@@ -11,7 +11,6 @@ from ..gate.case_run import CaseRun
 from ..measure.case import Case
 from ..measure.options import CaseOptions
 from ..records.result import Origin, Result
-from ..workers.remote import RERUN_MARGIN
 from . import compat
 from .failures import GateFailure, input_errors_fail
 from .identity import device_of, key_of, selector_of
@@ -55,21 +54,15 @@ def origin_of(
 
 
 def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin) -> Result | None:
-    """There is a result only when this run measures."""
+    """Hand the case to the gate or the server. Without --devperf there is no result."""
     __tracebackhide__ = True
     runtime, results = Runtime.of(item.config), item.stash.setdefault(RESULTS, [])
     started, before = item.stash.setdefault(STARTED, time.monotonic()), len(results)
-    run = CaseRun(
-        id=f"{item.nodeid}::{options.name}" if options.name else item.nodeid,
-        origin=origin,
-        case=case,
-        options=options,
-        settings=runtime.settings,
-        limit=functools.partial(runtime.limit, origin.device),
-        rerun_seconds=lambda: RERUN_MARGIN * (time.monotonic() - started),
-    )
+    id = f"{item.nodeid}::{options.name}" if options.name else item.nodeid
+    limit = functools.partial(runtime.limit, origin.device)
+    run = CaseRun(id, origin, case, options, runtime.settings, limit, started)
     try:
-        runtime.driver.run(run, results.append)
+        runtime.run_case(run, results.append)
     except Infeasible as error:
         compat.skip(str(error))
     except CaseError as error:

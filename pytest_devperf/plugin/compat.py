@@ -39,15 +39,11 @@ def silence_terminal(config: pytest.Config) -> None:
 
 def intended_root(config: pytest.Config) -> tuple[Path, Path | None]:
     """The rootdir and ini file that pytest would have picked, had it known all the options."""
-    known: dict[str, Any] = {
-        "inifile": config.option.inifilename,
-        "args": config.option.file_or_dir,
-        "rootdir_cmd_arg": config.option.rootdir,
-        "invocation_dir": config.invocation_params.dir,
-    }
-    arguments: Any = {
-        name: known.get(name) for name in inspect.signature(determine_setup).parameters
-    }
+    option, folder = config.option, config.invocation_params.dir
+    known = {"inifile": option.inifilename, "args": option.file_or_dir, "invocation_dir": folder}
+    known["rootdir_cmd_arg"] = option.rootdir
+    names = inspect.signature(determine_setup).parameters  # which differ between versions
+    arguments: Any = {name: known.get(name) for name in names}
     return determine_setup(**arguments)[:2]
 
 

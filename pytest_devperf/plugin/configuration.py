@@ -21,6 +21,7 @@ from ..reports import FORMATS
 from ..workloads import workload_files
 from ..workloads.suites import SUITES
 from . import compat
+from .failures import usage_errors
 from .options import OPTIONS, Option, measuring
 
 _RECORDABLE = ("new", "improved", "regressed")
@@ -43,7 +44,7 @@ def read_settings(config: pytest.Config) -> Settings:
 
 
 def _read(config: pytest.Config, option: Option) -> dict[str, Any]:
-    # A typed path starts where the shell is; one in the ini file, at the rootdir.
+    # A typed path is relative to the working directory, and one in the ini file to the rootdir.
     value, source, anchor = config.getoption(option.key), option.flag, config.invocation_params.dir
     try:
         if value in (None, False):
@@ -52,11 +53,10 @@ def _read(config: pytest.Config, option: Option) -> dict[str, Any]:
                 return {}
         if option.metavar is None:
             return {option.name: True}
-        parse = _PARSERS[option.name]
         texts = value if option.repeatable else [value]
         if not all(str(text).strip() for text in texts):
             raise InputError(f"it is empty; give it as {option.flag}={option.metavar}")
-        parsed = [parse(str(text), anchor) for text in texts]
+        parsed = [_parsed(option.name, str(text), anchor) for text in texts]
         return {option.name: tuple(dict.fromkeys(parsed)) if option.repeatable else parsed[0]}
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"{source}: {error}") from None
@@ -72,14 +72,12 @@ def _check_combination(settings: Settings) -> None:
         flags = (f"--devperf-{FORMATS[name].option}" for name in settings.outputs)
         raise pytest.UsageError(f"two of {', '.join(flags)} name one path; give each its own")
     if settings.update or settings.prune:
-        try:
+        with usage_errors("--devperf-baselines"):
             check_writable(Path(settings.baselines), folder=True)
-        except InputError as error:
-            raise pytest.UsageError(f"--devperf-baselines: {error}") from None
 
 
 def _refuse_moved_rootdir(config: pytest.Config) -> None:
-    """pytest picks the rootdir before it knows our options, and takes their paths for tests'."""
+    """pytest picks the rootdir before it knows our options, and may take their paths for tests'."""
     arguments = list(map(str, config.invocation_params.args))
     flags = {option.flag for option in OPTIONS if option.metavar}
     pairs = itertools.pairwise(arguments)
@@ -96,14 +94,6 @@ def _refuse_moved_rootdir(config: pytest.Config) -> None:
 
 def _path(text: str, anchor: Path) -> Path:
     return Path(os.path.abspath(anchor / os.path.expanduser(text)))  # noqa: PTH100, PTH111
-
-
-def _output(folder: bool) -> Callable[[str, Path], str]:
-    def parse(text: str, anchor: Path) -> str:
-        check_writable(path := _path(text, anchor), folder=folder)
-        return str(path)
-
-    return parse
 
 
 def _baselines(text: str, anchor: Path) -> str:
@@ -146,32 +136,26 @@ def _python(text: str, anchor: Path) -> str:
     raise InputError(f"{path} is no Python; name an interpreter, or a virtual environment's folder")
 
 
-def _plain(parse: Callable[[str], Any]) -> Callable[[str, Path], Any]:
-    return lambda text, anchor: parse(text)
+def _parsed(name: str, text: str, anchor: Path) -> Any:
+    if name in _OUTPUT_IS_FOLDER:
+        check_writable(path := _path(text, anchor), folder=_OUTPUT_IS_FOLDER[name])
+        return str(path)
+    return _PATH_PARSERS[name](text, anchor) if name in _PATH_PARSERS else _PARSERS[name](text)
 
 
-_PARSERS: dict[str, Callable[[str, Path], Any]] = {
-    "update_only": _plain(
-        lambda text: tuple(_choice("verdict", part, _RECORDABLE) for part in text.split(","))
-    ),
-    "baselines": _baselines,
-    "tolerance": _plain(units.parse_tolerance),
-    "memory_tolerance": _plain(units.parse_percent),
-    "workload": _workload,
-    "suite": _plain(lambda text: _choice("suite", text, SUITES)),
-    "device": _plain(lambda text: ",".join(select_devices(text))),
-    "threads": _plain(_threads),
-    "peak": _peak,
-    "link_peak": _plain(
-        lambda text: PeakBandwidth(units.parse_bandwidth(text), "--devperf-link-peak")
-    ),
-    "max_memory": _plain(units.parse_size),
-    "max_time": _plain(units.parse_seconds),
-    "processes": _plain(units.parse_count),
-    "timeout": _plain(units.parse_seconds),
-    "against": _plain(str.strip),
-    "against_python": _python,
-    "against_build": _plain(str),
-    "profile": _output(folder=True),
-    **{f.option: _output(f.folder) for f in FORMATS.values() if f.option},
+_OUTPUT_IS_FOLDER = {"profile": True} | {f.option: f.folder for f in FORMATS.values() if f.option}
+_PATH_PARSERS = {"baselines": _baselines, "workload": _workload, "peak": _peak}
+_PATH_PARSERS["against_python"] = _python
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "update_only": lambda text: tuple(_choice("verdict", v, _RECORDABLE) for v in text.split(",")),
+    "tolerance": units.parse_tolerance,
+    "memory_tolerance": units.parse_percent,
+    "suite": lambda text: _choice("suite", text, SUITES),
+    "device": lambda text: ",".join(select_devices(text)),
+    "threads": _threads,
+    "link_peak": lambda text: PeakBandwidth(units.parse_bandwidth(text), "--devperf-link-peak"),
+    "max_memory": units.parse_size,
+    "processes": units.parse_count,
+    **dict.fromkeys(["max_time", "timeout"], units.parse_seconds),
+    **dict.fromkeys(["against", "against_build"], str.strip),
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 
 
 class GateFailure(AssertionError):
@@ -22,3 +22,13 @@ def input_errors_fail(source: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise pytest.fail.Exception(f"{source}: {error}", pytrace=False) from None
+
+
+@contextlib.contextmanager
+def usage_errors(source: str = "") -> Iterator[None]:
+    """Bad input inside stops the run, with a message that names the source."""
+    try:
+        with blaming(source):
+            yield
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None

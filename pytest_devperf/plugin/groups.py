@@ -37,10 +37,8 @@ def raise_endings(endings: Mapping[int, Ended]) -> None:
         if ending.outcome == "failed":
             raise GateFailure(f"rank {rank} failed:\n{ending.report}")
         if ending.outcome == "missing":
-            raise GateFailure(
-                f"rank {rank} didn't collect this test. Do all ranks have the same files, "
-                "and is its id the same in every process?"
-            )
+            hint = "Do all ranks have the same files, and is its id the same in every process?"
+            raise GateFailure(f"rank {rank} didn't collect this test. {hint}")
     for ending in endings.values():
         if ending.outcome == "skipped":
             compat.skip(ending.summary)

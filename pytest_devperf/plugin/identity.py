@@ -48,7 +48,7 @@ def key_of(item: pytest.Item) -> str:
 
 @functools.cache
 def file_key(path: Path, rootdir: Path) -> str:
-    """From the rootdir; for an installed test (--pyargs), from the top of its package."""
+    """The path from the rootdir, or for an installed test (--pyargs) from its top package."""
     if path.is_relative_to(rootdir) and "site-packages" not in path.relative_to(rootdir).parts:
         return path.relative_to(rootdir).as_posix()
     top = path.parent

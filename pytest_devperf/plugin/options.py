@@ -33,9 +33,7 @@ OPTIONS = [
     Option("strict", None, "Also fail on new, inconclusive and gone cases, and on judging none."),
     Option("workload", "PATH", "Run a ByteMLPerf workload file or folder.", repeatable=True),
     Option("suite", "NAME", "Run a packaged suite: smoke, standard or sweep."),
-    Option(
-        "device", "LIST", "cpu, cuda:0,cuda:1 or all. Default: the first accelerator, else cpu."
-    ),
+    Option("device", "LIST", "cpu, cuda:0,cuda:1 or all. Default: the first accelerator, or cpu."),
     Option("threads", "N", "CPU threads while measuring, or all. Default: 1."),
     Option("peak", "X", "The memory's limit: GB/s, or a vendor sheet's path. Default: measured."),
     Option("link_peak", "X", "The limit of the link between ranks, in GB/s. Default: measured."),
@@ -69,13 +67,12 @@ def declare(parser: pytest.Parser) -> None:
 
 
 def measuring(config: pytest.Config) -> bool:
-    """An option on the command line implies --devperf. An ini key doesn't: it is always there."""
+    """An option on the command line implies --devperf. An ini key doesn't, as it is always set."""
     given = (config.getoption(o.key) for o in OPTIONS if o.name not in _ALSO_UNMEASURED)
     if any(value not in (None, False) for value in given):
         return True
     try:
         return bool(config.getini("devperf"))
     except (TypeError, ValueError) as error:
-        raise pytest.UsageError(
-            f"devperf in {config.inipath}: {error}; use true or false"
-        ) from None
+        message = f"devperf in {config.inipath}: {error}; use true or false"
+        raise pytest.UsageError(message) from None

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, cast
+from typing import cast
 
 import pluggy
 import pytest
@@ -29,31 +30,21 @@ from ..records.result import Result
 from ..store.tuning_table import TuningTable, table_path
 from ..workers.pool import Pool
 from .configuration import read_settings
+from .failures import usage_errors
 
 _RUNTIME = pytest.StashKey["Runtime"]()
 _MOST_CPU_RANKS = 256
 
 
 def register_device_types(hook: pluggy.HookRelay) -> None:
-    try:
-        for kinds in hook.pytest_devperf_device_types():
-            for kind in kinds:
-                register(kind)
-    except InputError as error:
-        raise pytest.UsageError(f"pytest_devperf_device_types: {error}") from None
+    with usage_errors("pytest_devperf_device_types"):
+        for kind in itertools.chain.from_iterable(hook.pytest_devperf_device_types()):
+            register(kind)
 
 
-class Driver(Protocol):
-    """What this process does with a case."""
-
-    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None: ...
-
-
-class RunOnce:
+def _run_once(run: CaseRun, keep: Callable[[Result], None]) -> None:
     """Without --devperf, tests are ordinary correctness tests."""
-
-    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
-        run.case.run_once()
+    run.case.run_once()
 
 
 class Runtime:
@@ -61,7 +52,7 @@ class Runtime:
 
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self.config, self.settings = config, settings
-        self.driver: Driver = RunOnce()
+        self.run_case = _run_once  # the gate, or a worker's server, replaces it
         self.serving = False  # it runs what another process orders
         self.world: World | None = None  # if this process is a rank
         self.pool = Pool(settings.timeout, self.progress)
@@ -175,10 +166,7 @@ class Runtime:
 
     def progress(self, message: str) -> None:
         manager = self.config.pluginmanager
-        terminal, capture = (
-            manager.get_plugin("terminalreporter"),
-            manager.get_plugin("capturemanager"),
-        )
+        terminal, capture = map(manager.get_plugin, ("terminalreporter", "capturemanager"))
         if terminal and self.settings.measure and self.config.get_verbosity() >= 0:
             with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
                 terminal.ensure_newline()

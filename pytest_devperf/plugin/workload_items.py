@@ -22,9 +22,8 @@ _PROBLEM = pytest.StashKey[Problem]()
 def run_problem(devperf: Any, request: pytest.FixtureRequest) -> None:
     __tracebackhide__ = True
     problem = request.node.stash[_PROBLEM]
-    devperf.op(
-        problem.operator, problem.shapes, problem.dtype, group=problem.group, **problem.params
-    )
+    keywords = {"group": problem.group, **problem.params}
+    devperf.op(problem.operator, problem.shapes, problem.dtype, **keywords)
 
 
 class ProblemItem(pytest.Function):
@@ -33,6 +32,8 @@ class ProblemItem(pytest.Function):
 
 
 class _Problems(pytest.File, abc.ABC):
+    """Makes a test of each problem on each device."""
+
     source: str  # the option that collects this
 
     @abc.abstractmethod
@@ -70,6 +71,8 @@ class Suite(_Problems):
 
 
 class Workloads:
+    """Adds the workload files and the suite that the options name to the collection."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._config, self._settings = runtime.config, runtime.settings
 
@@ -81,9 +84,7 @@ class Workloads:
             self._config.args = []
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
         if isinstance(collector, pytest.Session) and report.passed:
             report.result.extend(self._collectors(collector))
@@ -91,11 +92,8 @@ class Workloads:
 
     def _collectors(self, session: pytest.Session) -> Iterator[_Problems]:
         root, here = self._config.rootpath, self._config.invocation_params.dir
-        files = {
-            file: Path(given).parent
-            for given in self._settings.workload
-            for file in workload_files(Path(given))
-        }
+        given = map(Path, self._settings.workload)
+        files = {file: path.parent for path in given for file in workload_files(path)}
         ids: set[str] = set()
         for file, parent in files.items():
             nodeid = file.relative_to(root if file.is_relative_to(root) else parent).as_posix()

@@ -8,6 +8,8 @@ from .measurement import CaseInfo, PeakBandwidth, Signature, Trace, require_posi
 
 @dataclass(frozen=True, slots=True)
 class Probe:
+    """How a case follows one probe: its part of the fitted probe model."""
+
     microseconds: float  # its time while the baseline was measured
     weight: float  # the case slows by this power of the probe's slowdown
     precision: tuple[float, ...]  # its row of the Cholesky factor of the weights' precision
@@ -20,6 +22,8 @@ class Probe:
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
+    """One entry of a baselines file. The field names are the keys in that file."""
+
     signature: Signature
     latency_us: float
     utilization_pct: float  # for people who read the file; comparisons use the latency

@@ -24,7 +24,7 @@ def encode(value: Any) -> Any:
         return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
     if value is None or isinstance(value, str | int | float):
         return value
-    if hasattr(value, "encoded"):  # it has a form of its own
+    if hasattr(value, "encoded"):  # the class defines its own encoding
         return value.encoded()
     return [item if type(item) in _PLAIN else encode(item) for item in value]
 
@@ -38,15 +38,14 @@ def fields_of(record: Any) -> Any:
 
 @functools.cache
 def _field_names(kind: type) -> tuple[str, ...] | None:
-    if not dataclasses.is_dataclass(kind):
-        return None
-    return tuple(field.name for field in dataclasses.fields(kind))
+    is_record = dataclasses.is_dataclass(kind)
+    return tuple(field.name for field in dataclasses.fields(kind)) if is_record else None
 
 
 def decode(kind: type[T], data: object, place: str = "") -> T:
     """Build a record from builtin types. An error names the place that doesn't fit.
 
-    As people type it: keys and choices in any letter case, 2.0 for 2, an item for a list of one.
+    It accepts keys and choices in any letter case, 2.0 for 2, and an item for a list of one.
     """
     try:
         return typing.cast(T, _decoder(typing.cast(Any, kind))(data))
@@ -55,7 +54,7 @@ def decode(kind: type[T], data: object, place: str = "") -> T:
 
 
 class _Misfit(Exception):
-    place = ""  # grows on the way out, so that data which fits pays nothing for it
+    place = ""  # each enclosing decoder prepends its key, so valid data builds no path
 
 
 def _expected(what: str, data: object) -> _Misfit:
@@ -80,7 +79,7 @@ def _decoder(kind: Any) -> _Decoder:
         return functools.partial(_decode_dict, _decoder(arguments[1]))
     if origin is Literal:
         return functools.partial(_decode_choice, arguments)
-    if kind is float:  # most of a large file
+    if kind is float:  # a fast path, as floats are most of a large file
         return lambda data: data if type(data) is float else _decode_scalar(float, data)
     return functools.partial(_decode_scalar, kind)
 
@@ -128,11 +127,8 @@ def _decode_dict(item: _Decoder, data: Any) -> dict[str, Any]:
 
 def _record_decoder(kind: Any) -> _Decoder:
     fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
-    required = {
-        field.name
-        for field in dataclasses.fields(kind)
-        if field.default is field.default_factory is dataclasses.MISSING
-    }
+    declared, missing = dataclasses.fields(kind), dataclasses.MISSING
+    required = {f.name for f in declared if f.default is f.default_factory is missing}
 
     def decode_record(data: Any) -> Any:
         if not isinstance(data, dict):

@@ -2,38 +2,20 @@
 
 from ..errors import unknown
 
-ITEM_SIZES = {
-    "float64": 8,
-    "float32": 4,
-    "tfloat32": 4,  # float32 tensors, with TF32 allowed in matmuls
-    "bfloat16": 2,
-    "float16": 2,
-    "int64": 8,
-    "int32": 4,
-    "int16": 2,
-    "int8": 1,
-    "uint8": 1,
-}
+# tfloat32 means float32 tensors, with TF32 allowed in matmuls.
+_FLOAT_SIZES = {"float64": 8, "float32": 4, "tfloat32": 4, "bfloat16": 2, "float16": 2}
+ITEM_SIZES = _FLOAT_SIZES | {"int64": 8, "int32": 4, "int16": 2, "int8": 1, "uint8": 1}
 FLOATS = ("float32", "bfloat16", "float16", "float64", "tfloat32")
 NUMBERS = tuple(ITEM_SIZES)
 
-_ALIASES = {
-    "double": "float64",
-    "fp64": "float64",
-    "float": "float32",
-    "fp32": "float32",
-    "tf32": "tfloat32",
-    "bf16": "bfloat16",
-    "half": "float16",
-    "fp16": "float16",
-    "long": "int64",
-    "int": "int32",
-    "short": "int16",
-}
+_C_NAMES = {"double": "float64", "float": "float32", "half": "float16"}
+_C_NAMES |= {"long": "int64", "int": "int32", "short": "int16"}
+_ALIASES = _C_NAMES | {f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)}
+_ALIASES |= {"tf32": "tfloat32", "bf16": "bfloat16"}
 
 
 def respelt(dtype: object) -> str:
-    """torch's own spelling, also of a dtype that the catalogue lacks."""
+    """The dtype as torch spells it. It need not be one that the catalogue has."""
     name = str(dtype).strip().lower().removeprefix("torch.")
     return _ALIASES.get(name, name)
 

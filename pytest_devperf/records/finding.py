@@ -32,7 +32,5 @@ class Criteria:
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance_pct < 100:
-            raise ValueError(
-                f"tolerance_pct must be from 0 and below 100, not {self.tolerance_pct}"
-            )
+            raise ValueError(f"tolerance_pct must be from 0 to below 100, not {self.tolerance_pct}")
         require_positive(floor_limit_gbps=self.floor_limit_gbps or 1)

@@ -34,7 +34,7 @@ class Signature:
     cache: CacheMode
 
     def __post_init__(self) -> None:
-        """Another spelling, in a file that was edited by hand, is no difference."""
+        """Normalize the spelling, which may differ in a file that was edited by hand."""
         dtypes = " ".join(map(respelt, self.dtypes.split()))
         object.__setattr__(self, "operator", sys.intern(self.operator.lower()))
         object.__setattr__(self, "dtypes", sys.intern(dtypes))
@@ -61,7 +61,7 @@ class PeakBandwidth:
 
 @dataclass(frozen=True)
 class CaseInfo:
-    """All that is known of a case before its first sample."""
+    """What is known about a case before its first sample."""
 
     work: Work
     signature: Signature
@@ -77,6 +77,8 @@ class CaseInfo:
 
 @dataclass(frozen=True)
 class Measurement:
+    """All the samples of one case, by process, with what is known about the case."""
+
     description: CaseInfo
     readings: PackedReadings
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case

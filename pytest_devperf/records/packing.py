@@ -17,8 +17,9 @@ _LONGER_THAN_ANY = 1e30
 
 
 class PackedReadings(Sequence[Reading]):
-    """As one array of picoseconds. A large run keeps millions of blocks, and as objects of floats
-    they would take eight times the memory, and most of the time that its record takes to write.
+    """A case's readings as one array of picoseconds.
+
+    A large run keeps millions of blocks, which as objects would take eight times the memory.
     """
 
     __slots__ = ("_counts", "_numbers", "probes")
@@ -27,10 +28,6 @@ class PackedReadings(Sequence[Reading]):
         readings = tuple(readings)
         names = sorted(readings[0][0].probes)
         self._fill(names, [[_in_picoseconds(block, names) for block in r] for r in readings])
-
-    @staticmethod
-    def of(readings: Iterable[Reading]) -> "PackedReadings":
-        return readings if isinstance(readings, PackedReadings) else PackedReadings(readings)
 
     @classmethod
     def decoded(cls, data: Any) -> "PackedReadings":
@@ -60,14 +57,9 @@ class PackedReadings(Sequence[Reading]):
             processes.append(blocks := list[dict[str, Any]]())
             for start, end in spans:
                 after = end + count
-                block = {
-                    "samples": numbers[start:end],
-                    "probes": numbers[end:after],
-                    "elapsed": numbers[after],
-                }
-                blocks.append(
-                    block | {"serial": numbers[after + 1]} if numbers[after + 1] else block
-                )
+                elapsed, serial = numbers[after : after + 2]
+                block = {"samples": numbers[start:end], "probes": numbers[end:after]}
+                blocks.append(block | {"elapsed": elapsed} | ({"serial": serial} if serial else {}))
         return {"probes": list(self.probes), "picoseconds": processes}
 
     def samples_by_process(self) -> list[npt.NDArray[np.float64]]:
@@ -92,7 +84,7 @@ class PackedReadings(Sequence[Reading]):
 
     @property
     def processes(self) -> list[slice]:
-        """Each one's rows among the points."""
+        """Each process's rows among the points."""
         ends = itertools.accumulate(map(len, self._counts), initial=0)
         return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
@@ -131,7 +123,7 @@ class PackedReadings(Sequence[Reading]):
 
 
 class _Layout:
-    """Where each number lies. A block has its samples, its probes, and two numbers more."""
+    """Indices into the array. A block is its samples, its probes, `elapsed` and `serial`."""
 
     def __init__(self, counts: tuple[tuple[int, ...], ...], probes: int) -> None:
         sizes = np.array([*itertools.chain.from_iterable(counts)])[:, None]
@@ -143,10 +135,10 @@ class _Layout:
         columns, kept = np.arange(sizes.max()), np.vectorize(kept_by_trimming)(sizes)
         self.padding = columns >= sizes
         self.blocks = self.ends - sizes + columns * ~self.padding
-        self.shares = (columns < kept) / kept  # in its trimmed mean, once it is sorted
+        self.shares = (columns < kept) / kept  # the weights that give a sorted row's trimmed mean
 
 
-_layout_of = functools.lru_cache(256)(_Layout)  # most cases have one of a few
+_layout_of = functools.lru_cache(256)(_Layout)  # most cases share one of a few layouts
 
 
 def _in_picoseconds(block: Block, probes: list[str]) -> dict[str, Any]:
@@ -158,10 +150,7 @@ def _in_picoseconds(block: Block, probes: list[str]) -> dict[str, Any]:
     }
 
 
-def _in_seconds(block: dict[str, Any], probes: Sequence[str]) -> Block:
-    return Block(
-        tuple(time / _PER_SECOND for time in block["samples"]),
-        {name: time / _PER_SECOND for name, time in zip(probes, block["probes"], strict=True)},
-        block["elapsed"] / _PER_SECOND,
-        block.get("serial", 0) / _PER_SECOND or None,
-    )
+def _in_seconds(block: dict[str, Any], names: Sequence[str]) -> Block:
+    samples, probes = ([time / _PER_SECOND for time in block[key]] for key in ("samples", "probes"))
+    elapsed, serial = (block.get(key, 0) / _PER_SECOND for key in ("elapsed", "serial"))
+    return Block(tuple(samples), dict(zip(names, probes, strict=True)), elapsed, serial or None)

@@ -23,8 +23,8 @@ class Block:
 def trimmed_mean(times: Sequence[float]) -> float:
     """The geometric mean, without the slowest fifth.
 
-    A median won't do: on a machine that flips between two speeds, the case's median and the
-    probes' may land on different sides.
+    A median is unsuitable: on a machine that flips between two speeds, the case's median could
+    come from one speed and the probes' from the other.
     """
     kept = sorted(times)[: kept_by_trimming(len(times))]
     return math.exp(sum(map(math.log, kept)) / len(kept))

@@ -1,12 +1,15 @@
 """The outcome of one case, and of a run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from .baseline import Baseline
 from .finding import VERDICTS, Criteria, Finding, Verdict
 from .measurement import Measurement, PeakBandwidth, require_positive
+from .packing import PackedReadings
+from .readings import Reading
 from .row import Work, error_row, measured_row
 
 
@@ -117,6 +120,11 @@ class Result:
         if self.measurement and self.work.flops:
             return self.work.flops / self.measurement.seconds / 1e12
         return None
+
+    def with_readings(self, readings: Iterable[Reading]) -> "Result":
+        assert self.measurement
+        measurement = replace(self.measurement, readings=PackedReadings(readings))
+        return replace(self, measurement=measurement)
 
     def utilizations(self) -> tuple[float | None, float | None]:
         """Now and in the baseline, both by this run's limit and byte count."""

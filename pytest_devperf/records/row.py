@@ -74,8 +74,6 @@ def _row(
     if work.bus_factor is not None:
         bus = {"Bus bandwidth(GB/s)": round(gbps * work.bus_factor, 2)}
         return {**head, **size, "Group": work.group, **bandwidth, **bus, **tail}
-    traffic = {
-        "Read IO Size(MB)": round(work.read_bytes / MIB, 2),
-        "Write IO Size(MB)": round(work.write_bytes / MIB, 2),
-    }
+    read, written = round(work.read_bytes / MIB, 2), round(work.write_bytes / MIB, 2)
+    traffic = {"Read IO Size(MB)": read, "Write IO Size(MB)": written}
     return {**head, **traffic, **size, **bandwidth, **tail, "QPS": round(qps, 2)}

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
 
 
 class Format(NamedTuple):
-    """Its module has `render(runs)`, which yields text; for a folder, `write(runs, folder)`.
+    """An output format. Its module has `render(runs)`, or for a folder `write(runs, folder)`.
 
-    The runs come oldest first, and a format with no room for a history shows the last.
+    The runs come oldest first, and a format without a history shows the last.
     """
 
     module: str  # imported when it is used, since every pytest run reads this table
@@ -34,7 +34,7 @@ class Format(NamedTuple):
         from ..files.writing import write_atomically
         from ..gc_pause import gc_paused
 
-        with gc_paused():  # it would walk a large run's results again and again
+        with gc_paused():  # or it would walk a large run's results again and again
             if self.folder:
                 self._loaded().write(runs, path)
             else:

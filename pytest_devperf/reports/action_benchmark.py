@@ -17,10 +17,5 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
 
 def _entry(result: Result) -> dict[str, Any]:
     low, median, high = (seconds * 1e6 for seconds in quartiles(result))
-    return {
-        "name": result.id,
-        "unit": "us",
-        "value": significant(median),
-        "range": f"± {(high - low) / 2:.3g}",
-        "extra": f"{result.verdict}: {full_reason(result)}",
-    }
+    time = {"unit": "us", "value": significant(median), "range": f"± {(high - low) / 2:.3g}"}
+    return {"name": result.id, **time, "extra": f"{result.verdict}: {full_reason(result)}"}

@@ -21,9 +21,8 @@ def write(runs: Sequence[Run], folder: Path) -> None:
     for result in run.results:
         work = result.work
         group = f"-group{work.group}" if work.bus_factor is not None and work.group > 1 else ""
-        files[result.origin.backend, work.operator, f"result-{work.dtype}{group}.json"].append(
-            result
-        )
+        name = f"result-{work.dtype}{group}.json"
+        files[result.origin.backend, work.operator, name].append(result)
     for parts, results in files.items():
         rows = [result.row for result in results]
         head = {

@@ -46,9 +46,7 @@ def _figures(result: Result) -> list[str]:
         rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
         rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
     rows["latency"] = [format_seconds(t) for t in times]
-    lines = [
-        f"{label:<12}" + "".join(f"{cell:>14}" for cell in cells) for label, cells in rows.items()
-    ]
+    lines = [f"{label:<12}" + "".join(f"{c:>14}" for c in cells) for label, cells in rows.items()]
     if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
         stored = format_seconds(baseline.seconds)
         lines.append(f"the baseline is stored as {stored}, and scaled to the machine's state now")
@@ -61,8 +59,6 @@ def _figures(result: Result) -> list[str]:
 
 
 def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    return ", ".join(
-        f"{name} {before.get(name, 'none')} -> {now.get(name, 'none')}"
-        for name in sorted(before.keys() | now.keys())
-        if before.get(name) != now.get(name)
-    )
+    names = sorted(before.keys() | now.keys())
+    versions = ((name, before.get(name, "none"), now.get(name, "none")) for name in names)
+    return ", ".join(f"{name} {old} -> {new}" for name, old, new in versions if old != new)

@@ -14,9 +14,7 @@ def figures(result: Result) -> dict[str, float | None]:
     values = {
         "latency_us": seconds and seconds * 1e6,
         "baseline_latency_us": (before := result.baseline_seconds) and before * 1e6,
-        "change_pct": result.change_pct,
-        "detectable_pct": result.detectable_pct,
-        "tolerance_pct": result.tolerance_pct,
+        **{key: getattr(result, key) for key in ("change_pct", "detectable_pct", "tolerance_pct")},
         "utilization_pct": utilization,
         "baseline_utilization_pct": baseline_utilization,
         "bandwidth_gbps": gbps or None,
@@ -27,7 +25,7 @@ def figures(result: Result) -> dict[str, float | None]:
 
 
 def quartiles(result: Result) -> tuple[float, float, float]:
-    """Of its samples, in seconds."""
+    """The quartiles of its samples, in seconds."""
     samples = result.samples
     low, median, high = statistics.quantiles(samples * 2, method="inclusive")  # needs two
     return low, median, high

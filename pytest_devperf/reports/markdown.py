@@ -1,6 +1,5 @@
 """A summary for a pull request's comment or a job's page: the worst first, and never too long."""
 
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,7 +8,7 @@ from ..units import counted
 from . import terminal
 from .explanation import recording
 
-# GitHub takes 65,536 characters in a comment. These add up to less, and count bytes.
+# GitHub takes 65,536 characters in a comment. These budgets, in bytes, add up to less.
 _ATTENTION_BYTES, _OTHER_BYTES, _REMARK_BYTES, _COMMAND_BYTES = 36_000, 14_000, 6_000, 4_000
 _LONGEST_TEXT = 400
 _MARKS = {"error": "❌", "regressed": "❌", "inconclusive": "❔", "new": "🆕", "improved": "🚀"}
@@ -29,9 +28,8 @@ def _lines(run: Run) -> Iterator[str]:
         yield f"<details><summary>{counted(len(others), 'case')} passed or skipped</summary>\n"
         yield from _table(others, _OTHER_BYTES)
         yield "</details>\n"
-    yield from _within(
-        (f"- {_text(text.strip())}" for text in terminal.remarks(run)), _REMARK_BYTES
-    )
+    remarks = (f"- {_text(text.strip())}" for text in terminal.remarks(run))
+    yield from _within(remarks, _REMARK_BYTES)
     steps = (step.split(": ", 1) for step in terminal.next_steps(run))
     paragraphs = (f"\n{': '.join([aim, *map(_code, command)])}" for aim, *command in steps)
     yield from _within(paragraphs, _COMMAND_BYTES)
@@ -40,7 +38,7 @@ def _lines(run: Run) -> Iterator[str]:
 def _table(results: list[Result], room: int) -> Iterator[str]:
     yield "| verdict | case | utilization | baseline | change | latency | reason |"
     yield "|---|---|--:|--:|--:|--:|---|"
-    rows = _within(map(_row, results), room)
+    rows = list(_within(map(_row, results), room))
     yield from rows
     if len(rows) < len(results):
         yield f"\n... and {len(results) - len(rows):,} more, which the HTML report lists."
@@ -56,13 +54,12 @@ def _row(result: Result) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _within(lines: Iterable[str], room: int) -> list[str]:
-    lines, measured = itertools.tee(lines)
-    sizes = itertools.accumulate(
-        len(line.encode(errors="backslashreplace")) + 1 for line in measured
-    )
-    fitting = itertools.takewhile(lambda size: size <= room, sizes)
-    return [line for _, line in zip(fitting, lines, strict=False)]
+def _within(lines: Iterable[str], room: int) -> Iterator[str]:
+    """The first lines, as far as they fit into so many bytes."""
+    for line in lines:
+        if (room := room - len(line.encode(errors="backslashreplace")) - 1) < 0:
+            return
+        yield line
 
 
 def _shortened(text: str) -> str:
@@ -71,7 +68,7 @@ def _shortened(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    # GitHub links @names, #numbers and addresses even when they are escaped, but not across this.
+    # GitHub links @names, #numbers and addresses even if escaped; a zero-width space stops it.
     unlinked = re.sub(r"([@#](?=\w)|:(?=//)|www(?=\.))", "\\1\u200b", _shortened(text))
     return _entities(unlinked)
 

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..files import schemas
-from ..files.reading import read_json
-from ..files.versions import check_version
+from ..files.reading import check_version, read_json
 from ..records.codec import decode, encode, fields_of
 from ..records.result import Result, Run
 from ..units import GIB, significant
@@ -52,7 +51,7 @@ def _case(result: Result) -> dict[str, Any]:
 
 
 def from_record(record: Record) -> Run:
-    """Keys that a hook added are passed over."""
+    """The run in a record. Keys that a hook added are ignored."""
     cases = decode(tuple[dict[str, Any], ...], record.get("cases"), "cases")
     results = tuple(_result(case, f"cases[{index}]") for index, case in enumerate(cases))
     names = (field.name for field in dataclasses.fields(Run))
@@ -72,9 +71,8 @@ def _result(case: Record, place: str) -> Result:
 def _from_conclusions(case: Record, place: str) -> Record:
     """Findings and criteria for a case from before there were any, or one that a hook changed."""
     names = "change_pct", "detectable_pct"
-    figures = decode(
-        dict[str, float], {n: case[n] for n in names if case.get(n) is not None}, place
-    )
+    present = {name: case[name] for name in names if case.get(name) is not None}
+    figures = decode(dict[str, float], present, place)
     if "change_pct" in figures:  # it is rounded, so a gross drop can read -100
         figures["time_ratio"] = 100 / max(100 + figures["change_pct"], 0.005)
     finding = {"check": "time", "verdict": case.get("verdict"), "reason": case.get("reason")}
@@ -98,14 +96,12 @@ def run_in(path: Path, document: Any) -> Run:
     if not is_record(document):
         raise InputError(f"{path} is not a run record. {_REMEDY}")
     check_version(path, document, VERSION, _REMEDY)
-    try:
+    with blaming(path, _REMEDY):
         run = from_record(document)
         for result in run.results:  # the one part that no dataclass describes
             if result.measurement and result.measurement.details:
                 schemas.validate("details", result.measurement.details)
         return run
-    except InputError as error:
-        raise InputError(f"{path}: {error}. {_REMEDY}") from None
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
@@ -121,7 +117,7 @@ def render_document(record: Record) -> Iterator[str]:
 
 
 def render_amended(record: Record) -> list[str]:
-    """For a record that other code has had its hands on."""
+    """Validate and render a record that a hook may have changed."""
     try:
         schemas.validate("run-record", record)
         return list(render_document(record))
@@ -131,9 +127,8 @@ def render_amended(record: Record) -> list[str]:
 
 def _lines(head: Record, cases: Iterable[Record], **options: Any) -> Iterator[str]:
     """One line for each case, so that `grep` finds it whole."""
-    text = json.JSONEncoder(
-        ensure_ascii=False, allow_nan=False, separators=(",", ":"), **options
-    ).encode
+    options |= {"ensure_ascii": False, "allow_nan": False, "separators": (",", ":")}
+    text = json.JSONEncoder(**options).encode
     yield "{\n"
     yield from (f" {text(key)}: {text(value)},\n" for key, value in head.items())
     yield ' "cases": ['

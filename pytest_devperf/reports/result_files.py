@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..files.reading import read_json
 from ..records.codec import decode
 from ..records.finding import Finding
@@ -34,15 +34,12 @@ def read_folder(folder: Path) -> Run:
 def run_in(documents: Mapping[Path, Any]) -> Run:
     results: list[Result] = []
     for path, document in documents.items():
-        try:
+        with blaming(path, "It is not a ByteMLPerf result file"):
             results += _results(decode(dict[str, Any], document, "the file"))
-        except InputError as error:
-            raise InputError(f"{path}: {error}. It is not a ByteMLPerf result file") from None
     devices = dict.fromkeys(result.origin.device_name for result in results)
     written = datetime.fromtimestamp(min(path.stat().st_mtime for path in documents)).astimezone()
-    return Run(
-        written.isoformat(timespec="seconds"), {"device": ", ".join(devices)}, tuple(results)
-    )
+    started = written.isoformat(timespec="seconds")
+    return Run(started, {"device": ", ".join(devices)}, tuple(results))
 
 
 def _results(document: dict[str, Any]) -> Iterator[Result]:
@@ -63,23 +60,20 @@ def _results(document: dict[str, Any]) -> Iterator[Result]:
         description = CaseInfo(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
         measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))
         limit = PeakBandwidth(gbps, "the file") if 0 < gbps < math.inf else None
-        yield Result(
-            "", origin, work, (Finding("time", "new", ""),), measurement=measurement, limit=limit
-        )
+        unjudged = Finding("time", "new", "")
+        yield Result("", origin, work, (unjudged,), measurement=measurement, limit=limit)
 
 
 def _work(operator: str, row: dict[str, Any], place: str) -> Work:
-    return Work(
-        operator,
-        decode(str, row.get("Dtype"), f"{place}.Dtype"),
-        decode(tuple[Any, ...], row.get("Tensor Shapes"), f"{place}.Tensor Shapes"),
-        read_bytes=round(_number(row, "Memory Size(MB)", place) * MIB),
-        group=decode(int, row.get("Group", 1), f"{place}.Group"),
-    )
+    dtype = decode(str, row.get("Dtype"), f"{place}.Dtype")
+    shapes = decode(tuple[Any, ...], row.get("Tensor Shapes"), f"{place}.Tensor Shapes")
+    group = decode(int, row.get("Group", 1), f"{place}.Group")
+    size = round(_number(row, "Memory Size(MB)", place) * MIB)
+    return Work(operator, dtype, shapes, size, group=group)
 
 
 def _number(row: dict[str, Any], key: str, place: str) -> float:
-    """Zero if there is none."""
+    """The row's number under this key, or zero if there is none."""
     value = decode(float, row.get(key) or 0, f"{place}.{key}")
     if not (value == 0 or 1e-6 <= value < 1e12):
         raise InputError(f"{place}.{key}: expected a number from 0 up, got {value}")

@@ -12,6 +12,8 @@ Line = tuple[str, str]  # its text, and a colour or nothing
 
 _MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 200
 _URGENT = ("warning", "suspicious")
+_AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
+_AIMS |= {"new": "record the new cases"}
 _COLOURS = {"error": "red", "regressed": "red", "inconclusive": "yellow", "improved": "green"}
 
 
@@ -40,12 +42,8 @@ def cells(result: Result) -> tuple[str, str, str, str]:
     """Utilization, the baseline's, the change and the latency."""
     now, before = map(_percent, result.utilizations())
     change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
-    return (
-        now,
-        before,
-        change,
-        format_seconds(result.measurement.seconds) if result.measurement else "-",
-    )
+    latency = format_seconds(result.measurement.seconds) if result.measurement else "-"
+    return now, before, change, latency
 
 
 def _percent(value: float | None) -> str:
@@ -90,10 +88,8 @@ def headline(run: Run) -> str:
         (sum(bool(result.not_recorded) for result in run.results), "case", " not recorded"),
     ]
     text = ", ".join(counted(count, noun) + fate for count, noun, fate in news if count)
-    text = text or (
-        "no regression" if counts.keys() & {"pass", "improved"} else "nothing was judged"
-    )
-    return text + (" (interrupted)" if run.interrupted else "")
+    no_news = "no regression" if counts.keys() & {"pass", "improved"} else "nothing was judged"
+    return (text or no_news) + (" (interrupted)" if run.interrupted else "")
 
 
 def setting(run: Run) -> str:
@@ -114,7 +110,7 @@ def tally(run: Run) -> str:
 
 
 def remarks(run: Run, everything: bool = False) -> Iterator[str]:
-    """What the verdicts don't say. Cases with the same remark share a line."""
+    """Notes, skips and gone cases. Cases with the same remark share a line."""
     cases = collections.defaultdict(list)
     for result in run.results:
         for note in result.notes:
@@ -124,10 +120,8 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
             cases[f"skipped: {budget[0] if budget else result.reason}"].append(result.id)
         if result.baseline and result.measurement:
             now = result.measurement.description.software
-            if difference := software_difference(result.baseline.software, now):
-                cases[f"the environment differs from the baseline's: {difference}"].append(
-                    result.id
-                )
+            if change := software_difference(result.baseline.software, now):
+                cases[f"the environment differs from the baseline's: {change}"].append(result.id)
     ordered = sorted(cases.items(), key=lambda item: not item[0].startswith(_URGENT))
     shown = ordered if everything else ordered[: 2 * _MOST_LISTED]
     for note, ids in shown:
@@ -149,15 +143,9 @@ def next_steps(run: Run) -> Iterator[str]:
     elif run.updated:
         yield "No baseline needed a change."
     waiting = [r for r in run.results if r.recordable and not (r.recorded or run.updated)]
-    for verdict, aim in (
-        ("regressed", "accept the drops"),
-        ("improved", "keep the gains"),
-        ("new", "record the new cases"),
-    ):
+    for verdict, aim in _AIMS.items():
         if chosen := [result for result in waiting if result.verdict == verdict]:
-            flag = (
-                "--devperf-update" if verdict == "regressed" else f"--devperf-update-only={verdict}"
-            )
+            flag = "--devperf-update" + f"-only={verdict}" * (verdict != "regressed")
             yield f"To {aim}: " + command(flag, *run.arguments, *_selection(chosen, run))
     if run.gone and not run.pruned:
         prune = command("--devperf-prune", *run.arguments, *run.selection)

@@ -53,35 +53,26 @@ def _fitted(cases: list[_Case]) -> Iterator[Fit]:
     microseconds = (np.exp(states[:, 0]) * 1e6).tolist()
     weights, factors = model.weights.tolist(), np.linalg.cholesky(model.precision).tolist()
     for index, case in enumerate(cases):
-        probes = _probes(first.probes, microseconds[index], weights[index], factors[index])
-        baseline = _baseline(*case, by_process[index].tolist(), sd[index].item(), probes)
+        probes = dict(_probes(first.probes, microseconds[index], weights[index], factors[index]))
+        baseline = _baseline(case, by_process[index].tolist(), sd[index].item(), probes)
         yield Fit(baseline, max(baseline.spread_pct / 100, plain_sds[index].item()))
 
 
 def _probes(
     names: Sequence[str], microseconds: list[float], weights: list[float], factor: list[list[float]]
-) -> dict[str, Probe]:
-    return {
-        name: Probe(
-            significant(microseconds[index], 4),
-            round(weights[index], 3),
-            tuple([significant(value, 3) for value in factor[index][: index + 1]]),
-        )
-        for index, name in enumerate(names)
-    }
+) -> Iterator[tuple[str, Probe]]:
+    for index, name in enumerate(names):
+        row = tuple([significant(value, 3) for value in factor[index][: index + 1]])
+        yield name, Probe(significant(microseconds[index], 4), round(weights[index], 3), row)
 
 
-def _baseline(
-    measurement: Measurement,
-    limit: PeakBandwidth,
-    levels: list[float],
-    block_sd: float,
-    probes: dict[str, Probe],
-) -> Baseline:
+def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Probe]) -> Baseline:
+    """`levels` has one for each process, and `sd` is that of a single block."""
+    measurement, limit = case
     description, speedup = measurement.description, measurement.readings.speedup
     seconds = math.exp(hodges_lehmann(levels))
     least = params.MIN_PROCESS_SD if description.work.group == 1 else params.MIN_LAUNCH_SD
-    spread = moderated_sd(levels, math.hypot(least, block_sd), params.PRIOR_DF)
+    spread = moderated_sd(levels, math.hypot(least, sd), params.PRIOR_DF)
     return Baseline(
         signature=description.signature,
         latency_us=significant(seconds * 1e6),

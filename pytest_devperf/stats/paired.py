@@ -70,8 +70,5 @@ def _log_ratios(base: Reading, head: Reading) -> list[list[float]]:
         else:
             head_first += zip(old.samples, new.samples, strict=True)
             base_first += zip(old.samples[:-1], new.samples[1:], strict=True)
-    return [
-        [math.log(after / before) for before, after in order]
-        for order in (base_first, head_first)
-        if order
-    ]
+    orders = filter(None, (base_first, head_first))
+    return [[math.log(after / before) for before, after in order] for order in orders]

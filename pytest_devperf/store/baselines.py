@@ -29,12 +29,9 @@ def possible_tests(key: str) -> Iterator[tuple[str, str | None]]:
         yield "::".join(parts[:end]), "::".join(parts[end:]) or None
 
 
+_REMEDY = "Restore the file from git, or delete it and record again with --devperf-update"
 BASELINES = EntryFormat(
-    "baselines",
-    Baseline,
-    version=1,
-    remedy="Restore the file from git, or delete it and record again with --devperf-update",
-    key_of=lambda key, entry: canonical_key(key),
+    "baselines", Baseline, version=1, remedy=_REMEDY, key_of=lambda key, entry: canonical_key(key)
 )
 
 
@@ -49,7 +46,7 @@ class BaselineStore:
         return self.folder / f"{safe_name(device_class)}.json"
 
     def entries(self, device_class: str) -> Mapping[str, Baseline]:
-        """As they were when first asked for."""
+        """The class's entries, as they were when they were first asked for."""
         if device_class not in self._loaded:
             self._loaded[device_class] = BASELINES.snapshot(self.path(device_class))
         return self._loaded[device_class].entries

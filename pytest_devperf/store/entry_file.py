@@ -1,15 +1,15 @@
 """A versioned file of keyed entries, laid out for git to merge."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ..errors import InputError, unknown
-from ..files.reading import read_json
-from ..files.versions import check_version
+from ..errors import InputError, blaming, unknown
+from ..files.reading import check_version, read_json
 from ..files.writing import discard_drafts, machine_lock, write_atomically
 from ..gc_pause import gc_paused
 from ..records.codec import decode, fields_of, lower_keys
@@ -32,7 +32,9 @@ class Snapshot(Generic[T]):
 
 @dataclass(frozen=True)
 class EntryFormat(Generic[T]):
-    section: str  # the key under which the entries stand
+    """Reads and writes one kind of file: baselines, or a tuning table."""
+
+    section: str  # the file's key for the entries
     entry: type[T]
     version: int
     remedy: str  # for a damaged file
@@ -42,22 +44,15 @@ class EntryFormat(Generic[T]):
         """A file's entries. A file that doesn't exist has none."""
         if not path.exists():
             return {}
-        with gc_paused():  # it would walk all that has been read, again and again
-            return self._read(path)
-
-    def _read(self, path: Path) -> dict[str, T]:
-        try:
-            document = read_json(path, MAX_FILE_BYTES)
-        except InputError as error:
-            raise InputError(f"{error}. {self.remedy}") from None
-        check_version(path, document, self.version, self.remedy)
-        try:
-            return self._entries(lower_keys(document))
-        except InputError as error:
-            raise InputError(f"{path}: {error}. {self.remedy}") from None
+        with gc_paused():  # or it would walk the growing document again and again
+            with blaming("", self.remedy):
+                document = read_json(path, MAX_FILE_BYTES)
+            check_version(path, document, self.version, self.remedy)
+            with blaming(path, self.remedy):
+                return self._entries(lower_keys(document))
 
     def snapshot(self, path: Path, earlier: Snapshot[T] | None = None) -> Snapshot[T]:
-        digest = _digest(path)  # first, so that a write in between makes it stale and not wrong
+        digest = _digest(path)  # taken first, so that a write meanwhile causes another read later
         if earlier and digest and earlier.digest == digest:
             return earlier
         return Snapshot(digest, self.read(path))
@@ -103,13 +98,25 @@ class EntryFormat(Generic[T]):
 
 
 def _digest(path: Path) -> bytes | None:
-    digest = hashlib.sha256()
-    try:
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            return None
-        with path.open("rb") as file:
-            while piece := file.read(MIB):
-                digest.update(piece)
-    except OSError:  # reading it will say why
-        return None
-    return digest.digest()
+    with contextlib.suppress(OSError):  # reading the entries will report it
+        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+            return hashlib.sha256(path.read_bytes()).digest()
+    return None
+
+
+def merged(
+    base: Mapping[str, T], sides: Sequence[Mapping[str, T]], deletions: bool
+) -> tuple[dict[str, T], list[str]]:
+    """A three-way merge, and the keys that two sides changed differently.
+
+    In such a conflict the earlier side wins. A change also wins over another side's deletion.
+    """
+    entries, contested = {}, []
+    for key in {*base, *(key for side in sides for key in side)}:
+        changes = [side[key] for side in sides if key in side and side[key] != base.get(key)]
+        if changes:
+            entries[key] = changes[0]
+            contested += [key] * any(change != changes[0] for change in changes)
+        elif not deletions or all(key in side for side in sides):
+            entries[key] = base[key]
+    return entries, sorted(contested)

@@ -1,23 +1,22 @@
 """The CSV of PyTorch's TunableOp. torch knows only commas and no quotes, so we write that."""
 
 import csv
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, blaming
 from ..files.reading import damage, read_text
 from ..files.writing import write_atomically
 from ..units import MIB
-from .tuning_table import TuningTable
+from .tuning_table import AnyPath, TuningTable
 
 _MAX_FILE_BYTES = 256 * MIB
 _MANDATORY = "PT_VERSION"
 _VALIDATOR_LINE = re.compile(r'^ *"?validator"? *([,;\t])', re.IGNORECASE | re.MULTILINE)
 
 
-def _with_ordinal(path: str | os.PathLike[str], ordinal: int | None) -> Path:
+def _with_ordinal(path: AnyPath, ordinal: int | None) -> Path:
     """As torch names the file of one device: in place of `%d`, or else before the extension."""
     path = Path(path)
     if ordinal is None:
@@ -27,12 +26,10 @@ def _with_ordinal(path: str | os.PathLike[str], ordinal: int | None) -> Path:
     return path.with_stem(f"{path.stem}{ordinal}")
 
 
-def read_tunableop(path: str | os.PathLike[str], ordinal: int | None = None) -> TuningTable:
+def read_tunableop(path: AnyPath, ordinal: int | None = None) -> TuningTable:
     path = _with_ordinal(path, ordinal)
-    try:
+    with blaming(path):
         return _parse(read_text(path, _MAX_FILE_BYTES))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _parse(text: str) -> TuningTable:
@@ -50,9 +47,7 @@ def _parse(text: str) -> TuningTable:
         if cells[0].lower() == "validator" and len(cells) > 1:
             value = ",".join(cells[2:])
             if table.validators.setdefault(cells[1], value) != value:
-                raise InputError(
-                    f"line {number}: the validator {cells[1]} has two values; keep one"
-                )
+                raise InputError(f"line {number}: validator {cells[1]} has two values; keep one")
     if _MANDATORY not in table.validators:
         raise InputError(f"it has no line 'Validator,{_MANDATORY},<version>'; is it TunableOp's?")
     for number, cells in (row for row in rows if row[1][0].lower() != "validator"):
@@ -76,14 +71,10 @@ def _trimmed(row: list[str]) -> list[str]:
     return cells
 
 
-def write_tunableop(
-    table: TuningTable, path: str | os.PathLike[str], ordinal: int | None = None
-) -> None:
+def write_tunableop(table: TuningTable, path: AnyPath, ordinal: int | None = None) -> None:
     path = _with_ordinal(path, ordinal)
-    try:
+    with blaming(f"can't write {path}"):
         lines = [",".join(cells) + "\n" for cells in _rows(table)]
-    except InputError as error:
-        raise InputError(f"can't write {path}: {error}") from None
     write_atomically(path, lines)
 
 
@@ -95,17 +86,12 @@ def _rows(table: TuningTable) -> Iterator[list[str]]:
     for entry in table:
         entry.check(validators)  # the file has one set for all its entries
         cells = [entry.operator, entry.params, entry.kernel]
+        which = f"{entry.key}, {entry.kernel!r}"
         if any("," in cell or len(f"{cell}.".splitlines()) > 1 for cell in cells):
-            raise InputError(
-                f"{entry.key}, {entry.kernel!r} has a comma or a line break; rename it"
-            )
+            raise InputError(f"{which} has a comma or a line break; rename it")
         altered = any(cell != cell.strip() or cell.startswith('"') for cell in cells)
         if altered or entry.operator.lower() == "validator":
-            raise InputError(f"{entry.key}, {entry.kernel!r} wouldn't read back alike; rename it")
-        time = entry.milliseconds
-        # torch prints six digits.
-        yield (
-            cells
-            if time is None
-            else [*cells, f"{time:g}" if float(f"{time:g}") == time else repr(time)]
-        )
+            raise InputError(f"{which} wouldn't read back alike; rename it")
+        if (time := entry.milliseconds) is not None:  # as torch prints it, if that loses no digit
+            cells.append(f"{time:g}" if float(f"{time:g}") == time else repr(time))
+        yield cells

@@ -12,6 +12,7 @@ from ..files.writing import safe_name
 from ..records.dtypes import respelt
 from .entry_file import EntryFormat
 
+AnyPath = str | os.PathLike[str]
 _TENSOR_DTYPE = re.compile(r"(?:^|(?<=[ +=]))[\w.]+(?=\[[\dx]*/)")
 
 
@@ -25,12 +26,13 @@ class ValidatorMismatch(InputError):
 
 @dataclass(frozen=True)
 class TunedKernel:
+    """One entry: the winner for an operator and its parameters."""
+
     operator: str
     params: str
     kernel: str
     milliseconds: float | None = None
-    # Kept with each entry: a line that all shared would conflict in git, and would have to lie
-    # about the old entries once a new one was tuned under another torch.
+    # Each entry has its own, since entries may be tuned under different versions of torch.
     validators: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -43,7 +45,7 @@ class TunedKernel:
         return f"{self.operator}({self.params})"
 
     def kernel_among(self, names: Collection[str]) -> str | None:
-        """The one that it names; in another letter case, if only one fits."""
+        """The name that matches its kernel. Letter case is ignored if that is unambiguous."""
         alike = [name for name in names if name.lower() == self.kernel.strip().lower()]
         return self.kernel if self.kernel in names else alike[0] if len(alike) == 1 else None
 
@@ -57,13 +59,8 @@ class TunedKernel:
                 )
 
 
-TUNING = EntryFormat(
-    "tuning",
-    TunedKernel,
-    version=1,
-    remedy="Restore the file from git, or delete it and tune again with --devperf-update",
-    key_of=lambda key, entry: entry.key,
-)
+_REMEDY = "Restore the file from git, or delete it and tune again with --devperf-update"
+TUNING = EntryFormat("tuning", TunedKernel, version=1, remedy=_REMEDY, key_of=lambda _, e: e.key)
 
 
 def table_path(baselines: Path, device_class: str) -> Path:
@@ -71,7 +68,7 @@ def table_path(baselines: Path, device_class: str) -> Path:
 
 
 class TuningTable:
-    """Safe to share between threads. `validators` are given to the entries that are added."""
+    """A thread-safe table of winners. `validators` are given to the entries that are added."""
 
     def __init__(self, validators: Mapping[str, str] | None = None) -> None:
         self.validators = dict(validators or {})
@@ -81,16 +78,14 @@ class TuningTable:
         self._lock = threading.RLock()
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], validators: Mapping[str, str] | None = None
-    ) -> "TuningTable":
+    def load(cls, path: AnyPath, validators: Mapping[str, str] | None = None) -> "TuningTable":
         """A file that doesn't exist is an empty table."""
         table = cls(validators)
         table._entries = {(e.operator, e.params): e for e in TUNING.read(Path(path)).values()}
         table._spellings = {operator.lower(): operator for operator, _ in table._entries}
         return table
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: AnyPath) -> None:
         """Write this table's changes into the file as it is now, keeping other processes' too."""
 
         def edit(stored: dict[str, TunedKernel]) -> None:
@@ -115,7 +110,7 @@ class TuningTable:
     def add(
         self, operator: str, params: str, kernel: str, milliseconds: float | None = None
     ) -> None:
-        """In place of the entry that is there, if one is."""
+        """Add an entry, replacing any with the same operator and parameters."""
         self._put(TunedKernel(operator, params, kernel, milliseconds, dict(self.validators)))
 
     def delete(self, operator: str, params: str) -> None:

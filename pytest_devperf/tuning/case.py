@@ -5,12 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ..devices import heap
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
 from ..measure.case import Conditions
 from ..measure.prepared import PreparedCase, Request
 from ..records.codec import encode
 from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
+from ..units import significant
 from .numerics import vet
 from .outcome import TuneSettings, Tuning
 from .race import race
@@ -18,6 +20,8 @@ from .signature import current_validators, operator_signature, params_signature
 
 
 class TuningCase:
+    """Races the candidates when it is prepared, and then measures the winner."""
+
     def __init__(
         self,
         candidates: Mapping[str, Callable[..., Any]],
@@ -55,7 +59,7 @@ class TuningCase:
         return CallableCase(call, self._conditions, name=self._operator)
 
     def run_once(self) -> None:
-        """The numbers are checked, and the stored winner, or else the first that is right, runs."""
+        """Check the candidates, then run the stored winner, or else the first correct one."""
         statuses = vet(self._candidates, self._call, self._settings, self._conditions.device)
         right = [name for name, status in statuses.items() if status.status == "ok"]
         winner = self._incumbent if self._incumbent and self._incumbent in right else right[0]
@@ -67,10 +71,9 @@ class TuningCase:
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._conditions.check_budget(self.work.read_bytes)
-        self._conditions.device.settle_allocator()  # it lasts, so a race in production doesn't
-        self._tuning = race(
-            self._candidates, self._call, self._conditions, self._settings, self._incumbent
-        )
+        heap.settle()  # not in `race`, which also runs in production, where the change would last
+        settings, incumbent = self._settings, self._incumbent
+        self._tuning = race(self._candidates, self._call, self._conditions, settings, incumbent)
         case = self._case_of(self._tuning.winner)
         with case.prepared(request) as prepared:
             self.work, self.value = case.work, case.value
@@ -79,14 +82,8 @@ class TuningCase:
 
     def _details(self) -> dict[str, Any]:
         tuning, notes = self._tuning, list(self._notes)
-        milliseconds = (tuning.candidates[tuning.winner].seconds or 0) * 1e3
-        entry = TunedKernel(
-            self._operator,
-            self._params,
-            tuning.winner,
-            float(f"{milliseconds:.4g}"),
-            self._validators,
-        )
+        time = significant((tuning.candidates[tuning.winner].seconds or 0) * 1e3, 4)
+        entry = TunedKernel(self._operator, self._params, tuning.winner, time, self._validators)
         changed = tuning.winner != self._incumbent
         if changed and self._incumbent:
             reason = tuning.candidates[self._incumbent].reason
@@ -95,10 +92,7 @@ class TuningCase:
                 "--devperf-update stores it"
             )
         figures = {"winner": tuning.winner, "previous": self._incumbent}
-        figures |= {
-            "candidates": encode(tuning.candidates),
-            "entry": encode(entry) if changed else None,
-        }
+        figures |= encode({"candidates": tuning.candidates, "entry": entry if changed else None})
         return {"tuning": figures, "notes": notes}
 
     def outcome(self) -> Tuning:

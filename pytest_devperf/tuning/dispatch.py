@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -64,16 +65,15 @@ def tuned(
         if (kernel := chosen.get(key)) is None:
             if len(chosen) >= _MOST_REMEMBERED:
                 chosen.clear()
-            kernel = chosen[key] = candidates[
-                chooser.choose(Call(dispatch, args, kwargs)) or default
-            ]
+            name = chooser.choose(Call(dispatch, args, kwargs))
+            kernel = chosen[key] = candidates[name or default]
         return kernel(*args, **kwargs)
 
     return dispatch
 
 
 def _key(value: Any) -> Any:
-    """Tells apart at least what `params_signature` does, in a fraction of its time."""
+    """A key that is at least as specific as `params_signature`, and much quicker to make."""
     if isinstance(value, Tensor):
         try:
             return value.shape, value.stride(), value.dtype, value.device
@@ -87,22 +87,20 @@ def _key(value: Any) -> Any:
     return kind if kind is float else params_signature(value)
 
 
+@dataclass
 class _Chooser:
-    def __init__(
-        self,
-        candidates: dict[str, Callable[..., Any]],
-        operator: str,
-        place: Path,
-        allow: Collection[str],
-        racing: TuneSettings | None,
-    ) -> None:
-        self._candidates, self._operator, self._place = candidates, operator, place
-        self._allow, self._racing = allow, racing
-        self._tables: dict[torch.device, tuple[Device, Path, TuningTable]] = {}
-        self._lock = threading.RLock()  # also keeps two races from disturbing each other
+    """Finds the winner for a call that is not remembered yet, loading tables as they are needed."""
+
+    _candidates: dict[str, Callable[..., Any]]
+    _operator: str
+    _place: Path
+    _allow: Collection[str]
+    _racing: TuneSettings | None
+    _tables: dict[torch.device, tuple[Device, Path, TuningTable]] = field(default_factory=dict)
+    _lock: Any = field(default_factory=threading.RLock)  # also keeps two races apart
 
     def choose(self, call: Call) -> str | None:
-        """Never raises over a table: production goes on with the default."""
+        """A bad table is logged and never raised, so that production goes on."""
         devices = (tensor.device for tensor in call.arguments if not tensor.is_cpu)
         params = params_signature(*call.args, **call.kwargs)
         with self._lock:

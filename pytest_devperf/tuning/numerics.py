@@ -1,7 +1,7 @@
 """Checking each candidate against the first, on buffers of its own."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,9 +12,12 @@ from ..errors import CaseError, WrongOutput, first_line, is_unsupported
 from ..measure.call import Call
 from ..measure.regions import regions_of
 from ..measure.tensors import is_plain, tensors_in
-from ..ops.checks import TOLERANCES, compare
+from ..ops.checks import TOLERANCES, compare, widened
 from ..torch_compat import tree_leaves, tree_map
 from .outcome import Candidate, TuneSettings
+from .signature import Candidates
+
+Statuses = dict[str, Candidate]
 
 
 def on_copies(call: Call, fn: Callable[..., Any]) -> Call:
@@ -25,10 +28,9 @@ def on_copies(call: Call, fn: Callable[..., Any]) -> Call:
     return dataclasses.replace(call, fn=fn, args=args, kwargs=kwargs)
 
 
-def vet(
-    candidates: Mapping[str, Callable[..., Any]], call: Call, settings: TuneSettings, device: Device
-) -> dict[str, Candidate]:
-    statuses: dict[str, Candidate] = {}
+def vet(candidates: Candidates, call: Call, settings: TuneSettings, device: Device) -> Statuses:
+    """Each candidate's status, from one call on its own copy of the arguments."""
+    statuses: Statuses = {}
     expected: list[Any] | None = None
     for name, fn in candidates.items():
         try:
@@ -52,14 +54,13 @@ def vet(
 
 
 def _effects(call: Call, expected: list[Any], device: Device) -> list[Any]:
-    """What it returns, then its arguments as it leaves them."""
+    """The call's results, followed by its arguments as they are afterwards."""
     # `torch.empty` may hand back the memory in which another candidate left the right answer.
-    spoilt = [
-        _spoilt(torch.empty_like(t)) for t in tensors_in(expected) if is_plain(t) for _ in range(2)
-    ]
-    del spoilt
+    plain = list(filter(is_plain, tensors_in(expected)))
+    poisoned = [_poisoned(torch.empty_like(tensor)) for tensor in plain for _ in range(2)]
+    del poisoned
     for output in tensors_in(call.kwargs.get("out")):
-        _spoilt(output)
+        _poisoned(output)
     call.prepare()
     value = call.invoke()
     device.synchronize()
@@ -68,7 +69,7 @@ def _effects(call: Call, expected: list[Any], device: Device) -> list[Any]:
     return [leaf.detach().clone() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
 
 
-def _spoilt(tensor: Tensor) -> Tensor:
+def _poisoned(tensor: Tensor) -> Tensor:
     return tensor.detach().fill_(torch.nan if tensor.is_floating_point() else 113)
 
 
@@ -90,10 +91,7 @@ def _compare(actuals: list[Any], references: list[Any], tolerance: float | None)
             raise WrongOutput(f"wrong output: {got}, expected {want}")
         actual, expected = (_real(tensor) for tensor in (actual, expected))
         default = TOLERANCES.get(str(expected.dtype).removeprefix("torch."), 0)
-        widened = (
-            expected.float() if expected.is_floating_point() and expected.itemsize < 4 else expected
-        )
-        compare(actual, widened, default if tolerance is None else tolerance)
+        compare(actual, widened(expected), default if tolerance is None else tolerance)
 
 
 def _real(tensor: Tensor) -> Tensor:

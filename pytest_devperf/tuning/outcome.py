@@ -9,7 +9,7 @@ from ..errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class TuneSettings:
-    """The limits are for each candidate. Whichever is reached first ends that phase."""
+    """The limits of a race, for each candidate. Whichever is reached first ends that phase."""
 
     warmup_ms: float = 5
     warmup_iterations: int = 5
@@ -23,16 +23,15 @@ class TuneSettings:
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
-            if (
-                name != "allow"
-                and value is not None
-                and not (isinstance(value, int | float) and value >= 0)
-            ):
+            valid = value is None or (isinstance(value, int | float) and value >= 0)
+            if not (valid or name == "allow"):
                 raise InputError(f"TuneSettings: {name} must be a number from 0 up, got {value!r}")
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """How one candidate fared."""
+
     status: Literal["ok", "failed", "unsupported"]
     reason: str = ""  # why it lost
     seconds: float | None = None
@@ -41,6 +40,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Tuning:
+    """What `devperf.tune` returns."""
+
     winner: str  # the candidate's key
     candidates: dict[str, Candidate]
     previous: str | None = None  # the stored winner

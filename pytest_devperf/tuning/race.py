@@ -1,12 +1,12 @@
 """The correct candidates take turns until one is left, or the limits are reached."""
 
-import dataclasses
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
+from ..devices import heap
+from ..devices.protocol import Device
 from ..errors import CaseError, first_line
 from ..gc_pause import gc_paused
 from ..measure.call import Call
@@ -17,19 +17,20 @@ from ..measure.state import randomness_kept
 from ..measure.tensors import tensors_in
 from ..stats import parameters as params
 from ..units import counted, significant
-from .numerics import on_copies, vet
+from .numerics import Statuses, on_copies, vet
 from .outcome import Candidate, TuneSettings, Tuning
+from .signature import Candidates
 from .standings import Standings
 
 
 def race(
-    candidates: Mapping[str, Callable[..., Any]],
+    candidates: Candidates,
     call: Call,
     conditions: Conditions,
     settings: TuneSettings,
     incumbent: str | None = None,
 ) -> Tuning:
-    """The call's own tensors are left as they are."""
+    """Find the fastest correct candidate. The call's own tensors are left as they are."""
     device = conditions.device
     with conditions.applied(), randomness_kept(device):
         statuses = vet(candidates, call, settings, device)
@@ -39,15 +40,12 @@ def race(
         outputs = tensors_in(first.value)
         with first.changes.kept(), gc_paused():
             # One set of copies serves all: their inputs are the same, and so are their effects.
-            rotation = Rotation(
-                first.call, first.changes, outputs, cache, device, settings.rotating_bytes
-            )
+            cover = settings.rotating_bytes
+            rotation = Rotation(first.call, first.changes, outputs, cache, device, cover)
             flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
-            samplers = {
-                name: Sampler(rotation, device, candidates[name], before=flush) for name in runners
-            }
-            with device.large_blocks_fresh():
-                winner = _Race(samplers, statuses, settings, conditions).run(incumbent)
+            samplers = {n: Sampler(rotation, device, candidates[n], before=flush) for n in runners}
+            with heap.large_blocks_fresh():
+                winner = _Race(samplers, statuses, settings, device).run(incumbent)
             return Tuning(winner, statuses, incumbent)
 
 
@@ -55,14 +53,10 @@ class _Race:
     """Takes the rounds of one race, and notes in `statuses` how each candidate fared."""
 
     def __init__(
-        self,
-        samplers: dict[str, Sampler],
-        statuses: dict[str, Candidate],
-        settings: TuneSettings,
-        conditions: Conditions,
+        self, samplers: dict[str, Sampler], statuses: Statuses, limits: TuneSettings, device: Device
     ) -> None:
-        self._samplers, self._statuses, self._settings = samplers, statuses, settings
-        self._device = conditions.device
+        self._samplers, self._statuses = samplers, statuses
+        self._settings, self._device = limits, device
         self._times: dict[str, list[float]] = {name: [] for name in samplers}
 
     def run(self, incumbent: str | None) -> str:
@@ -100,10 +94,6 @@ class _Race:
         times, gap = self._times.pop(name), math.expm1(standings.gap(name) - standings.gap(winner))
         reason = f"{gap:.1%} slower than {winner} after {counted(len(times), 'turn')}"
         if gap <= 0:
-            reason = (
-                "" if name == winner else f"not faster than the stored {winner} beyond the noise"
-            )
+            reason = f"not faster than the stored {winner} beyond the noise" * (name != winner)
         seconds = significant(statistics.median(times))
-        self._statuses[name] = dataclasses.replace(
-            self._statuses[name], reason=reason, seconds=seconds, turns=len(times)
-        )
+        self._statuses[name] = Candidate("ok", reason, seconds, len(times))

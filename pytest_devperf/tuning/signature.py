@@ -1,4 +1,4 @@
-"""What a tuning result is filed under, and the conditions under which it holds."""
+"""The key of a tuning result, and the conditions under which it holds."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,6 +7,8 @@ import torch
 
 from ..errors import InputError
 from ..torch_compat import tree_leaves
+
+Candidates = Mapping[str, Callable[..., Any]]
 
 _REGISTERED: dict[str, Callable[[], object]] = {}
 
@@ -41,8 +43,8 @@ def _described_leaf(value: Any) -> str:
     return type(value).__name__  # a float's value seldom changes which kernel is best
 
 
-def operator_signature(candidates: Mapping[str, Callable[..., Any]], given: str | None) -> str:
-    """Also checks the candidates."""
+def operator_signature(candidates: Candidates, given: str | None) -> str:
+    """The operator's name in the table. It raises if the candidates are not named callables."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise InputError("there are no candidates; give a dict such as {'reference': fn, ...}")
     for name, candidate in candidates.items():

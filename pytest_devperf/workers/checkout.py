@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import InputError
@@ -11,16 +10,14 @@ from ..errors import InputError
 _GITLINK = "160000"
 
 
-def _git(
-    folder: Path, *arguments: str, environment: Mapping[str, str] | None = None
-) -> subprocess.CompletedProcess[str]:
+def _git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
     # In a git hook these point at the user's index and tree.
     inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_INDEX_FILE", "GIT_PREFIX")}
     try:
         return subprocess.run(
             ["git", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", *arguments],
             cwd=folder,
-            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **(environment or {})},
+            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -42,21 +39,17 @@ def repository_top(folder: Path) -> Path:
 
 def resolve(top: Path, revision: str) -> str:
     """The commit that a revision names."""
-    found = _git(
-        top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
-    )
+    found = _git(top, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
     if not found.returncode:
         return found.stdout.strip()
-    remotes = _git(top, "remote").stdout.split()
+    remotes, absent = _git(top, "remote").stdout.split(), f"there is no revision {revision!r}"
     for remote in remotes:
         if not _git(top, "show-ref", "--verify", f"refs/remotes/{remote}/{revision}").returncode:
-            raise InputError(
-                f"there is no revision {revision!r}; did you mean {remote}/{revision}?"
-            )
+            raise InputError(f"{absent}; did you mean {remote}/{revision}?")
     if _git(top, "rev-parse", "--is-shallow-repository").stdout.strip() == "true":
         command = shlex.join(_fetch_command(revision, remotes))
         raise InputError(f"this is a shallow clone, which lacks {revision!r}. Fetch it: {command}")
-    raise InputError(f"there is no revision {revision!r} in {top}; check its name, or fetch it")
+    raise InputError(f"{absent} in {top}; check its name, or fetch it")
 
 
 def _fetch_command(revision: str, remotes: list[str]) -> list[str]:
@@ -71,15 +64,14 @@ def _fetch_command(revision: str, remotes: list[str]) -> list[str]:
 
 
 def check_out(top: Path, commit: str, destination: Path) -> None:
-    """With its submodules, as far as the user's own copies of them have the commits."""
+    """Write the commit's files, with the submodules that the user's clone has."""
     destination.mkdir(parents=True, exist_ok=True)
     index = destination.with_name(destination.name + ".index")
-    own_index = {"GIT_INDEX_FILE": str(index)}
     prefix = f"--prefix={destination.as_posix()}/"
     for step in (["read-tree", commit], ["checkout-index", "--all", "--force", prefix]):
-        if (done := _git(top, *step, environment=own_index)).returncode:
+        if (done := _git(top, *step, GIT_INDEX_FILE=str(index))).returncode:
             raise InputError(f"git can't check {commit[:10]} out of {top}: {done.stderr.strip()}")
-    entries = _git(top, "ls-files", "--stage", "-z", environment=own_index).stdout.split("\0")
+    entries = _git(top, "ls-files", "--stage", "-z", GIT_INDEX_FILE=str(index)).stdout.split("\0")
     index.unlink(missing_ok=True)
     for entry in entries:
         if entry.startswith(_GITLINK):

@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -42,20 +41,15 @@ class WorkerGroup:
     """Sends each order to all its processes, and turns a death or a hang into a `WorkerFault`."""
 
     def __init__(
-        self,
-        target: Target,
-        slot: int,
-        size: int,
-        scratch: Path,
-        timeout: float,
-        started: Process | None = None,  # to be its first process
+        self, target: Target, slot: int, size: int, home: str, timeout: float, first: Process | None
     ) -> None:
+        """`home` is its scratch folder. `first` is a process that was started ahead of time."""
         self.target, self.slot, self.size, self.timeout = target, slot, size, timeout
         self.alive = True
         self._tests: tuple[str, ...] | None = None
-        self._inbox: Inbox = started.inbox if started else queue.Queue()
-        self._processes = [started] if started else []
-        home, folder = tempfile.mkdtemp(dir=scratch), Path(target.start.folder)
+        self._inbox: Inbox = first.inbox if first else queue.Queue()
+        self._processes = [first] if first else []
+        folder = Path(target.start.folder)
         try:
             for rank in range(len(self._processes), size):
                 process = Process(target.python, folder, target.environment, rank, self._inbox)
@@ -128,10 +122,8 @@ class WorkerGroup:
         process = self._processes[rank]
         ending, output = process.ending(), process.last_output
         if "No module named 'pytest_devperf" in output:
-            return (
-                f"{self.target.python} has no pytest-devperf, or another release of it; "
-                "install this one in that environment too"
-            )
+            cause = f"{self.target.python} has no pytest-devperf, or another release of it"
+            return f"{cause}; install this one in that environment too"
         return f"{self.who(rank)} {ending}" + (f"\nIts last output:\n{output}" if output else "")
 
     def _disagreement(self, answers: Mapping[int, Message], timeout: float) -> str:
@@ -146,10 +138,8 @@ class WorkerGroup:
         # Ranks inside a collective are most likely waiting for one that isn't.
         waiting = [r for r, stack in stacks.items() if _COLLECTIVES & set(Path(stack.file).parts)]
         stuck = [rank for rank in silent if rank not in waiting] or silent
-        lines = [
-            f"{' and '.join(map(self.who, stuck))} gave no answer within {timeout:.0f} s. "
-            "If it is only slow, raise --devperf-timeout"
-        ]
+        late = f"{' and '.join(map(self.who, stuck))} gave no answer within {timeout:.0f} s"
+        lines = [f"{late}. If it is only slow, raise --devperf-timeout"]
         lines += [f"rank {rank} {_step(answers[rank])}" for rank in sorted(answers)]
         for rank in sorted(stacks):
             lines.append("\n  ".join([f"{self.who(rank)} is at:", *stacks[rank].frames]))
@@ -174,6 +164,5 @@ def _failure_report(message: Message) -> str:
 
 
 def _step(message: Message) -> str:
-    if isinstance(message, Ended):
-        return f"ended the test ({message.outcome})"
-    return "is measuring a case"
+    ended = isinstance(message, Ended) and f"ended the test ({message.outcome})"
+    return ended or "is measuring a case"

@@ -43,8 +43,7 @@ class Opened(Message):
 
 
 @dataclass
-class TakeBlock(Message):
-    pass
+class TakeBlock(Message): ...
 
 
 @dataclass
@@ -54,8 +53,7 @@ class TakeTurn(Message):
 
 
 @dataclass
-class GetDetails(Message):
-    pass
+class GetDetails(Message): ...
 
 
 @dataclass

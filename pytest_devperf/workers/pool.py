@@ -36,9 +36,8 @@ class Pool:
         key = target.label, slot, size
         if not self.has(target, slot, size):
             self._progress(f"starting {size} ranks" if size > 1 else f"starting {target.label}")
-            self._groups[key] = WorkerGroup(
-                target, slot, size, self.scratch, self._timeout, started
-            )
+            home = tempfile.mkdtemp(dir=self.scratch)
+            self._groups[key] = WorkerGroup(target, slot, size, home, self._timeout, started)
         return self._groups[key]
 
     def has(self, target: Target, slot: int, size: int) -> bool:

@@ -2,26 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import cast
+from typing import Any, cast
 
 from .. import errors
 from ..measure.prepared import PreparedCase, Request
 from ..records.measurement import CaseInfo
 from ..records.result import Origin, Result
 from ..records.row import Work
+from . import messages
 from .group import WorkerGroup
-from .messages import (
-    Advance,
-    Answer,
-    CaseOrder,
-    CaseProxy,
-    Ended,
-    Failed,
-    Offer,
-    Open,
-    Opened,
-    RunTest,
-)
+from .messages import Ended, Offer
 from .protocol import Message
 
 RERUN_MARGIN = 3  # another process may take this many times as long to get to a case
@@ -31,14 +21,15 @@ class CaseAbsent(Exception):
     """The other process didn't get as far as the case. The message says why."""
 
 
-class RemoteCase(CaseProxy):
+class RemoteCase(messages.CaseProxy):
     """A case that is prepared in a group of workers."""
 
     def __init__(self, group: WorkerGroup, description: CaseInfo, code: str) -> None:
         self._group, self.description, self.code = group, description, code
 
-    def _send(self, order: CaseOrder) -> Answer:
-        return cast(Answer, _answer(self._group.ask(order, 10 * self.description.call_seconds)))
+    def _send(self, order: messages.CaseOrder) -> messages.Answer:
+        answers = self._group.ask(order, allowance=10 * self.description.call_seconds)
+        return cast(messages.Answer, _answer(answers))
 
 
 class RemoteTest:
@@ -47,7 +38,7 @@ class RemoteTest:
     def __init__(self, group: WorkerGroup, origin: Origin, allowance: float = 0) -> None:
         self.group, self._allowance = group, allowance
         self.names: list[str | None] = []  # of the cases that it has offered
-        self._ask(RunTest(origin.test, origin.device, origin.problem))
+        self._ask(messages.RunTest(origin.test, origin.device, origin.problem))
 
     @property
     def offer(self) -> Offer | None:
@@ -72,14 +63,14 @@ class RemoteTest:
         }[ending.outcome]
 
     def open(self, request: Request) -> RemoteCase:
-        offer = self.offer
-        assert offer
-        opened = cast(Opened, _answer(self.group.ask(Open(request), self._allowance)))
+        offer = cast(Offer, self.offer)
+        opened = _answer(self.group.ask(messages.Open(request), self._allowance))
+        assert isinstance(opened, messages.Opened)
         return RemoteCase(self.group, opened.description, offer.options.code)
 
     def advance(self, result: Result | None = None) -> None:
         """Go on to the next case, or to the end."""
-        self._ask(Advance(result))
+        self._ask(messages.Advance(result))
 
     def finish(self) -> None:
         while self.offer:
@@ -99,7 +90,7 @@ class RemoteTest:
                 self.group.close()
             raise
         finally:
-            with contextlib.suppress(errors.CaseError):  # the samples stand, however it ends
+            with contextlib.suppress(errors.CaseError):  # the samples stay valid, however it ends
                 self.finish()
 
     def _ask(self, order: Message) -> None:
@@ -111,7 +102,7 @@ class RemoteTest:
 class GroupCase:
     """A case whose ranks are all workers. `test` gives their test, waiting at this case."""
 
-    value = None  # the outputs stay on the ranks
+    value: Any = None  # the outputs stay on the ranks
 
     def __init__(self, work: Work, test: Callable[[], RemoteTest]) -> None:
         self.work, self._test = work, test
@@ -128,6 +119,6 @@ class GroupCase:
 
 def _answer(answers: dict[int, Message]) -> Message:
     """Rank 0's answer. If the ranks failed, the earliest failure is raised."""
-    if isinstance(first := next(iter(answers.values())), Failed):
+    if isinstance(first := next(iter(answers.values())), messages.Failed):
         raise getattr(errors, first.error, errors.CaseError)(first.summary)
     return answers[0]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import blaming
 from ..files.reading import read_json
 from ..ops import Catalogue
 from ..ops.problem import Problem
@@ -23,16 +23,14 @@ def workload_files(path: Path) -> list[Path]:
 def read_workload(path: Path, catalogue: Catalogue) -> list[Problem]:
     """A file's distinct problems, in its order."""
     root = Node(read_json(path, MAX_FILE_BYTES))
-    try:
+    with blaming(path):
         if "cases" not in root.fields():
             return distinct(shape_dialects.read_problems(root, catalogue))
-        with Node(path.stem, "the file's name, which gives the operator").blamed():
+        with blaming("at the file's name, which gives the operator"):
             operator = catalogue.find(path.stem)
         return distinct(cases_dialect.read_problems(root, operator))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def distinct(problems: Iterable[Problem]) -> list[Problem]:
-    """Each in the last place where it stands, so that a file still ends with its last shape."""
+    """Without duplicates. The last of each stays, so a file still ends with its last shape."""
     return list({problem.name: problem for problem in reversed(list(problems))}.values())[::-1]

@@ -1,30 +1,28 @@
 """A value in a workload file that knows its place, so that an error can name it."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InputError, unknown
+from ..errors import InputError, blaming, unknown
 from ..records.codec import lower_keys
 from ..units import parse_dimension
 
 
 @dataclass(frozen=True)
 class Node:
+    """A JSON value with its path in the file."""
+
     value: Any
     place: str = ""
 
     def error(self, message: object) -> InputError:
         return InputError(f"at {self.place}: {message}" if self.place else str(message))
 
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self) -> contextlib.AbstractContextManager[None]:
         """Give this place to errors raised inside."""
-        try:
-            yield
-        except InputError as error:
-            raise self.error(error) from None
+        return blaming(self.place and f"at {self.place}")
 
     def fields(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
         """An object's values by lower-case key."""
@@ -35,10 +33,8 @@ class Node:
         for name, key in spellings.items():
             if known is not None and name not in known:
                 raise self.error(unknown("key", key, known))
-        return {
-            name: Node(self.value[key], f"{self.place}.{key}".lstrip("."))
-            for name, key in spellings.items()
-        }
+        prefix = self.place and f"{self.place}."
+        return {name: Node(self.value[key], prefix + key) for name, key in spellings.items()}
 
     def items(self) -> list["Node"]:
         """A list's items. Anything else stands for a list of one."""

@@ -11,7 +11,7 @@ MAX_DIMENSIONS = 5_000_000  # in the shapes of all the cases together
 
 
 def count_crossed(axes: Sequence[Sequence[Any]]) -> int:
-    """Only up to just past the limit, since the true product may have a million digits."""
+    """The number of combinations, capped just past the limit, as it could be enormous."""
     count = 1
     for axis in axes:
         count = min(count * len(axis), MAX_CASES + 1)
@@ -28,16 +28,12 @@ class Expansion:
     def cross(
         self, node: Node, axes: Sequence[Sequence[Any]], dimensions: int = 1
     ) -> Iterator[tuple[Any, ...]]:
-        """Each of these cases will have so many `dimensions`."""
+        """Every combination of the axes. `dimensions` is the number in each case."""
         cases = self._repeats * count_crossed(axes)
         self._cases += cases
         self._dimensions += cases * dimensions
-        for count, limit, what in (
-            (self._cases, MAX_CASES, "cases"),
-            (self._dimensions, MAX_DIMENSIONS, "dimensions"),
-        ):
-            if count > limit:
-                raise node.error(
-                    f"the file expands to over {limit:,} {what}, the limit; list fewer choices"
-                )
+        if self._cases > MAX_CASES or self._dimensions > MAX_DIMENSIONS:
+            many = self._cases > MAX_CASES
+            limit = f"{MAX_CASES:,} cases" if many else f"{MAX_DIMENSIONS:,} dimensions"
+            raise node.error(f"the file expands to over {limit}, the limit; list fewer choices")
         return itertools.product(*axes)

@@ -15,6 +15,7 @@ _KEYS = ("operator", "dtype", "group", "iterations", "batch_size", *_SHAPE_KEYS)
 _GEMM_KEYS = ("batch_size", "batch", "gemm_group", "m", "k", "n", "mn", "mk", "kn")
 
 _Shapes = Iterator[Any]
+_Fields = Mapping[str, Node]
 
 
 def read_problems(root: Node, catalogue: Catalogue) -> Iterator[Problem]:
@@ -30,14 +31,12 @@ def read_problems(root: Node, catalogue: Catalogue) -> Iterator[Problem]:
         operator = catalogue.find(fields["operator"].value)
     dtypes = [_dtype(node) for node in fields.get("dtype", Node("float32")).items()]
     groups = fields.get("group", Node(1)).sizes()
-    sources = _shape_sources(root, fields, Expansion(len(dtypes) * len(groups)))
+    sources = _sources(root, fields, Expansion(len(dtypes) * len(groups)))
     shapes = [(node, shape) for node, source in sources for shape in source]
-    for group in groups:
-        for dtype in dtypes:
-            for node, shape in shapes:
-                with node.blamed():
-                    problem = operator.problem(shape, dtype, {}, group)
-                yield problem
+    for group, dtype, (node, shape) in itertools.product(groups, dtypes, shapes):
+        with node.blamed():
+            problem = operator.problem(shape, dtype, {}, group)
+        yield problem
 
 
 def _dtype(node: Node) -> str:
@@ -45,9 +44,7 @@ def _dtype(node: Node) -> str:
         return dtype_name(node.value)
 
 
-def _shape_sources(
-    root: Node, fields: Mapping[str, Node], expansion: Expansion
-) -> list[tuple[Node, _Shapes]]:
+def _sources(root: Node, fields: _Fields, expansion: Expansion) -> list[tuple[Node, _Shapes]]:
     given = [key for key in _SHAPE_KEYS if key in fields]
     if len(given) != 1:
         raise root.error("expected exactly one of input_shape_groups, input_shape_list and M/N/K")
@@ -83,7 +80,7 @@ def _group_shapes(group: Node, expansion: Expansion) -> _Shapes:
     return zip(shapes, *(itertools.product(*axes) for axes in tensors[1:]), strict=True)
 
 
-def _gemm_shapes(group: Node, fields: Mapping[str, Node], expansion: Expansion) -> _Shapes:
+def _gemm_shapes(group: Node, fields: _Fields, expansion: Expansion) -> _Shapes:
     grouped = "gemm_group" in fields
     factors = fields["gemm_group"].sizes() if grouped else []
     keys = ("batch_size", "batch", "m", "mn", "mk", "mkn", "k", "kn", "n")
@@ -104,10 +101,8 @@ def _gemm_shapes(group: Node, fields: Mapping[str, Node], expansion: Expansion) 
     def shapes(choice: tuple[list[int], ...]) -> Any:
         size = dict(zip(letters, (value for part in choice for value in part), strict=True))
         lead = [size["b"]] if "b" in size else []
-        pairs = [
-            [[*lead, factor * size["m"], size["k"]], [*lead, size["k"], size["n"]]]
-            for factor in factors or [1]
-        ]
+        m, k, n = size["m"], size["k"], size["n"]
+        pairs = [[[*lead, factor * m, k], [*lead, k, n]] for factor in factors or [1]]
         return pairs if grouped else pairs[0]
 
     return map(shapes, expansion.cross(group, axes, dimensions=4 * len(factors)))

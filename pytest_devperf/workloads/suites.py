@@ -13,25 +13,23 @@ _COLUMNS = 1024
 
 @dataclass(frozen=True)
 class Suite:
+    """Every single-device operator in these dtypes, at these sizes."""
+
     dtypes: Sequence[str]
     tensor_bytes: Callable[[int], Sequence[int]]  # of the size of the device's cache
 
     def problems(self, cache_bytes: int) -> Iterator[Problem]:
         cache = 1 << (cache_bytes - 1).bit_length()  # a power of two gives round shapes
-        for operator in BUILT_IN:
-            if isinstance(operator, Collective):
-                continue
+        for operator in (each for each in BUILT_IN if not isinstance(each, Collective)):
             for dtype in (dtype for dtype in self.dtypes if dtype in operator.dtypes):
                 for size in self.tensor_bytes(cache):
                     rows = max(1, size // ITEM_SIZES[dtype] // _COLUMNS)
                     yield operator.problem(operator.layout.of_size(rows, _COLUMNS), dtype, {})
 
 
+_FLOATS = "float32", "bfloat16", "float16"
 SUITES = {
     "smoke": Suite(["float32"], lambda cache: [cache // 32]),
-    "standard": Suite(["float32", "bfloat16", "float16"], lambda cache: [cache // 32, cache // 4]),
-    "sweep": Suite(
-        ["float32", "bfloat16", "float16", "int8"],
-        lambda cache: [2 * cache >> shift for shift in range(12, -1, -2)],
-    ),
+    "standard": Suite(_FLOATS, lambda cache: [cache // 32, cache // 4]),
+    "sweep": Suite([*_FLOATS, "int8"], lambda cache: [2 * cache >> n for n in range(12, -1, -2)]),
 }

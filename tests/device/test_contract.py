@@ -34,8 +34,7 @@ def test_probes_are_the_same_each_time(device):
 def test_housekeeping_leaves_no_mark(device):
     cores = getattr(os, "sched_getaffinity", lambda pid: None)
     before = cores(0)
-    device.settle_allocator()
-    with device.selected(), device.large_blocks_fresh():
+    with device.selected():
         x = torch.ones(100, device=device.device)
         for step in range(3):
             device.relocate(step)

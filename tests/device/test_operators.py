@@ -66,7 +66,7 @@ def test_a_wrong_kernel_is_caught(device, operator, dtype, fault):
         ("exp", lambda x: None, "expected 1 tensor"),
         ("exp", lambda x: x.exp().half(), "dtype torch.float16"),
         ("exp", lambda x: x.exp()[1:], r"shape \[47, 200\]"),
-        ("exponential", lambda x: x, "not exponentially"),
+        ("exponential", lambda x: x, "not exponential"),
         ("reduce_max", lambda x: (x.amax(-1), x.argmin(-1)), "don't point at"),
         ("layernorm", lambda x, w, eps: torch.nn.functional.rms_norm(x, [200], w), "element"),
     ],

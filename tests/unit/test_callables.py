@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from virtual_machine import VirtualCpu, spend
 
-from pytest_devperf.errors import OutOfMemory, OverMemoryBudget, OverTimeBudget
+from pytest_devperf.errors import Infeasible, OutOfMemory, OverMemoryBudget
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
 from pytest_devperf.measure.case import Conditions
@@ -229,7 +229,7 @@ def test_the_first_call_is_outside_the_budget():
     case = measure(lambda: spend(next(calls, 100)), limit=1)
     assert case.description.first_call_seconds == pytest.approx(60)
     assert case.blocks[0].seconds == pytest.approx(100e-6)
-    with pytest.raises(OverTimeBudget, match="one call takes 2 s"):
+    with pytest.raises(Infeasible, match="one call takes 2 s"):
         measure(lambda: spend(2e6), limit=1)
 
 

@@ -34,10 +34,10 @@ import torch
 from pytest_devperf.devices import heap
 
 def faults(mebibytes):
-    before = heap.page_faults()
+    before = heap.usage()[0]
     blocks = [torch.zeros(size << 20, dtype=torch.uint8) for size in mebibytes]
     del blocks
-    return heap.page_faults() - before
+    return heap.usage()[0] - before
 
 torch.set_num_threads(1)
 heap.settle()

@@ -18,7 +18,7 @@ from pytest_devperf.ops import Catalogue
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
 from pytest_devperf.store.baselines import BASELINES
-from pytest_devperf.store.merging import merged
+from pytest_devperf.store.entry_file import merged
 from pytest_devperf.store.tunableop import read_tunableop, write_tunableop
 from pytest_devperf.store.tuning_table import TUNING, TuningTable
 from pytest_devperf.workloads import read_workload

@@ -21,12 +21,8 @@ def _validator(name: Name) -> Any:
     import jsonschema  # slow, and a run that writes no report doesn't need it
     from referencing import Registry, Resource
 
-    schemas = {
-        file.name: json.loads(file.read_text(encoding="utf-8"))
-        for file in resources.files(__name__).iterdir()
-        if file.name.endswith(".json")
-    }
-    registry: Registry[Any] = Registry().with_resources(
-        (file, Resource.from_contents(schema)) for file, schema in schemas.items()
-    )
+    files = (file for file in resources.files(__name__).iterdir() if file.name.endswith(".json"))
+    schemas = {file.name: json.loads(file.read_text(encoding="utf-8")) for file in files}
+    named = ((file, Resource.from_contents(schema)) for file, schema in schemas.items())
+    registry: Registry[Any] = Registry().with_resources(named)
     return jsonschema.Draft202012Validator(schemas[f"{name}.schema.json"], registry=registry)

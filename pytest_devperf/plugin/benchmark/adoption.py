@@ -11,6 +11,7 @@ from .. import compat
 from .table import ADOPTED, entry_for
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_Hook = Callable[..., Any] | None
 
 
 class BenchmarkAdoption:
@@ -47,14 +48,9 @@ class _Adopted:
         return self._measure(Call(target, args, kwargs))
 
     def _pedantic(
-        self,
-        target: Callable[..., Any],
-        args: Any,
-        kwargs: dict[str, Any] | None,
-        setup: Callable[[], Any] | None,
-        teardown: Callable[..., object] | None,
-        **counts: int,  # of rounds and iterations, which our sampler decides
+        self, target: Any, args: Any, kwargs: Any, setup: _Hook, teardown: _Hook, **counts: int
     ) -> Any:
+        """The counts of rounds and iterations are ignored, since our sampler decides them."""
         __tracebackhide__ = True
         given = tuple(args), kwargs or {}
         if not (setup or teardown):
@@ -79,14 +75,9 @@ class _Adopted:
 
 
 class _Rounds:
-    """Each call comes after a setup, which may make its arguments, and before a teardown."""
+    """Runs pedantic's setup before each call, and its teardown after it."""
 
-    def __init__(
-        self,
-        given: _Arguments,
-        setup: Callable[[], Any] | None,
-        teardown: Callable[..., object] | None,
-    ) -> None:
+    def __init__(self, given: _Arguments, setup: _Hook, teardown: _Hook) -> None:
         self._given, self._setup, self._teardown = given, setup, teardown
         self._open = False
         self._begin()  # at once, to learn what the arguments are like

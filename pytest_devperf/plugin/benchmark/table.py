@@ -19,14 +19,9 @@ _LONGEST_TABLE = 100
 def labels_of(item: pytest.Item) -> dict[str, Any]:
     """What pytest-benchmark groups a test by, as builtin types."""
     marker, spec = item.get_closest_marker("benchmark"), getattr(item, "callspec", None)
-    labels: dict[str, Any] = {
-        "name": item.name,
-        "path": str(item.path),
-        "group": marker.kwargs.get("group") if marker else None,
-        "param": spec.id if spec else None,
-        "params": spec.params if spec else None,
-        "extra_info": {},
-    }
+    labels: dict[str, Any] = {"name": item.name, "path": str(item.path), "extra_info": {}}
+    labels["group"] = marker.kwargs.get("group") if marker else None
+    labels["param"], labels["params"] = (spec.id, spec.params) if spec else (None, None)
     if fixture := item.stash.get(ADOPTED, None):
         labels |= {"group": fixture.group, "extra_info": fixture.extra_info}
     return dict(json.loads(json.dumps(labels, default=lambda v: repr(v)[:100], skipkeys=True)))
@@ -48,16 +43,9 @@ def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any
             continue
         suffix = f"::{result.origin.name}" if result.origin.name else ""
         figures = {"verdict": result.verdict, "change_pct": result.change_pct, **result.row}
-        fixture = SimpleNamespace(
-            name=labels["name"] + suffix,
-            fullname=result.id,
-            group=labels["group"],
-            param=labels["param"],
-            params=labels["params"],
-            extra_info={**labels["extra_info"], "devperf": figures},
-            cprofile_stats=None,
-            has_error=False,
-        )
+        fixture = SimpleNamespace(**labels, cprofile_stats=None, has_error=False)
+        fixture.name, fixture.fullname = labels["name"] + suffix, result.id
+        fixture.extra_info = {**labels["extra_info"], "devperf": figures}
         session.benchmarks.append(entry_for(fixture, result))
     if len(session.benchmarks) > _LONGEST_TABLE and config.get_verbosity() < 1:
         session.quiet = True  # its files are still written

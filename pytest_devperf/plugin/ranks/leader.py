@@ -37,9 +37,7 @@ class Leader:
                 ranks = " and ".join(f"rank {rank}" for rank in silent)
                 raise WorkerFault(f"{ranks} gave no answer within {timeout:.0f} s")
             time.sleep(0.005)
-        endings = {
-            rank: cast(Ended, Message.from_line(store.get(key))) for rank, key in keys.items()
-        }
+        endings = {r: cast(Ended, Message.from_line(store.get(key))) for r, key in keys.items()}
         return dict(sorted(endings.items(), key=lambda item: item[1].place))
 
     def place(self) -> int:

@@ -1,7 +1,7 @@
 """Under torchrun: rank 0 runs the session, and the other ranks join it for tests on a group."""
 
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
@@ -13,17 +13,8 @@ from ...measure.prepared import PreparedCase, Request
 from ...ops.operator import Operator
 from ...ops.problem import Problem
 from ...records.result import Origin, Result
+from ...workers import messages
 from ...workers.group import WorkerFault
-from ...workers.messages import (
-    Abort,
-    Advance,
-    Answer,
-    CaseOrder,
-    CaseProxy,
-    Open,
-    RunTest,
-    carry_out,
-)
 from ..case_runs import end_test_unless_measured, marked_options, origin_of, run_case
 from ..failures import GateFailure
 from ..groups import check_devices, order_of, raise_endings
@@ -35,7 +26,7 @@ from .member import OwnRank
 _LEADING = pytest.StashKey[int]()  # the size of the group that is running this test
 
 
-class _LedCase(WrappedCase, CaseProxy):
+class _LedCase(WrappedCase, messages.CaseProxy):
     """A case on rank 0 that has the other ranks repeat each of its steps."""
 
     def __init__(self, case: Case, leader: Leader, ranks: int) -> None:
@@ -43,14 +34,14 @@ class _LedCase(WrappedCase, CaseProxy):
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
-        self._leader.post(Open(request), self._ranks)
+        self._leader.post(messages.Open(request), self._ranks)
         with self._case.prepared(request) as self._prepared:
             self.description = self._prepared.description
             yield self
 
-    def _send(self, order: CaseOrder) -> Answer:
+    def _send(self, order: messages.CaseOrder) -> messages.Answer:
         self._leader.post(order, self._ranks)
-        return carry_out(order, self._prepared)
+        return messages.carry_out(order, self._prepared)
 
 
 class RankZero(OwnRank):
@@ -60,15 +51,11 @@ class RankZero(OwnRank):
         super().__init__(runtime)
         assert runtime.world
         self._world, self._leader = runtime.world, Leader(runtime.world)
-        self._session: pytest.Session | None = None
-        runtime.config.add_cleanup(self._dismiss)
+        self._exit_code: Callable[[], int] = lambda: pytest.ExitCode.USAGE_ERROR
+        runtime.config.add_cleanup(lambda: self._leader.dismiss(int(self._exit_code())))
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._session = session
-
-    def _dismiss(self) -> None:
-        code = self._session.exitstatus if self._session else pytest.ExitCode.USAGE_ERROR
-        self._leader.dismiss(int(code))
+        self._exit_code = lambda: session.exitstatus
 
     def _call_others(self, item: pytest.Item) -> None:
         origin = origin_of(item, marked_options(item))
@@ -76,14 +63,16 @@ class RankZero(OwnRank):
         item.stash[_LEADING] = origin.ranks
 
     def _start(self, origin: Origin) -> None:
-        self._leader.post(RunTest(origin.test, origin.device, origin.problem), origin.ranks)
+        self._leader.post(
+            messages.RunTest(origin.test, origin.device, origin.problem), origin.ranks
+        )
 
     def lead(
         self, item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     ) -> Result | None:
         __tracebackhide__ = True
         result = run_case(item, _LedCase(case, self._leader, origin.ranks), options, origin)
-        self._leader.post(Advance(result), origin.ranks)
+        self._leader.post(messages.Advance(result), origin.ranks)
         return result
 
     def run_problem(
@@ -114,7 +103,7 @@ class RankZero(OwnRank):
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         with self._together(item, item.stash.get(_LEADING, 1), "done"):
-            self._leader.post(Abort(), item.stash.get(_LEADING, 1))
+            self._leader.post(messages.Abort(), item.stash.get(_LEADING, 1))
             return (yield)
 
     @contextlib.contextmanager
@@ -130,7 +119,7 @@ class RankZero(OwnRank):
         except (Exception, pytest.fail.Exception, pytest.skip.Exception) as error:
             own = error
         place = self._leader.place()
-        self._leader.post(Abort(), size)
+        self._leader.post(messages.Abort(), size)
         if own:
             self._world.leave()
         try:
@@ -140,7 +129,7 @@ class RankZero(OwnRank):
             raise GateFailure(str(error)) from None
         if own or any(ending.outcome != "passed" for ending in endings.values()):
             self._world.leave()
-            self._leader.post(Abort(reset=True))
+            self._leader.post(messages.Abort(reset=True))
         if stage == "done" and _LEADING in item.stash:  # the call's failures are known already
             endings = {r: e for r, e in endings.items() if e.phase == "teardown"}
         raise_endings({r: e for r, e in endings.items() if not own or e.place < place})

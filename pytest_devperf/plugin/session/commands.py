@@ -4,21 +4,12 @@ import pytest
 
 from ..options import OPTIONS
 
-_MEASURING_ALIKE = (
-    "baselines",
-    "device",
-    "threads",
-    "peak",
-    "link_peak",
-    "max_memory",
-    "max_time",
-    "tolerance",
-    "memory_tolerance",
-)
+_MEASURING = "device", "threads", "peak", "link_peak", "max_memory", "max_time"
+_JUDGING = "baselines", "tolerance", "memory_tolerance"
 
 
 def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:
-    options = (option for option in OPTIONS if option.name in _MEASURING_ALIKE)
+    options = (option for option in OPTIONS if option.name in _MEASURING + _JUDGING)
     return tuple(f"{o.flag}={value}" for o in options if (value := config.getoption(o.key)))
 
 

@@ -32,7 +32,5 @@ class Delivery:
     def receive(self, report: pytest.TestReport) -> CaseResults | None:
         if carried := vars(report).pop("devperf", None):
             results, labels = carried
-            return CaseResults(
-                [self._store.sharing(decode(Result, data)) for data in results], labels
-            )
+            return CaseResults([self._store.sharing(decode(Result, r)) for r in results], labels)
         return self._waiting.pop(report.nodeid, None) if report.when == "teardown" else None

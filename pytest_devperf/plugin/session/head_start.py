@@ -16,10 +16,8 @@ _PROCESS = pytest.StashKey[Process]()
 def start_base_early(config: pytest.Config) -> None:
     option = config.getoption
     try:
-        against, python = (
-            option(key) or config.getini(key)
-            for key in ("devperf_against", "devperf_against_python")
-        )
+        against = option("devperf_against") or config.getini("devperf_against")
+        python = option("devperf_against_python") or config.getini("devperf_against_python")
     except (TypeError, ValueError):  # reading the settings will explain it
         return
     controller = option("numprocesses", None) and not hasattr(config, "workerinput")

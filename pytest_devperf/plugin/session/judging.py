@@ -6,7 +6,6 @@ from collections.abc import Generator
 
 import pytest
 
-from ...errors import InputError
 from ...files.writing import machine_lock
 from ...gate.case_count import CaseCount
 from ...gate.fresh import FreshProcesses
@@ -19,7 +18,7 @@ from ...reports.figures import figures
 from ...store.baselines import BaselineStore, possible_tests
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
-from ..failures import GateFailure, PerformanceRegression
+from ..failures import GateFailure, PerformanceRegression, usage_errors
 from ..identity import device_of, group_of, key_of, measures
 from ..runtime import Runtime
 from .commands import repeated_arguments
@@ -33,10 +32,9 @@ _FAILED_BY_ITSELF = pytest.StashKey[bool]()
 class Judging:
     """Deselects what measures nothing, installs the gate, and fails tests by their verdicts."""
 
-    def __init__(
-        self, runtime: Runtime, targets: Targets, store: BaselineStore, delivery: Delivery
-    ) -> None:
-        self._runtime, self._targets, self._settings = runtime, targets, runtime.settings
+    def __init__(self, runtime: Runtime, store: BaselineStore, delivery: Delivery) -> None:
+        self._runtime, self._settings = runtime, runtime.settings
+        self._targets = Targets.of(runtime)
         self._store, self._delivery = store, delivery
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -51,17 +49,13 @@ class Judging:
             )
         if self._settings.paired:
             return
-        try:
+        with usage_errors():
             for name in stored_classes(self._runtime, self._store):
                 self._store.entries(name)
-        except InputError as error:
-            raise pytest.UsageError(str(error)) from None
 
-    def pytest_collection_modifyitems(
-        self, config: pytest.Config, items: list[pytest.Item]
-    ) -> None:
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if others := [item for item in items if not measures(item)]:
-            config.hook.pytest_deselected(items=others)
+            self._runtime.config.hook.pytest_deselected(items=others)
             items[:] = filter(measures, items)
 
     @pytest.hookimpl(wrapper=True)
@@ -74,8 +68,9 @@ class Judging:
             for key in self._store.entries(name):
                 for test, case in possible_tests(key):
                     count.add(test, case)
-        head, base = (FreshProcesses(runtime.pool, t) for t in (targets.head, targets.base))
-        runtime.driver = Gate(self._store, count, head, base if settings.paired else None)
+        head = FreshProcesses(runtime.pool, targets.head)
+        base = FreshProcesses(runtime.pool, lambda: targets.base) if settings.paired else None
+        runtime.run_case = Gate(self._store, count, head, base).run
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # waiting is outside a test's time-out

@@ -31,7 +31,7 @@ class StartedRanks:
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if isinstance(item, pytest.Function) and marked_options(item).group > 1:
-            item.fixturenames = []  # the ranks set them up; here they would only be in the way
+            item.fixturenames = []  # only the ranks set the fixtures up
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
@@ -85,10 +85,8 @@ class StartedRanks:
         # Confirming groups of another size are unlikely to be needed again soon.
         pool.dismiss(keep=lambda group: group.size in (1, size) or group.slot == 0)
         if not pool.has(head, 0, size) and size * _MEMORY_PER_RANK > (free := host.free_memory()):
-            needed = format_size(size * _MEMORY_PER_RANK)
-            raise OutOfMemory(
-                f"{size} ranks need {needed} of memory, and {format_size(free)} is free"
-            )
+            needed, left = format_size(size * _MEMORY_PER_RANK), format_size(free)
+            raise OutOfMemory(f"{size} ranks need {needed} of memory, and {left} is free")
         return pool.group(head, 0, size)
 
     def _conclude(self, test: RemoteTest) -> None:

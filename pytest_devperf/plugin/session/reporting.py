@@ -1,4 +1,4 @@
-"""The end of a run. Under xdist, only its controller does this."""
+"""The end of a run: the update, the pruning and the reports. Under xdist, the controller's job."""
 
 import collections
 from collections.abc import Generator, Iterator
@@ -32,15 +32,11 @@ class Reporting:
     """Gathers the results, runs the update and the pruning, and writes every report."""
 
     def __init__(
-        self,
-        runtime: Runtime,
-        targets: Targets,
-        stale: StaleEntries,
-        store: BaselineStore,
-        delivery: Delivery,
+        self, runtime: Runtime, stale: StaleEntries, store: BaselineStore, delivery: Delivery
     ) -> None:
         self._runtime, self._config, self._settings = runtime, runtime.config, runtime.settings
-        self._targets, self._stale, self._store, self._delivery = targets, stale, store, delivery
+        self._stale, self._store, self._delivery = stale, store, delivery
+        self._targets = Targets.of(runtime)
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
         self._labels: dict[str, dict[str, Any]] = {}
@@ -51,13 +47,11 @@ class Reporting:
         self._run: Run | None = None
 
     def pytest_report_header(self) -> list[str]:
-        devices = [self._runtime.device(name) for name in self._runtime.device_names]
-        if self._settings.paired:
-            return [f"devperf: {device.device} ({device.name}), paired" for device in devices]
-        return [
-            f"devperf: {device.device} ({device.name}), {self._store.path(device_class(device))}"
-            for device in devices
-        ]
+        lines = []
+        for device in map(self._runtime.device, self._runtime.device_names):
+            against = "paired" if self._settings.paired else self._store.path(device_class(device))
+            lines.append(f"devperf: {device.device} ({device.name}), {against}")
+        return lines
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and report.passed:
@@ -124,10 +118,8 @@ class Reporting:
         settings, results = self._settings, tuple(self._results.values())
         gone = self._gone() if (complete := self._complete) else {}
         if not complete:
-            cause = "the run was interrupted"
-            results = tuple(
-                replace(r, not_recorded=cause) if self._wanted(r) else r for r in results
-            )
+            why = "the run was interrupted"
+            results = tuple(replace(r, not_recorded=why) if self._wanted(r) else r for r in results)
         run = Run(
             self._started,
             self._environment(),
@@ -175,27 +167,17 @@ class Reporting:
             own = stored_classes(self._runtime, self._store)
             others = [name for name in self._store.classes() if name not in own]
             if others and not any(map(self._store.entries, own)):
-                yield (
-                    f"There are no baselines for {own[0]}, only for {', '.join(others[:3])}. "
-                    "--devperf-against=REF needs none."
-                )
+                lack = f"There are no baselines for {own[0]}, only for {', '.join(others[:3])}"
+                yield f"{lack}. --devperf-against=REF needs none."
 
     def _environment(self) -> dict[str, Any]:
         settings = self._settings
         device = self._runtime.device(self._runtime.device_names[0])
-        against = {
-            "revision": settings.against,
-            "commit": self._targets.base_commit,
-            "python": settings.against_python,
-        }
-        return {
-            "device_class": device_class(device),
-            "device": device.name,
-            "host": host.cpu_model(),
-            "threads": settings.threads,
-            **software(device),
-            **({"against": against} if settings.paired else {}),
-        }
+        against = {"revision": settings.against, "commit": self._targets.base_commit}
+        base = {"against": against | {"python": settings.against_python}} if settings.paired else {}
+        hardware = {"device_class": device_class(device), "device": device.name}
+        hardware["host"] = host.cpu_model()
+        return {**hardware, "threads": settings.threads, **software(device), **base}
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

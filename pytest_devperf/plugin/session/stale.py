@@ -21,7 +21,7 @@ def stored_classes(runtime: Runtime, store: BaselineStore) -> list[str]:
 
 
 class StaleEntries:
-    """Watches collection. A file that was filtered or broken doesn't show that a test is gone."""
+    """Watches collection. Only a file that was collected whole can show that a test is gone."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
@@ -33,9 +33,7 @@ class StaleEntries:
         self.tests.add(key_of(item))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         report = yield
         if collector.getparent(pytest.Module):
             files = self._whole_files if report.passed else self._partial_files

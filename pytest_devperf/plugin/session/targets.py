@@ -15,6 +15,7 @@ from ...workers.build import build
 from ...workers.group import Target, WorkerFault
 from ...workers.process import inherited_environment
 from ...workers.protocol import Start
+from ..failures import usage_errors
 from ..identity import KEY
 from ..runtime import Runtime
 from .head_start import started_base
@@ -32,11 +33,9 @@ class Targets:
         self.base_tests: tuple[str, ...] = ()
         self.base_commit: str | None = None
         if self._settings.against:
-            try:
+            with usage_errors("--devperf-against"):
                 self._top = checkout.repository_top(self._config.rootpath)
                 self.base_commit = checkout.resolve(self._top, self._settings.against)
-            except InputError as error:
-                raise pytest.UsageError(f"--devperf-against: {error}") from None
 
     @staticmethod
     def of(runtime: Runtime) -> "Targets":
@@ -49,48 +48,33 @@ class Targets:
         self.files |= {str(item.path): None for item in session.items if KEY not in item.stash}
 
     def head(self) -> Target:
-        config = self._config
-        start = Start(
-            folder=str(config.invocation_params.dir),
-            arguments=tuple(map(str, config.invocation_params.args)),
-            rootdir=str(config.rootpath),
-            files=tuple(self.files),
-            settings=encode(self._settings),
-            path=self._path,
-        )
+        invoked, root = self._config.invocation_params, str(self._config.rootpath)
+        arguments, settings = tuple(map(str, invoked.args)), encode(self._settings)
+        start = Start(str(invoked.dir), arguments, root, tuple(self.files), settings, self._path)
         return Target("a fresh process", sys.executable, self._environment, start)
 
-    def base(self) -> Target:
-        return self._base
-
     def prepare_base(self) -> None:
-        """Start the base side before any test, so that what is wrong with it is said once."""
+        """Start the base side before any test, so that a fault in it is reported once."""
         if self._settings.paired:
             try:
-                base, started = self._base, started_base(self._config, self._settings.timeout)
+                base, started = self.base, started_base(self._config, self._settings.timeout)
                 group = self._runtime.pool.group(base, 0, started=started)
                 self.base_tests = group.wait_until_ready()
             except (InputError, WorkerFault) as error:
-                given = {
-                    "--devperf-against": self._settings.against,
-                    "--devperf-against-python": self._settings.against_python,
-                }
-                options = " with ".join(flag for flag, value in given.items() if value)
+                given = (key for key in ("against", "against_python") if vars(self._settings)[key])
+                options = " with ".join(f"--devperf-{key.replace('_', '-')}" for key in given)
                 raise pytest.UsageError(f"{options}: {error}") from None
 
     @functools.cached_property
-    def _base(self) -> Target:
+    def base(self) -> Target:
         settings, head = self._settings, self.head()
         names = filter(None, [settings.against, settings.against_python])
         start, folder = head.start, self._config.invocation_params.dir
         if settings.against_python:  # it keeps its own packages, and gets only the project's paths
             prefixes = (sys.prefix, sys.base_prefix)
             start.own_environment = True
-            start.path = tuple(
-                entry
-                for entry in self._path
-                if Path(entry) == folder or not (entry.startswith(prefixes) or "-packages" in entry)
-            )
+            installed = {p for p in self._path if p.startswith(prefixes) or "-packages" in p}
+            start.path = tuple(p for p in self._path if p not in installed or Path(p) == folder)
         # torch builds an extension in a folder of its name, so one side could load the other's.
         start.variables = {"TORCH_EXTENSIONS_DIR": str(self._runtime.pool.scratch / "built")}
         python = settings.against_python or sys.executable
@@ -112,8 +96,6 @@ class Targets:
         if command := self._settings.against_build:
             self._runtime.progress(f"building the base: {command}")
             rootdir = tree / self._config.rootpath.resolve().relative_to(self._top)
-            try:
+            with usage_errors("--devperf-against-build"):
                 build(command, rootdir if rootdir.is_dir() else tree, python, tree.parent / "log")
-            except InputError as error:
-                raise pytest.UsageError(f"--devperf-against-build: {error}") from None
         return tree

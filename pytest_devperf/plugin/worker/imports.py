@@ -23,11 +23,8 @@ def preload(*names: str) -> bool:
         importlib.import_module(name)
     files = (_file_of(module) for name, module in list(sys.modules.items()) if name not in before)
     library = os.path.dirname(os.__file__)  # noqa: PTH120
-    return all(
-        file.is_relative_to(library) or _PACKAGE_FOLDERS.intersection(file.parts)
-        for file in map(Path, files)
-        if file.is_absolute()
-    )
+    paths = filter(Path.is_absolute, map(Path, files))
+    return all(p.is_relative_to(library) or _PACKAGE_FOLDERS.intersection(p.parts) for p in paths)
 
 
 class Redirection:
@@ -107,15 +104,12 @@ class Redirection:
             return False
         place = Path(path).resolve()
         installed = _PACKAGE_FOLDERS & (set(place.parts) - set(self._head.parts))
-        return (
-            place.is_relative_to(self._head)
-            and not installed
-            and not any(map(place.is_relative_to, self._foreign))
-        )
+        foreign = installed or any(map(place.is_relative_to, self._foreign))
+        return place.is_relative_to(self._head) and not foreign
 
 
 def _file_of(module: object) -> str:
-    file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not be woken
+    file = getattr(module, "__dict__", {}).get("__file__")  # getattr would load a lazy module
     return file if isinstance(file, str) else ""
 
 

@@ -48,9 +48,8 @@ def _move(start: Start, redirection: Redirection) -> None:
     """Point the run's paths at the base's checkout."""
 
     def moved(argument: str) -> str:
-        option, equals, value = (
-            argument.partition("=") if argument[:1] == "-" else ("", "", argument)
-        )
+        is_option = argument.startswith("-")
+        option, equals, value = argument.partition("=") if is_option else ("", "", argument)
         path, colons, names = value.partition("::")
         return option + equals + redirection.moved(path) + colons + names
 

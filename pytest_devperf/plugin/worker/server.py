@@ -13,23 +13,14 @@ from ...measure.case import Case
 from ...measure.options import CaseOptions
 from ...records.codec import decode
 from ...records.result import Result
-from ...workers.messages import (
-    Advance,
-    CaseOrder,
-    Ended,
-    Failed,
-    Offer,
-    Open,
-    Opened,
-    RunTest,
-    carry_out,
-)
+from ...workers import messages
+from ...workers.messages import Ended
 from ...workers.protocol import Fatal, Message, Quit, Ready
 from .. import compat
 from ..identity import device_of, key_of, measures
 from ..runtime import Runtime
 
-# Options of pytest and of common plugins that would write the parent's files, or pick other tests.
+# These options of pytest and its plugins would write the controller's files, or pick other tests.
 _SWITCHED_OFF: dict[str, Any] = {
     **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "log_file", "pastebin", "debug"]),
     **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "deselect"]),
@@ -72,7 +63,7 @@ class Server:
         self.exit_code: int | None = None
         runtime.serving = True
         if runtime.settings.measure:
-            runtime.driver = self
+            runtime.run_case = self._run_case
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -88,7 +79,7 @@ class Server:
         self._verify_imports()
         self._channel.send(Ready(tuple(sorted({key for key, _ in items}))))
         while not isinstance(order := self._channel.receive(), Quit):
-            if not isinstance(order, RunTest):
+            if not isinstance(order, messages.RunTest):
                 continue  # left over from a test that this rank has failed
             if order.problem:
                 self._channel.send(self._run_problem(session, order.device, order.problem))
@@ -121,32 +112,30 @@ class Server:
         asked, options = order["problem"], decode(CaseOptions, order["options"])
         try:
             operator = self._runtime.catalogue(session).find(asked["operator"])
-            problem = operator.problem(
-                asked["shapes"], asked["dtype"], asked["params"], asked["group"]
-            )
+            problem = operator.problem(**{k: v for k, v in asked.items() if k != "operator"})
             case = self._runtime.operator_case(device, operator, problem, options)
             self._serve(case, options) if self._runtime.settings.measure else case.run_once()
         except Exception as error:
             return Ended("skipped" if isinstance(error, Infeasible) else "failed", *_texts(error))
         return Ended("passed")
 
-    def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
+    def _run_case(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
         if result := self._serve(run.case, run.options):
             keep(result)
 
     def _serve(self, case: Case, options: CaseOptions) -> Result | None:
         """Offer the case, and sample it for as long as the orders say."""
-        self._channel.send(Offer(options, case.work))
+        self._channel.send(messages.Offer(options, case.work))
         order = self._channel.receive()
-        if isinstance(order, Open):
+        if isinstance(order, messages.Open):
             with self._failures_sent(), case.prepared(order.request) as prepared:
                 self._verify_imports()
-                self._channel.send(Opened(prepared.description))
-                while isinstance(order := self._channel.receive(), CaseOrder):
-                    self._channel.send(carry_out(order, prepared))
-        elif isinstance(order, Advance):
+                self._channel.send(messages.Opened(prepared.description))
+                while isinstance(order := self._channel.receive(), messages.CaseOrder):
+                    self._channel.send(messages.carry_out(order, prepared))
+        elif isinstance(order, messages.Advance):
             case.run_once()
-        if not isinstance(order, Advance):
+        if not isinstance(order, messages.Advance):
             raise RuntimeError("rank 0 ended the test before this case was done")
         return order.result
 
@@ -156,7 +145,7 @@ class Server:
             yield
         except Exception as error:
             kind = type(error).__name__ if isinstance(error, CaseError) else ""
-            self._channel.send(Failed(kind, *_texts(error)))
+            self._channel.send(messages.Failed(kind, *_texts(error)))
             self._channel.receive()
             raise
 

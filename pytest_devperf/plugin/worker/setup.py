@@ -25,9 +25,7 @@ class WorkerSetup:
         self._channel, self._start, self._redirection = channel, start, redirection
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(
-        self, early_config: pytest.Config
-    ) -> Generator[None, None, None]:
+    def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, None, None]:
         early_config.known_args_namespace.cov_source = []  # a tracer would spoil the timings
         return (yield)
 

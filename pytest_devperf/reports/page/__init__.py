@@ -21,15 +21,10 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
     shown = content.overview(runs)
     # Packed, the library takes a third of the room and isn't parsed before the verdicts show.
     library = gzip.compress(get_plotlyjs().encode(), compresslevel=4, mtime=0)
-    parts = {
-        "title": html.escape(shown["headline"]),
-        "style": _asset("page.css"),
-        "plotly": base64.b64encode(library).decode(),
-        "script": "\n".join(map(_asset, _SCRIPTS)),
-    }
-    before, after = (
-        Template(text).substitute(parts) for text in _asset("page.html").split("$data")
-    )
+    parts = {"title": html.escape(shown["headline"]), "plotly": base64.b64encode(library).decode()}
+    parts |= {"style": _asset("page.css"), "script": "\n".join(map(_asset, _SCRIPTS))}
+    halves = _asset("page.html").split("$data")
+    before, after = (Template(text).substitute(parts) for text in halves)
     # Case by case, so that a large run's page is never in memory whole.
     yield f'{before}{_data(shown).removesuffix("}")},"cases":['
     yield from ("," * bool(index) + _data(case) for index, case in enumerate(content.cases(runs)))

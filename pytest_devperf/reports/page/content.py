@@ -1,5 +1,6 @@
 """What the page shows of the runs, kept small enough for thousands of cases."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,15 +37,11 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
     utilization, before = result.utilizations()
     details = measurement.details if measurement else {}
     case = {
-        "id": result.id,
-        "verdict": result.verdict,
+        **{name: getattr(result, name) for name in ("id", "verdict", "operator")},
         "reason": full_reason(result),
         "notes": result.notes or None,
-        "operator": work.operator,
         "dtype": work.dtype,
-        "shapes": f"{list(work.shapes)!s:.200}".replace("(", "[")
-        .replace(")", "]")
-        .replace(",]", "]"),
+        "shapes": json.dumps(work.shapes)[:200],
         "bytes": work.total_bytes,
         "flops": work.flops,
         "group": work.group if work.group > 1 else None,
@@ -59,9 +56,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "tolerance": result.tolerance_pct,
         "samples": _samples(measurement),
         "baseSamples": _samples(result.other_side),
-        "pipeline": details.get("pipeline"),
-        "tuning": details.get("tuning"),
-        "ranks": details.get("ranks"),
+        **{name: details.get(name) for name in ("pipeline", "tuning", "ranks")},
         "history": [_microseconds(run.get(result.id)) for run in runs] or None,
     }
     return {key: value for key, value in case.items() if value is not None}
@@ -73,7 +68,7 @@ def _microseconds(result: Result | None) -> float | None:
 
 
 def _samples(measurement: Measurement | None) -> list[list[float]] | None:
-    """Each process's, in microseconds."""
+    """Some of each process's samples, in microseconds."""
     if measurement is None:
         return None
     processes = measurement.readings.samples_by_process()

@@ -1,29 +1,33 @@
-"""Timing an accelerator's work with its own events."""
+"""Timing an accelerator's work with its own events, and without the host's launching."""
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..torch_compat import spin_kernel
-from .streams import StreamPool
+from .streams import Clock, StreamPool
 
 _SYNCHRONIZE_SECONDS = 1e-3  # even an idle device can take a good part of this to answer
 _CALIBRATION_CYCLES = 1 << 21
+_FIRST_LEAD, _LEAST_LEAD, _LONGEST_LEAD = 1e-3, 100e-6, 0.1
+_ATTEMPTS = 6  # the first calls may compile, or capture a graph of their own
+_NEGLIGIBLE = 0.01
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(NamedTuple):
+    """One timed batch."""
+
     seconds: float
-    launch_seconds: float  # the host's
+    launch_seconds: float  # the host's time to launch it
     queued: bool  # all of it was launched before the device began
 
 
 class EventTimer:
-    def __init__(
-        self, module: Any, index: int, streams: StreamPool, clock: Callable[[], float]
-    ) -> None:
+    """Times work between two device events, including the other streams that it uses."""
+
+    def __init__(self, module: Any, index: int, streams: StreamPool, clock: Clock) -> None:
         self._module, self._index, self._streams, self._clock = module, index, streams, clock
         self._spin = spin_kernel(module)
 
@@ -50,13 +54,13 @@ class EventTimer:
 
     @functools.cached_property
     def _spin_rate(self) -> float:
-        """The spin kernel's cycles in a second. They are not the core's on every device."""
+        """The spin kernel's cycles in a second. On some devices this is not the clock rate."""
         spin = functools.partial(self._spin, _CALIBRATION_CYCLES)
         return _CALIBRATION_CYCLES / min(self.time(spin).seconds for _ in range(2))
 
     @contextlib.contextmanager
     def _side_streams_joined(self, start: Any) -> Iterator[None]:
-        """A stream that the work switches to runs between the two events, and not in the lead."""
+        """Make each stream that the work switches to run between the start and end events."""
         module = self._module
         if not hasattr(module, "set_stream"):
             self._streams._fork()
@@ -79,3 +83,35 @@ class EventTimer:
         for stream in streams[1:]:
             streams[0].wait_stream(stream)
         self._streams._raise_pending()
+
+
+class QueueTimer:
+    """Holds the device back until a batch is launched, and learns the lead that a case needs."""
+
+    def __init__(self, time: Callable[..., Timing], probe: Callable[[], dict[str, float]]) -> None:
+        self._time, self.probe = time, probe
+        self._lead, self._misses, self._ever_queued = _FIRST_LEAD, 0, False
+        self.launch_seconds = math.inf  # of the last work
+
+    @property
+    def hides_launches(self) -> bool:
+        """False if the work waits for the device, or is more than the queue holds."""
+        return self._lead > 0
+
+    def time(self, work: Callable[[], object]) -> float | None:
+        """None if the device caught up with the launches. The next lead is then longer."""
+        timing = self._time(work, self._lead)
+        self.launch_seconds = timing.launch_seconds
+        if not self.hides_launches:
+            return timing.seconds
+        needed = min(max(2 * timing.launch_seconds, _LEAST_LEAD), _LONGEST_LEAD)
+        if timing.queued or timing.launch_seconds < _NEGLIGIBLE * timing.seconds:
+            self._lead = max(needed, 0.9 * self._lead)
+            self._misses, self._ever_queued = 0, True
+            return timing.seconds
+        self._misses += 2 if needed == _LONGEST_LEAD else 1  # slow calls get fewer attempts
+        if self._misses < _ATTEMPTS:
+            self._lead = needed
+            return None
+        self._lead, self._misses = _FIRST_LEAD if self._ever_queued else 0, 0
+        return timing.seconds

@@ -16,7 +16,7 @@ class CaseCount:
         self._all_runs, self._known_runs, self._known_cases = self._runs.total(), 0, 0
 
     def add(self, test: str, *names: str | None) -> None:
-        """Note cases that have a baseline, that the base has, or that are being measured."""
+        """Note cases that have a baseline, or that the base has."""
         if test in self._runs and (new := set(names) - (known := self._names[test])):
             self._known_runs += 0 if known else self._runs[test]
             self._known_cases += len(new) * self._runs[test]

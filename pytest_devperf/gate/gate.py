@@ -39,7 +39,6 @@ class Gate:
 
     def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
         """Judge the case. What its own code raises is kept as an error, and raised again."""
-        self.count.add(run.origin.test, run.origin.name)
         source = None
         try:
             with contextlib.ExitStack() as stack:

@@ -49,7 +49,8 @@ def _parse(text: str) -> TuningTable:
             if table.validators.setdefault(cells[1], value) != value:
                 raise InputError(f"line {number}: validator {cells[1]} has two values; keep one")
     if _MANDATORY not in table.validators:
-        raise InputError(f"it has no line 'Validator,{_MANDATORY},<version>'; is it TunableOp's?")
+        hint = "Is it TunableOp's, with commas, semicolons or tabs to separate the fields?"
+        raise InputError(f"it has no line 'Validator,{_MANDATORY},<version>'. {hint}")
     for number, cells in (row for row in rows if row[1][0].lower() != "validator"):
         try:
             operator, params, kernel, *time = cells

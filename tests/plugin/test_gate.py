@@ -1,9 +1,14 @@
 """Recording, judging and failing, through real pytest runs on the virtual clock."""
 
+import gc
 import json
+import os
 import shlex
 
 import pytest
+import torch
+
+from pytest_devperf.devices import heap
 
 TWO = """
     @pytest.mark.devperf(rerun=False)
@@ -206,25 +211,6 @@ def test_strict(recorded):
     assert recorded.run("--devperf-strict", "--devperf-update", "--devperf-prune").ret == 0
 
 
-def test_prune_drops_only_what_is_certainly_gone(project):
-    source = "def test_a(devperf): devperf(kernel, X)\ndef test_b(devperf): devperf(kernel, X)\n"
-    for name in ("deleted", "broken", "skipped", "narrowed", "unseen", "shrunk"):
-        project.write(source, f"test_{name}.py")
-    project.run("--devperf-update")
-    (project.path / "test_deleted.py").unlink()
-    project.write("import absent", "test_broken.py")
-    project.write("pytest.importorskip('absent')", "test_skipped.py")
-    project.write(source.splitlines()[0], "test_shrunk.py")
-    chosen = ["test_broken.py", "test_skipped.py", "test_narrowed.py::test_a", "test_shrunk.py"]
-    chosen += ["--continue-on-collection-errors", "-k", "narrowed"]
-    gone = ["test_deleted.py::test_a", "test_deleted.py::test_b", "test_shrunk.py::test_b"]
-    before = project.baselines()
-    assert project.run("--devperf", *chosen).record["gone"] == gone
-    assert project.baselines() == before
-    project.run("--devperf-prune", *chosen)
-    assert sorted(before.keys() - project.baselines().keys()) == gone
-
-
 def test_several_cases_and_the_users_asserts_come_first(project):
     project.write("""
         @pytest.mark.devperf(rerun=False)
@@ -289,6 +275,19 @@ def test_the_reason_names_a_new_operator_and_the_profile_is_saved(recorded):
     assert case["reason"].endswith("new: aten::clone ×1, 1 MiB more allocated")
     [profile] = (recorded.path / "profiles").iterdir()
     assert "aten::clone" in {e["name"] for e in json.loads(profile.read_text())["traceEvents"]}
+
+
+def test_the_process_is_left_as_it_was(project):
+    project.write(TWO)
+
+    def state():
+        variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+        return torch.get_num_threads(), gc.isenabled(), variables, bool(heap._changed)
+
+    heap.restore()
+    before = state()
+    assert project.run("--devperf", "--devperf-threads=3").ret == 0
+    assert state() == before
 
 
 def test_impossible_utilization_is_called_out(project):

@@ -54,3 +54,29 @@ def test_one_cases_pages_serve_the_next_but_never_a_large_block():
     first, again, large = map(int, output.split())
     assert again < first / 8
     assert large > first / 8
+
+
+RESTORE_CHECK = """
+import ctypes
+from pytest_devperf.devices import heap
+
+def kept_after_freeing():
+    libc, before = heap._glibc(), heap.resident_pages()
+    blocks = [ctypes.memset(libc.malloc(8 << 20), 1, 8 << 20) for _ in range(16)]
+    for block in reversed(blocks):
+        libc.free(block)
+    return (heap.resident_pages() - before) * 4096 >> 20
+
+heap.settle()
+settled = kept_after_freeing()
+heap.restore()
+print(settled, kept_after_freeing())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_after_a_run_freed_memory_goes_back_to_the_system_again():
+    output = subprocess.check_output([sys.executable, "-c", RESTORE_CHECK])
+    settled, restored = map(int, output.split())
+    assert settled > 120
+    assert restored <= 64

@@ -14,6 +14,7 @@ import pytest
 from pytest_devperf.errors import InputError
 from pytest_devperf.files import schemas
 from pytest_devperf.files.vendor_sheet import read_peak_gbps
+from pytest_devperf.gate.offline import compared_runs
 from pytest_devperf.records.codec import encode
 from pytest_devperf.reports import FORMATS, record
 from pytest_devperf.store.baselines import BASELINES
@@ -55,6 +56,17 @@ def test_a_stored_record_opens_whole_and_gives_every_format(name, tmp_path):
         assert (
             any(path.rglob("result-*.json")) if kind.folder else "test_" in path.read_text("utf-8")
         )
+
+
+def test_a_case_without_findings_gets_one_and_keeps_the_criteria_that_it_failed():
+    stored = json.loads(sample("run-record"))
+    case = next(case for case in stored["cases"] if case["measurement"])
+    case |= {"verdict": "regressed", "reason": "it is 2% at best, below min_utilization=99.5"}
+    run = record.from_record(stored | {"cases": [case]})
+    [finding] = run.results[0].findings
+    assert (finding.verdict, finding.reason) == (case["verdict"], case["reason"])
+    [again] = compared_runs(run, run, {}, "itself").results
+    assert [f.check for f in again.findings if f.verdict == "regressed"] == ["floor"]
 
 
 def upper_keys(text):

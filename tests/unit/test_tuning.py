@@ -1,4 +1,5 @@
 import concurrent.futures
+import csv
 import json
 import logging
 import random
@@ -186,12 +187,26 @@ def test_tunableop_round_trip(tmp_path, encoding, newline):
     assert (tmp_path / "gpu3-out.csv").read_text() == CSV
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("decimal_mark", [".", ","])
+def test_tunableop_as_a_spreadsheet_saves_it(tmp_path, separator, quoting, decimal_mark):
+    rows = [[*line.split(","), ""][:4] for line in CSV.splitlines()]
+    with (tmp_path / "saved.csv").open("w", newline="") as file:
+        writer = csv.writer(file, delimiter=separator, quoting=quoting)
+        writer.writerows([*row[:3], row[3].replace(".", decimal_mark)] for row in rows)
+    write_tunableop(read_tunableop(tmp_path / "saved.csv"), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == CSV
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (CSV.partition("\n")[2], "no line 'Validator,PT_VERSION"),
         (CSV + "op,params\n", "line 6: expected operator"),
         (CSV + "op,params,kernel,nan\n", "line 6"),
+        (CSV + 'op,"params,kernel\n', "line 6: .*check its quotes"),
+        (CSV.replace(",", "|"), "separate"),
         (CSV + "<<<<<<< HEAD\n", "conflict marker"),
     ],
 )

@@ -1,6 +1,5 @@
 """The statistics, on seeded synthetic noise."""
 
-import collections
 import dataclasses
 import random
 
@@ -22,47 +21,6 @@ from pytest_devperf.stats.stored import stored_estimates
 
 def estimate_of(stored, description, readings):
     return stored_estimates([(stored, Measurement(description, PackedReadings(readings)))])[0]
-
-
-def judge(stored, rng, rule, description=DESCRIPTION, **machine):
-    readings = [reading(rng, **machine)]
-    while needs_another_process(rule, estimate := estimate_of(stored, description, readings)):
-        readings.append(reading(rng, **machine))
-    return rule.verdict(estimate)
-
-
-def verdicts(trials, recorded, cases=10, **now):
-    rng = random.Random(0)
-    return collections.Counter(
-        judge(baseline(rng, **recorded), rng, DecisionRule(10, cases), **recorded | now)
-        for _ in range(trials)
-    )
-
-
-def test_a_thousand_unchanged_cases_have_no_failure():
-    counts = verdicts(1000, {}, cases=1000)
-    assert counts["regressed"] == 0
-    assert counts["pass"] > 980
-
-
-@pytest.mark.parametrize("cases", [10, 1000])
-def test_a_loss_is_caught_in_a_run_of_any_size(cases):
-    assert verdicts(100, {}, cases, slowdown=1.25)["regressed"] >= 98
-
-
-@pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0.5, 0.5), (0, 0)])
-def test_a_slower_machine_is_told_from_slower_code(weights):
-    assert verdicts(30, {"weights": weights}, busy=1)["pass"] >= 29
-    assert verdicts(30, {"weights": weights}, busy=1, slowdown=1.43)["regressed"] == 30
-
-
-def test_a_faster_machine_does_not_hide_a_loss():
-    assert verdicts(30, {"busy": 0.8}, busy=0, slowdown=1.25)["regressed"] >= 29
-
-
-@pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0, 0)])
-def test_a_state_that_the_baseline_never_saw_fails_nothing(weights):
-    assert verdicts(50, {"weights": weights, "busy": 0}, busy=1)["regressed"] == 0
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -93,12 +51,6 @@ def test_such_a_state_counts_as_disturbed():
     stored = baseline(rng, busy=0)
     assert estimate_of(stored, DESCRIPTION, [reading(rng, busy=1)]).disturbed
     assert not estimate_of(stored, DESCRIPTION, [reading(rng, busy=0)]).disturbed
-
-
-def test_a_case_too_noisy_to_judge_is_inconclusive():
-    counts = verdicts(40, {"process_sd": 0.4})
-    assert counts["inconclusive"] >= 10
-    assert counts["regressed"] == 0
 
 
 def test_faster_probes_from_another_numpy_raise_no_alarm():

@@ -35,6 +35,8 @@ def check(evidence: Evidence) -> Finding:
 def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
     description, rule = evidence.measurement.description, evidence.rule
     size, allowed = abs(change_pct(estimate.loss)), f"the tolerance of {rule.tolerance_pct:g}%"
+    if round(size, 2) != rule.tolerance_pct:
+        size = round(size, 2)  # as in `change_pct`, which tables show beside this text
     text = "utilization" if description.work.total_bytes else "speed"
     text += f" {'fell' if estimate.loss > 0 else 'rose'} {format_beside(size, rule.tolerance_pct)}%"
     if abs(estimate.correction) > _NOTICEABLE_CORRECTION:

@@ -117,15 +117,17 @@ class Reporting:
     def _conclude(self) -> Run:
         settings, results = self._settings, tuple(self._results.values())
         gone = self._gone() if (complete := self._complete) else {}
-        if not complete:
+        if settings.update and not complete:
+            self._problems.append("the run was interrupted, so no baseline was recorded")
             why = "the run was interrupted"
             results = tuple(replace(r, not_recorded=why) if self._wanted(r) else r for r in results)
+        left_out = any(result.not_recorded for result in results)
         run = Run(
             self._started,
             self._environment(),
             results,
             gone=tuple(sorted({key for keys in gone.values() for key in keys})),
-            updated=settings.update and not (settings.update_only or self._problems) and complete,
+            updated=settings.update and complete and not (settings.update_only or left_out),
             selection=selecting_arguments(self._config),
             interrupted=not self._complete,
             arguments=repeated_arguments(self._config),
@@ -161,8 +163,6 @@ class Reporting:
         return gone
 
     def _notes(self, run: Run) -> Iterator[str]:
-        if run.interrupted and self._settings.update:
-            yield "The run was interrupted, so no baseline was recorded."
         if not (self._settings.paired or self._settings.update) and "new" in run.counts():
             own = stored_classes(self._runtime, self._store)
             others = [name for name in self._store.classes() if name not in own]

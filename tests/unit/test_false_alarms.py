@@ -1,0 +1,71 @@
+"""False alarms and catches of the real gate, on a simulated machine with heavy-tailed noise."""
+
+import collections
+import random
+
+import pytest
+from simulated_run import Machine, run
+
+
+@pytest.fixture
+def runs(tmp_path_factory):
+    """Each run's verdicts. With stored baselines, each run has a recording of its own."""
+    rng = random.Random(0)
+
+    def verdicts(count, cases, slowdown=1.0, against=None, now=None, **machine):
+        for _ in range(count):
+            folder = tmp_path_factory.mktemp("baselines")
+            if not against:
+                run(folder, Machine(rng, **machine), cases, update=True)
+            later = Machine(rng, **machine | (now or {}))
+            results = run(folder, later, cases, slowdown, against=against)
+            yield collections.Counter(result.verdict for result in results)
+
+    return verdicts
+
+
+def total(runs):
+    return sum(runs, collections.Counter())
+
+
+@pytest.mark.parametrize("against", [None, "main"], ids=["stored", "paired"])
+@pytest.mark.parametrize(("count", "cases"), [(60, 10), (1, 1000)])
+def test_unchanged_code_passes(runs, against, count, cases):
+    verdicts = total(runs(count, cases, against=against))
+    assert verdicts.keys() <= {"pass", "improved"}
+    assert verdicts["pass"] > 0.96 * count * cases
+
+
+@pytest.mark.parametrize(("against", "loss"), [(None, 20), ("main", 10)], ids=["stored", "paired"])
+@pytest.mark.parametrize(("count", "cases"), [(10, 10), (1, 200)])
+def test_twice_the_tolerance_is_caught_in_a_run_of_any_size(runs, against, loss, count, cases):
+    verdicts = total(runs(count, cases, 100 / (100 - loss), against))
+    assert verdicts["regressed"] >= 0.97 * count * cases
+
+
+@pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0.5, 0.5), (0, 0)])
+def test_a_slower_machine_is_told_from_slower_code(runs, weights):
+    assert total(runs(1, 30, now={"busy": 1}, weights=weights))["pass"] >= 29
+    assert total(runs(1, 30, 1.43, now={"busy": 1}, weights=weights))["regressed"] == 30
+
+
+def test_a_faster_machine_does_not_hide_a_loss(runs):
+    verdicts = total(runs(1, 100, 1.25, now={"busy": 0}, busy=0.8))
+    assert verdicts["regressed"] >= 85
+    assert verdicts.keys() <= {"regressed", "inconclusive"}
+
+
+@pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0, 0)])
+def test_a_state_that_the_baseline_never_saw_fails_nothing(runs, weights):
+    assert total(runs(1, 50, now={"busy": 1}, busy=0, weights=weights))["regressed"] == 0
+
+
+def test_a_noisy_case_is_inconclusive_and_a_wild_one_is_not_recorded(runs):
+    assert total(runs(1, 100, process_scale=0.1))["inconclusive"] >= 10
+    assert total(runs(1, 100, process_scale=0.6))["new"] >= 85
+
+
+def test_whatever_is_recorded_does_not_pass_three_times_the_time(runs):
+    verdicts = total(runs(1, 200, 3, process_scale=0.15))
+    assert verdicts["regressed"] > 150
+    assert verdicts["pass"] + verdicts["improved"] <= 2

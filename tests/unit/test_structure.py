@@ -1,0 +1,66 @@
+"""Rules of the design that import-linter can't express."""
+
+import ast
+import dataclasses
+from pathlib import Path
+
+import pytest
+from synthetic import DESCRIPTION, result
+
+import pytest_devperf
+from pytest_devperf.errors import InputError
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.records.codec import encode
+from pytest_devperf.workers import messages
+from pytest_devperf.workers.protocol import Message
+
+PACKAGE = Path(pytest_devperf.__file__).parent
+TREES = {
+    p.relative_to(PACKAGE).as_posix(): ast.parse(p.read_bytes()) for p in PACKAGE.rglob("*.py")
+}
+NODES = [(file, node) for file, tree in TREES.items() for node in ast.walk(tree)]
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_private_parts_of_other_libraries_are_used_only_in_the_compat_files():
+    ours = {node.name for _, node in NODES if isinstance(node, ast.FunctionDef)}
+    ours |= {n.attr for _, n in NODES if isinstance(n, ast.Attribute) and is_own(n.value)}
+    ours |= {"_exit", "_current_frames"}  # which Python documents
+    files = set()
+    for file, node in NODES:
+        names = [node.attr] if isinstance(node, ast.Attribute) and node.attr not in ours else []
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+            dotted = [getattr(node, "module", ""), *(alias.name for alias in node.names)]
+            names = ".".join(dotted).split(".")
+        files |= {file for name in names if is_private(name)}
+    assert files == {"torch_compat.py", "plugin/compat.py"}
+
+
+def is_own(node):
+    return isinstance(node, ast.Name) and node.id == "self"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        messages.Offer(CaseOptions(name="a\nb", tolerance=5), DESCRIPTION.work),
+        messages.TakeTurn(core=1, batches=3),
+        messages.Answer(block=result("k").measurement.readings[0][0], seconds=0.5),
+        messages.Ended("failed", "why", "a\nreport"),
+    ],
+    ids=lambda message: type(message).__name__,
+)
+def test_a_message_is_one_line_and_comes_back_with_its_types(message):
+    [line] = message.to_line().splitlines()
+    back = Message.from_line(line)
+    assert encode(back) == encode(message)
+    assert list(map(type, vars(back).values())) == list(map(type, vars(message).values()))
+
+
+def test_a_message_with_a_wrong_field_is_refused():
+    wrong = dataclasses.replace(messages.TakeTurn(1, 3), batches="three")
+    with pytest.raises(InputError, match=r"TakeTurn\.batches: expected a whole number"):
+        Message.from_line(wrong.to_line())

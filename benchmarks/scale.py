@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import contextlib
-import dataclasses
 import json
 import multiprocessing
 import resource
@@ -12,7 +11,6 @@ import time
 
 from pytest_devperf.gate.update import accept, propose
 from pytest_devperf.ops import Catalogue
-from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.reports import FORMATS, terminal
 from pytest_devperf.stats.fitting import fit_baseline
 from pytest_devperf.store.baselines import BaselineStore
@@ -39,8 +37,7 @@ def _collected(folder):
 def _in_five_processes(result):
     first = result.measurement
     readings = [*first.readings, *made_up.readings(first.description.call_seconds, 4)]
-    measurement = dataclasses.replace(first, readings=PackedReadings(readings))
-    return dataclasses.replace(result, measurement=measurement)
+    return result.with_readings(readings)
 
 
 def _run(folder, update):

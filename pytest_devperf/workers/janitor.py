@@ -1,22 +1,24 @@
-"""Cleaning up even if this process is killed."""
+"""A temporary folder that is removed even if this process is killed."""
 
 import contextlib
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
-REMOVE_FOLDER = "shutil.rmtree(sys.argv[1], ignore_errors=True)"
-KILL_GROUP = "os.killpg(int(sys.argv[1]), signal.SIGKILL)"
+_JANITOR = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
 @contextlib.contextmanager
-def janitor(chore: str, target: object) -> Iterator[None]:
-    """Start a process that does the chore if this one dies, which closes its input."""
-    script = f"import os, shutil, signal, sys; sys.stdin.read(); {chore}"
-    command = [sys.executable, "-I", "-S", "-c", script, str(target)]
+def scratch_folder() -> Iterator[Path]:
+    """If this process dies, a janitor process sees its input close and removes the folder."""
+    path = Path(tempfile.mkdtemp(prefix="devperf-")).resolve()
+    command = [sys.executable, "-I", "-S", "-c", _JANITOR, str(path)]
     with Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True) as own:
         try:
-            yield
+            yield path
         finally:
+            shutil.rmtree(path, ignore_errors=True)
             own.kill()
-            own.wait()

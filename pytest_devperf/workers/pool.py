@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from .group import Target, WorkerGroup
-from .janitor import REMOVE_FOLDER, janitor
+from .janitor import scratch_folder
 from .process import Process
 
 _TEARDOWN_SECONDS = 20.0
@@ -24,10 +23,7 @@ class Pool:
 
     @functools.cached_property
     def scratch(self) -> Path:
-        path = Path(tempfile.mkdtemp(prefix="devperf-")).resolve()
-        self._cleanup.enter_context(janitor(REMOVE_FOLDER, path))
-        self._cleanup.callback(shutil.rmtree, path, ignore_errors=True)
-        return path
+        return self._cleanup.enter_context(scratch_folder())
 
     def group(
         self, target: Target, slot: int, size: int = 1, started: Process | None = None

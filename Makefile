@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 .PHONY: test devices perf lint accuracy benchmarks
 
 test: $(READY)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 devices: $(READY)
 	$(BIN)/pytest tests/device $(ARGS)

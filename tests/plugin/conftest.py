@@ -1,7 +1,6 @@
 import json
 import os
 import sys
-import tempfile
 import textwrap
 from pathlib import Path
 
@@ -37,7 +36,7 @@ class Project:
         return path
 
     def run(self, *arguments, process="this", **environment):
-        """It runs in "this" process, which forks its workers, or in a "forked" or a "new" one."""
+        """It runs in "this" process or a "forked" one, with forked workers, or in a "new" one."""
         record = self.path.parent / f"{self.path.name}.json"
         record.unlink(missing_ok=True)
         if any(str(argument).startswith("--devperf") for argument in arguments):
@@ -55,15 +54,9 @@ class Project:
         return result
 
     def _run_forked(self, *arguments):
-        command = [sys.executable, "-c", "import pytest, sys; sys.exit(pytest.main())", *arguments]
-        with tempfile.TemporaryFile() as log:
-            child = forked.Python(command, Path.cwd(), os.environ, log)
-            with child.stdin, child.stdout:
-                output, code = child.stdout.read().decode(), child.wait()
-            log.seek(0)
-            errors = log.read().decode()
-        print(output, errors)
-        return pytest.RunResult(code, output.splitlines(), errors.splitlines(), 0)
+        child = forked.run("pytest", *arguments)
+        lines = child.output.splitlines(), child.errors.splitlines()
+        return pytest.RunResult(child.returncode, *lines, duration=0)
 
     def baselines(self):
         return json.loads(self.baseline_file.read_text(encoding="utf-8"))["baselines"]

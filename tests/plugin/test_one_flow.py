@@ -43,6 +43,7 @@ def failed_checks(cases):
 
 
 def test_each_check_fails_its_case_in_all_three_comparisons(project, capsys):
+    project.configure("devperf_max_time = 0.1")
     project.write(CHECKED.format(worse=False))
     assert project.run("--devperf-update").ret == 0
     commit()

@@ -102,20 +102,25 @@ def test_both_fixtures_in_one_test_and_a_conftests_own_benchmark(project):
     assert ids == ["test_it.py::test_it", "test_it.py::test_it::benchmark"]
 
 
-def test_under_xdist_benchmarks_are_measured_one_at_a_time(project):
+def test_under_xdist_tests_take_turns_and_the_update_is_whole(project):
     project.write("""
         import time
 
-        @pytest.mark.parametrize("n", range(6))
-        def test_it(benchmark, n):
+        @pytest.mark.parametrize("n", range(4))
+        def test_it(benchmark, devperf, n):
             os.mkdir("device-in-use")
             benchmark(steady, X)
+            devperf.configure(name="own")
+            devperf(kernel, X)
             time.sleep(0.2)
             os.rmdir("device-in-use")
     """)
-    result = project.run("--devperf-update", "-n2", "--benchmark-json=b.json", process="forked")
-    result.assert_outcomes(passed=6)
-    assert len(project.baselines()) == len(saved_benchmarks(project)) == 6
+    options = "-n2", "--devperf-update", "--devperf-processes=2", "--benchmark-json=b.json"
+    result = project.run(*options, process="forked")
+    result.assert_outcomes(passed=4)
+    assert result.verdicts == ["new"] * 8
+    assert [entry["processes"] for entry in project.baselines().values()] == [2] * 8
+    assert len(saved_benchmarks(project)) == 8
     assert "automatically disabled" not in result.text
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import venv
 
+import forked
 import pytest
 from processes import eventually, is_running
 
@@ -118,7 +119,8 @@ def test_an_editable_src_layout_below_the_top(project, monkeypatch, tmp_path, in
         "PYTHONPATH", str(inner / "src" if installed_by == "path" else tmp_path), ":"
     )
     monkeypatch.chdir(inner)
-    result = project.run("--devperf-against=HEAD", inner / "tests", process="new")
+    process = "forked" if installed_by == "path" else "new"  # which runs sitecustomize
+    result = project.run("--devperf-against=HEAD", inner / "tests", process=process)
     assert result.verdicts == ["improved", "pass"]
 
 
@@ -230,19 +232,13 @@ def test_nothing_is_left_of_an_interrupted_run(project, tmp_path, stage, ending)
             devperf(steady, X)
     """)
     commit(project)
-    command = [sys.executable, "-m", "pytest", "--devperf-against=HEAD"]
+    command = ["pytest", "--devperf-against=HEAD"]
     if stage == "build":
         command.append(f"--devperf-against-build=echo $$ > {marker}; exec sleep 600")
-    with subprocess.Popen(
-        command,
-        env=os.environ | {"TMPDIR": str(tmp_path)},
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # a background job has none
-    ) as run:
+    with forked.module(*command, env=os.environ | {"TMPDIR": str(tmp_path)}) as run:
         assert eventually(lambda: marker.exists() and marker.read_text())
         assert list(tmp_path.glob("devperf-*/base"))
-        run.send_signal(ending)
+        os.kill(run.pid, ending)
     assert eventually(lambda: not is_running(marker.read_text().strip()))
     assert eventually(lambda: not list(tmp_path.glob("devperf-*/")))
 
@@ -270,9 +266,9 @@ def test_a_side_that_hangs_is_named_with_its_place(project):
         "import time\nif in_worker(): time.sleep(600)\ndef test_it(devperf): devperf(kernel, X)"
     )
     commit(project)
-    result = project.run("--devperf-against=HEAD", "--devperf-timeout=3")
+    result = project.run("--devperf-against=HEAD", "--devperf-timeout=1")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert "the base (HEAD) gave no answer within 3 s" in result.text
+    assert "the base (HEAD) gave no answer within 1 s" in result.text
 
 
 def test_bad_revisions(project, monkeypatch, tmp_path):

@@ -1,10 +1,8 @@
 """Fresh processes: real workers, on the virtual clock."""
 
 import os
-import signal
-import subprocess
-import sys
 
+import forked
 import pytest
 from processes import eventually, is_running
 
@@ -86,19 +84,10 @@ def test_no_worker_outlives_a_killed_run(recorded):
     hang = "open('hanging', 'w').write(str(os.getpid())); __import__('time').sleep(600)"
     environment = {**os.environ, "SLOWDOWN": "2", "IN_WORKER": hang}
     marker = recorded.path / "hanging"
-    with subprocess.Popen([sys.executable, "-m", "pytest", "--devperf"], env=environment) as run:
+    with forked.module("pytest", "--devperf", env=environment) as run:
         assert eventually(lambda: marker.exists() and marker.read_text())
-        run.send_signal(signal.SIGKILL)
+        run.kill()
     assert eventually(lambda: not is_running(marker.read_text()))
-
-
-def test_xdist_measures_every_case_and_updates_whole(project):
-    project.write(LOGGED)
-    options = ["-n", "2", "--devperf-update", "--devperf-processes=2", "--benchmark-json=b.json"]
-    result = project.run(*options, process="forked")
-    assert (result.ret, result.verdicts) == (0, ["new"] * 4)
-    assert [entry["processes"] for entry in project.baselines().values()] == [2] * 4
-    assert (project.path / "b.json").read_text().count('"fullname"') == 4
 
 
 def test_a_compiled_function_compiles_once(project):

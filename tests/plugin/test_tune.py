@@ -1,8 +1,8 @@
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+
+import forked
 
 TUNED = """
     def first(x): return steady(x, 1500)
@@ -61,8 +61,9 @@ def test_bad_input(project):
 
 def test_the_example_runs(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[2] / "examples/tuning", tmp_path / "example")
-    update = ["-m", "pytest", "--devperf-update", "--devperf-processes=1", "--devperf-device=cpu"]
-    for arguments in (update, ["kernels.py"]):
-        subprocess.run([sys.executable, *arguments], cwd=folder, check=True)
+    options = "--devperf-processes=1", "--devperf-device=cpu", "--devperf-peak=10"
+    wide = "--devperf-tolerance=99"  # so that no real noise is too much to record
+    for command in (["pytest", "--devperf-update", wide, *options], ["kernels"]):
+        assert forked.run(*command, folder=folder).returncode == 0
     [table] = (folder / "baselines/tuning").iterdir()
     assert len(json.loads(table.read_text())["tuning"]) == 2

@@ -3,10 +3,18 @@
 Importing torch is most of this suite's time. Tests of a process's own start don't use these.
 """
 
+import contextlib
+import gc
+import multiprocessing.forkserver
 import multiprocessing.reduction
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
+
+from pytest_devperf.workers import process
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "pytest", "pytest_devperf.plugin.activation"])
@@ -29,15 +37,21 @@ def _detached(duplicate):
 
 def _become(code, arguments, folder, environment, streams):
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
+    sys.stdout = os.fdopen(1, "w", closefd=False)  # the old object knows another kind of file
     inherited = environment.get("PYTHONPATH", "").split(os.pathsep)
     sys.path[:0], sys.argv = ["", *filter(None, inherited)], ["-c", *arguments]
     sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
+    gc.freeze()  # or each of pytest's collections would walk all of torch
+    # Its own workers come from the same server, whose address it has inherited.
+    multiprocessing.forkserver._forkserver.ensure_running = lambda: None
+    process.Popen = popen
     exec(code, {"__name__": "__main__"})
 
 
@@ -64,6 +78,26 @@ class Python:
         if self.returncode is None:
             raise subprocess.TimeoutExpired("python", timeout)
         return self.returncode
+
+
+@contextlib.contextmanager
+def module(name, *arguments, folder=".", env=os.environ):
+    """`python -m NAME`. On exit it has ended, and `output` and `errors` hold what it printed."""
+    code = f"import runpy; runpy.run_module({name!r}, run_name='__main__')"
+    with tempfile.TemporaryFile() as log:
+        child = Python([sys.executable, "-c", code, *arguments], Path(folder).resolve(), env, log)
+        with child.stdin, child.stdout:
+            yield child
+            child.output = child.stdout.read().decode()
+        child.wait()
+        log.seek(0)
+        child.errors = log.read().decode()
+    print(child.output, child.errors)
+
+
+def run(*command, **options):
+    with module(*command, **options) as child:
+        return child
 
 
 def popen(command, **options):

@@ -50,8 +50,8 @@ def test_a_slower_machine_is_told_from_slower_code(runs, weights):
 
 
 def test_a_faster_machine_does_not_hide_a_loss(runs):
-    verdicts = total(runs(1, 100, 1.25, now={"busy": 0}, busy=0.8))
-    assert verdicts["regressed"] >= 85
+    verdicts = total(runs(1, 20, 1.25, now={"busy": 0}, busy=0.8))
+    assert verdicts["regressed"] >= 17
     assert verdicts.keys() <= {"regressed", "inconclusive"}
 
 

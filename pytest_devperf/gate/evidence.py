@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..records.baseline import Baseline
 from ..records.finding import Criteria
 from ..records.measurement import Measurement, PeakBandwidth
+from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
 
@@ -26,6 +27,13 @@ class Evidence:
     @property
     def rule(self) -> DecisionRule:
         return DecisionRule(self.criteria.tolerance_pct, self.cases)
+
+    @property
+    def max_spread(self) -> float:
+        """The widest SD between processes with which a baseline can still judge the case."""
+        alone = self.measurement.description.work.group == 1
+        usual = params.MAX_SPREAD if alone else params.MAX_LAUNCH_SPREAD
+        return max(usual, params.MAX_SPREAD_PER_THRESHOLD * self.rule.threshold)
 
     @property
     def processes(self) -> int:

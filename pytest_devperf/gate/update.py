@@ -13,7 +13,6 @@ from ..records.codec import decode
 from ..records.finding import Criteria
 from ..records.result import Result
 from ..stats import parameters as params
-from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
 from ..stats.fitting import Fit, fit_baselines, with_known_spread
 from ..stats.stored import stored_estimates
@@ -44,13 +43,13 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
         result = judge(old, [evidence])
         failed = result.verdict == "regressed" or old.outgrown
         kept = None if drops and failed else _kept(evidence, drops)
-        decided.append((result, evidence.rule, kept))
+        decided.append((result, evidence.max_spread, kept))
     moved = (result for result, _, entry in decided if entry is None)
     measured = [(r.measurement, r.limit) for r in moved if r.measurement and r.limit]
     fits = iter(fit_baselines(measured))
     return [
-        Proposal(result, entry) if entry else _replacement(result, rule, next(fits))
-        for result, rule, entry in decided
+        Proposal(result, entry) if entry else _replacement(result, next(fits), max_spread)
+        for result, max_spread, entry in decided
     ]
 
 
@@ -106,7 +105,8 @@ def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
     gained = -estimate.loss > max(params.GAIN_Z * error, params.RENEWAL_GAIN * rule.threshold)
     may_fail_next = estimate.high > max(rule.threshold - error, params.RENEWAL_LOSS_Z * error)
     other_probes = old.probes_differ(new.description) or old.probes.keys() != {*new.readings.probes}
-    poor_spread = old.processes == 1 < evidence.processes or old.spread_pct > 100 * rule.max_spread
+    guessed = old.processes == 1 < evidence.processes
+    poor_spread = guessed or old.spread_pct > 100 * evidence.max_spread
     if gained or (drops and (other_probes or poor_spread or may_fail_next)):
         return None
     measured = all(each.source.startswith("measured") for each in (old.limit, limit))
@@ -117,14 +117,14 @@ def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
     return replace(old, limit=limit, utilization_pct=utilization)
 
 
-def _replacement(result: Result, rule: DecisionRule, fit: Fit) -> Proposal:
-    if fit.spread > rule.max_spread:
+def _replacement(result: Result, fit: Fit, max_spread: float) -> Proposal:
+    if fit.spread > max_spread:
         cause = (
-            f"its time has a spread of {format_beside(100 * fit.spread, 100 * rule.max_spread)}% "
+            f"its time has a spread of {format_beside(100 * fit.spread, 100 * max_spread)}% "
             f"in {counted(fit.baseline.processes, 'process', 'processes')}, and a baseline needs "
-            f"at most {rule.max_spread:.0%}. Make each process do the same work, with seeded "
+            f"at most {max_spread:.0%}. Make each process do the same work, with seeded "
             "inputs, and record it on a calm machine"
         )
         return Proposal(result, fit.baseline, cause)
     entry = with_known_spread(fit.baseline, result.baseline)
-    return Proposal(result, entry if entry.spread_pct <= 100 * rule.max_spread else fit.baseline)
+    return Proposal(result, entry if entry.spread_pct <= 100 * max_spread else fit.baseline)

@@ -155,7 +155,8 @@ class Run:
             raise ValueError("started needs its time zone")
 
     def worst_first(self) -> list[Result]:
-        return sorted(self.results, key=lambda r: (VERDICTS.index(r.verdict), r.change_pct or 0))
+        by_change = sorted(self.results, key=lambda r: r.change_pct or 0)
+        return sorted(by_change, key=lambda r: (VERDICTS.index(r.verdict), not r.not_recorded))
 
     def counts(self) -> dict[Verdict, int]:
         verdicts = [result.verdict for result in self.results]

@@ -26,11 +26,6 @@ class DecisionRule:
     def comparisons(self) -> int:
         return max(self.cases, params.MIN_CASES)
 
-    @property
-    def max_spread(self) -> float:
-        """The widest SD between processes with which a baseline can still judge a case."""
-        return max(params.MAX_SPREAD, params.MAX_SPREAD_PER_THRESHOLD * self.threshold)
-
     def critical_loss(self, standard_error: float) -> float:
         """The smallest loss that fails."""
         z = -NormalDist().inv_cdf(params.FALSE_ALARM_RATE / self.comparisons)

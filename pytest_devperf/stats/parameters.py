@@ -52,6 +52,7 @@ PRIOR_SD_SHARE = 0.8  # of the SD that today's blocks suggest; the stored SD is 
 OUTLIER_VALUES, OUTLIER_CLIP = 4, 2.5  # from 4 values on, the largest deviation is winsorized
 LAUNCH_DRIFT_SD = 0.07  # launches of ranks close in time share a drift that the probes miss
 MAX_SPREAD = 0.25  # up to this SD, a doubled time still fails in a run of 1,000 cases
+MAX_LAUNCH_SPREAD = 0.5  # ranks often differ by 25%; a tripled time still fails among 10 cases
 MAX_SPREAD_PER_THRESHOLD = 0.4  # keeps that margin where the tolerance itself is very wide
 
 # Pairs of processes

@@ -37,7 +37,8 @@ def _parse(text: str) -> TuningTable:
         raise InputError(problem)
     # A spreadsheet may have saved it with another separator, which the validators' lines show.
     separator = found[1] if (found := _VALIDATOR_LINE.search(text)) else ","
-    reader = csv.reader(text.splitlines(), delimiter=separator, skipinitialspace=True, strict=True)
+    lines = text.splitlines(keepends=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, cells) for cells in map(_trimmed, reader) if cells]
     except csv.Error as error:
@@ -69,7 +70,7 @@ def _trimmed(row: list[str]) -> list[str]:
     cells = [cell.strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
-    return cells
+    return [] if cells == ["sep="] else cells  # Excel's line that names the separator
 
 
 def write_tunableop(table: TuningTable, path: AnyPath, ordinal: int | None = None) -> None:

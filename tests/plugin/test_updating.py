@@ -117,6 +117,7 @@ def test_a_spread_that_stays_too_wide_is_refused_and_the_rest_is_recorded(projec
     assert (result.ret, list(project.baselines())) == (1, ["test_it.py::test_steady"])
     assert len((project.path / "turns").read_text()) == 6
     result.stdout.fnmatch_lines(["*not recorded: its time has a spread of 8*% in 3 processes*"])
+    assert "FAILED 1 case not recorded. test_it.py::test_it: its time has" in result.text
 
 
 def test_a_spread_that_was_wide_only_once_is_recorded_without_those_processes(project):

@@ -1,6 +1,7 @@
 """The `devperf` tool, on records made here."""
 
 import csv
+import dataclasses
 import io
 import json
 import subprocess
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from synthetic import result, run
+from synthetic import DESCRIPTION, result, run
 
 from pytest_devperf.cli import main
 from pytest_devperf.reports import FORMATS, record
@@ -103,6 +104,17 @@ def test_accept_leaves_out_what_an_update_would(devperf):
     cases = result("failing", recordable=False), result("good"), result("other")
     assert "left out  failing" in devperf("accept", saved("a.json", *cases), "-k", "g")[1]
     assert list(stored()) == ["good"]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "slowdown", "recorded"),
+    [(1, 1.3, True), (1, 1.8, False), (2, 1.8, True), (2, 4, False)],
+)
+def test_accept_refuses_too_wide_a_spread_and_allows_ranks_more(devperf, ranks, slowdown, recorded):
+    work = dataclasses.replace(DESCRIPTION.work, group=ranks)
+    files = [saved(f"{n}.json", result("k", n, work=work)) for n in (1, slowdown)]
+    status, text = devperf("accept", *files)
+    assert (status == 0, "k" in stored(), "its time has a spread" not in text) == (recorded,) * 3
 
 
 def test_merge_joins_records_and_keeps_what_a_hook_added(devperf):

@@ -193,6 +193,7 @@ def test_tunableop_round_trip(tmp_path, encoding, newline):
 def test_tunableop_as_a_spreadsheet_saves_it(tmp_path, separator, quoting, decimal_mark):
     rows = [[*line.split(","), ""][:4] for line in CSV.splitlines()]
     with (tmp_path / "saved.csv").open("w", newline="") as file:
+        file.write(f"sep={separator}\n" * (quoting == csv.QUOTE_ALL))
         writer = csv.writer(file, delimiter=separator, quoting=quoting)
         writer.writerows([*row[:3], row[3].replace(".", decimal_mark)] for row in rows)
     write_tunableop(read_tunableop(tmp_path / "saved.csv"), tmp_path / "out.csv")

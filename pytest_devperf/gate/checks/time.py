@@ -4,7 +4,6 @@ import math
 
 from ...records.baseline import Baseline
 from ...records.finding import Finding, Verdict
-from ...stats.decision import DecisionRule
 from ...stats.estimate import Estimate, change_pct
 from ...stats.stopping import max_processes, needs_another_process
 from ...units import counted, format_beside, significant
@@ -47,7 +46,7 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     if verdict == "regressed":
         return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces)}"
     if verdict == "inconclusive":
-        text += f" in {where}, but {_why_inconclusive(rule, estimate, baseline)}"
+        text += f" in {where}, but {_why_inconclusive(evidence, estimate, baseline)}"
     elif verdict == "improved":
         text += f", beyond {allowed}"
     elif size > rule.tolerance_pct:
@@ -57,9 +56,10 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     return "; ".join(filter(None, [text, trace_difference(*traces)]))
 
 
-def _why_inconclusive(rule: DecisionRule, estimate: Estimate, baseline: Baseline) -> str:
+def _why_inconclusive(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
+    rule = evidence.rule
     critical = rule.critical_loss(estimate.standard_error)
-    if not estimate.paired and baseline.spread_pct > 100 * rule.max_spread:
+    if not estimate.paired and baseline.spread_pct > 100 * evidence.max_spread:
         return f"its baseline has too wide a spread, {baseline.spread_pct:.0f}%; record it again"
     if estimate.low < rule.threshold < estimate.high or estimate.low < critical < estimate.high:
         raw = change_pct(estimate.loss + estimate.correction)

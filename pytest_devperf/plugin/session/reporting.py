@@ -90,8 +90,8 @@ class Reporting:
             results = Recorder(settings, head, runtime.progress).record(self._store, wanted)
             self._results |= {result.id: result for result in results}
             if left_out := [result for result in results if result.not_recorded]:
-                cases = counted(len(left_out), "case")
-                self._problems.append(f"{cases} not recorded: {left_out[0].not_recorded}")
+                cases, first = counted(len(left_out), "case"), left_out[0]
+                self._problems.append(f"{cases} not recorded. {first.id}: {first.not_recorded}")
         self._complete = True
 
     def _wanted(self, result: Result) -> bool:

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from pytest_devperf.devices import open_device
+from pytest_devperf.measure.global_state import threads_set
 from pytest_devperf.measure.limit import memory_limit
-from pytest_devperf.measure.state import threads_set
 
 from .runs import cases, pytest
 

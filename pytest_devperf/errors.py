@@ -69,6 +69,12 @@ def is_unsupported(error: BaseException) -> bool:
     return isinstance(error, NotImplementedError | Unsupported) or bool(said)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    said = isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" or said
+
+
 def first_line(error: BaseException) -> str:
     """`RuntimeError: the first line of its message`."""
     lines = str(error).strip().splitlines()

@@ -10,6 +10,7 @@ from torch.utils import _pytree
 tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
 int_mm = torch._int_mm
+TORCH_FUTURE = torch._C.Future
 
 
 class ProfiledEvent(NamedTuple):
@@ -29,6 +30,42 @@ def version_of(tensor: Tensor) -> int:
 def sparse_parts(tensor: Tensor) -> list[Tensor]:
     """A COO tensor's indices and values, also where it isn't coalesced."""
     return [tensor._indices(), tensor._values()]
+
+
+def tree_is_leaf(value: Any) -> bool:
+    return _pytree._get_node_type(value) not in _pytree.SUPPORTED_NODES
+
+
+def inner_tensors(tensor: Tensor) -> tuple[Tensor, ...]:
+    """The ordinary tensors with the values of a sparse tensor or a subclass, such as DTensor."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        parts = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return tuple(part for part in parts if isinstance(part, Tensor))
+    if tensor.layout != torch.strided:
+        return (
+            () if tensor.is_mkldnn else ((tensor._values if tensor.is_sparse else tensor.values)(),)
+        )
+    kind: Any = type(tensor)
+    if (
+        kind in (Tensor, torch.nn.Parameter)
+        or kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+    ):
+        return ()
+    with torch._C.DisableTorchFunctionSubclass():
+        return (tensor.detach().as_subclass(Tensor),)
+
+
+def pending_collectives() -> int:
+    """How many functional collectives nobody has waited for yet."""
+    count = getattr(getattr(torch._C, "_distributed_c10d", None), "_get_work_registry_size", int)
+    return int(count())
+
+
+def wait_for_collectives(tensor: Tensor) -> None:
+    for part in inner_tensors(tensor):
+        wait_for_collectives(part)
+    if type(tensor) is Tensor:
+        torch.ops._c10d_functional.wait_tensor(tensor)
 
 
 def profiler_is_running() -> bool:

@@ -4,6 +4,7 @@ import collections
 import functools
 import json
 import os
+import types
 from time import perf_counter
 
 import torch
@@ -28,22 +29,22 @@ class _Wrapped(torch.nn.Module):
 
 
 def _slowed_on_host(fn, extra):
-    owed = last = 0.0
-    results = collections.deque(maxlen=2)  # freeing a large one takes time, which must count here
+    own = types.ModuleType("own")  # a closure's variables would be put back before each call
+    own.owed = own.last = 0.0
+    own.results = collections.deque(maxlen=2)  # freeing a large one takes time, which must count
 
     def slowed(*args):
-        nonlocal owed, last
         start = perf_counter()
-        results.append(result := fn(*args))
+        own.results.append(result := fn(*args))
         now = perf_counter()
         # In a loop of short calls, the time between them is a good part of what is measured.
-        owed += extra * (now - (last if start - last < _SHORTEST_SPIN else start))
+        owed = own.owed + extra * (now - (own.last if start - own.last < _SHORTEST_SPIN else start))
         if owed > _SHORTEST_SPIN:
             end = now + owed
             while (now := perf_counter()) < end:
                 pass
             owed = max(end - now, -_SHORTEST_SPIN)  # an interruption pays for no later call
-        last = now
+        own.owed, own.last = owed, now
         return result
 
     return slowed

@@ -63,7 +63,9 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
                 # A copy of a record must not count as a further process.
                 readings += [new for new in measurement.readings if new not in readings]
         stored = store.entries(device_class).get(key)
-        baseline = stored if stored and stored.signature == signature else None
+        baseline = (
+            stored if stored and not stored.mismatch(latest.measurement.description) else None
+        )
         fit.append(dataclasses.replace(latest.with_readings(readings), baseline=baseline))
     return fit, unfit
 

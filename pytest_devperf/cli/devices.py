@@ -41,8 +41,8 @@ def run(options: argparse.Namespace) -> int:
 def _described(name: str, threads: int) -> dict[str, Any]:
     from ..devices import device_class, open_device
     from ..devices.published import published_peak
+    from ..measure.global_state import threads_set
     from ..measure.limit import host_link_limit, memory_limit
-    from ..measure.state import threads_set
 
     device = open_device(name, threads)
     gbps, source = published_peak(device.name) or (None, None)

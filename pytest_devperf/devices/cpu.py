@@ -6,10 +6,10 @@ import mmap
 import os
 import platform
 from collections.abc import Callable
-from time import perf_counter, process_time
 
 import torch
 
+from .. import clock
 from ..errors import Unsupported
 from ..units import MIB, format_size
 from . import heap, host, host_probes
@@ -43,7 +43,6 @@ class Cpu(Device):
         self.traits = (host.cpu_generation(), *isa, *outer, f"{threads}t")
         self.versions = {}
         self.streams = StreamPool(functools.partial(ThreadStream, clock=self.now))
-        self._threads = threads
         self._last_seconds = 0.0
         self._faults = self._resident = 0
         self._cores = host.alike_cores()[:4]
@@ -84,15 +83,15 @@ class Cpu(Device):
         # A long batch is preempted and the short probes are not, so the time spent waiting for a
         # core is subtracted. With threads, streams or ranks, that wait is part of the case.
         in_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-        alone = self._threads == 1 and not in_group and not any(self.streams)
+        alone = torch.get_num_threads() == 1 and not in_group and not any(self.streams)
         watched = alone and self._last_seconds > _PREEMPTED_SECONDS
-        waited, used = (host.seconds_without_a_core(), process_time()) if watched else (0, 0)
-        start = perf_counter()
+        waited, used = (host.seconds_without_a_core(), clock.cpu_time()) if watched else (0, 0)
+        start = clock.now()
         work()
         self.streams._join()
-        seconds = self._last_seconds = perf_counter() - start
+        seconds = self._last_seconds = clock.now() - start
         if watched:  # the CPU time is a lower bound, and includes threads that the call starts
-            used, waited = process_time() - used, host.seconds_without_a_core() - waited
+            used, waited = clock.cpu_time() - used, host.seconds_without_a_core() - waited
             return min(seconds, max(seconds - waited, used))
         return seconds
 
@@ -111,7 +110,7 @@ class Cpu(Device):
         return {name: host_probes.seconds_of(probe) for name, probe in probes.items()}
 
     def relocate(self, step: int) -> None:
-        if self._threads == 1 and hasattr(os, "sched_setaffinity"):
+        if torch.get_num_threads() == 1 and hasattr(os, "sched_setaffinity"):
             allowed = os.sched_getaffinity(0)
             if (core := self._cores[step % len(self._cores)]) in allowed:
                 with contextlib.suppress(OSError):

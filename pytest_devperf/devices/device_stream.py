@@ -1,12 +1,12 @@
 """A stream on an accelerator: torch's own, behind our interface."""
 
 import contextlib
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from .streams import Event, Stream, StreamTimeout
+from .. import clock
+from .streams import Event, Stream, StreamFuture, StreamTimeout
 from .thread_stream import ThreadStream
 
 T = TypeVar("T")
@@ -19,12 +19,12 @@ class _Mark:
         self.event = event
 
     def wait(self, seconds: float) -> bool:
-        start = time.monotonic()  # torch's own wait has no time-out
+        start = clock.now()  # torch's own wait has no time-out
         while not self.event.query():
-            if (waited := time.monotonic() - start) >= seconds:
+            if (waited := clock.now() - start) >= seconds:
                 return False
             if waited > _SPIN_SECONDS:
-                time.sleep(_SPIN_SECONDS / 10)
+                clock.sleep(_SPIN_SECONDS / 10)
         return True
 
     def seconds_until(self, later: "_Mark") -> float:
@@ -42,7 +42,7 @@ class DeviceStream(Stream):
         self._callbacks: ThreadStream | None = None
 
     def launch(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
+        future: Future[T] = StreamFuture()
         try:
             if self._error:
                 raise self._error
@@ -64,7 +64,7 @@ class DeviceStream(Stream):
     def add_callback(self, callback: Callable[[], object]) -> None:
         if not self._callbacks:
             name = f"{self.name} callbacks"
-            self._callbacks = ThreadStream(name, 0, self._timeout, time.perf_counter)
+            self._callbacks = ThreadStream(name, 0, self._timeout, clock.now)
         self._callbacks.wait_event(self.record_event())
         self._callbacks.launch(callback)
 

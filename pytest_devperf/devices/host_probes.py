@@ -7,12 +7,12 @@ hide a slower torch.
 import itertools
 import mmap
 import statistics
-import time
 from collections.abc import Callable
 
 import numpy as np
 import numpy.typing as npt
 
+from ..clock import now
 from ..units import KIB
 
 _SMALL = np.ones(4)
@@ -50,9 +50,9 @@ def seconds_of(probe: Callable[[], object]) -> float:
     """The median of three runs, since the first finds the caches as the case left them."""
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = now()
         probe()
-        times.append(time.perf_counter() - start)
+        times.append(now() - start)
     return statistics.median(times)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from time import perf_counter
 from typing import Protocol
 
 import torch
 from torch.profiler import ProfilerActivity
 
+from .. import clock
 from .description import MemoryStats, Properties
 from .streams import StreamPool
 from .timers import QueueTimer
@@ -53,7 +53,7 @@ class Device(Protocol):
 
     def now(self) -> float:
         """The clock that time budgets run on, in seconds."""
-        return perf_counter()
+        return clock.now()
 
     def time(self, work: Callable[[], object]) -> float:
         """The seconds that the device spends on what `work` launches, on any stream."""

@@ -14,6 +14,10 @@ class StreamTimeout(TimeoutError):
     """An event or a stream didn't get there in time."""
 
 
+class StreamFuture(Future[T]):
+    """The result of a call on one of our streams."""
+
+
 class Mark(Protocol):
     """One point in one stream."""
 

@@ -3,14 +3,14 @@
 import functools
 import queue
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import torch
 
-from .streams import Clock, Event, Mark, Stream, StreamTimeout
+from ..clock import now
+from .streams import Clock, Event, Mark, Stream, StreamFuture, StreamTimeout
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class ThreadStream(Stream):
         self._thread.start()
 
     def launch(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
+        future: Future[T] = StreamFuture()
         # These modes are per thread, so the launching thread's are copied to the call.
         inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
@@ -71,10 +71,10 @@ class ThreadStream(Stream):
         mark = event._mark  # a later recording of the event doesn't count
 
         def wait() -> None:
-            self._awaited, deadline = event, time.monotonic() + self._timeout
+            self._awaited, deadline = event, now() + self._timeout
             try:
                 while not (self._closing or _fired(event, mark)):
-                    if time.monotonic() > deadline:
+                    if now() > deadline:
                         raise event._late(self._timeout)
             finally:
                 self._awaited = None

@@ -1,10 +1,10 @@
 """One case, as a test hands it to the gate."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .. import clock
 from ..measure.case import Case
 from ..measure.options import CaseOptions
 from ..records.finding import Criteria, Finding, Verdict
@@ -29,7 +29,7 @@ class CaseRun:
 
     def rerun_seconds(self) -> float:
         """How long another process may need to get to this case."""
-        return RERUN_MARGIN * (time.monotonic() - self.started)
+        return RERUN_MARGIN * (clock.now() - self.started)
 
     @property
     def max_time(self) -> float:

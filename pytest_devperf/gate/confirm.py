@@ -33,6 +33,6 @@ def judge(case: Result, source: Iterable[Evidence]) -> Result:
         notes += (f"judged {where}: {error}",)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
     fields = {name: getattr(evidence, name) for name in _KEPT_EVIDENCE}
-    fields["recordable"] = case.recordable and "floor" not in failed
+    fields["recordable"] = case.recordable and not ("floor" in failed or evidence.drift)
     fields["outgrown"] = bool(failed - {"time", "floor"})
     return Result(case.id, case.origin, case.work, findings, notes=notes, code=case.code, **fields)

@@ -29,6 +29,12 @@ class Evidence:
         return DecisionRule(self.criteria.tolerance_pct, self.cases)
 
     @property
+    def drift(self) -> str:
+        """Why either side's samples don't show the user's call, if they don't."""
+        at_base = self.other_side.drift if self.other_side else ""
+        return self.measurement.drift or (at_base and f"at the base, {at_base}")
+
+    @property
     def max_spread(self) -> float:
         """The widest SD between processes with which a baseline can still judge the case."""
         alone = self.measurement.description.work.group == 1

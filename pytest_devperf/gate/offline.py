@@ -32,10 +32,11 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
 
     def compare(old: Result, new: Evidence) -> Evidence:
         assert old.measurement
-        signature = new.measurement.description.signature
-        if change := signature.difference(old.measurement.description.signature):
-            return replace(new, absence=f"its {change}")
         baseline = with_known_spread(_baseline(old), old.baseline)
+        if mismatch := baseline.mismatch(new.measurement.description):
+            return replace(new, absence=mismatch)
+        if old.measurement.drift:
+            return replace(new, absence="its repeats did other work in the earlier run")
         if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
             guessed.append(old.id)
         [estimate] = stored_estimates([(baseline, new.measurement)])

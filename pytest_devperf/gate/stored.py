@@ -44,8 +44,8 @@ class StoredSource:
     def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
         run, description, baseline = self.run, case.description, self.stored
         absence, criteria = self.absence, run.criteria
-        if baseline and (change := description.signature.difference(baseline.signature)):
-            baseline, absence = None, f"its {change}"
+        if baseline and (mismatch := baseline.mismatch(description)):
+            baseline, absence = None, mismatch
         if baseline and not run.settings.accepts_drops:
             # Another --devperf-peak changes the row, but no verdict until an update stores it.
             limit = run.settings.given_limit(description.work) or baseline.limit

@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..records.baseline import Baseline
 from ..records.codec import decode
 from ..records.finding import Criteria
+from ..records.measurement import METHOD
 from ..records.result import Result
 from ..stats import parameters as params
 from ..stats.estimate import Estimate
@@ -111,6 +112,8 @@ def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
         return None
     measured = all(each.source.startswith("measured") for each in (old.limit, limit))
     similar = measured and abs(math.log(limit.gbps / old.limit.gbps)) < params.SAME_PEAK
+    if drops and METHOD in new.description.software:  # or later state would make the case `new`
+        old = replace(old, software=old.software | {METHOD: new.description.software[METHOD]})
     if old.limit == limit or similar:
         return old
     utilization = round(new.description.work.utilization(old.seconds, limit.gbps), 2)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -22,13 +22,14 @@ class Call:
     kwargs: dict[str, Any] = field(default_factory=dict)
     setup: Setup = None
     also_uses: Any = ()  # tensors and functions that `fn` reaches in ways that can't be seen
+    wraps: Any = None  # the user's callable, if `fn` is an adapter of ours
 
     def without_partial(self) -> "Call":
         """The same call, with the arguments of a `functools.partial` in plain sight."""
         if type(self.fn) is not functools.partial:
             return self
         args, kwargs = (*self.fn.args, *self.args), self.fn.keywords | self.kwargs
-        return Call(self.fn.func, args, kwargs, self.setup, self.also_uses).without_partial()
+        return replace(self, fn=self.fn.func, args=args, kwargs=kwargs).without_partial()
 
     def prepare(self) -> None:
         if self.setup:
@@ -36,6 +37,11 @@ class Call:
 
     def invoke(self) -> Any:
         return self.fn(*self.args, **self.kwargs)
+
+    def forget_parameters(self) -> None:
+        """Look for them again: a lazy module has none until it has been called."""
+        for name in ("owned", "captured"):
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def arguments(self) -> list[Tensor]:

@@ -12,7 +12,9 @@ from ..records.measurement import Signature
 from ..records.row import BUS_FACTORS, Work
 from ..units import shortened
 from .call import Call
-from .case import Conditions, FirstCall, LocalCase
+from .case import LocalCase, repeated
+from .conditions import Conditions
+from .first_call import FirstCall
 from .prepared import Request
 from .tensors import count_bytes, tensors_in
 
@@ -49,11 +51,12 @@ class CallableCase:
         with conditions.applied():
             first = FirstCall(call, conditions)
             self.value = first.value
-            outputs = tensors_in((first.value, call.kwargs.get("out")))
+            outputs = [*first.outputs, *tensors_in(call.kwargs.get("out"))]
             self.work = self._stated(self._with_writes(first, outputs))
             conditions.check_budget(count_bytes([*given, *outputs]))
-            with first.repeated(self.work, self._signature, request) as prepared:
+            with repeated(first, self.work, self._signature, request) as prepared:
                 yield prepared
+            self.value = first.value
 
     def _stated(self, counted: Work) -> Work:
         work, options = self._conditions.stated(counted), self._conditions.options
@@ -69,6 +72,11 @@ class CallableCase:
         gradients = [leaf.grad for leaf in first.changes.differentiated if leaf.grad is not None]
         written = [*outputs, *first.changes.written, *gradients]
         dtype = self.work.dtype if self.work.dtype != "none" else _main_dtype(written)
+        if first.changes.reach.has_lazy_module:
+            read = count_bytes([*self._call.inputs, *self._call.owned])
+            return replace(
+                self.work, read_bytes=read, write_bytes=count_bytes(written), dtype=dtype
+            )
         return replace(self.work, write_bytes=count_bytes(written), dtype=dtype)
 
 

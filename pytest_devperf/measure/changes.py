@@ -1,13 +1,17 @@
-"""What a call does to the caller's tensors, and how to undo it."""
+"""What a call does to all that it can reach, and how to undo it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..torch_compat import version_of
+from .holders import WHOLE, Cell, Entries, Holder, Items, Layout, changed_cells, same
+from .reach import Reach
 from .regions import Region, regions_of
+
+Place = tuple[int, Any]
 
 
 def _gradient_state(tensor: Tensor) -> tuple[int, int] | None:
@@ -15,64 +19,131 @@ def _gradient_state(tensor: Tensor) -> tuple[int, int] | None:
 
 
 class Changes:
-    """Saves the tensors before the first call, and compares them after it."""
+    """Saves the state before a call, and compares it afterwards.
 
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        distinct = list({id(tensor): tensor for tensor in tensors}.values())
-        self._leaves = [tensor for tensor in distinct if tensor.requires_grad and tensor.is_leaf]
-        self._gradients = [(leaf.grad, _gradient_state(leaf)) for leaf in self._leaves]
-        self._versions = {id(tensor): version_of(tensor) for tensor in distinct}
-        self._layouts = [(t, (t.shape, t.stride())) for t in distinct if _has_layout(t)]
-        self.regions = regions_of(distinct)
+    Only what the call changed stays saved, so a large model is copied once and never restored.
+    """
+
+    def __init__(self, reach: Reach, saved: Iterable[Tensor], restores_objects: bool) -> None:
+        """Of the other tensors within reach, a change is seen but can't be undone."""
+        self.reach, self._restores_objects = reach, restores_objects
+        saved = list({id(tensor): tensor for tensor in saved}.values())
+        tensors = {id(tensor): tensor for tensor in (*saved, *reach.tensors)}.values()
+        self._leaves = [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
+        self._gradients = {id(leaf): (leaf.grad, _gradient_state(leaf)) for leaf in self._leaves}
+        self._versions = {id(tensor): version_of(tensor) for tensor in tensors}
+        self.regions = regions_of(saved)
         self._before = {region: region.bytes.clone() for region in self.regions}
-        self._cleared = {id(leaf) for leaf in self._leaves if leaf.grad is None}
         self.written: list[Tensor] = []
+        self.altered: list[Tensor] = []  # written with other values than they had
         self.differentiated: list[Tensor] = []  # leaves whose `.grad` the call changes
-        self.reshaped = False
+        self.cells: list[Cell] = []  # those that must be restored
+        self._orders: dict[Entries, Items] = {}  # each changed dict's keys after the call
 
-    def first_call_ended(self) -> None:
-        self.reshaped = any((t.shape, t.stride()) != layout for t, layout in self._layouts)
+    def changed_cells(self) -> list[Cell]:
+        """All that differ from the start just now."""
+        return [cell for holder in self.reach.holders for cell in changed_cells(holder)]
+
+    def call_ended(self, left_alone: Collection[Place] = ()) -> None:
+        found = self.changed_cells()
+        self.cells = [
+            cell for cell in found if self._is_ours(cell) and cell.place not in left_alone
+        ]
+        for holder in self.reach.holders if self._restores_objects else ():
+            if type(holder) is Entries and not holder.is_global and len(holder.saved) > 1:
+                self._note_reordering(holder)
+        reshaped = {id(cell.holder.target) for cell in found if type(cell.before) is Layout}
+        self.regions = [region for region in self.regions if region.is_intact]
+        self._before = {region: self._before[region] for region in self.regions}
         for region in self.regions:
             # Both are needed: a custom kernel bumps no version, and a write may change no bit.
             bumped = [t for t in region.tensors if version_of(t) != self._versions[id(t)]]
-            written = bumped if self.reshaped else region.differing(self._before[region]) or bumped
-            self.written += written
-            if not written:
+            altered = region.differing(self._before[region], reshaped)
+            self.altered += altered
+            self.written += altered or bumped
+            if not (altered or bumped):
                 del self._before[region]
-        states = zip(self._leaves, self._gradients, strict=True)
-        self.differentiated = [leaf for leaf, (_, old) in states if _gradient_state(leaf) != old]
+        states = ((leaf, self._gradients[id(leaf)][1]) for leaf in self._leaves)
+        self.differentiated = [leaf for leaf, state in states if _gradient_state(leaf) != state]
+        changed = (cell.holder for cell in self.cells if isinstance(cell.holder, Entries))
+        self._orders |= {holder: holder.keys() for holder in changed}
+
+    def _note_reordering(self, holder: Entries) -> None:
+        """An LRU cache's order is state too."""
+        keys = holder.keys()
+        if len(keys) == len(holder.saved) and not same(keys, Items(holder.saved)):
+            self._orders[holder] = keys
+
+    def _is_ours(self, cell: Cell) -> bool:
+        """Whether we restore it."""
+        kinds = {type(value).__name__ for value in (cell.before, cell.after)}
+        if not self._restores_objects or kinds == {"DTensor", nn.Parameter.__name__}:
+            return False  # FSDP swaps such parameters itself, and keeps track of which is in place
+        holds_tensor = isinstance(cell.before, Tensor)
+        return not cell.holder.is_global or cell.is_consumed or holds_tensor
+
+    @property
+    def has_cells(self) -> bool:
+        return bool(self.cells or self._orders)
+
+    def changed_objects(self) -> set[int]:
+        """The ids of the containers and tensors whose cells are restored."""
+        return {id(holder.target) for holder in (*(c.holder for c in self.cells), *self._orders)}
+
+    def unsaved_writes(self) -> list[Tensor]:
+        """The tensors that have been written to by now, and that we don't restore."""
+        restored = {id(tensor) for region in self._before for tensor in region.tensors}
+        others = (t for t in self.reach.tensors if id(t) not in restored and type(t) is Tensor)
+        return [tensor for tensor in others if version_of(tensor) != self._versions[id(tensor)]]
+
+    def ancestors(self, holder: Holder | None, key: Any = WHOLE) -> Iterator[Place]:
+        """The place of this value, and those of the values through which it is reached."""
+        while holder:
+            yield id(holder.target), key
+            key, holder = holder.via, holder.parent
 
     def changes(self, region: Region) -> bool:
         return region in self._before
 
     def content(self, region: Region) -> Tensor:
-        """The region's bytes as they were before the first call."""
+        """The region's bytes as they were before the call."""
         return self._before.get(region, region.bytes)
 
-    def reset_gradient(self, leaf: Tensor, original: Tensor) -> None:
-        """Give a leaf, or a copy of one, the kind of `.grad` that the first call met."""
-        if id(original) in self._cleared:
-            leaf.grad = None
-        elif leaf.grad is None:
-            leaf.grad = torch.zeros_like(leaf)
-        else:
-            leaf.grad.zero_()
+    def first_gradient(self, leaf: Tensor) -> Tensor | None:
+        """The `.grad` that the call met."""
+        return self._gradients[id(leaf)][0] if id(leaf) in self._gradients else None
+
+    def restore_cells(self, but: Collection[Place] = ()) -> None:
+        for cell in self.cells:
+            if cell.place not in but:
+                cell.holder.write(cell.key, cell.before)
+        for holder in self._orders:
+            holder.reorder(Items(holder.saved))
+
+    def rewind(self, but: Collection[Place] = ()) -> None:
+        """Put all back as it was before the call, but for these values."""
+        self.restore_cells(but)
+        for region, content in self._before.items():
+            region.bytes.copy_(content)
+        for leaf in self.differentiated:
+            leaf.grad = self.first_gradient(leaf)
 
     @contextlib.contextmanager
-    def kept(self) -> Iterator[None]:
-        """On exit, restore the tensors to how the first call left them."""
+    def kept(self, also_later_changes: bool) -> Iterator[None]:
+        """On exit, restore everything to how the call left it."""
         contents = {region: region.bytes.clone() for region in self._before}
         gradients = [leaf.grad for leaf in self._leaves]
-        for leaf in self.differentiated:  # further calls add to a stand-in
-            leaf.grad = None if leaf.grad is None else leaf.grad.clone()
         try:
             yield
         finally:
+            for cell in filter(self._is_ours, self.changed_cells() if also_later_changes else ()):
+                cell.holder.write(cell.key, cell.before)
+            for cell in self.cells:
+                cell.holder.write(cell.key, cell.after)
+            for holder, keys in self._orders.items():
+                holder.reorder(keys)
             for region, content in contents.items():
                 region.bytes.copy_(content)
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
-                leaf.grad = gradient
-
-
-def _has_layout(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested and tensor.numel() > 0
+                if leaf.grad is not gradient:
+                    leaf.grad = gradient

@@ -20,9 +20,11 @@ from ..records.codec import encode
 from ..records.measurement import Signature
 from ..torch_compat import tree_map_only
 from .call import Call
-from .case import Conditions, FirstCall, check_call_time
+from .case import check_call_time, repeated
+from .conditions import Conditions
+from .first_call import FirstCall
+from .global_state import tf32_allowed
 from .prepared import PreparedCase, Request
-from .state import tf32_allowed
 from .tensors import tensors_in
 
 _QUICK_FLOPS = 1e8  # not worth a forecast on any device
@@ -73,7 +75,7 @@ class OperatorCase:
                 check_call_time(first.seconds, request)
             if request.thorough:
                 self._check(first.value, seed=0)
-            with first.repeated(self.work, signature, request, bool(self._impl)) as prepared:
+            with repeated(first, self.work, signature, request, not self._impl) as prepared:
                 if self._impl and request.thorough:
                     self._check_again(first.value)
                 yield prepared

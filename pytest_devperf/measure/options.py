@@ -28,6 +28,7 @@ class CaseOptions:
     collective: str | None = None
     graph: bool = False
     memory_tolerance: float | None = None
+    restore: bool = True  # put objects back between calls, and not only tensors
     code: str = ""  # no keyword: it identifies the callable and the test's parameters
 
     def updated(self, keywords: Mapping[str, Any]) -> "CaseOptions":
@@ -67,7 +68,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "tolerance": units.parse_tolerance,
     **dict.fromkeys(["min_utilization", "memory_tolerance"], units.parse_percent),
     **dict.fromkeys(["read_bytes", "write_bytes", "flops"], lambda n: units.parse_count(n, 0)),
-    **dict.fromkeys(["rerun", "graph"], _one_of(True, False)),
+    **dict.fromkeys(["rerun", "graph", "restore"], _one_of(True, False)),
     "cache": _one_of("cold", "warm"),
     "max_time": units.parse_seconds,
     "group": units.parse_count,

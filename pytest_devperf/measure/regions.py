@@ -1,6 +1,6 @@
 """Stretches of memory that tensors are views of: saving, comparing, restoring and copying them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,11 @@ class Region:
         self.bytes = torch.empty(0, dtype=torch.uint8, device=tensors[0].device)
         self.bytes.set_(storage, self._start, (self.size,))  # type: ignore[call-overload]
 
+    @property
+    def is_intact(self) -> bool:
+        """False once its storage has been shrunk or freed."""
+        return int(self.bytes.untyped_storage().nbytes()) >= int(self._start + self.size)
+
     def copy(self, content: Tensor, number: int = 0) -> tuple[Tensor, dict[int, Tensor]]:
         """New memory with this content, and each tensor's view of it, by the tensor's id."""
         memory = _memory_for_copy(self.bytes, number).copy_(content)
@@ -38,6 +43,7 @@ class Region:
             if isinstance(tensor, nn.Parameter):
                 twin = nn.Parameter(twin, tensor.requires_grad)
             twin.requires_grad_(tensor.requires_grad)
+            twin.grad = tensor.grad if tensor.is_leaf else None  # a call may read it
         vars(twin).update(vars(tensor))  # such as the marks of `torch._dynamo.mark_dynamic`
         return twin
 
@@ -47,11 +53,11 @@ class Region:
         view.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
         return view
 
-    def differing(self, content: Tensor) -> list[Tensor]:
-        """The tensors whose bits are no longer as in `content`."""
+    def differing(self, content: Tensor, reshaped: Collection[int] = ()) -> list[Tensor]:
+        """The tensors whose bits are no longer as in `content`. `reshaped` has ids of tensors."""
         if _same_bits(self.bytes, content):
             return []
-        if len(self.tensors) == 1:
+        if len(self.tensors) == 1 or any(id(tensor) in reshaped for tensor in self.tensors):
             return self.tensors
         return [t for t in self.tensors if not _same_bits(t.detach(), self._view(t, content))]
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
 from ..records.measurement import CacheMode
-from ..torch_compat import tree_flatten, tree_unflatten
+from ..torch_compat import tree_flatten, tree_is_leaf, tree_unflatten
 from ..units import KIB
 from .call import Call
-from .changes import Changes
+from .first_call import FirstCall
 from .regions import Region
 from .tensors import count_bytes, is_plain
 
@@ -34,22 +34,16 @@ class _Slot(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     memory: list[tuple[Tensor, Tensor]]  # bytes that a call changes, and their first content
-    leaves: list[tuple[Tensor, Tensor]]  # leaves that get a gradient, and their originals
+    leaves: list[tuple[Tensor, Tensor | None]]  # leaves whose gradient changes, and their first
 
 
 class Rotation:
     """Cycles through copies of the arguments. Resets and flushes happen between batches."""
 
-    def __init__(
-        self,
-        call: Call,
-        changes: Changes,
-        outputs: list[Tensor],
-        cache: CacheMode,
-        device: Device,
-        cover_bytes: int | None = None,
-    ) -> None:
+    def __init__(self, first: FirstCall, cache: CacheMode, cover_bytes: int | None = None) -> None:
+        call, changes, device = first.call, first.changes, first.conditions.device
         self._call, self._changes, self._device = call, changes, device
+        self._finish = first.finish if first.deferred else None
         moving = self._movable_regions()
         moved = {id(tensor) for region in moving for tensor in region.tensors}
         everything = [*call.arguments, *call.owned, *call.captured]
@@ -63,7 +57,7 @@ class Rotation:
 
         changing = bool(changes.written or changes.differentiated)
         rotating = cold and not self.flushes_always
-        fresh = _fresh_outputs(outputs, everything) if rotating else []
+        fresh = _fresh_outputs(first.outputs, everything) if rotating else []
         wanted, self._cover = 1, cover_bytes or _caches_to_cover(call) * device.cache_bytes
         if rotating:
             wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
@@ -72,7 +66,7 @@ class Rotation:
         copies = self._affordable(wanted, moving)
         self._flush_each_lap = rotating and copies < wanted
 
-        self._fixed = self._slot([r for r in changes.regions if copies == 1 or r not in moving])
+        self._fixed = self._originals(moving if copies > 1 else [])
         self._slots = [self._copy(moving, number) for number in range(copies if copies > 1 else 0)]
         self._slots = self._slots or [_Slot(call.args, call.kwargs, [], [])]
         # Results are held for a lap. Otherwise the allocator hands the same, cached memory back.
@@ -82,13 +76,18 @@ class Rotation:
         )
         self._position = 0
         self._used: list[_Slot] = []
-        if call.setup or self.flushes_always or self._fixed.memory or self._fixed.leaves:
+        fixed_changes = changes.has_cells or self._fixed.memory or self._fixed.leaves
+        if call.setup or self.flushes_always or fixed_changes:
             self.longest_batch: float = 1
         else:
             self.longest_batch = copies if changing or rotating else math.inf
 
-    def batch(self, calls: int, fn: Callable[..., Any] | None = None) -> Callable[[], None]:
-        """Make ready for so many calls, and return the function that makes them."""
+    def batch(self, calls: int, fn: Any = None, keep: Any = None) -> Callable[[], None]:
+        """Make ready for so many calls, and return the function that makes them.
+
+        `fn` replaces the callable, and `keep` gets each result.
+        """
+        self._changes.restore_cells()
         for slot in (self._fixed, *self._used):
             self._reset(slot)
         self._call.prepare()
@@ -101,18 +100,22 @@ class Rotation:
         self._position += calls
         if not self._flush_each_lap:
             self._position %= len(self._slots)
-        callee, hold = fn or self._call.fn, self._results.append
+        callee, hold, finish = fn or self._call.fn, keep or self._results.append, self._finish
         arguments = [(s.args, s.kwargs) for s in itertools.islice(itertools.cycle(ahead), calls)]
 
         def run() -> None:
             for args, kwargs in arguments:
                 hold(callee(*args, **kwargs))
 
-        return run
+        def run_and_finish() -> None:
+            for args, kwargs in arguments:
+                hold(finish(callee(*args, **kwargs)))  # type: ignore[misc]
 
-    def one_call(self) -> Callable[[], None]:
+        return run_and_finish if finish else run
+
+    def one_call(self, keep: Callable[[Any], object] | None = None) -> Callable[[], None]:
         """One call that frees no earlier result, since the profiler would warn of that."""
-        run = self.batch(1)
+        run = self.batch(1, keep=keep)
 
         def keeping(earlier_results: tuple[object, ...] = tuple(self._results)) -> None:
             run()
@@ -120,12 +123,35 @@ class Rotation:
         return keeping
 
     def _movable_regions(self) -> list[Region]:
-        call = self._call
+        """Those that the call reaches only through its arguments, which copies can replace."""
+        call, changes = self._call, self._changes
         # `setup` and an autograd graph both refer to the caller's own tensors, not to copies.
-        if call.setup or self._changes.reshaped or any(t.grad_fn for t in call.arguments):
+        if call.setup or any(t.grad_fn for t in call.arguments) or self._changes_arguments():
             return []
         movable = set(map(id, call.arguments)) - set(map(id, (*call.owned, *call.captured)))
-        return [r for r in self._changes.regions if all(id(t) in movable for t in r.tensors)]
+        movable -= {id(t) for t in changes.differentiated if changes.first_gradient(t) is not None}
+        seen = set(map(id, (*call.arguments, *call.owned, *call.captured)))
+
+        def is_movable(region: Region) -> bool:
+            ids = set(map(id, region.tensors))
+            if changes.changes(region):  # another way to it would lead to the original
+                return ids <= movable and not ids & changes.reach.shared
+            return bool(ids & movable) and ids & seen <= movable
+
+        return list(filter(is_movable, changes.regions))
+
+    def _changes_arguments(self) -> bool:
+        """Whether the call changes an argument's shape, or a container that copying rebuilds."""
+        changed, rebuilt = self._changes.changed_objects(), set[int]()
+
+        def visit(node: Any) -> bool:
+            if isinstance(node, Tensor) or not tree_is_leaf(node):
+                rebuilt.update((id(node), id(getattr(node, "__dict__", node))))
+            return False
+
+        if changed:
+            tree_flatten((self._call.args, self._call.kwargs), is_leaf=visit)
+        return bool(changed & rebuilt)
 
     def _affordable(self, wanted: int, regions: list[Region]) -> int:
         if not regions:
@@ -136,12 +162,13 @@ class Rotation:
         by_count = min(_MAX_COPIES, _MAX_COPIED_TENSORS // len(self._call.arguments))
         return max(1, min(wanted, by_memory, by_count))
 
-    def _slot(self, regions: list[Region]) -> _Slot:
-        changes = self._changes
-        here = {id(tensor) for region in regions for tensor in region.tensors}
-        memory = [(r.bytes, changes.content(r)) for r in regions if changes.changes(r)]
-        leaves = [(leaf, leaf) for leaf in changes.differentiated if id(leaf) in here]
-        return _Slot((), {}, memory, leaves)
+    def _originals(self, moving: list[Region]) -> _Slot:
+        """What must be reset in the caller's own tensors."""
+        changes, moved = self._changes, {id(t) for region in moving for t in region.tensors}
+        changed = (r for r in changes.regions if changes.changes(r) and r not in moving)
+        leaves = (leaf for leaf in changes.differentiated if id(leaf) not in moved)
+        memory = [(region.bytes, changes.content(region)) for region in changed]
+        return _Slot((), {}, memory, [(leaf, changes.first_gradient(leaf)) for leaf in leaves])
 
     def _copy(self, regions: list[Region], number: int) -> _Slot:
         changes = self._changes
@@ -154,16 +181,15 @@ class Rotation:
                 memory.append((copy, changes.content(region)))
         values, structure = tree_flatten((self._call.args, self._call.kwargs))
         args, kwargs = tree_unflatten([twins.get(id(v), v) for v in values], structure)
-        leaves = [(twins[id(leaf)], leaf) for leaf in changes.differentiated if id(leaf) in twins]
-        for leaf, original in leaves:
-            changes.reset_gradient(leaf, original)
-        return _Slot(args, kwargs, memory, leaves)
+        leaves = (twins[id(leaf)] for leaf in changes.differentiated if id(leaf) in twins)
+        self._reset(slot := _Slot(args, kwargs, memory, [(leaf, None) for leaf in leaves]))
+        return slot
 
     def _reset(self, slot: _Slot) -> None:
         for memory, content in slot.memory:
             memory.copy_(content)
-        for leaf, original in slot.leaves:
-            self._changes.reset_gradient(leaf, original)
+        for leaf, gradient in slot.leaves:
+            leaf.grad = gradient
 
 
 def _caches_to_cover(call: Call) -> int:

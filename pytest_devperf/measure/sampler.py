@@ -1,5 +1,7 @@
 """The sampling loop."""
 
+import collections
+import contextlib
 import itertools
 import math
 import statistics
@@ -10,6 +12,7 @@ from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.readings import Block, trimmed_mean
 from ..units import MIB, format_seconds, significant
+from .first_call import as_repeat
 from .rotation import Rotation
 
 _MAX_BATCH_CALLS = 2000
@@ -48,6 +51,10 @@ class Sampler:
         self._longest: float = 1
         self._flushed = False  # before every batch, so that none is warmer than the first
         self._steps = itertools.count()
+        self._latest: collections.deque[float] = collections.deque(maxlen=8)  # batches, per call
+        self._explained = (
+            contextlib.nullcontext if fn else as_repeat
+        )  # a race reports errors itself
         self._retries: float = _RETRIES
 
     def warm_up(self, seconds: float = _WARM_UP_SECONDS, batches: int = _WARM_UP_CALLS) -> float:
@@ -66,6 +73,11 @@ class Sampler:
                 if self._device.now() >= deadline:
                     break
         return self._fastest
+
+    @property
+    def slowing(self) -> float:
+        """The time of the latest calls over that of the first ones."""
+        return min(self._latest) / self._fastest if self._latest else 1.0
 
     def match_batches(self, calls: int) -> None:
         """Take another sampler's batch size: the size moves a short call's time by up to 10%."""
@@ -129,13 +141,16 @@ class Sampler:
     def _batch(self) -> float:
         device = self._device
         while True:
-            work: Callable[[], object] = self._rotation.batch(self.batch_calls, self._fn)
+            with self._explained():
+                work: Callable[[], object] = self._rotation.batch(self.batch_calls, self._fn)
             if self._graph:
                 work = device.captured(work)
             if self._before:
                 self._before()
             pool = device.pool_size()
-            if (seconds := (self._queue or device).time(work)) is None:
+            with self._explained():
+                seconds = (self._queue or device).time(work)
+            if seconds is None:
                 continue
             # Retry while fresh pages take a noticeable share of the time. A leak ends the retries.
             growth = device.pool_size() - pool
@@ -143,7 +158,8 @@ class Sampler:
             throttled = device.throttled()
             self.throttled_batches += throttled
             if not (self._retries > 0 and (growing or throttled)):
-                return max(seconds / self.batch_calls, _RESOLUTION)
+                self._latest.append(max(seconds / self.batch_calls, _RESOLUTION))
+                return self._latest[-1]
             self._retries -= _SMALL_RETRY if growing and growth <= _SMALL_GROWTH else 1
 
     def notes(self) -> Iterator[str]:

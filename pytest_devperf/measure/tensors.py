@@ -4,18 +4,20 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ..torch_compat import sparse_parts, tree_leaves
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and not is_lazy(leaf)]
 
 
 def owned_tensors(tree: Any, depth: int = 4) -> Iterator[Tensor]:
@@ -24,8 +26,8 @@ def owned_tensors(tree: Any, depth: int = 4) -> Iterator[Tensor]:
         owner = _unwrapped(leaf)
         owner = owner.__self__ if inspect.ismethod(owner) else owner
         if isinstance(owner, nn.Module):
-            yield from owner.parameters()
-            yield from owner.buffers()
+            tensors = *owner.parameters(), *owner.buffers()
+            yield from itertools.filterfalse(is_lazy, tensors)
         elif dataclasses.is_dataclass(owner) and not isinstance(owner, type) and depth:
             values = [getattr(owner, field.name, None) for field in dataclasses.fields(owner)]
             yield from tensors_in(values)
@@ -83,7 +85,9 @@ def is_plain(tensor: Tensor) -> bool:
     """Whether the tensor is just a strided view of memory, so that we can copy it bytewise."""
     special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
     strided = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    return strided and not (special or tensor.is_conj() or tensor.is_neg()) and tensor.numel() > 0
+    if not strided or special or tensor.is_conj() or tensor.is_neg() or not tensor.numel():
+        return False
+    return tensor.untyped_storage().nbytes() > 0  # FSDP frees a storage and keeps its tensors
 
 
 def extent(tensor: Tensor) -> tuple[int, int]:

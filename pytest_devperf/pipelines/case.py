@@ -13,7 +13,8 @@ from typing import Any
 from ..files.writing import write_atomically
 from ..measure.call import Call, Setup
 from ..measure.callable_case import CallableCase
-from ..measure.case import Conditions, LocalCase, WrappedCase
+from ..measure.case import LocalCase, WrappedCase
+from ..measure.conditions import Conditions
 from ..measure.prepared import PreparedCase, Request
 from ..measure.tensors import count_bytes, tensors_in
 from ..records.codec import encode

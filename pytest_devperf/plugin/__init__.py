@@ -2,6 +2,7 @@
 
 import pytest
 
+from .. import clock  # noqa: F401 - before a conftest can freeze the time
 from . import hookspecs, options
 from .fixtures import comm, device_context, devperf, pytest_generate_tests, stream, streams
 
@@ -9,7 +10,7 @@ __all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream
 
 _MARKER = (
     "devperf(tolerance=, min_utilization=, read_bytes=, write_bytes=, flops=, cache=, group=, "
-    "collective=, name=, max_time=, rerun=, graph=, memory_tolerance=): "
+    "collective=, name=, max_time=, rerun=, graph=, memory_tolerance=, restore=): "
     "how pytest --devperf measures and judges this test"
 )
 

@@ -16,6 +16,7 @@ from .session.judging import Judging
 from .session.ranks import StartedRanks
 from .session.reporting import Reporting
 from .session.stale import StaleEntries
+from .threads import ThreadCount
 from .worker.server import Server, switch_off_outputs
 from .workload_items import Workloads
 
@@ -23,7 +24,7 @@ from .workload_items import Workloads
 def activate(config: pytest.Config) -> None:
     """Register the plugins that this process needs in a run that measures."""
     runtime = Runtime.of(config)
-    plugins: list[object] = [Workloads(runtime), BenchmarkAdoption()]
+    plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more

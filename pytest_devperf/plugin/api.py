@@ -10,7 +10,8 @@ import torch
 from ..errors import InputError
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase, name_of
-from ..measure.case import Case, Conditions
+from ..measure.case import Case
+from ..measure.conditions import Conditions
 from ..measure.operator_case import OperatorCase
 from ..measure.options import CaseOptions
 from ..ops.operator import Operator

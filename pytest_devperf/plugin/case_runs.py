@@ -1,11 +1,11 @@
 """Giving a test's case to whatever judges it, and ending the test if it can't be measured."""
 
 import functools
-import time
 from typing import Any
 
 import pytest
 
+from .. import clock
 from ..errors import CaseError, Infeasible, InputError
 from ..gate.case_run import CaseRun
 from ..measure.case import Case
@@ -57,7 +57,7 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     """Hand the case to the gate or the server. Without --devperf there is no result."""
     __tracebackhide__ = True
     runtime, results = Runtime.of(item.config), item.stash.setdefault(RESULTS, [])
-    started, before = item.stash.setdefault(STARTED, time.monotonic()), len(results)
+    started, before = item.stash.setdefault(STARTED, clock.now()), len(results)
     id = f"{item.nodeid}::{options.name}" if options.name else item.nodeid
     limit = functools.partial(runtime.limit, origin.device)
     run = CaseRun(id, origin, case, options, runtime.settings, limit, started)

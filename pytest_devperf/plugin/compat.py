@@ -30,6 +30,11 @@ def fixtures_like(item: pytest.Function) -> dict[str, Any]:
     return {"fixtureinfo": item._fixtureinfo}
 
 
+def fixture_functions(item: pytest.Item) -> list[Callable[..., object]]:
+    definitions = item._fixtureinfo.name2fixturedefs if isinstance(item, pytest.Function) else {}
+    return [definition.func for each in definitions.values() for definition in each]
+
+
 def silence_terminal(config: pytest.Config) -> None:
     if terminal := config.pluginmanager.get_plugin("terminalreporter"):
         nowhere = open(os.devnull, "w", encoding="utf-8")  # noqa: PTH123, SIM115

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from ..names import mentions
+from . import compat
 from .runtime import Runtime
 
 # Set on the items that workloads and suites make.
@@ -16,7 +18,11 @@ SOURCE = pytest.StashKey[str]()  # the option that collects the item
 
 def measures(item: pytest.Item) -> bool:
     uses_fixture = not {"devperf", "benchmark"}.isdisjoint(getattr(item, "fixturenames", ()))
-    return uses_fixture or item.get_closest_marker("devperf") is not None
+    if uses_fixture or item.get_closest_marker("devperf") is not None:
+        return True
+    # Which fixture it asks for at run time can't be known, so such a test is kept.
+    functions = getattr(item, "function", None), *compat.fixture_functions(item)
+    return any(mentions(fn, "getfixturevalue") for fn in functions)
 
 
 def group_of(item: pytest.Item) -> int:

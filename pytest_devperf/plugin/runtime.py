@@ -9,6 +9,7 @@ from typing import cast
 
 import pluggy
 import pytest
+import torch
 
 from ..comm.world import Membership, World
 from ..devices import device_class, heap, open_device, present_devices, register, select_devices
@@ -16,12 +17,13 @@ from ..devices.protocol import Device
 from ..errors import InputError
 from ..gate.case_run import CaseRun
 from ..gate.settings import Settings
-from ..measure.case import Case, Conditions
+from ..measure.case import Case
+from ..measure.conditions import Conditions
+from ..measure.global_state import threads_set
 from ..measure.limit import host_link_limit, memory_limit
 from ..measure.operator_case import OperatorCase
 from ..measure.options import CaseOptions
 from ..measure.ranked import RankedCase
-from ..measure.state import threads_set
 from ..ops import Catalogue
 from ..ops.operator import Operator
 from ..ops.problem import Problem
@@ -56,6 +58,7 @@ class Runtime:
         self.serving = False  # it runs what another process orders
         self.world: World | None = None  # if this process is a rank
         self.pool = Pool(settings.timeout, self.progress)
+        self.notes: list[str] = []  # about the whole run
         self._devices: dict[str, Device] = {}
         self._limits: dict[tuple[str, str], PeakBandwidth] = {}
         self._tuning_tables: dict[Path, TuningTable] = {}
@@ -129,7 +132,9 @@ class Runtime:
         if joined and options.group > 1:
             membership = self.join(name, options.group)
             device, comm = cast(Device, membership.device), membership.comm
-        return Conditions(device, options, self.settings.threads, self.settings.max_memory, comm)
+        threads = torch.get_num_threads()
+        own = threads != self.settings.threads
+        return Conditions(device, options, threads, self.settings.max_memory, comm, own)
 
     def on_ranks(self, case: Case, name: str, ranks: int) -> Case:
         if ranks == 1:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .codec import lower_keys
-from .measurement import CaseInfo, PeakBandwidth, Signature, Trace, require_positive
+from .measurement import METHOD, CaseInfo, PeakBandwidth, Signature, Trace, require_positive
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +48,14 @@ class Baseline:
     @property
     def seconds(self) -> float:
         return self.latency_us / 1e6
+
+    def mismatch(self, description: CaseInfo) -> str:
+        """Why this entry can't judge the case, if it can't."""
+        if change := description.signature.difference(self.signature):
+            return f"its {change}"
+        if description.retimed and METHOD not in self.software:
+            return f"its baseline was measured {description.retimed}, by an older pytest-devperf"
+        return ""
 
     def probes_differ(self, description: CaseInfo) -> bool:
         """Whether the probes themselves may have another speed than when this was recorded."""

@@ -13,6 +13,8 @@ from .packing import PackedReadings
 from .row import Work
 
 CacheMode = Literal["cold", "warm"]
+# This key of `software` has the version of our way of measuring. Version 1 didn't write it.
+METHOD = "devperf method"
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,7 @@ class CaseInfo:
     trace: Trace | None = None
     notes: tuple[str, ...] = ()
     link: PeakBandwidth | None = None  # between the ranks, as they measured it
+    retimed: str = ""  # how version 1 of the method timed this call wrongly, if it did
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,11 @@ class Measurement:
     description: CaseInfo
     readings: PackedReadings
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
+
+    @property
+    def drift(self) -> str:
+        """Why the samples don't show the call that the user wrote, if they don't."""
+        return str(self.details.get("drift", ""))
 
     @property
     def samples(self) -> tuple[float, ...]:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from ..records.measurement import METHOD
 from ..records.result import Result
 from ..units import format_seconds
 
@@ -25,7 +26,8 @@ def full_reason(result: Result) -> str:
 def explain(result: Result, arguments: Sequence[str] = ()) -> str:
     name = f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
     verdict = {"regressed": "regressed", "error": "failed"}.get(result.verdict)
-    lines = [f"{name} {verdict or f'is {result.verdict} under --devperf-strict'}: {result.reason}"]
+    why = "" if result.measurement and result.measurement.drift else " under --devperf-strict"
+    lines = [f"{name} {verdict or f'is {result.verdict}{why}'}: {result.reason}"]
     lines += [f"  {line}".rstrip() for line in (*_figures(result), *result.notes)]
     if result.recordable:
         accept = command("--devperf-update", *arguments, *result.origin.selector)
@@ -59,6 +61,6 @@ def _figures(result: Result) -> list[str]:
 
 
 def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    names = sorted(before.keys() | now.keys())
+    names = sorted((before.keys() | now.keys()) - {METHOD})
     versions = ((name, before.get(name, "none"), now.get(name, "none")) for name in names)
     return ", ".join(f"{name} {old} -> {new}" for name, old, new in versions if old != new)

@@ -10,7 +10,7 @@ from .explanation import command, recording, software_difference
 
 Line = tuple[str, str]  # its text, and a colour or nothing
 
-_MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 200
+_MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 400
 _URGENT = ("warning", "suspicious")
 _AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
 _AIMS |= {"new": "record the new cases"}

@@ -8,7 +8,7 @@ from typing import Any
 from ..devices import heap
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
-from ..measure.case import Conditions
+from ..measure.conditions import Conditions
 from ..measure.prepared import PreparedCase, Request
 from ..records.codec import encode
 from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch

@@ -16,7 +16,7 @@ from ..devices import device_class, open_device
 from ..devices.protocol import Device
 from ..errors import CaseError, InputError, unknown
 from ..measure.call import Call
-from ..measure.case import Conditions
+from ..measure.conditions import Conditions
 from ..measure.options import CaseOptions
 from ..store.tuning_table import TuningTable, ValidatorMismatch, table_path
 from .outcome import TuneSettings

@@ -10,11 +10,11 @@ from ..devices.protocol import Device
 from ..errors import CaseError, first_line
 from ..gc_pause import gc_paused
 from ..measure.call import Call
-from ..measure.case import Conditions, FirstCall
+from ..measure.conditions import Conditions
+from ..measure.first_call import FirstCall
+from ..measure.global_state import Randomness
 from ..measure.rotation import Rotation
 from ..measure.sampler import Sampler
-from ..measure.state import randomness_kept
-from ..measure.tensors import tensors_in
 from ..stats import parameters as params
 from ..units import counted, significant
 from .numerics import Statuses, on_copies, vet
@@ -32,16 +32,14 @@ def race(
 ) -> Tuning:
     """Find the fastest correct candidate. The call's own tensors are left as they are."""
     device = conditions.device
-    with conditions.applied(), randomness_kept(device):
+    with conditions.applied(), Randomness(device).kept():
         statuses = vet(candidates, call, settings, device)
         runners = [name for name, status in statuses.items() if status.status == "ok"]
         first = FirstCall(on_copies(call, candidates[runners[0]]), conditions)
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
-        outputs = tensors_in(first.value)
-        with first.changes.kept(), gc_paused():
+        with first.repeatable(), gc_paused():
             # One set of copies serves all: their inputs are the same, and so are their effects.
-            cover = settings.rotating_bytes
-            rotation = Rotation(first.call, first.changes, outputs, cache, device, cover)
+            rotation = Rotation(first, cache, settings.rotating_bytes)
             flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
             samplers = {n: Sampler(rotation, device, candidates[n], before=flush) for n in runners}
             with heap.large_blocks_fresh():

@@ -2,12 +2,12 @@
 
 import contextlib
 import queue
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
+from .. import clock
 from ..errors import CaseError
 from .messages import Ended, Failed
 from .process import Inbox, Process
@@ -97,17 +97,17 @@ class WorkerGroup:
 
     def _receive(self, timeout: float) -> dict[int, Message]:
         answers: dict[int, Message] = {}
-        deadline = time.monotonic() + timeout
+        deadline = clock.now() + timeout
         while len(answers) < self.size:
             try:
-                rank, message = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
+                rank, message = self._inbox.get(timeout=max(0, deadline - clock.now()))
             except queue.Empty:
                 break
             if isinstance(message, Exited | Fatal):
                 raise self._fault(self._death(rank, message))
             answers[rank] = message
             if _failure_report(message):
-                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+                deadline = min(deadline, clock.now() + _GRACE_SECONDS)
         if len(answers) == self.size and len(set(map(type, answers.values()))) == 1:
             return answers
         raise self._fault(self._disagreement(answers, timeout))

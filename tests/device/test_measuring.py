@@ -6,7 +6,7 @@ import torch
 from pytest_devperf.errors import CaseError, OutOfMemory
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
-from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.conditions import Conditions
 from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.measure.prepared import Request
 

@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pytest_devperf.errors import Unsupported, WrongOutput
-from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.conditions import Conditions
 from pytest_devperf.measure.operator_case import OperatorCase
 from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.ops import BUILT_IN, Catalogue

@@ -49,8 +49,9 @@ def test_a_growing_heap_is_waited_for_but_a_leak_is_measured(project, growing_ca
     project.write(f"""
         from virtual_machine import VirtualCpu
 
+        pages = []
+
         def test_it(devperf, monkeypatch):
-            pages = []
             monkeypatch.setattr(VirtualCpu, "pool_size", lambda self: len(pages) << 19)
 
             def allocating(x):

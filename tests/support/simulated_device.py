@@ -6,7 +6,7 @@ event gives stale values every time.
 
 import collections
 import contextlib
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import torch
 
@@ -89,8 +89,9 @@ class Graph:
             self.gpu.kernel(seconds, effect, launch=0)
 
 
-class Gpu:
+class Gpu(ModuleType):
     def __init__(self):
+        super().__init__("simulated")
         self.host, self.queues, self.capturing = 0.0, [], None
         self.current = Queue(self)
 

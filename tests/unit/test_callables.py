@@ -7,13 +7,14 @@ import random
 
 import pytest
 import torch
+from measuring import Log, measure
 from torch import nn
 from virtual_machine import VirtualCpu, spend
 
 from pytest_devperf.errors import Infeasible, OutOfMemory, OverMemoryBudget
 from pytest_devperf.measure.call import Call
 from pytest_devperf.measure.callable_case import CallableCase
-from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.conditions import Conditions
 from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.measure.prepared import Request
 
@@ -22,18 +23,6 @@ KIB = 1024
 
 def floats(kibibytes=4):
     return torch.rand(kibibytes * 256)
-
-
-def measure(fn, *args, setup=None, options=None, limit=None, max_memory=None, **kwargs):
-    device = VirtualCpu(torch.device("cpu"), 1)
-    conditions = Conditions(device, CaseOptions(**options or {}), max_memory=max_memory)
-    case = CallableCase(Call(fn, args, kwargs, setup), conditions)
-    with case.prepared(Request(call_limit=limit)) as prepared:
-        case.blocks = [prepared.block() for _ in range(3)]
-    case.description, case.flushes = prepared.description, device.flushes
-    case.traffic = case.work.read_bytes / KIB, case.work.write_bytes / KIB
-    case.cache = prepared.description.signature.cache
-    return case
 
 
 @dataclasses.dataclass
@@ -72,26 +61,26 @@ def test_without_bytes_it_says_so():
 
 
 def test_copies_keep_strides_aliasing_and_requires_grad():
-    seen, base = [], floats(16).view(64, 64)
+    log, base = Log(), floats(16).view(64, 64)
 
     def fn(left, right, again, leaf):
         assert (left.stride(), right.data_ptr() - left.data_ptr()) == ((1, 64), 256)
         assert again is left
         assert leaf.requires_grad
         assert leaf.is_leaf
-        seen.append((left.data_ptr(), float(left.sum())))
+        log.add((left.data_ptr(), float(left.sum())))
 
     left = base.t()
     assert measure(fn, left, base[1:], left, floats(1).requires_grad_()).cache == "cold"
-    assert len({pointer for pointer, _ in seen}) * 17 * KIB > 2 * 64 * KIB
-    assert len({total for _, total in seen}) == 1
+    assert len({pointer for pointer, _ in log.all}) * 17 * KIB > 2 * 64 * KIB
+    assert len({total for _, total in log.all}) == 1
 
 
 def test_copies_start_at_the_same_places_in_a_page_wherever_the_heap_stands():
     def places(padding):
-        seen, held = set(), [floats(16 + padding) for _ in range(8)]
-        measure(lambda x: seen.add(x.data_ptr()), held[0][: 16 * 256])
-        return sorted(pointer % 4096 for pointer in seen - {held[0].data_ptr()})
+        log, held = Log(), [floats(16 + padding) for _ in range(8)]
+        measure(lambda x: log.add(x.data_ptr()), held[0][: 16 * 256])
+        return sorted(pointer % 4096 for pointer in set(log.all) - {held[0].data_ptr()})
 
     assert places(1) == places(2)
     assert {place // 1024 for place in places(3)} == {0, 1, 2, 3}
@@ -107,15 +96,15 @@ def test_the_other_sides_batch_size_is_taken_unless_it_is_far_off(asked, taken):
 
 
 def test_warm_reuses_the_inputs():
-    seen = set()
-    case = measure(lambda x: seen.add(x.data_ptr()), floats(), options={"cache": "warm"})
-    assert (len(seen), case.cache, case.flushes) == (1, "warm", 0)
+    log = Log()
+    case = measure(lambda x: log.add(x.data_ptr()), floats(), options={"cache": "warm"})
+    assert (len(set(log.all)), case.cache, case.flushes) == (1, "warm", 0)
 
 
 def test_tiny_inputs_have_few_copies_and_a_flush_for_each_lap():
-    seen = set()
-    case = measure(lambda x: (seen.add(x.data_ptr()), spend(1)), torch.ones(4))
-    assert len(seen) <= 257
+    log = Log()
+    case = measure(lambda x: (log.add(x.data_ptr()), spend(1)), torch.ones(4))
+    assert len(set(log.all)) <= 257
     assert case.flushes > 0
     assert case.description.batch_calls > 100
     assert case.blocks[0].seconds == pytest.approx(1e-6)
@@ -134,15 +123,15 @@ def test_what_cannot_rotate_is_flushed_or_labelled():
 @pytest.mark.parametrize("cache", ["cold", "warm"])
 @pytest.mark.parametrize("kibibytes", [1, 512])
 def test_an_in_place_kernel_always_meets_the_same_input(cache, kibibytes):
-    x, seen = torch.ones(kibibytes * 256), set()
+    x, log = torch.ones(kibibytes * 256), Log()
 
     def double(x):
-        seen.add(float(x[-1]))
+        log.add(float(x[-1]))
         spend(100)
         return x.mul_(2)
 
     assert measure(double, x, options={"cache": cache}).value is x
-    assert seen == {1}
+    assert set(log.all) == {1}
     assert (x == 2).all()
 
 
@@ -206,7 +195,7 @@ def test_inference_mode():
 
 
 def test_global_state_is_restored():
-    inside = set()
+    inside = Log()
 
     def fn():
         inside.add((torch.get_num_threads(), gc.isenabled()))
@@ -220,7 +209,7 @@ def test_global_state_is_restored():
 
     threads = torch.get_num_threads()
     assert next_numbers(measure) == next_numbers(lambda fn: fn())
-    assert (1, False) in inside
+    assert (1, False) in inside.all
     assert (torch.get_num_threads(), gc.isenabled()) == (threads, True)
 
 

@@ -5,7 +5,9 @@ import sys
 import pytest
 import torch
 
+from pytest_devperf import clock
 from pytest_devperf.devices import cpu, host
+from pytest_devperf.measure.global_state import threads_set
 
 
 @pytest.mark.parametrize(
@@ -21,11 +23,12 @@ def test_a_long_call_is_not_charged_for_another_processs_turn(
     monkeypatch, threads, running, sleeping, preempted, expected
 ):
     calls = []
-    monkeypatch.setattr(cpu, "perf_counter", lambda: len(calls) * (running + sleeping + preempted))
-    monkeypatch.setattr(cpu, "process_time", lambda: len(calls) * running)
+    monkeypatch.setattr(clock, "now", lambda: len(calls) * (running + sleeping + preempted))
+    monkeypatch.setattr(clock, "cpu_time", lambda: len(calls) * running)
     monkeypatch.setattr(host, "seconds_without_a_core", lambda: len(calls) * preempted)
     device = cpu.Cpu(torch.device("cpu"), threads)
-    times = [device.time(lambda: calls.append(1)) for _ in range(2)]
+    with threads_set(threads):
+        times = [device.time(lambda: calls.append(1)) for _ in range(2)]
     assert times[1] == pytest.approx(expected)
 
 

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from measuring import Log
 from virtual_machine import VirtualCpu, spend
 
 from pytest_devperf import devices
@@ -15,7 +16,7 @@ from pytest_devperf.cli import main
 from pytest_devperf.errors import CaseError, InputError
 from pytest_devperf.files import schemas
 from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.case import Conditions
+from pytest_devperf.measure.conditions import Conditions
 from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.tuning import (
     TuneSettings,
@@ -115,12 +116,13 @@ def test_limits_rotation_and_the_instruction_cache():
     assert (turns(tuning_iterations=2), turns(tuning_ms=0.1)) == (2, 1)
 
     def copies(size):
-        pointers = []
+        log = Log()
+        pointers = log.all
         device, flushes = VirtualCpu(torch.device("cpu"), 1), []
         device.flush_instruction_cache = lambda: flushes.append(1)
         settings = {"rotating_bytes": size, "warmup_iterations": 1}
         run(
-            {"a": taking(300, lambda x: pointers.append(x.data_ptr()))},
+            {"a": taking(300, lambda x: log.add(x.data_ptr()))},
             settings=settings,
             device=device,
         )

@@ -12,4 +12,5 @@ CHECKS = (time.check, floor.check, memory.check, overlap.check)
 
 
 def run_checks(evidence: Evidence) -> tuple[Finding, ...]:
-    return tuple(finding for check in CHECKS if (finding := check(evidence)))
+    checks = (time.check,) if evidence.drift else CHECKS  # it says why nothing can be judged
+    return tuple(finding for check in checks if (finding := check(evidence)))

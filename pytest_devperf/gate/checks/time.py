@@ -16,6 +16,8 @@ _PROCESSES = "process", "processes"
 
 def check(evidence: Evidence) -> Finding:
     estimate, rule = evidence.estimate, evidence.rule
+    if evidence.drift:
+        return Finding("time", "inconclusive", evidence.drift)
     if not (estimate and evidence.baseline):
         return Finding("time", "new", evidence.absence)
     verdict = rule.verdict(estimate)

@@ -59,7 +59,7 @@ class _Adopted:
         try:
             if rounds.arguments is given:
                 return self._measure(Call(target, *given, setup=rounds.advance))
-            call = Call(lambda: rounds.call(target), setup=rounds.advance)
+            call = Call(lambda: rounds.call(target), setup=rounds.advance, wraps=target)
             return self._measure(call, named_after=target, described_by=rounds.arguments)
         finally:
             rounds.end()

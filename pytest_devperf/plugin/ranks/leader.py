@@ -2,10 +2,10 @@
 
 import contextlib
 import itertools
-import time
 from datetime import timedelta
 from typing import cast
 
+from ... import clock
 from ...comm.world import World
 from ...workers.group import WorkerFault
 from ...workers.messages import Ended, RunTest
@@ -31,12 +31,12 @@ class Leader:
         """How each rank ended the stage, earliest first."""
         store, timeout = self._world.store, self._world.timeout.total_seconds()
         keys = {rank: f"{stage}/{self.run}/{rank}" for rank in range(1, size)}
-        deadline = time.monotonic() + timeout
+        deadline = clock.now() + timeout
         while silent := [rank for rank, key in keys.items() if not store.check([key])]:
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 ranks = " and ".join(f"rank {rank}" for rank in silent)
                 raise WorkerFault(f"{ranks} gave no answer within {timeout:.0f} s")
-            time.sleep(0.005)
+            clock.sleep(0.005)
         endings = {r: cast(Ended, Message.from_line(store.get(key))) for r, key in keys.items()}
         return dict(sorted(endings.items(), key=lambda item: item[1].place))
 

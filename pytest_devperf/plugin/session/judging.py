@@ -1,11 +1,11 @@
 """Turning verdicts into test outcomes."""
 
 import contextlib
-import time
 from collections.abc import Generator
 
 import pytest
 
+from ... import clock
 from ...files.writing import machine_lock
 from ...gate.case_count import CaseCount
 from ...gate.fresh import FreshProcesses
@@ -80,7 +80,7 @@ class Judging:
                 name = device_of(item)
                 for device in self._runtime.rank_devices(name) if group_of(item) > 1 else [name]:
                     locks.enter_context(machine_lock(f"{xdist['testrunuid']} {device}"))
-            item.stash[STARTED] = time.monotonic()
+            item.stash[STARTED] = clock.now()
             item.stash[_FAILED_BY_ITSELF] = False
             return (yield)
 
@@ -108,7 +108,9 @@ class Judging:
 
     def _fails(self, result: Result) -> bool:
         if result.verdict in ("new", "inconclusive"):
-            return self._settings.strict and not self._settings.records(result.verdict)
+            if self._settings.records(result.verdict):  # it fails only if it can't be recorded
+                return bool(result.measurement and result.measurement.drift)
+            return self._settings.strict
         if result.verdict == "regressed":  # if recording it fails, the whole run will
             return not (self._settings.accepts_drops and result.recordable)
         return result.verdict == "error"
@@ -137,6 +139,9 @@ class Judging:
             return result
         below_floor = any(f.check == "floor" and f.verdict == "regressed" for f in result.findings)
         cause = "it is below min_utilization" if below_floor else "it ran under a tracer"
+        cause = (
+            "its repeats do other work than its first call" if result.measurement.drift else cause
+        )
         cause = "its test failed" if test_failed else cause
         return refused(result, cause if self._settings.records(result.verdict) else "")
 

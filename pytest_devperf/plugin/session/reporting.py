@@ -163,6 +163,7 @@ class Reporting:
         return gone
 
     def _notes(self, run: Run) -> Iterator[str]:
+        yield from self._runtime.notes
         if not (self._settings.paired or self._settings.update) and "new" in run.counts():
             own = stored_classes(self._runtime, self._store)
             others = [name for name in self._store.classes() if name not in own]

@@ -1,0 +1,54 @@
+"""Where a case runs, and within which limits."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..comm.communicators import Comm
+from ..devices.protocol import Device
+from ..errors import OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
+from ..records.row import Work
+from ..units import format_size
+from .global_state import threads_set
+from .options import CaseOptions
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Where and within which limits a case runs."""
+
+    device: Device
+    options: CaseOptions
+    threads: int = 1
+    max_memory: int | None = None
+    comm: Comm | None = None  # on ranks, where the device is the whole group
+    own_threads: bool = False  # the test has set `threads` itself
+
+    def check_budget(self, size: int) -> None:
+        if self.max_memory is not None and size > self.max_memory:
+            limit = f"--devperf-max-memory={format_size(self.max_memory).replace(' ', '')}"
+            raise OverMemoryBudget(f"its inputs and outputs take {format_size(size)}, over {limit}")
+
+    def check_room(self, size: int) -> None:
+        """Refuse what would not fit: the host kills a process instead of failing an allocation."""
+        if size > (free := self.device.free_memory()):
+            needed, left = format_size(size), format_size(free)
+            raise OutOfMemory(f"measuring it needs {needed} of memory, and {left} is free")
+
+    def stated(self, work: Work) -> Work:
+        """The work, with what the user stated in place of what we counted."""
+        names = ("read_bytes", "write_bytes", "flops")
+        values = {name: getattr(self.options, name) for name in names}
+        return dataclasses.replace(work, **{k: v for k, v in values.items() if v is not None})
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        try:
+            with threads_set(self.threads), self.device.selected():
+                yield
+        except (MemoryError, RuntimeError) as error:
+            if is_out_of_memory(error):
+                cause = ". ".join(first_line(error).split(". ")[:2])  # a page of advice follows
+                raise OutOfMemory(f"it ran out of memory ({cause})") from None
+            raise

@@ -1,0 +1,123 @@
+"""Verifying that a late call still does the work of an early one."""
+
+from typing import Any, NamedTuple
+
+from ..devices.protocol import Device
+from ..records.measurement import Trace
+from ..units import format_size
+from .first_call import FirstCall, as_repeat
+from .global_state import Randomness
+from .holders import Cell, Entries, Items
+from .outcome import Outcome
+from .reach import Reach
+from .rotation import Rotation
+from .trace import trace_call
+
+_CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
+_NOTABLE_SLOWING, _GROSS_SLOWING = 1.15, 2.5  # a busy neighbour alone can give 1.7
+_SAME_BYTES, _SAME_SHARE = 256, 0.02
+_LATE_CALLS = 3  # one may be a periodic exception
+_FIX = (
+    "Give each call the same input: pass data and not an iterator, keep state in an argument or "
+    "an attribute, or reset it in devperf.configure(setup=...)"
+)
+
+
+class _Observed(NamedTuple):
+    trace: Trace | None
+    outcome: Outcome
+    spent: set[str]  # the paths of iterators that were used up both before and after the call
+
+
+class DriftCheck:
+    """Compares calls after the warm-up and after the sampling, with the same random numbers."""
+
+    def __init__(
+        self, first: FirstCall, rotation: Rotation, device: Device, seconds: float
+    ) -> None:
+        self._first, self._rotation, self._device = first, rotation, device
+        self._has_streams = bool(first.changes.reach.streams)
+        self._is_cheap = seconds < _CHEAP_SECONDS
+        self._early = [self._observe()]
+        self.trace = self._early[0].trace
+        if self._on_any_rank(
+            self._is_cheap
+        ):  # so that a periodic exception isn't taken for the rule
+            self._early.append(self._observe())
+
+    def verdict(self, slowing: float) -> str:
+        """Why the samples don't show the user's call, or nothing. `slowing` is late over early."""
+        first, causes = self._first, self._unrestored()
+        changed = self._early[-1].outcome.difference(first.outcome, coarse=True)
+        hinted = causes or changed or self._has_streams or slowing > _NOTABLE_SLOWING
+        problem = ""
+        for _ in range(_LATE_CALLS if self._on_any_rank(self._is_cheap or hinted) else 0):
+            problem = self._problem(self._observe())
+            if not self._on_any_rank(problem):
+                break
+        else:
+            if self._on_any_rank(problem):
+                problem = problem or "its work changes from call to call on another rank"
+        if not problem and slowing > _GROSS_SLOWING and (grown := self._unrestored(grown=True)):
+            problem, causes = f"late calls take {slowing:.1f} times as long as early ones", grown
+        culprit = f" Calls change {', '.join(causes[:3])}, which we can't put back." * bool(causes)
+        return problem and f"repeats don't do the first call's work: {problem}.{culprit} {_FIX}"
+
+    def _on_any_rank(self, condition: object) -> bool:
+        return not self._device.least(not condition)
+
+    def _observe(self) -> _Observed:
+        results: list[Any] = []
+        generators = self._first.changes.reach.generators
+        with as_repeat(), Randomness(self._device, generators).kept():
+            work = self._rotation.one_call(results.append)
+            reach = Reach(self._first.call) if self._has_streams else None
+            spent = reach.spent() if reach else set()
+            self._first.randomness.restore()
+            trace = trace_call(work, self._device)
+            self._device.synchronize()
+        if reach and spent:  # the call may have replaced one that it found spent
+            spent &= Reach(self._first.call).spent()
+        return _Observed(trace, Outcome.of(results[0]), spent)
+
+    def _problem(self, late: _Observed) -> str:
+        if spent := sorted(late.spent - self._first.spent):
+            return f"{spent[0] or 'an iterator'} has run out"
+        changes = [_work_difference(early.trace, late.trace) for early in self._early]
+        if all(changes):
+            return changes[0]
+        # A result that goes on changing comes from a live source. One that changed once doesn't.
+        settled = not any(late.outcome.difference(early.outcome) for early in self._early)
+        uninitialized = late.trace and any("empty" in name for name in late.trace.operators)
+        if settled and not (uninitialized or self._has_streams):
+            change = late.outcome.difference(self._first.outcome, coarse=True)
+            return change and f"they return {change}"
+        return ""
+
+    def _unrestored(self, grown: bool = False) -> list[str]:
+        """The paths of what has changed and isn't restored; or only of containers that grew."""
+        changes = self._first.changes
+        restored = {cell.place for cell in changes.cells}
+        cells = [cell for cell in changes.changed_cells() if cell.place not in restored]
+        longer = filter(_is_container, cells)
+        paths = [cell.holder.path() for cell in longer]
+        if not grown:
+            paths += [cell.holder.path(cell.key) for cell in cells if not _is_container(cell)][:3]
+            paths += map(changes.reach.path, changes.unsaved_writes()[:3])
+        return list(dict.fromkeys(paths))
+
+
+def _is_container(cell: Cell) -> bool:
+    return type(cell.after) is Items or type(cell.holder) is Entries
+
+
+def _work_difference(early: Trace | None, late: Trace | None) -> str:
+    if early is None or late is None:
+        return ""
+    before, now = (sum(trace.operators.values()) for trace in (early, late))
+    if before != now:
+        return f"a late call runs {now} operators, and an early one ran {before}"
+    old, new = early.allocated_bytes, late.allocated_bytes
+    if abs(new - old) > _SAME_BYTES + _SAME_SHARE * old:
+        return f"a late call allocates {format_size(new)}, and an early one {format_size(old)}"
+    return ""

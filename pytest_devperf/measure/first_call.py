@@ -1,0 +1,212 @@
+"""The first call, and what must be undone so that every later call does the same work."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import CaseError, first_line, is_out_of_memory
+from ..torch_compat import pending_collectives, tree_leaves
+from .call import Call
+from .changes import Changes, Place
+from .conditions import Conditions
+from .deferred import Finisher, is_handle, is_lazy
+from .global_state import Randomness
+from .holders import Buffer, Cell, Items, Position, same
+from .outcome import Outcome
+from .reach import Reach
+from .tensors import regions_size, tensors_in
+
+_MOST_TRIALS = 4
+
+
+@contextlib.contextmanager
+def as_repeat() -> Iterator[None]:
+    """Explain an error in any call but the first, which has worked."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, CaseError) or is_out_of_memory(error):
+            raise
+        raise CaseError(
+            f"the first call worked, and a repeat raised {first_line(error)}. It uses up something "
+            "that can't be put back, such as an iterator or a database. Renew that before each "
+            "call, with devperf.configure(setup=...) or pedantic's setup"
+        ) from None
+
+
+class FirstCall:
+    """The call on the caller's own objects. It may compile, so it is never a sample."""
+
+    def __init__(self, call: Call, conditions: Conditions) -> None:
+        self.call, self.conditions, device = call, conditions, conditions.device
+        self._finisher = Finisher(device.streams.timeout)
+        self._stored_handles: list[Cell] = []
+        self._left_to_setup: set[Place] = set()
+        self._kept: set[Place] = set()  # the one-time set-up
+        call.prepare()
+        self.changes = self._first = self._watch()
+        self.spent = self.changes.reach.spent()  # from the start, so through no fault of ours
+        self.randomness = Randomness(device, self.changes.reach.generators)
+        device.synchronize()
+        start, pending = device.now(), pending_collectives()
+        self.value = call.invoke()
+        self._finisher.waits_for_tensors = pending_collectives() > pending
+        self._is_lazy = any(map(is_lazy, tree_leaves(self.value)))
+        try:
+            result = self._finisher(self.value)
+        finally:
+            self._finisher.close()
+        device.synchronize()
+        self.seconds = device.now() - start
+        self._stored_handles = list(filter(_holds_handle, self.changes.changed_cells()))
+        self.finish(None)
+        self.changes.call_ended()
+        self.outputs, self.outcome = tensors_in(result), Outcome.of(result)
+        if self.changes.reach.has_lazy_module:
+            call.forget_parameters()
+
+    @property
+    def deferred(self) -> list[str]:
+        """The kinds of deferred work that the call leaves."""
+        return sorted(self._finisher.kinds)
+
+    def finish(self, value: Any) -> Any:
+        """Complete the deferred work in a call's result, and in the handles that it has stored."""
+        for cell in self._stored_handles:
+            self._finisher(list(filter(is_handle, _leaves(cell.read()))))
+        return self._finisher(value)
+
+    @contextlib.contextmanager
+    def repeatable(self) -> Iterator[None]:
+        """Inside, `changes` tells what to undo before each call. On exit all is as after one."""
+        call = self.call
+        try:
+            after = Randomness(self.conditions.device, self._first.reach.generators)
+            with after.kept(), self._first.kept(also_later_changes=not call.setup):
+                self._leave_to_setup()
+                try:
+                    self._keep_set_up()
+                    yield
+                finally:
+                    if self.changes is not self._first:
+                        self.changes.rewind()
+        finally:
+            self._finisher.close()
+        if self._is_lazy:  # we have used up the first one, so the caller gets one that is unstarted
+            self._first.rewind(but=self._kept)
+            self.randomness.restore()
+            call.prepare()
+            self.value = call.invoke()
+
+    def _watch(self) -> Changes:
+        call, conditions, reach = self.call, self.conditions, Reach(self.call)
+        given = [*call.arguments, *call.owned, *call.captured]
+        given += [t.grad for t in given if t.is_leaf and t.grad is not None]
+        conditions.check_room(2 * regions_size(given))  # saved before and after the call
+        everything = [*given, *reach.tensors]
+        fits = 2 * regions_size(everything) <= conditions.device.free_memory()
+        restores = conditions.options.restore
+        return Changes(reach, everything if fits and restores else given, restores)
+
+    def _on_any_rank(self, condition: object) -> bool:
+        """Ranks must all make the same number of calls."""
+        return not self.conditions.device.least(not condition)
+
+    def _leave_to_setup(self) -> None:
+        """Find the values that the user's `setup` resets, with one more round. We leave those."""
+        first = self._first
+        if self.call.setup and self._on_any_rank(first.cells):
+            with as_repeat():
+                self.call.prepare()
+                self._left_to_setup = {c.place for c in first.cells if not same(c.read(), c.after)}
+                first.cells = [c for c in first.cells if c.place not in self._left_to_setup]
+                first.rewind()
+                self.finish(self.call.invoke())
+                self.conditions.device.synchronize()
+
+    def _keep_set_up(self) -> None:
+        """Find the changes that are one-time set-up, which is neither undone nor timed.
+
+        A change is set-up if the next call can start from it, leaves it alone, and gives the same
+        result. What fails that trial is undone, first value by value and then object by object.
+        """
+        first, kept = self._first, _set_up_candidates(self._first.cells)
+        for trial in range(_MOST_TRIALS + 1):
+            kept = kept if trial < _MOST_TRIALS else set()
+            if not self._on_any_rank(kept or first.reach.has_lazy_module):
+                return
+            changes, outcome = self._trial(kept)
+            # A dict that gains another key on each call is no memo, though its old keys stay.
+            known = {cell.place for cell in first.cells}
+            growing = {cell.place[0] for cell in changes.cells if cell.place not in known}
+            again = (kept & _touched(changes)) | {place for place in kept if place[0] in growing}
+            differs = outcome is None or self._differs(changes, outcome, kept)
+            if not self._on_any_rank(kept and (again or differs)):
+                self.changes, self.outcome, self._kept = changes, outcome or self.outcome, kept
+                return
+            changes.rewind()
+            if again:
+                kept -= again
+            elif differs:
+                undone = {cell.place[0] for cell in first.cells if cell.place not in kept}
+                kept = {p for p in kept if p[0] not in undone} if _any_in(kept, undone) else set()
+
+    def _trial(self, kept: Collection[Place]) -> tuple[Changes, Outcome | None]:
+        """One call from the first call's start, but with these changes in place."""
+        for cell in self._first.cells:
+            cell.holder.write(cell.key, cell.after)
+        self._first.rewind(but=kept)
+        self.randomness.restore()
+        with as_repeat():
+            self.call.prepare()
+        changes, outcome = self._watch(), None
+        with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
+            result = self.finish(self.call.invoke())
+            self.conditions.device.synchronize()
+            outcome = Outcome.of(result)
+        changes.call_ended(self._left_to_setup)
+        return changes, outcome
+
+    def _differs(self, changes: Changes, outcome: Outcome, kept: Collection[Place]) -> bool:
+        """Whether the trial gave another result than the first call, or had fewer effects."""
+        first = self._first
+        if first.reach.has_lazy_module:  # which drew random numbers that the trial didn't
+            return False
+        undone = {cell.place for cell in first.cells} - set(kept)
+        flags = any(type(cell.after) is bool for cell in first.cells)
+        tables = len(changes.reach.tensors) > len(first.reach.tensors)
+        if outcome == Outcome.of(None) and not (undone or first.written or flags or tables):
+            return True  # these changes are all that the call does, so they set up nothing
+        skipped = not self.call.setup and not undone <= {cell.place for cell in changes.cells}
+        unwritten = not self.call.setup and len(changes.written) < len(first.written)
+        return skipped or unwritten or bool(outcome.difference(self.outcome))
+
+
+def _set_up_candidates(cells: list[Cell]) -> set[Place]:
+    """Set-up adds or replaces objects, or flips flags. Numbers count only beside such a change."""
+    added = [c for c in cells if not (c.is_consumed or isinstance(c.holder, Buffer | Position))]
+    numbers = {c.place for c in added if type(c.before) in (int, float)}
+    setting_up = {cell.place[0] for cell in added if cell.place not in numbers}
+    return {cell.place for cell in added if cell.place[0] in setting_up}
+
+
+def _touched(changes: Changes) -> set[Place]:
+    """The places of all that the call changed, and of the values through which it is reached."""
+    starts = [(cell.holder, cell.key) for cell in changes.cells]
+    tensors: list[Tensor] = [t for t in changes.altered if id(t) in changes.reach.places]
+    starts += [changes.reach.places[id(tensor)][:2] for tensor in tensors]  # type: ignore[misc]
+    return {place for start in starts for place in changes.ancestors(*start)}
+
+
+def _any_in(places: set[Place], holders: set[int]) -> bool:
+    return any(holder in holders for holder, _ in places)
+
+
+def _leaves(value: Any) -> list[Any]:
+    return list(value) if type(value) is Items else [value]
+
+
+def _holds_handle(cell: Cell) -> bool:
+    return any(map(is_handle, _leaves(cell.after)))

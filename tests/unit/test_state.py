@@ -1,0 +1,411 @@
+"""Every timed call meets the state that the first one met, or the case says that it doesn't."""
+
+import array
+import collections
+import copy
+import dataclasses
+import functools
+import io
+import itertools
+import queue
+import random
+import sqlite3
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from measuring import Log, measure
+from torch import nn
+from virtual_machine import spend
+
+from pytest_devperf.errors import CaseError
+
+
+class Plain:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+class Slotted:
+    __slots__ = ("a", "b", "c")
+
+    def __init__(self, **attributes):
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+class Module(nn.Module):
+    def __init__(self, **attributes):
+        super().__init__()
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+
+class Subclass(torch.Tensor):
+    def __deepcopy__(self, memo):
+        return self.clone()
+
+
+LEAVES = st.one_of(
+    st.integers(0, 9),
+    st.builds(lambda n: torch.arange(n, n + 4.0), st.integers(0, 9)),
+    st.builds(lambda: torch.ones(4).as_subclass(Subclass)),
+    st.builds(lambda: np.ones(3)),
+    st.builds(lambda: bytearray(b"ab")),
+    st.builds(lambda: array.array("i", [1, 2])),
+    st.sets(st.integers(0, 9)),
+)
+OBJECTS = Plain, Slotted, Module, SimpleNamespace
+
+
+def containers(inner):
+    named = st.dictionaries(st.sampled_from("abc"), inner, min_size=1)
+    kinds = st.sampled_from([dict, collections.OrderedDict, *OBJECTS])
+    rows = st.sampled_from([list, tuple, collections.deque])
+    return st.one_of(
+        st.builds(lambda kind, content: kind(**content), kinds, named),
+        st.builds(lambda kind, content: kind(content), rows, st.lists(inner, max_size=3)),
+    )
+
+
+def children(node):
+    if isinstance(node, dict):
+        return list(node.items())
+    if isinstance(node, list | tuple | collections.deque):
+        return list(enumerate(node))
+    return [(n, getattr(node, n)) for n in "abc" if isinstance(node, OBJECTS) and hasattr(node, n)]
+
+
+def paths(root):
+    return [(), *((key, *rest) for key, child in children(root) for rest in paths(child))]
+
+
+def at(root, path):
+    return functools.reduce(lambda node, key: dict(children(node)).get(key), path, root)
+
+
+def picture(node):
+    if hasattr(node, "tolist"):
+        return node.tolist()
+    if isinstance(node, int | set | bytearray):
+        return sorted(node) if isinstance(node, set) else repr(node)
+    return type(node).__name__, [(key, picture(child)) for key, child in children(node)]
+
+
+def mutate(node, choice):
+    """A change that a second call would make again, on top of the first."""
+    if isinstance(node, torch.Tensor):
+        node.add_(1) if choice or type(node) is Subclass else setattr(node, "data", node + 1)
+    elif isinstance(node, np.ndarray | bytearray | array.array):
+        node[0] += 1
+    elif isinstance(node, set):
+        node.pop() if choice and node else node.add(max(node, default=0) + 1)
+    elif isinstance(node, list | collections.deque):
+        node.pop() if choice and node else node.append(len(node))
+    elif isinstance(node, dict):
+        node.pop(next(iter(node))) if choice and node else node.update({str(len(node)): 1})
+    elif isinstance(node, OBJECTS):
+        old = getattr(node, "a", 0)
+        delattr(node, "a") if choice and hasattr(node, "a") else setattr(node, "a", Module(a=old))
+
+
+@settings(derandomize=True, max_examples=250, deadline=None, database=None)
+@given(
+    st.recursive(LEAVES, containers, max_leaves=8),
+    st.lists(st.tuples(st.integers(0, 20), st.booleans()), min_size=1, max_size=3),
+    st.sampled_from(["argument", "keyword", "self", "closure", "partial"]),
+    st.sampled_from(["cold", "warm"]),
+)
+def test_any_object_graph_is_restored(graph, mutations, route, cache):
+    def act(root):
+        log.add(picture(root))
+        for node, choice in [(at(root, path), choice) for path, choice in chosen.items()]:
+            mutate(node, choice)
+        spend(2000)
+
+    chosen = {paths(graph)[n % len(paths(graph))]: choice for n, choice in mutations}
+    log, twin = Log(), copy.deepcopy(graph)
+    start = picture(graph)
+    act(twin)
+    owner = type("Owner", (), {"run": lambda self: act(self.graph)})()
+    owner.graph = graph
+    fn, args, kwargs = {
+        "argument": (act, [graph], {}),
+        "keyword": (act, [], {"root": graph}),
+        "self": (owner.run, [], {}),
+        "closure": (lambda: act(graph), [], {}),
+        "partial": (functools.partial(act, graph), [], {}),
+    }[route]
+    case = measure(fn, *args, **kwargs, options={"cache": cache}, log=log)
+    assert log.timed
+    assert all(met == start for met in log.timed)
+    assert (picture(graph), case.drift) == (picture(twin), "")
+
+
+def test_a_counter_a_file_and_an_order_are_restored():
+    calls, file, recent, log = 0, io.StringIO("a\nb\n"), collections.OrderedDict(a=1, b=2), Log()
+
+    def fn():
+        nonlocal calls
+        log.add((calls, file.readline(), next(iter(recent))))
+        calls += 1
+        recent.move_to_end(next(iter(recent)))
+
+    measure(fn)
+    assert set(log.all) == {(0, "a\n", "a")}
+    assert (calls, file.read(), list(recent)) == (1, "b\n", ["b", "a"])
+
+
+def test_a_tensor_that_is_an_argument_and_an_attribute_stays_one_tensor():
+    x, log = torch.ones(1024), Log()
+    state = Plain(x=x)
+    measure(lambda x, state: log.add(float(x.add_(1)[0] + state.x[0])), x, state)
+    assert (set(log.all), x[0]) == ({4}, 2)
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_an_optimizer_and_its_scheduler(steps):
+    layer, log = nn.Linear(4, 4), Log()
+    optimizer = torch.optim.AdamW(layer.parameters(), lr=1)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
+    def step():
+        log.add((len(optimizer.state), *scheduler.get_last_lr(), float(layer.bias.detach()[0])))
+        layer(torch.ones(4)).square().sum().backward()
+        optimizer.step()
+        scheduler.step()
+        optimizer.zero_grad()
+
+    for _ in range(steps):
+        step()
+    measure(step, log=log)
+    assert set(log.timed) == {log.all[steps]}
+    assert optimizer.state[layer.bias]["step"] == scheduler.last_epoch == steps + 1
+
+
+@pytest.mark.parametrize("as_argument", [False, True])
+def test_gradients_that_the_call_reads(as_argument):
+    weight, log = torch.ones(1024, requires_grad=True), Log()
+    weight.grad = gradient = torch.full((1024,), 4.0)
+
+    def clip_and_drop(weight):
+        log.add(float(weight.grad[0]))
+        weight.grad.div_(2)
+        weight.grad = None
+
+    measure(clip_and_drop, weight) if as_argument else measure(lambda: clip_and_drop(weight))
+    assert (set(log.all), weight.grad, gradient[0]) == ({4}, None, 2)
+    weight.grad = gradient
+    assert measure(lambda weight: weight.grad.sum(), weight).value == 2048
+
+
+def table():
+    spend(50_000)
+    return torch.arange(4.0)
+
+
+@dataclasses.dataclass
+class Rotary:
+    table: object = None
+    length: int = 0
+    calls: int = 0
+
+    def __call__(self, x):
+        if self.length < 4:
+            self.table, self.length = table(), 4
+        self.calls += 1
+        spend(100)
+        return x * self.table
+
+
+def memoized(x, memo):
+    spend(100)
+    return x * (memo[4] if 4 in memo else memo.setdefault(4, table()))
+
+
+def with_scratch(x, state):
+    if not hasattr(state, "scratch"):
+        state.scratch = table()
+    spend(100)
+    return state.scratch.copy_(x).sum()
+
+
+def test_one_time_set_up_is_neither_undone_nor_timed():
+    x, rotary = torch.ones(4), Rotary()
+    for fn, *args in [rotary], [Rotary(table())], [memoized, {}], [with_scratch, Plain()]:
+        case = measure(fn, x, *args)
+        assert (round(case.microseconds), case.drift) == (100, "")
+    assert (rotary.calls, rotary.length) == (1, 4)
+
+
+def test_a_lazy_module_is_set_up_once_and_then_restored_like_any_other():
+    model = nn.Sequential(nn.LazyLinear(256), nn.LazyBatchNorm1d(), nn.Dropout())
+    case = measure(model, torch.rand(4, 256))
+    assert (model[1].num_batches_tracked, case.drift) == (1, "")
+    assert case.traffic[0] > 256
+
+
+def drain(state):
+    while state.pending:
+        state.total += state.pending.pop()
+        spend(100)
+    return state.total
+
+
+def scan(state):
+    while state.cursor < 3:
+        state.cursor += 1
+        spend(100)
+
+
+def visit(state):
+    for item in range(3):
+        if item not in state.seen:
+            state.seen.add(item)
+            state.total += 1
+            spend(100)
+
+
+def take(state):
+    if state.is_fresh:
+        state.is_fresh = False
+        spend(300)
+        return torch.ones(4)
+    return None
+
+
+def index(state):
+    for item in range(3):
+        if item not in state.seen:
+            state.seen.add(item)
+            spend(100)
+
+
+@pytest.mark.parametrize("fn", [drain, scan, visit, take, index])
+def test_consumed_input_is_not_taken_for_set_up(fn):
+    state = Plain(pending=[1, 2, 3], total=torch.zeros(()), cursor=0, seen=set(), is_fresh=True)
+    assert measure(fn, state).microseconds == pytest.approx(300)
+
+
+def test_what_setup_resets_is_left_to_it():
+    pool, counter, log = collections.deque(), Plain(calls=0), Log()
+
+    def fn():
+        log.add((len(pool), counter.calls))
+        counter.calls += 1
+        pool.popleft().backward()
+
+    x = torch.ones(4, requires_grad=True)
+    measure(fn, setup=lambda: pool.append(x.exp().sum()))
+    assert (set(log.all), counter.calls, len(pool)) == ({(1, 0)}, 1, 0)
+
+
+def test_restoring_objects_can_be_switched_off():
+    state = Plain(calls=0)
+    measure(lambda: setattr(state, "calls", state.calls + 1), options={"restore": False})
+    assert state.calls > 10
+
+
+def test_only_what_changed_is_copied_again(monkeypatch):
+    model, copied, copy_ = (
+        Plain(weight=torch.ones(1 << 20), step=torch.zeros(1)),
+        [],
+        torch.Tensor.copy_,
+    )
+    monkeypatch.setattr(torch.Tensor, "copy_", lambda a, b: copied.append(a.nbytes) or copy_(a, b))
+    measure(lambda model: model.step.add_(model.weight[0]), model)
+    assert set(copied) == {4}
+
+
+def total(batches):
+    return sum(batch.sum() for batch in batches)
+
+
+def work_through(items):
+    for _ in items:
+        spend(100)
+
+
+def filled_queue():
+    (items := queue.Queue()).put(1)
+    return items
+
+
+BATCHES = [torch.ones(4), torch.ones(4) * 2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: (total, iter(BATCHES)),
+        lambda: (work_through, (n for n in range(3))),
+        lambda: (work_through, zip(BATCHES, map(str, BATCHES), strict=True)),
+        lambda: (work_through, iter(torch.utils.data.DataLoader(BATCHES))),
+        lambda: (lambda items: items.empty() or items.get(), filled_queue()),
+    ],
+    ids=["list", "generator", "zip", "loader", "queue"],
+)
+def test_an_iterator_that_ran_out_is_named(make):
+    assert "args[0] has run out" in measure(*make()).drift
+
+
+def test_a_cache_that_grows_out_of_reach_is_seen():
+    class Cache:
+        keys = torch.ones(1, 64)
+
+    def decode():
+        Cache.keys = torch.cat([Cache.keys, Cache.keys[:1]])
+
+    assert "a late call allocates" in measure(decode).drift
+
+
+HISTORY, JOBS = [], []
+
+
+def test_a_global_without_tensors_is_restored_only_if_it_is_consumed():
+    def run_jobs():
+        while JOBS:
+            spend(JOBS.pop())
+
+    def remember():
+        HISTORY.append(1)
+        spend(10 * len(HISTORY))
+
+    JOBS[:] = 100, 200
+    assert measure(run_jobs).microseconds == pytest.approx(300)
+    assert "Calls change HISTORY, which we can't put back" in measure(remember).drift
+
+
+def test_a_source_out_of_reach_that_ran_dry_shows_in_the_result():
+    database = sqlite3.connect(":memory:")
+    database.executescript("create table t(k); insert into t values (1), (2)")
+    drift = measure(lambda: database.execute("delete from t").rowcount).drift
+    assert "they return 0, where the first call returned 2" in drift
+    database.close()
+
+
+def test_a_repeat_that_raises_says_so():
+    with pytest.raises(CaseError, match="the first call worked, and a repeat raised StopIteration"):
+        measure(next, iter(BATCHES))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: functools.partial(lambda data: next(data).sum(), itertools.cycle(BATCHES)),
+        lambda: lambda: torch.rand(4096).gt(0.9).nonzero(),
+        lambda: functools.partial(torch.rand, 1, generator=torch.Generator()),
+        lambda: random.Random(0).random,
+        lambda: lambda: torch.empty(4096),
+        lambda: functools.partial(
+            lambda n: next(n) % 7 or torch.ones(999).sum(), itertools.count(1)
+        ),
+        lambda: functools.partial(lambda file: (file.seek(0), file.read()), io.BytesIO(b"ab")),
+    ],
+    ids=["cycle", "random size", "generator", "random", "uninitialized", "periodic", "rewinds"],
+)
+def test_calls_that_differ_harmlessly_are_not_called_out(make):
+    assert measure(make()).drift == ""

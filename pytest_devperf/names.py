@@ -43,3 +43,8 @@ def _mentions(fn: FunctionType, name: str, depth: int) -> bool:
     named += (space.get(each) for space in spaces for each in names)
     helpers = (each for each in named if type(each) is FunctionType)
     return name in names or any(mentions(helper, name, depth - 1) for helper in helpers)
+
+
+def file_of(module: object) -> str:
+    file = getattr(module, "__dict__", {}).get("__file__")  # getattr would load a lazy module
+    return file if isinstance(file, str) else ""

@@ -62,7 +62,7 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
             if measurement and measurement.description.signature == signature:
                 # A copy of a record must not count as a further process.
                 readings += [new for new in measurement.readings if new not in readings]
-        stored = store.entries(device_class).get(key)
+        stored = store.entries(device_class).get(latest.renamed_from or key)
         baseline = (
             stored if stored and not stored.mismatch(latest.measurement.description) else None
         )

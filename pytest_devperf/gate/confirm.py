@@ -7,7 +7,7 @@ from ..records.result import Result
 from .checks import run_checks
 from .evidence import Evidence
 
-_KEPT_EVIDENCE = "criteria", "measurement", "limit", "baseline", "other_side"
+_KEPT_EVIDENCE = "criteria", "measurement", "limit", "baseline", "other_side", "renamed_from"
 
 
 class CannotConfirm(Exception):

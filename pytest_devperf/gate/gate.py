@@ -9,16 +9,16 @@ from pathlib import Path
 from ..errors import CaseError, Infeasible, InputError, OutOfMemory, Unsupported, first_line
 from ..files.writing import safe_name
 from ..measure import tracers
-from ..measure.prepared import PreparedCase, Request
+from ..measure.prepared import PreparedCase
 from ..records.result import Result
 from ..store.baselines import BaselineStore
-from ..workers.group import WorkerFault
-from ..workers.remote import CaseAbsent, RemoteTest
+from .base import Base, Search
 from .case_count import CaseCount
 from .case_run import CaseRun
 from .confirm import judge
 from .fresh import FreshProcesses
 from .paired import PairedSource
+from .renames import Renames
 from .stored import StoredSource
 
 _MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another explanation
@@ -35,7 +35,8 @@ class Gate:
     store: BaselineStore
     count: CaseCount
     head: FreshProcesses
-    base: FreshProcesses | None = None  # in a paired run
+    base: Base | None = None  # in a paired run
+    renames: Renames | None = None
 
     def run(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
         """Judge the case. What its own code raises is kept as an error, and raised again."""
@@ -56,25 +57,11 @@ class Gate:
 
     def _source(self, run: CaseRun, stack: contextlib.ExitStack) -> StoredSource | PairedSource:
         origin, cases = run.origin, self.count.total
-        if self.base is None:
-            stored = self.store.entries(origin.device_class).get(origin.key)
-            return StoredSource(run, self.head, cases, stored)
-        label = self.base.target().label
-        absence = f"not compared with {label}: {origin.only_here}"
-        try:
-            if not origin.only_here:
-                test = RemoteTest(self.base.start(0, origin.ranks), origin, run.rerun_seconds())
-                stack.callback(lambda: self.count.add(origin.test, *test.names))
-                held = test.held_at(origin.name, Request(call_limit=run.max_time))
-                return PairedSource(run, self.head, self.base, cases, stack.enter_context(held))
-        except CaseAbsent as error:
-            absence = f"{label} {error}"
-        except WorkerFault:
-            raise
-        except CaseError as error:
-            fate = "is skipped" if isinstance(error, Infeasible) else "fails"
-            absence = f"it {fate} in {label}: {error}"
-        return StoredSource(run, self.head, cases, None, absence)
+        if self.base:
+            return PairedSource(run, self.head, cases, Search(self.base, run, self.count, stack))
+        return StoredSource(
+            run, self.head, cases, self.store.entries(origin.device_class), self.renames
+        )
 
     def _with_notes(self, result: Result, profile: list[str]) -> Result:
         assert result.measurement

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
 from ..records.finding import Criteria, Finding
+from ..records.keys import closest
 from ..records.measurement import PeakBandwidth
 from ..records.result import Result, Run
 from ..records.row import Work
@@ -40,9 +41,10 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
         if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
             guessed.append(old.id)
         [estimate] = stored_estimates([(baseline, new.measurement)])
-        return replace(new, baseline=baseline, estimate=estimate)
+        return replace(new, baseline=baseline, estimate=estimate, renamed_from=old.renamed_from)
 
-    run = _compared(_by_key(before), _by_key(after), after, given, compare)
+    old, new = _by_key(before), _by_key(after)
+    run = _compared(_renamed(old, new), new, after, given, compare)
     note = (
         f"There is no noise estimate in {label} for {counted(len(guessed), 'case')}, which one "
         "process measured, so the noise is a guess. The record of an update has a real one."
@@ -82,6 +84,25 @@ def _compared(before: _Cases, after: _Cases, run: Run, given: _Given, compare: _
         results.append(result)
     gone = tuple(result.id for key, result in before.items() if key not in after)
     return replace(run, results=tuple(results), gone=gone, pruned=False, updated=False)
+
+
+def _renamed(before: _Cases, after: _Cases) -> _Cases:
+    """The earlier cases, each under its later key if that is unambiguous."""
+    gone, new = (_by_signature(one, but=other) for one, other in ((before, after), (after, before)))
+    cases = {key: replace(result, renamed_from="") for key, result in before.items()}
+    for signature, keys in new.items():
+        for key in keys:
+            if len(old := closest(key, gone[signature])) == 1 and closest(old[0], keys) == [key]:
+                cases[key] = replace(cases.pop(old[0]), renamed_from=before[old[0]].origin.key)
+    return cases
+
+
+def _by_signature(cases: _Cases, but: _Cases) -> dict[object, list[str]]:
+    keys: dict[object, list[str]] = collections.defaultdict(list)
+    for key, result in cases.items():
+        if result.measurement and key not in but:
+            keys[result.origin.device_class, result.measurement.description.signature].append(key)
+    return keys
 
 
 def _baseline(result: Result) -> Baseline:

@@ -2,9 +2,9 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ..measure.prepared import PreparedCase, Request
 from ..records.measurement import Measurement
@@ -15,6 +15,8 @@ from ..stats.fitting import fit_baseline
 from ..stats.paired import launch_offset_sd
 from ..units import significant
 from ..workers.group import WorkerFault
+from ..workers.remote import RemoteCase
+from .base import Search
 from .case_run import CaseRun
 from .evidence import Evidence
 from .fresh import FreshProcesses
@@ -24,28 +26,39 @@ from .turns import Turns
 _PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of torch
 
 
-@dataclass(frozen=True)
 class PairedSource:
     """Samples the first pair of processes, and then as many fresh pairs as are asked for."""
 
-    run: CaseRun
-    head: FreshProcesses
-    base: FreshProcesses
-    cases: int
-    base_case: PreparedCase
-    ran_before = True
+    def __init__(self, run: CaseRun, head: FreshProcesses, cases: int, search: Search) -> None:
+        self.run, self.head, self.cases, self._search = run, head, cases, search
+        self._counterparts = search.counterparts()
+        self._first = next(self._counterparts, None)
+        self.ran_before = self._first is not None
 
     @property
     def request(self) -> Request:
-        """It has no time limit: a case that has become too slow must fail, and not be skipped."""
-        return Request(batch_calls=self.base_case.description.batch_calls)
+        """With a counterpart it has no time limit: a case that has become too slow must fail."""
+        if self._first:
+            return Request(batch_calls=self._first[1].description.batch_calls)
+        return Request(call_limit=self.run.max_time)
+
+    def _find_counterpart(self, case: PreparedCase) -> bool:
+        for side, old in itertools.chain(filter(None, [self._first]), self._counterparts):
+            if not (change := case.description.signature.difference(old.description.signature)):
+                self.base, self.base_case = side, old
+                return True
+            self._search.absences.append(f"not compared with {side.target().label}: its {change}")
+        return False
 
     def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
-        run, old, ranks = self.run, self.base_case, self.run.origin.ranks
-        if change := case.description.signature.difference(old.description.signature):
-            absence = f"not compared with {self.base.target().label}: its {change}"
-            yield from StoredSource(run, self.head, self.cases, None, absence).evidence(case)
+        run, ranks, search = self.run, self.run.origin.ranks, self._search
+        if not self._find_counterpart(case):
+            alone = StoredSource(run, self.head, self.cases, {}, absence=search.absence())
+            yield from alone.evidence(case)
             return
+        old = self.base_case
+        on_ranks = case.libraries if isinstance(case, RemoteCase) else ()
+        search.base.verify_binaries(on_ranks, old.libraries, run.origin.device)
         rule = DecisionRule(run.criteria.tolerance_pct, self.cases)
         turns = Turns(rule, run.max_time, launch_offset_sd(old.description, run.origin.device))
         turns.take(old, case, self.head.is_running(1, ranks))
@@ -82,4 +95,5 @@ class PairedSource:
             utilization_pct=significant(base.description.work.utilization(seconds, limit.gbps), 4),
         )
         criteria = self.run.criteria
-        return Evidence(head, limit, criteria, self.cases, baseline, estimate, other_side=base)
+        evidence = Evidence(head, limit, criteria, self.cases, baseline, estimate, other_side=base)
+        return dataclasses.replace(evidence, new_tests=self.base is self._search.base.heads_tests)

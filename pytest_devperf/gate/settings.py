@@ -31,6 +31,8 @@ class Settings:
     against: str | None = None
     against_python: str | None = None
     against_build: str | None = None
+    against_tests: str | None = None
+    against_ignore: tuple[str, ...] = ()
     profile: str | None = None
     outputs: dict[str, str] = field(default_factory=dict)  # paths, by the name of their format
 

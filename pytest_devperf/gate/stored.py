@@ -1,7 +1,7 @@
 """Evidence from measuring a case against its stored baseline, or against nothing."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ..measure.prepared import PreparedCase, Request
@@ -16,6 +16,7 @@ from ..stats.stored import stored_estimates
 from .case_run import CaseRun
 from .evidence import Evidence
 from .fresh import FreshProcesses
+from .renames import Renames
 from .sampling import Sampling
 
 NO_BASELINE = "it has no baseline on this device class"
@@ -28,8 +29,13 @@ class StoredSource:
     run: CaseRun
     head: FreshProcesses
     cases: int
-    stored: Baseline | None
+    entries: Mapping[str, Baseline]  # of the case's device class
+    renames: Renames | None = None
     absence: str = NO_BASELINE
+
+    @property
+    def stored(self) -> Baseline | None:
+        return self.entries.get(self.run.origin.key)
 
     @property
     def ran_before(self) -> bool:
@@ -43,9 +49,17 @@ class StoredSource:
 
     def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
         run, description, baseline = self.run, case.description, self.stored
-        absence, criteria = self.absence, run.criteria
+        absence, criteria, renamed_from = self.absence, run.criteria, ""
+        if baseline is None and self.renames and self.entries:
+            match = self.renames.match(run, description.signature)
+            if len(match) == 1:
+                baseline, renamed_from = self.entries[match[0]], match[0]
+            elif match:
+                absence = (
+                    f"it may be a renamed test, but {' and '.join(match[:3])} are too alike to tell"
+                )
         if baseline and (mismatch := baseline.mismatch(description)):
-            baseline, absence = None, mismatch
+            baseline, absence, renamed_from = None, mismatch, ""
         if baseline and not run.settings.accepts_drops:
             # Another --devperf-peak changes the row, but no verdict until an update stores it.
             limit = run.settings.given_limit(description.work) or baseline.limit
@@ -59,7 +73,9 @@ class StoredSource:
             new = Measurement(description, PackedReadings(readings), details)
             estimate = stored_estimates([(baseline, new)])[0] if baseline else None
             evidence = Evidence(new, limit, criteria, self.cases, baseline, estimate, absence)
-            yield dataclasses.replace(evidence, can_confirm=not run.origin.only_here)
+            yield dataclasses.replace(
+                evidence, can_confirm=not run.origin.only_here, renamed_from=renamed_from
+            )
             with self.head.case(run, len(readings), case) as fresh:
                 readings.append(self._sample(fresh, description, baseline, readings))
 

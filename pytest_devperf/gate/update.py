@@ -58,13 +58,17 @@ def accept(store: BaselineStore, proposals: Sequence[Proposal]) -> list[Result]:
     """Write what has changed. Each result comes back with whether it was written, or why not."""
     baselines: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
     winners: dict[str, dict[str, TunedKernel]] = collections.defaultdict(dict)
+    moved: dict[str, list[str]] = collections.defaultdict(list)
     changed, errors = [], {}
     for result, entry, too_noisy in proposals:
         assert result.measurement
         winner = result.measurement.details.get("tuning", {}).get("entry")
-        changed.append(not too_noisy and (entry != result.baseline or bool(winner)))
+        changed.append(
+            not too_noisy and bool(entry != result.baseline or winner or result.renamed_from)
+        )
         if changed[-1]:
             baselines[result.origin.device_class][result.origin.key] = entry
+            moved[result.origin.device_class].append(result.renamed_from)
         if changed[-1] and winner:
             winner = decode(TunedKernel, winner)
             winners[result.origin.device_class][winner.key] = winner
@@ -72,7 +76,7 @@ def accept(store: BaselineStore, proposals: Sequence[Proposal]) -> list[Result]:
         try:
             if tuned := winners.get(name):
                 TUNING.change(table_path(store.folder, name), methodcaller("update", tuned))
-            store.update(name, entries)
+            store.update(name, entries, dropped=moved[name])
         except InputError as error:
             errors[name] = str(error)
     results = []
@@ -94,7 +98,8 @@ def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence
     criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
     known = result.measurement, result.limit, criteria, int(time.figures.get("cases", cases))
     can_confirm = not result.origin.only_here
-    return Evidence(*known, result.baseline, estimate, time.reason, can_confirm=can_confirm)
+    evidence = Evidence(*known, result.baseline, estimate, time.reason, can_confirm=can_confirm)
+    return replace(evidence, renamed_from=result.renamed_from)
 
 
 def _kept(evidence: Evidence, drops: bool) -> Baseline | None:

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..names import is_installed, names_in
+from ..names import file_of, is_installed, names_in
 from ..torch_compat import inner_tensors
 from . import holders
 from .call import Call
@@ -216,12 +216,8 @@ def _is_argument(place: _Place) -> bool:
 def _is_entered(module: str | None) -> bool:
     top = str(module).partition(".")[0]
     if top in sys.stdlib_module_names:
-        return top in _PLAIN_STANDARD_MODULES or not is_installed(_file_of(top))
+        return top in _PLAIN_STANDARD_MODULES or not is_installed(file_of(sys.modules.get(top)))
     return not f"{module}.".startswith(_NOT_ENTERED)
-
-
-def _file_of(module: str) -> str | None:
-    return getattr(sys.modules.get(module), "__file__", None)
 
 
 def _attributes(value: Any) -> dict[str, Any]:

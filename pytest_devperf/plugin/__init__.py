@@ -23,6 +23,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Before a conftest can import the project."""
+    serving = early_config.pluginmanager.has_plugin("devperf-worker")
+    if not serving and options.against_a_revision(early_config):
+        from .session.clones import redirect_to_own_tree
+
+        redirect_to_own_tree(early_config)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     if options.measuring(config) and not config.option.help:

@@ -30,7 +30,7 @@ def activate(config: pytest.Config) -> None:
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
         stale, store = StaleEntries(config), BaselineStore(Path(runtime.settings.baselines))
         delivery = Delivery(config, store)
-        plugins += [stale, Judging(runtime, store, delivery)]
+        plugins += [stale, Judging(runtime, stale, store, delivery)]
         if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
             plugins.append(Reporting(runtime, stale, store, delivery))
     for plugin in plugins:

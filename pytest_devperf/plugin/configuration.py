@@ -157,5 +157,6 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "max_memory": units.parse_size,
     "processes": units.parse_count,
     **dict.fromkeys(["max_time", "timeout"], units.parse_seconds),
-    **dict.fromkeys(["against", "against_build"], str.strip),
+    **dict.fromkeys(["against", "against_build", "against_ignore"], str.strip),
+    "against_tests": lambda text: _choice("side", text, ("head", "base")),
 }

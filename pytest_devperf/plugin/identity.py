@@ -32,6 +32,11 @@ def group_of(item: pytest.Item) -> int:
     return size if isinstance(size, int) else 1
 
 
+def may_rerun(item: pytest.Item) -> bool:
+    marked = (marker.kwargs for marker in item.iter_markers("devperf"))
+    return next((bool(keywords["rerun"]) for keywords in marked if "rerun" in keywords), True)
+
+
 def device_of(item: pytest.Item) -> str:
     default = item.stash.get(DEVICE, None) or Runtime.of(item.config).device_names[0]
     return _device_parameter(item) or default

@@ -1,5 +1,6 @@
 """The command-line options. Each has an ini key: `--devperf-max-time` is `devperf_max_time`."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import pytest
@@ -44,6 +45,8 @@ OPTIONS = [
     Option("against", "REF", "Compare with a git revision, measured in turns with this tree."),
     Option("against_python", "PATH", "Compare with another Python environment."),
     Option("against_build", "COMMAND", "A shell command that builds the revision's extensions."),
+    Option("against_tests", "SIDE", "Run head's or base's tests at the base. Default: as needed."),
+    Option("against_ignore", "GLOB", "Native sources that nothing measured uses.", repeatable=True),
     Option("profile", "DIR", "Save a torch.profiler trace of each regressed case."),
     *(Option(f.option, f.metavar, f"Write {f.what}.") for f in FORMATS.values() if f.option),
 ]
@@ -64,6 +67,18 @@ def declare(parser: pytest.Parser) -> None:
             group.addoption(option.flag, action=action, metavar=option.metavar, help=option.help)
             kind: Any = "linelist" if option.repeatable else _TEXT_OR_NUMBER
             parser.addini(option.key, described, kind, default=None)
+
+
+def against_a_revision(early_config: pytest.Config) -> bool:
+    """It is known before the conftests are loaded. A bad ini value is reported later."""
+    given = vars(early_config.known_args_namespace)
+    asked = any(given.get(option.key) for option in OPTIONS if option.name not in _ALSO_UNMEASURED)
+    with contextlib.suppress(TypeError, ValueError):
+        in_ini = early_config.getini("devperf_against") and (
+            asked or early_config.getini("devperf")
+        )
+        return bool(given.get("devperf_against") or in_ini)
+    return False
 
 
 def measuring(config: pytest.Config) -> bool:

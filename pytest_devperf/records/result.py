@@ -48,6 +48,7 @@ class Result:
     limit: PeakBandwidth | None = None
     baseline: Baseline | None = None
     other_side: Measurement | None = None  # the base, in a paired run
+    renamed_from: str = ""  # the key of its baseline, if that is a gone test's
     row_error: str | None = None
     code: str = ""  # identifies the callable and the test's parameters
     recordable: bool = False  # fit to become a baseline

@@ -75,7 +75,7 @@ def reason_is_news(result: Result) -> bool:
     if result.verdict == "new":
         return not result.reason.startswith("it has no baseline")
     gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
-    return result.verdict != "pass" or result.recorded or gain
+    return result.verdict != "pass" or result.recorded or gain or bool(result.renamed_from)
 
 
 def headline(run: Run) -> str:

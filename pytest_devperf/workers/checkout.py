@@ -63,6 +63,29 @@ def _fetch_command(revision: str, remotes: list[str]) -> list[str]:
     return ["git", "fetch", "--depth=1", source, revision if is_hash else f"{revision}:{revision}"]
 
 
+def share_history(one: Path, other: Path) -> bool:
+    """Whether either has the commit that the other has checked out."""
+    heads = (_git(top, "rev-parse", "HEAD").stdout.strip() for top in (one, other))
+    return any(map(_has_commit, (other, one), heads))
+
+
+def _has_commit(top: Path, commit: str) -> bool:
+    return not _git(top, "cat-file", "-e", f"{commit}^{{commit}}").returncode
+
+
+def tracked_files(top: Path, *patterns: str) -> list[str]:
+    return list(filter(None, _git(top, "ls-files", "-z", "--", *patterns).stdout.split("\0")))
+
+
+def changed_files(top: Path, commit: str) -> list[str]:
+    """Those that the working tree has changed, added or deleted since the commit."""
+    differing = _git(top, "diff-index", "--name-only", "--no-renames", "-z", commit).stdout
+    untracked = _git(top, "ls-files", "--others", "--exclude-standard", "-z").stdout
+    names = list(filter(None, (differing + untracked).split("\0")))
+    submodules = [name for name in names if (top / name / ".git").exists()]
+    return names + [f"{name}/{file}" for name in submodules for file in tracked_files(top / name)]
+
+
 def check_out(top: Path, commit: str, destination: Path) -> None:
     """Write the commit's files, with the submodules that the user's clone has."""
     destination.mkdir(parents=True, exist_ok=True)
@@ -77,4 +100,12 @@ def check_out(top: Path, commit: str, destination: Path) -> None:
         if entry.startswith(_GITLINK):
             fields, _, path = entry.partition("\t")
             if (top / path / ".git").exists():
+                _require_commit(top / path, fields.split()[1])
                 check_out(top / path, fields.split()[1], destination / path)
+
+
+def _require_commit(submodule: Path, commit: str) -> None:
+    if not _has_commit(submodule, commit):
+        fetch = _fetch_command(commit, _git(submodule, "remote").stdout.split())
+        command = shlex.join(["git", "-C", str(submodule), *fetch[1:]])
+        raise InputError(f"the submodule {submodule} lacks the base's commit. Fetch it: {command}")

@@ -26,6 +26,10 @@ class WorkerFault(CaseError):
         return str(self).splitlines()[0]
 
 
+class WrongCode(WorkerFault):
+    """A worker has found that it doesn't run the version of the code that it should."""
+
+
 @dataclass(frozen=True)
 class Target:
     """How to start processes that see one version of the code."""
@@ -104,7 +108,8 @@ class WorkerGroup:
             except queue.Empty:
                 break
             if isinstance(message, Exited | Fatal):
-                raise self._fault(self._death(rank, message))
+                kind = WrongCode if isinstance(message, Fatal) else WorkerFault
+                raise self._fault(self._death(rank, message), kind)
             answers[rank] = message
             if _failure_report(message):
                 deadline = min(deadline, clock.now() + _GRACE_SECONDS)
@@ -112,9 +117,9 @@ class WorkerGroup:
             return answers
         raise self._fault(self._disagreement(answers, timeout))
 
-    def _fault(self, message: str) -> WorkerFault:
+    def _fault(self, message: str, kind: type[WorkerFault] = WorkerFault) -> WorkerFault:
         self.close()
-        return WorkerFault(message)
+        return kind(message)
 
     def _death(self, rank: int, message: Message) -> str:
         if isinstance(message, Fatal):

@@ -40,6 +40,7 @@ class Open(Message):
 @dataclass
 class Opened(Message):
     description: CaseInfo
+    libraries: tuple[str, ...] = ()  # its loaded native code that may be the project's
 
 
 @dataclass

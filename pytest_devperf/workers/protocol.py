@@ -10,7 +10,7 @@ from typing import Any
 
 from ..records.codec import decode, encode
 
-PROTOCOL_VERSION = 2  # the base of a paired run may have another release installed
+PROTOCOL_VERSION = 3  # the base of a paired run may have another release installed
 WORKER_PLUGIN = "devperf-worker"
 LINE_START = b'{"message"'
 
@@ -32,6 +32,19 @@ class Message:
         return decode(_KINDS[data["message"]], data["fields"])
 
 
+@dataclass(frozen=True)
+class Side:
+    """Where one side of a paired run has its code, and where it must load none from."""
+
+    tree: str
+    other_trees: tuple[str, ...]
+    own_folders: tuple[str, ...] = ()  # which may lie inside one of the other trees
+    copies: tuple[str, ...] = ()  # the files that were installed from the head
+    site: str = ""  # where this side's project is installed apart
+    installed: tuple[str, ...] = ()  # the top-level modules that come from there
+    borrowed: tuple[str, ...] = ()  # the files in its tree that are the head's tests
+
+
 @dataclass
 class Preload(Message):
     """Import torch ahead of `Start`. The answer is `Ready`, or `Fatal` if that wasn't safe."""
@@ -51,7 +64,7 @@ class Start(Message):
     path: tuple[str, ...]  # its sys.path
     own_environment: bool = False  # another interpreter keeps its own sys.path after that one
     variables: dict[str, str] = field(default_factory=dict)
-    trees: tuple[str, ...] = ()  # at the base: the working tree, and the checkout that replaces it
+    side: Side | None = None  # in a paired run, unless it is the head and needs no redirection
     searched: tuple[str, ...] = ()  # further folders to collect, which show the tests that are gone
     home: str = ""  # a scratch folder that its group shares
     rank: int = 0

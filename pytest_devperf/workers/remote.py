@@ -6,7 +6,6 @@ from typing import Any, cast
 
 from .. import errors
 from ..measure.prepared import PreparedCase, Request
-from ..records.measurement import CaseInfo
 from ..records.result import Origin, Result
 from ..records.row import Work
 from . import messages
@@ -24,8 +23,9 @@ class CaseAbsent(Exception):
 class RemoteCase(messages.CaseProxy):
     """A case that is prepared in a group of workers."""
 
-    def __init__(self, group: WorkerGroup, description: CaseInfo, code: str) -> None:
-        self._group, self.description, self.code = group, description, code
+    def __init__(self, group: WorkerGroup, opened: messages.Opened, code: str) -> None:
+        self._group, self.code = group, code
+        self.description, self.libraries = opened.description, opened.libraries
 
     def _send(self, order: messages.CaseOrder) -> messages.Answer:
         answers = self._group.ask(order, allowance=10 * self.description.call_seconds)
@@ -66,7 +66,7 @@ class RemoteTest:
         offer = cast(Offer, self.offer)
         opened = _answer(self.group.ask(messages.Open(request), self._allowance))
         assert isinstance(opened, messages.Opened)
-        return RemoteCase(self.group, opened.description, offer.options.code)
+        return RemoteCase(self.group, opened, offer.options.code)
 
     def advance(self, result: Result | None = None) -> None:
         """Go on to the next case, or to the end."""

@@ -1,9 +1,9 @@
 """Stored, paired and offline comparisons apply the same checks, and show what they compared."""
 
 import re
-import subprocess
 
 import pytest
+from repositories import commit
 
 from pytest_devperf.cli import main
 
@@ -32,12 +32,6 @@ CHECKED = """
 """
 
 
-def commit():
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
-        subprocess.run([*git, *step], check=True)
-
-
 def failed_checks(cases):
     return [[f["check"] for f in c["findings"] if f["verdict"] == "regressed"] for c in cases]
 
@@ -46,7 +40,7 @@ def test_each_check_fails_its_case_in_all_three_comparisons(project, capsys):
     project.configure("devperf_max_time = 0.1")
     project.write(CHECKED.format(worse=False))
     assert project.run("--devperf-update").ret == 0
-    commit()
+    commit(project)
     assert project.run("--devperf", "--devperf-json=before.json").ret == 0
     project.write(CHECKED.format(worse=True))
     for option in ("--devperf", "--devperf-against=HEAD"):
@@ -75,7 +69,7 @@ def test_a_floor_that_one_process_alone_misses_passes(project, option):
         def test_it(devperf):
             devperf(steady, X, 1000 if in_worker() else 1030)
     """)
-    commit()
+    commit(project)
     result = project.run(option)
     assert (result.ret, failed_checks(result.cases)) == (0, [[]])
     assert "and 20.97% in the best of 2 processes" in result.cases[0]["findings"][1]["reason"]
@@ -91,7 +85,7 @@ def test_the_correction_for_many_comparisons_counts_cases(project, option):
                 devperf(spend, 100_000)
     """)
     project.run("--devperf-update")
-    commit()
+    commit(project)
     counts = [case["findings"][0]["figures"]["cases"] for case in project.run(option).cases]
     assert counts[1:] == [12] * 11
 

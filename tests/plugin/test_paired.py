@@ -4,13 +4,13 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import venv
 
 import forked
 import pytest
 from processes import eventually, is_running
+from repositories import commit, git
 
 from pytest_devperf.reports.record import from_record
 
@@ -22,18 +22,6 @@ TESTS = """
 """
 FAST = "def run(x): return steady(x)"
 SLOW = "def run(x): return steady(x.clone(), 1250)"
-
-
-def git(folder, *arguments):
-    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-
-
-def commit(project):
-    (project.path / ".gitignore").write_text(".pytest_cache\n.benchmarks\nstd*\nrunpytest*\ntmp\n")
-    git(project.path, "init", "-qb", "main")
-    git(project.path, "add", ".")
-    git(project.path, "commit", "-qm", "base")
 
 
 @pytest.fixture
@@ -88,7 +76,7 @@ def test_cases_that_differ_between_the_sides(project):
         def test_crashes(devperf): devperf(steady, X)
         def test_broken(devperf): devperf(lambda x: 1 / 0, X)
     """)
-    result = project.run("--devperf-against=main")
+    result = project.run("--devperf-against=main", "--devperf-against-tests=base")
     assert result.verdicts == ["new", "new", "new", "error", "error"]
     said = ["no such test", "input shapes changed", "ZeroDivision", "exited with code 3", "raised"]
     for case, words in zip(result.cases, said, strict=True):

@@ -11,6 +11,7 @@ import random
 
 from synthetic import DESCRIPTION
 
+from pytest_devperf.gate.base import Base
 from pytest_devperf.gate.case_count import CaseCount
 from pytest_devperf.gate.case_run import CaseRun
 from pytest_devperf.gate.fresh import FreshProcesses
@@ -120,7 +121,8 @@ def run(folder, machine, cases, slowdown=1.0, **options):
     pool, names = Pool(machine, slowdown), [f"test_it.py::test_{n}" for n in range(cases)]
     head = FreshProcesses(pool, lambda: Target("a fresh process", "", {}, None))
     base = FreshProcesses(pool, lambda: Target("the base", "", {}, None, is_base=True))
-    gate, results = Gate(store, CaseCount(names), head, base if settings.paired else None), []
+    base = Base(base, None, lambda *libraries: None) if settings.paired else None
+    gate, results = Gate(store, CaseCount(names), head, base), []
     for name in names:
         origin = Origin(name, None, "cpu", CLASS, "CPU", "Made up")
         case, limit = Case(machine, slowdown), lambda description: PeakBandwidth(10, "given")

@@ -28,7 +28,7 @@ def is_private(name):
 def test_private_parts_of_other_libraries_are_used_only_in_the_compat_files():
     ours = {node.name for _, node in NODES if isinstance(node, ast.FunctionDef)}
     ours |= {n.attr for _, n in NODES if isinstance(n, ast.Attribute) and is_own(n.value)}
-    ours |= {"_exit", "_current_frames", "_get_running_loop", "_set_running_loop"}  # Python's own
+    ours |= {"_exit", "_current_frames", "_get_running_loop", "_set_running_loop", "_getframe"}
     files = set()
     for file, node in NODES:
         names = [node.attr] if isinstance(node, ast.Attribute) and node.attr not in ours else []

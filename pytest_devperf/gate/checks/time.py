@@ -30,6 +30,10 @@ def check(evidence: Evidence) -> Finding:
         "cases": evidence.cases,
     }
     reason = _reason(verdict, evidence, estimate, evidence.baseline)
+    if evidence.renamed_from:
+        reason += f"; judged as the renamed {evidence.renamed_from}, whose entry an update moves"
+    if evidence.new_tests:
+        reason += "; the head's test ran on the base's code"
     return Finding("time", verdict, reason, figures, not needs_another_process(rule, estimate))
 
 

@@ -10,6 +10,7 @@ from ...files.writing import machine_lock
 from ...gate.case_count import CaseCount
 from ...gate.fresh import FreshProcesses
 from ...gate.gate import Gate
+from ...gate.renames import Renames
 from ...gate.update import refused
 from ...measure import tracers
 from ...records.result import Result
@@ -19,11 +20,11 @@ from ...store.baselines import BaselineStore, possible_tests
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
 from ..failures import GateFailure, PerformanceRegression, usage_errors
-from ..identity import device_of, group_of, key_of, measures
+from ..identity import device_of, group_of, key_of, may_rerun, measures
 from ..runtime import Runtime
 from .commands import repeated_arguments
 from .delivery import CaseResults, Delivery
-from .stale import stored_classes
+from .stale import StaleEntries, stored_classes
 from .targets import Targets
 
 _FAILED_BY_ITSELF = pytest.StashKey[bool]()
@@ -32,7 +33,10 @@ _FAILED_BY_ITSELF = pytest.StashKey[bool]()
 class Judging:
     """Deselects what measures nothing, installs the gate, and fails tests by their verdicts."""
 
-    def __init__(self, runtime: Runtime, store: BaselineStore, delivery: Delivery) -> None:
+    def __init__(
+        self, runtime: Runtime, stale: StaleEntries, store: BaselineStore, delivery: Delivery
+    ) -> None:
+        self._stale = stale
         self._runtime, self._settings = runtime, runtime.settings
         self._targets = Targets.of(runtime)
         self._store, self._delivery = store, delivery
@@ -61,16 +65,22 @@ class Judging:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         runtime, settings, targets = self._runtime, self._settings, self._targets
-        if session.items and not (session.config.option.collectonly or session.testsfailed):
-            targets.prepare_base()
+        base = targets.base() if settings.paired else None
+        if (
+            base
+            and session.items
+            and not (session.config.option.collectonly or session.testsfailed)
+        ):
+            targets.prepare(base)
         count = CaseCount(map(key_of, session.items))
         for name in () if settings.paired else stored_classes(runtime, self._store):
             for key in self._store.entries(name):
                 for test, case in possible_tests(key):
                     count.add(test, case)
         head = FreshProcesses(runtime.pool, targets.head)
-        base = FreshProcesses(runtime.pool, lambda: targets.base) if settings.paired else None
-        runtime.run_case = Gate(self._store, count, head, base).run
+        tests = {(key_of(item), group_of(item)): may_rerun(item) for item in session.items}
+        renames = Renames(self._store, head, lambda keys: self._stale.gone(keys, (), ()), tests)
+        runtime.run_case = Gate(self._store, count, head, base, renames).run
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # waiting is outside a test's time-out

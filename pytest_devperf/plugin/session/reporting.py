@@ -96,7 +96,10 @@ class Reporting:
 
     def _wanted(self, result: Result) -> bool:
         """Whether this run should record the case."""
-        return result.recordable and self._settings.records(result.verdict)
+        moves = (
+            bool(result.renamed_from) and self._settings.update and result.verdict != "regressed"
+        )
+        return result.recordable and (moves or self._settings.records(result.verdict))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # before pytest-benchmark saves its own
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
@@ -150,9 +153,9 @@ class Reporting:
         if self._settings.paired:
             return {"": self._stale.gone(self._targets.base_tests, (), ())}
         runtime, gone = self._runtime, {}
-        seen = collections.defaultdict(set)
+        seen: dict[str, set[str]] = collections.defaultdict(set)
         for result in self._results.values():
-            seen[result.origin.device_class].add(result.origin.key)
+            seen[result.origin.device_class] |= {result.origin.key, result.renamed_from}
         measured = {r.origin.device_class for r in self._results.values() if r.measurement}
         for name in stored_classes(runtime, self._store):
             keys = self._store.entries(name)
@@ -174,7 +177,8 @@ class Reporting:
     def _environment(self) -> dict[str, Any]:
         settings = self._settings
         device = self._runtime.device(self._runtime.device_names[0])
-        against = {"revision": settings.against, "commit": self._targets.base_commit}
+        tree = self._targets.tree
+        against = {"revision": settings.against, "commit": tree.commit if tree else None}
         base = {"against": against | {"python": settings.against_python}} if settings.paired else {}
         hardware = {"device_class": device_class(device), "device": device.name}
         hardware["host"] = host.cpu_model()

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from ...workers.protocol import PROTOCOL_VERSION, Fatal, Preload, Ready, Start
+from ..redirection import Redirection
 from .channel import Channel
-from .imports import Redirection, preload
+from .preload import preload
 
 
 def main(controllers_version: int) -> None:
@@ -26,8 +27,8 @@ def main(controllers_version: int) -> None:
     os.environ.update(start.variables)
     sys.path[:] = [*start.path, *(sys.path if start.own_environment else ())]
     redirection = None
-    if start.trees:
-        redirection = Redirection(Path(start.trees[0]), Path(start.trees[1]), start.own_environment)
+    if start.side:
+        redirection = Redirection(start.side)
         redirection.install()
         _move(start, redirection)
 

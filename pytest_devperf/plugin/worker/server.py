@@ -14,6 +14,7 @@ from ...measure.options import CaseOptions
 from ...records.codec import decode
 from ...records.result import Result
 from ...workers import messages
+from ...workers.binaries import project_libraries
 from ...workers.messages import Ended
 from ...workers.protocol import Fatal, Message, Quit, Ready
 from .. import compat
@@ -87,6 +88,7 @@ class Server:
                 self._reports = []
                 compat.run_test(item)
                 self._runtime.own_device(device_of(item)).release_memory()
+                self._verify_imports()  # a module that it lacked may be why it failed or skipped
                 self._channel.send(_ending(self._reports))
             elif error := self._collection_errors.get(order.test.partition("::")[0]):
                 self._channel.send(Ended("failed", _last_line(error), error))
@@ -130,7 +132,8 @@ class Server:
         if isinstance(order, messages.Open):
             with self._failures_sent(), case.prepared(order.request) as prepared:
                 self._verify_imports()
-                self._channel.send(messages.Opened(prepared.description))
+                libraries = project_libraries() if self._runtime.settings.against else ()
+                self._channel.send(messages.Opened(prepared.description, libraries))
                 while isinstance(order := self._channel.receive(), messages.CaseOrder):
                     self._channel.send(messages.carry_out(order, prepared))
         elif isinstance(order, messages.Advance):

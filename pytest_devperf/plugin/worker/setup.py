@@ -10,9 +10,9 @@ from ...comm.world import World
 from ...gate.settings import Settings
 from ...records.codec import decode
 from ...workers.protocol import WORKER_PLUGIN, Start
+from ..redirection import Redirection
 from ..runtime import Runtime, register_device_types
 from .channel import Channel
-from .imports import Redirection
 from .server import Server, switch_off_outputs
 
 

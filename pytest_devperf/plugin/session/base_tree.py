@@ -1,0 +1,109 @@
+"""The base revision of a paired run: checked out, built and installed apart from the head."""
+
+import functools
+import os
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ...workers import checkout
+from ...workers.binaries import NativeSources, project_libraries
+from ...workers.build import build, install
+from ...workers.installs import Repository, require_current
+from ...workers.overlay import overlay
+from ...workers.protocol import Side
+from ..failures import usage_errors
+from ..runtime import Runtime
+
+# These decide which code is loaded, so they point at the base even where it lacks the folder.
+_SEARCH_PATHS = "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH"
+
+
+class BaseTree:
+    """Makes the base's files when they are first asked for, and describes them to its workers."""
+
+    def __init__(self, runtime: Runtime, clones: Iterable[Path]) -> None:
+        self._runtime, self._settings = runtime, runtime.settings
+        with usage_errors("--devperf-against"):
+            self.top = checkout.repository_top(runtime.config.rootpath)
+            self.commit = checkout.resolve(self.top, self._settings.against or "")
+        self._others = [self.top, *clones]
+
+    @functools.cached_property
+    def side(self) -> Side:
+        runtime, settings = self._runtime, self._settings
+        runtime.progress(f"checking out {settings.against} ({self.commit[:10]})")
+        home = runtime.pool.scratch / "base"
+        tree, site = home / "tree" / self.top.name, home / "installed"
+        checkout.check_out(self.top, self.commit, tree)
+        own = [] if settings.against_python else Repository(self.top, self._rootdir).installations()
+        copies = [each for each in own if each.is_copy]
+        for installation in copies:
+            require_current(installation)
+        python = settings.against_python or sys.executable
+        if command := settings.against_build:
+            runtime.progress(f"building the base: {command}")
+            rootdir = tree / self._rootdir.relative_to(self.top)
+            with usage_errors("--devperf-against-build"):
+                build(
+                    command,
+                    rootdir if rootdir.is_dir() else tree,
+                    python,
+                    DEVPERF_BASE_SITE=str(site),
+                )
+        for each in () if site.exists() else copies:
+            if (project := tree / each.folder.relative_to(self.top)).is_dir():
+                runtime.progress(f"installing the base's {each.distribution.name} apart")
+                install(project, site, each.distribution.version)
+        modules = {module for each in copies for module in each.modules}
+        return Side(
+            str(tree),
+            other_trees=tuple(map(str, self._others)),
+            own_folders=(str(runtime.pool.scratch),),
+            copies=tuple(file for each in own for file in each.code_files),
+            site=str(site) if copies or site.exists() else "",
+            installed=tuple(modules),
+        )
+
+    @property
+    def _rootdir(self) -> Path:
+        return self._runtime.config.rootpath.resolve()
+
+    def with_tests(self, tests: Iterable[str]) -> Side:
+        """The same code, in a tree that has these test files as the head has them."""
+        base = Path(self.side.tree)
+        tree, paths = (
+            base.parent.with_name("with-new-tests") / base.name,
+            (Path(t).resolve() for t in tests),
+        )
+        borrowed = overlay(self.top, base, self.commit, paths, tree)
+        return replace(self.side, tree=str(tree), borrowed=tuple(borrowed))
+
+    def moved_variables(self, variables: Mapping[str, str], tree: str) -> dict[str, str]:
+        """Those that name a place in the working tree, with the same place in this one."""
+
+        def moved(name: str, entry: str) -> str:
+            place = Path(entry).resolve() if os.path.isabs(entry) else None  # noqa: PTH117
+            if not place or place.is_relative_to(Path(sys.prefix).resolve()):
+                return entry
+            inside = (place.relative_to(top) for top in self._others if place.is_relative_to(top))
+            own = next((Path(tree, path) for path in inside), None)
+            return str(own) if own and (name in _SEARCH_PATHS or own.exists()) else entry
+
+        entries = {name: value.split(os.pathsep) for name, value in variables.items()}
+        new = {n: os.pathsep.join(moved(n, entry) for entry in each) for n, each in entries.items()}
+        return {name: value for name, value in new.items() if value != variables[name]}
+
+    def verify_binaries(
+        self, on_ranks: Collection[str], at_base: Collection[str], device: str
+    ) -> None:
+        """The head's are those of this process, and of its ranks if the case has any."""
+        if self._sources.differ:
+            at_head = {*project_libraries(self.side.copies), *on_ranks}
+            self._sources.verify(at_head, at_base, on_cpu=device == "cpu")
+
+    @functools.cached_property
+    def _sources(self) -> NativeSources:
+        ignored = self._settings.against_ignore
+        return NativeSources(self.top, Path(self.side.tree), self.commit, ignored)

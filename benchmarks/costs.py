@@ -88,4 +88,38 @@ def perf(folder):
     yield f"make perf takes {time.perf_counter() - start:.1f} s (exit code {done.returncode})"
 
 
-BENCHMARKS = (spin, limit, startup, memory, perf)
+STATE = """
+import time, types, pytest, torch
+
+def test_counter(devperf):
+    x, state, untouched = torch.ones(4), types.SimpleNamespace(calls=0), types.ModuleType("m")
+    untouched.calls = 0
+
+    def count(x, state):
+        state.calls += 1
+        return x.neg()
+
+    for name, counter in (("restored", state), ("left alone", untouched)):
+        devperf.configure(name=name, cache="warm")
+        devperf(count, x, counter)
+
+@torch.no_grad()
+@pytest.mark.parametrize("mode", ["eval", "train"])
+def test_model(devperf, mode):
+    layers = [torch.nn.Linear(4096, 4096) for _ in range(16)]
+    model = torch.nn.Sequential(*layers, torch.nn.BatchNorm1d(4096)).train(mode == "train")
+    devperf(model, torch.rand(2, 4096))
+"""
+
+
+def state(folder):
+    restored, left_alone, *models = cases(folder, STATE)
+    own, peer = (case["row"]["Avg latency(us)"] for case in (restored, left_alone))
+    yield f"a call of {peer} us reads {own - peer:+.2f} us when a counter is restored"
+    for case in models:
+        blocks = case["measurement"]["readings"]["picoseconds"][0]
+        ratio = statistics.median(block["elapsed"] / sum(block["samples"]) for block in blocks)
+        yield f"sampling the 1 GiB {case['id'].partition('::')[2]} takes {ratio:.2f} of its calls"
+
+
+BENCHMARKS = (spin, limit, startup, memory, perf, state)

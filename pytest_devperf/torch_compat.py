@@ -1,5 +1,7 @@
 """Every use of torch's private parts. A new release may break these."""
 
+import collections
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -53,6 +55,12 @@ def inner_tensors(tensor: Tensor) -> tuple[Tensor, ...]:
         return ()
     with torch._C.DisableTorchFunctionSubclass():
         return (tensor.detach().as_subclass(Tensor),)
+
+
+def compilations() -> collections.Counter[object]:
+    """How often torch.compile has compiled each function so far."""
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return collections.Counter(getattr(frames, "FRAME_COMPILE_COUNTER", ()))
 
 
 def pending_collectives() -> int:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
 from ..records.finding import Criteria, Finding
-from ..records.keys import closest
 from ..records.measurement import PeakBandwidth
 from ..records.result import Result, Run
 from ..records.row import Work
@@ -87,22 +86,15 @@ def _compared(before: _Cases, after: _Cases, run: Run, given: _Given, compare: _
 
 
 def _renamed(before: _Cases, after: _Cases) -> _Cases:
-    """The earlier cases, each under its later key if that is unambiguous."""
-    gone, new = (_by_signature(one, but=other) for one, other in ((before, after), (after, before)))
+    """The earlier cases. One that the later run took for renamed goes under its new key."""
     cases = {key: replace(result, renamed_from="") for key, result in before.items()}
-    for signature, keys in new.items():
-        for key in keys:
-            if len(old := closest(key, gone[signature])) == 1 and closest(old[0], keys) == [key]:
-                cases[key] = replace(cases.pop(old[0]), renamed_from=before[old[0]].origin.key)
+    for key, result in after.items():
+        if (
+            key not in cases
+            and (old := f"{result.origin.device_class} {result.renamed_from}") in cases
+        ):
+            cases[key] = replace(cases.pop(old), renamed_from=result.renamed_from)
     return cases
-
-
-def _by_signature(cases: _Cases, but: _Cases) -> dict[object, list[str]]:
-    keys: dict[object, list[str]] = collections.defaultdict(list)
-    for key, result in cases.items():
-        if result.measurement and key not in but:
-            keys[result.origin.device_class, result.measurement.description.signature].append(key)
-    return keys
 
 
 def _baseline(result: Result) -> Baseline:

@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..gc_pause import gc_paused
 from ..torch_compat import version_of
-from .holders import WHOLE, Cell, Entries, Holder, Items, Layout, changed_cells, same
+from .call import Call
+from .holders import WHOLE, Cell, Entries, Holder, Items, Layout, changed_cells
 from .reach import Reach
 from .regions import Region, regions_of
 
@@ -42,16 +44,14 @@ class Changes:
 
     def changed_cells(self) -> list[Cell]:
         """All that differ from the start just now."""
-        return [cell for holder in self.reach.holders for cell in changed_cells(holder)]
+        with gc_paused():
+            return [cell for holder in self.reach.holders for cell in changed_cells(holder)]
 
-    def call_ended(self, left_alone: Collection[Place] = ()) -> None:
-        found = self.changed_cells()
+    def call_ended(self, found: list[Cell], left_alone: Collection[Place] = ()) -> None:
+        """Compare the tensors, and take the changed cells that we are to restore."""
         self.cells = [
             cell for cell in found if self._is_ours(cell) and cell.place not in left_alone
         ]
-        for holder in self.reach.holders if self._restores_objects else ():
-            if type(holder) is Entries and not holder.is_global and len(holder.saved) > 1:
-                self._note_reordering(holder)
         reshaped = {id(cell.holder.target) for cell in found if type(cell.before) is Layout}
         self.regions = [region for region in self.regions if region.is_intact]
         self._before = {region: self._before[region] for region in self.regions}
@@ -66,13 +66,7 @@ class Changes:
         states = ((leaf, self._gradients[id(leaf)][1]) for leaf in self._leaves)
         self.differentiated = [leaf for leaf, state in states if _gradient_state(leaf) != state]
         changed = (cell.holder for cell in self.cells if isinstance(cell.holder, Entries))
-        self._orders |= {holder: holder.keys() for holder in changed}
-
-    def _note_reordering(self, holder: Entries) -> None:
-        """An LRU cache's order is state too."""
-        keys = holder.keys()
-        if len(keys) == len(holder.saved) and not same(keys, Items(holder.saved)):
-            self._orders[holder] = keys
+        self._orders = {holder: holder.keys() for holder in changed}
 
     def _is_ours(self, cell: Cell) -> bool:
         """Whether we restore it."""
@@ -82,13 +76,9 @@ class Changes:
         holds_tensor = isinstance(cell.before, Tensor)
         return not cell.holder.is_global or cell.is_consumed or holds_tensor
 
-    @property
-    def has_cells(self) -> bool:
-        return bool(self.cells or self._orders)
-
     def changed_objects(self) -> set[int]:
         """The ids of the containers and tensors whose cells are restored."""
-        return {id(holder.target) for holder in (*(c.holder for c in self.cells), *self._orders)}
+        return {id(cell.holder.target) for cell in self.cells}
 
     def unsaved_writes(self) -> list[Tensor]:
         """The tensors that have been written to by now, and that we don't restore."""
@@ -147,3 +137,14 @@ class Changes:
             for leaf, gradient in zip(self._leaves, gradients, strict=True):
                 if leaf.grad is not gradient:
                     leaf.grad = gradient
+
+
+@contextlib.contextmanager
+def undone(call: Call) -> Iterator[None]:
+    """On exit, all that the call can reach is as it was."""
+    changes = Changes(reach := Reach(call), reach.tensors, restores_objects=True)
+    try:
+        yield
+    finally:
+        changes.call_ended(changes.changed_cells())
+        changes.rewind()

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from ..devices.protocol import Device
 from ..records.measurement import Trace
+from ..torch_compat import compilations
 from ..units import format_size
 from .first_call import FirstCall, as_repeat
 from .global_state import Randomness
@@ -17,6 +18,7 @@ _CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something sugges
 _NOTABLE_SLOWING, _GROSS_SLOWING = 1.15, 2.5  # a busy neighbour alone can give 1.7
 _SAME_BYTES, _SAME_SHARE = 256, 0.02
 _LATE_CALLS = 3  # one may be a periodic exception
+_FEW_COMPILES = 4  # a trial of set-up, or a shape that turns dynamic, causes one each
 _FIX = (
     "Give each call the same input: pass data and not an iterator, keep state in an argument or "
     "an attribute, or reset it in devperf.configure(setup=...)"
@@ -47,7 +49,15 @@ class DriftCheck:
 
     def verdict(self, slowing: float) -> str:
         """Why the samples don't show the user's call, or nothing. `slowing` is late over early."""
-        first, causes = self._first, self._unrestored()
+        first = self._first
+        if self._on_any_rank(
+            max((compilations() - first.compilations).values(), default=0) > _FEW_COMPILES
+        ):
+            return (
+                "repeats don't do the first call's work: torch.compile compiles them again, as it "
+                "does if the first call creates state. Call it once before you measure it"
+            )
+        causes = self._unrestored()
         changed = self._early[-1].outcome.difference(first.outcome, coarse=True)
         hinted = causes or changed or self._has_streams or slowing > _NOTABLE_SLOWING
         problem = ""

@@ -7,13 +7,14 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import CaseError, first_line, is_out_of_memory
-from ..torch_compat import pending_collectives, tree_leaves
+from ..gc_pause import gc_paused
+from ..torch_compat import compilations, pending_collectives, tree_leaves
 from .call import Call
 from .changes import Changes, Place
 from .conditions import Conditions
 from .deferred import Finisher, is_handle, is_lazy
 from .global_state import Randomness
-from .holders import Buffer, Cell, Items, Position, same
+from .holders import WHOLE, Buffer, Cell, Entries, Items, Position, same
 from .outcome import Outcome
 from .reach import Reach
 from .tensors import regions_size, tensors_in
@@ -52,17 +53,21 @@ class FirstCall:
         device.synchronize()
         start, pending = device.now(), pending_collectives()
         self.value = call.invoke()
-        self._finisher.waits_for_tensors = pending_collectives() > pending
-        self._is_lazy = any(map(is_lazy, tree_leaves(self.value)))
-        try:
-            result = self._finisher(self.value)
-        finally:
-            self._finisher.close()
         device.synchronize()
         self.seconds = device.now() - start
-        self._stored_handles = list(filter(_holds_handle, self.changes.changed_cells()))
-        self.finish(None)
-        self.changes.call_ended()
+        self._finisher.waits_for_tensors = pending_collectives() > pending
+        self._is_lazy = any(map(is_lazy, tree_leaves(self.value)))
+        found = self.changes.changed_cells()
+        self._stored_handles = list(filter(_holds_handle, found))
+        try:
+            result = self.finish(self.value)
+        finally:
+            self._finisher.close()
+        if self.deferred:
+            device.synchronize()
+            self.seconds, found = device.now() - start, self.changes.changed_cells()
+        self.changes.call_ended(found)
+        self.compilations = compilations()
         self.outputs, self.outcome = tensors_in(result), Outcome.of(result)
         if self.changes.reach.has_lazy_module:
             call.forget_parameters()
@@ -101,7 +106,9 @@ class FirstCall:
             self.value = call.invoke()
 
     def _watch(self) -> Changes:
-        call, conditions, reach = self.call, self.conditions, Reach(self.call)
+        call, conditions = self.call, self.conditions
+        with gc_paused():  # or it would walk the growing list of holders again and again
+            reach = Reach(call)
         given = [*call.arguments, *call.owned, *call.captured]
         given += [t.grad for t in given if t.is_leaf and t.grad is not None]
         conditions.check_room(2 * regions_size(given))  # saved before and after the call
@@ -166,7 +173,7 @@ class FirstCall:
             result = self.finish(self.call.invoke())
             self.conditions.device.synchronize()
             outcome = Outcome.of(result)
-        changes.call_ended(self._left_to_setup)
+        changes.call_ended(changes.changed_cells(), self._left_to_setup)
         return changes, outcome
 
     def _differs(self, changes: Changes, outcome: Outcome, kept: Collection[Place]) -> bool:
@@ -187,6 +194,7 @@ class FirstCall:
 def _set_up_candidates(cells: list[Cell]) -> set[Place]:
     """Set-up adds or replaces objects, or flips flags. Numbers count only beside such a change."""
     added = [c for c in cells if not (c.is_consumed or isinstance(c.holder, Buffer | Position))]
+    added = [c for c in added if c.key is not WHOLE or not isinstance(c.holder, Entries)]
     numbers = {c.place for c in added if type(c.before) in (int, float)}
     setting_up = {cell.place[0] for cell in added if cell.place not in numbers}
     return {cell.place for cell in added if cell.place[0] in setting_up}

@@ -79,10 +79,14 @@ class Entries(Holder):
         return collections.OrderedDict if isinstance(self.target, collections.OrderedDict) else dict
 
     def read(self) -> dict[Any, Any]:
-        return dict(self._base.items(self.target))
+        return (
+            self.target.copy() if type(self.target) is dict else dict(self._base.items(self.target))
+        )
 
     def write(self, key: Any, value: Any) -> None:
-        if value is not ABSENT:
+        if key is WHOLE:
+            self.reorder(value)
+        elif value is not ABSENT:
             self._base.__setitem__(self.target, key, value)
         elif dict.__contains__(self.target, key):
             self._base.__delitem__(self.target, key)
@@ -255,11 +259,18 @@ class Cell(NamedTuple):
         return self.before is not ABSENT and (self.after is ABSENT or self.after is None)
 
     def read(self) -> Any:
-        return self.holder.read().get(self.key, ABSENT)
+        is_order = self.key is WHOLE and isinstance(self.holder, Entries)
+        return Items(self.holder.read()) if is_order else self.holder.read().get(self.key, ABSENT)
 
 
 def changed_cells(holder: Holder) -> list[Cell]:
+    """A dict's order counts as a cell too, since it is the state of an LRU cache."""
     old, new = holder.saved, holder.read()
-    keys = old.keys() | new.keys() if old.keys() != new.keys() else old.keys()
-    values = ((key, old.get(key, ABSENT), new.get(key, ABSENT)) for key in keys)
-    return [Cell(holder, *value) for value in values if not same(*value[1:])]
+    same_keys = len(old) == len(new) and all(map(same, old, new))
+    if same_keys and all(map(same, old.values(), new.values())):
+        return []
+    values = ((key, old.get(key, ABSENT), new.get(key, ABSENT)) for key in {**old, **new})
+    cells = [Cell(holder, *value) for value in values if not same(*value[1:])]
+    if not cells and not same_keys and type(holder) is Entries:
+        return [Cell(holder, WHOLE, Items(old), Items(new))]
+    return cells

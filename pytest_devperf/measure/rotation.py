@@ -76,7 +76,7 @@ class Rotation:
         )
         self._position = 0
         self._used: list[_Slot] = []
-        fixed_changes = changes.has_cells or self._fixed.memory or self._fixed.leaves
+        fixed_changes = changes.cells or self._fixed.memory or self._fixed.leaves
         if call.setup or self.flushes_always or fixed_changes:
             self.longest_batch: float = 1
         else:

@@ -35,7 +35,7 @@ OPTIONS = [
     Option("workload", "PATH", "Run a ByteMLPerf workload file or folder.", repeatable=True),
     Option("suite", "NAME", "Run a packaged suite: smoke, standard or sweep."),
     Option("device", "LIST", "cpu, cuda:0,cuda:1 or all. Default: the first accelerator, or cpu."),
-    Option("threads", "N", "CPU threads while measuring, or all. Default: 1."),
+    Option("threads", "N", "The CPU threads that each test starts with, or all. Default: 1."),
     Option("peak", "X", "The memory's limit: GB/s, or a vendor sheet's path. Default: measured."),
     Option("link_peak", "X", "The limit of the link between ranks, in GB/s. Default: measured."),
     Option("max_memory", "SIZE", "Skip cases whose inputs and outputs are larger, as in 256MiB."),

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..devices.protocol import Device
 from ..errors import CaseError, WrongOutput, first_line, is_unsupported
 from ..measure.call import Call
+from ..measure.changes import undone
 from ..measure.regions import regions_of
 from ..measure.tensors import is_plain, tensors_in
 from ..ops.checks import TOLERANCES, compare, widened
@@ -34,7 +35,8 @@ def vet(candidates: Candidates, call: Call, settings: TuneSettings, device: Devi
     expected: list[Any] | None = None
     for name, fn in candidates.items():
         try:
-            actual = _effects(on_copies(call, fn), expected or [], device)
+            with undone(own := on_copies(call, fn)):
+                actual = _effects(own, expected or [], device)
             expected = actual if expected is None else expected
             if settings.check and actual is not expected:
                 _compare(actual, expected, settings.tolerance)

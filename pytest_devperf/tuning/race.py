@@ -1,5 +1,6 @@
 """The correct candidates take turns until one is left, or the limits are reached."""
 
+import contextlib
 import itertools
 import math
 import statistics
@@ -10,6 +11,7 @@ from ..devices.protocol import Device
 from ..errors import CaseError, first_line
 from ..gc_pause import gc_paused
 from ..measure.call import Call
+from ..measure.changes import undone
 from ..measure.conditions import Conditions
 from ..measure.first_call import FirstCall
 from ..measure.global_state import Randomness
@@ -30,12 +32,13 @@ def race(
     settings: TuneSettings,
     incumbent: str | None = None,
 ) -> Tuning:
-    """Find the fastest correct candidate. The call's own tensors are left as they are."""
+    """Find the fastest correct candidate. The call's own arguments are left as they are."""
     device = conditions.device
-    with conditions.applied(), Randomness(device).kept():
+    with conditions.applied(), Randomness(device).kept(), contextlib.ExitStack() as stack:
         statuses = vet(candidates, call, settings, device)
         runners = [name for name, status in statuses.items() if status.status == "ok"]
-        first = FirstCall(on_copies(call, candidates[runners[0]]), conditions)
+        stack.enter_context(undone(own := on_copies(call, candidates[runners[0]])))
+        first = FirstCall(own, conditions)
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
         with first.repeatable(), gc_paused():
             # One set of copies serves all: their inputs are the same, and so are their effects.

@@ -21,7 +21,9 @@ def test_examples(project, page):
     for number, source in enumerate(PAGES[page]):
         name = "conftest.py" if source.startswith("# conftest.py") else f"test_{number}.py"
         project.write(source, name, header="")
-    result = project.run("--devperf-max-time=0.02", "--devperf-link-peak=1")
+    result = project.run(
+        "--devperf-max-time=0.02", "--devperf-link-peak=1", "-Wignore::FutureWarning"
+    )
     assert (result.ret, set(result.verdicts)) == (0, {"new"})
 
 

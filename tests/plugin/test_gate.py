@@ -206,7 +206,7 @@ def test_strict(recorded):
     assert recorded.run("--devperf-strict").ret == 0
     assert recorded.run("--devperf-strict", "-k", "kernel", MACHINE=4).ret == 1
     assert "judged no case" in recorded.run("--devperf-strict", "-k", "absent").text
-    recorded.write(TWO.replace("test_steady", "test_renamed"))
+    recorded.write(TWO.replace("test_steady", "test_other").replace("steady, X", "steady, X[1:]"))
     recorded.run("--devperf-strict").assert_outcomes(failed=1, passed=1, deselected=1)
     assert recorded.run("--devperf-strict", "-k", "kernel").ret == 1
     assert recorded.run("--devperf-strict", "--devperf-update", "--devperf-prune").ret == 0

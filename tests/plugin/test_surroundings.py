@@ -54,16 +54,26 @@ def test_a_thread_count_that_a_test_or_its_fixture_sets_holds_for_that_test(proj
     assert "A module sets 5 threads when it is imported" in result.text
 
 
-def test_what_the_test_has_compiled_is_not_compiled_again(project):
+def test_compiling_is_not_repeated_or_else_the_case_says_so(project):
     project.write("""
         def test_it(devperf):
             compiled = torch.compile(lambda x: x.sin() + 1, backend="eager")
             compiled(X)
             with torch.compiler.set_stance("fail_on_recompile"):
                 devperf(compiled, X)
+
+        @pytest.mark.parametrize("steps", [1, 0])
+        def test_optimizer(devperf, steps):
+            torch.compiler.reset()
+            weight = torch.nn.Parameter(torch.ones(4))
+            weight.grad = torch.ones(4)
+            step = torch.compile(torch.optim.Adam([weight]).step, backend="eager")
+            [step() for _ in range(steps)]
+            devperf(lambda: (step(), spend(9000)))
     """)
     result = project.run("--devperf-threads=3", "-Wignore", process="forked")
-    assert (result.ret, result.verdicts) == (0, ["new"])
+    assert (result.ret, result.verdicts) == (0, ["new", "new", "inconclusive"])
+    assert "torch.compile compiles them again" in result.cases[2]["reason"]
 
 
 def test_a_test_that_asks_for_the_fixture_at_run_time_is_measured(project):

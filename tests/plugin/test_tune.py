@@ -42,6 +42,23 @@ def test_the_winner_is_stored_gated_and_changed_only_by_an_update(project):
     assert "'first' is no candidate any more" in project.run("--devperf").text
 
 
+def test_an_object_among_the_arguments_ends_as_after_one_call(project):
+    project.write("""
+        class Cache:
+            def __init__(self): self.rows = []
+
+        def append(cache, x, cost=1000):
+            cache.rows.append(steady(x, cost))
+            return len(cache.rows)
+
+        def test_it(devperf):
+            candidates = {"plain": append, "quick": lambda cache, x: append(cache, x, 500)}
+            tuning = devperf.tune(candidates, cache := Cache(), X)
+            assert (tuning.candidates["quick"].status, len(cache.rows)) == ("ok", 1)
+    """)
+    assert project.run().ret == project.run("--devperf").ret == 0
+
+
 def test_bad_input(project):
     project.write("""
         def test_none(devperf): devperf.tune({}, X)

@@ -17,7 +17,9 @@ from .trace import trace_call
 _CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
 _NOTABLE_SLOWING, _GROSS_SLOWING = 1.15, 2.5  # a busy neighbour alone can give 1.7
 _SAME_BYTES, _SAME_SHARE = 256, 0.02
-_LATE_CALLS = 3  # one may be a periodic exception
+# One late call that is like the early one is enough. Either may be a periodic exception, so we
+# look for one among this many.
+_CHEAP_TRIES, _SLOW_TRIES = 100, 10
 _FEW_COMPILES = 4  # a trial of set-up, or a shape that turns dynamic, causes one each
 _FIX = (
     "Give each call the same input: pass data and not an iterator, keep state in an argument or "
@@ -40,12 +42,8 @@ class DriftCheck:
         self._first, self._rotation, self._device = first, rotation, device
         self._has_streams = bool(first.changes.reach.streams)
         self._is_cheap = seconds < _CHEAP_SECONDS
-        self._early = [self._observe()]
-        self.trace = self._early[0].trace
-        if self._on_any_rank(
-            self._is_cheap
-        ):  # so that a periodic exception isn't taken for the rule
-            self._early.append(self._observe())
+        self._early = self._observe()
+        self.trace = self._early.trace
 
     def verdict(self, slowing: float) -> str:
         """Why the samples don't show the user's call, or nothing. `slowing` is late over early."""
@@ -58,10 +56,11 @@ class DriftCheck:
                 "does if the first call creates state. Call it once before you measure it"
             )
         causes = self._unrestored()
-        changed = self._early[-1].outcome.difference(first.outcome, coarse=True)
+        changed = self._early.outcome.difference(first.outcome, coarse=True)
         hinted = causes or changed or self._has_streams or slowing > _NOTABLE_SLOWING
         problem = ""
-        for _ in range(_LATE_CALLS if self._on_any_rank(self._is_cheap or hinted) else 0):
+        tries = _CHEAP_TRIES if self._is_cheap else _SLOW_TRIES * self._on_any_rank(hinted)
+        for _ in range(tries):
             problem = self._problem(self._observe())
             if not self._on_any_rank(problem):
                 break
@@ -93,11 +92,10 @@ class DriftCheck:
     def _problem(self, late: _Observed) -> str:
         if spent := sorted(late.spent - self._first.spent):
             return f"{spent[0] or 'an iterator'} has run out"
-        changes = [_work_difference(early.trace, late.trace) for early in self._early]
-        if all(changes):
-            return changes[0]
+        if change := _work_difference(self._early.trace, late.trace):
+            return change
         # A result that goes on changing comes from a live source. One that changed once doesn't.
-        settled = not any(late.outcome.difference(early.outcome) for early in self._early)
+        settled = not late.outcome.difference(self._early.outcome)
         uninitialized = late.trace and any("empty" in name for name in late.trace.operators)
         if settled and not (uninitialized or self._has_streams):
             change = late.outcome.difference(self._first.outcome, coarse=True)

@@ -62,7 +62,7 @@ class Sampler:
         self._longest = self._device.least(min(self._rotation.longest_batch, _MAX_BATCH_CALLS))
         self._flushed = bool(self._device.least(self._rotation.flushes_always))
         deadline = self._device.now() + seconds
-        with gc_paused():
+        with gc_paused(), self._explained():
             for _ in range(max(batches, 1)):
                 self._fastest = min(self._fastest, self._batch())
                 launch = self._queue.launch_seconds / self.batch_calls if self._queue else 0
@@ -99,7 +99,7 @@ class Sampler:
         start = device.now()
         samples: list[float] = []
         probes: list[dict[str, float]] = []
-        with gc_paused():
+        with gc_paused(), self._explained():
             while len(samples) < _BLOCK_SAMPLES and device.now() - start < _BLOCK_SECONDS:
                 samples.append(self._sample())
                 probes.append(self._probe())
@@ -112,14 +112,14 @@ class Sampler:
     def turn(self, core: int, batches: int) -> float:
         """The fastest of a few batches, since the other side has just evicted our caches."""
         self._device.relocate(core)
-        with gc_paused():
+        with gc_paused(), self._explained():
             times = [self._batch() for _ in range(1 if self._flushed else batches)]
         return significant(min(times))
 
     def settled_sample(self, core: int) -> float:
         """One sample, after other work has had the core and its caches."""
         self._device.relocate(core)
-        with gc_paused():
+        with gc_paused(), self._explained():
             first = self._batch()
             # A slow call is used at once: cold code hardly affects it, and repeating it is costly.
             return significant(first if first > _BLOCK_SECONDS else self._sample())
@@ -141,16 +141,13 @@ class Sampler:
     def _batch(self) -> float:
         device = self._device
         while True:
-            with self._explained():
-                work: Callable[[], object] = self._rotation.batch(self.batch_calls, self._fn)
+            work: Callable[[], object] = self._rotation.batch(self.batch_calls, self._fn)
             if self._graph:
                 work = device.captured(work)
             if self._before:
                 self._before()
             pool = device.pool_size()
-            with self._explained():
-                seconds = (self._queue or device).time(work)
-            if seconds is None:
+            if (seconds := (self._queue or device).time(work)) is None:
                 continue
             # Retry while fresh pages take a noticeable share of the time. A leak ends the retries.
             growth = device.pool_size() - pool

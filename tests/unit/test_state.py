@@ -387,6 +387,19 @@ def test_a_source_out_of_reach_that_ran_dry_shows_in_the_result():
     database.close()
 
 
+@pytest.mark.parametrize("start", range(20))
+def test_a_periodic_cost_is_no_drift_whichever_call_meets_it(start):
+    class Steps:
+        count = start
+
+    def step():
+        Steps.count += 1
+        if Steps.count % 20 == 0:
+            torch.ones(999).sum()
+
+    assert measure(step).drift == ""
+
+
 def test_a_repeat_that_raises_says_so():
     with pytest.raises(CaseError, match="the first call worked, and a repeat raised StopIteration"):
         measure(next, iter(BATCHES))

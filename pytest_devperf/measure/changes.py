@@ -9,11 +9,15 @@ from torch import Tensor, nn
 from ..gc_pause import gc_paused
 from ..torch_compat import version_of
 from .call import Call
-from .holders import WHOLE, Cell, Entries, Holder, Items, Layout, changed_cells
+from .holders import Cell, Entries, Holder, Items, Layout, changed_cells
 from .reach import Reach
 from .regions import Region, regions_of
 
-Place = tuple[int, Any]
+Place = tuple[int, Any]  # a holder's id and a key in it, or the address of a storage
+
+
+def _place_of(region: Region) -> Place:
+    return region.bytes.untyped_storage().data_ptr(), Region
 
 
 def _gradient_state(tensor: Tensor) -> tuple[int, int] | None:
@@ -86,11 +90,21 @@ class Changes:
         others = (t for t in self.reach.tensors if id(t) not in restored and type(t) is Tensor)
         return [tensor for tensor in others if version_of(tensor) != self._versions[id(tensor)]]
 
-    def ancestors(self, holder: Holder | None, key: Any = WHOLE) -> Iterator[Place]:
-        """The place of this value, and those of the values through which it is reached."""
-        while holder:
-            yield id(holder.target), key
-            key, holder = holder.via, holder.parent
+    def places(self) -> set[Place]:
+        """Of the cells and the memory that the call changed."""
+        return {*(cell.place for cell in self.cells), *map(_place_of, self._before)}
+
+    def touched(self) -> set[Place]:
+        """The places whose values the call altered, and those through which these are reached."""
+        found, altered = self.reach.places, set(map(id, self.altered))
+        starts: list[tuple[Holder | None, Any]] = [(cell.holder, cell.key) for cell in self.cells]
+        starts += (found[tensor][:2] for tensor in altered if tensor in found)
+        places = {_place_of(r) for r in self._before if not altered.isdisjoint(map(id, r.tensors))}
+        for holder, key in starts:
+            while holder:
+                places.add((id(holder.target), key))
+                key, holder = holder.via, holder.parent
+        return places
 
     def changes(self, region: Region) -> bool:
         return region in self._before
@@ -114,29 +128,34 @@ class Changes:
         """Put all back as it was before the call, but for these values."""
         self.restore_cells(but)
         for region, content in self._before.items():
-            region.bytes.copy_(content)
+            if _place_of(region) not in but:
+                region.bytes.copy_(content)
         for leaf in self.differentiated:
             leaf.grad = self.first_gradient(leaf)
+
+    def redo(self) -> None:
+        """Put all as the call left it. It works only inside `kept`."""
+        for cell in self.cells:
+            cell.holder.write(cell.key, cell.after)
+        for holder, keys in self._orders.items():
+            holder.reorder(keys)
+        for region, content in self._after.items():
+            region.bytes.copy_(content)
+        for leaf, gradient in zip(self._leaves, self._last_gradients, strict=True):
+            if leaf.grad is not gradient:
+                leaf.grad = gradient
 
     @contextlib.contextmanager
     def kept(self, also_later_changes: bool) -> Iterator[None]:
         """On exit, restore everything to how the call left it."""
-        contents = {region: region.bytes.clone() for region in self._before}
-        gradients = [leaf.grad for leaf in self._leaves]
+        self._after = {region: region.bytes.clone() for region in self._before}
+        self._last_gradients = [leaf.grad for leaf in self._leaves]
         try:
             yield
         finally:
             for cell in filter(self._is_ours, self.changed_cells() if also_later_changes else ()):
                 cell.holder.write(cell.key, cell.before)
-            for cell in self.cells:
-                cell.holder.write(cell.key, cell.after)
-            for holder, keys in self._orders.items():
-                holder.reorder(keys)
-            for region, content in contents.items():
-                region.bytes.copy_(content)
-            for leaf, gradient in zip(self._leaves, gradients, strict=True):
-                if leaf.grad is not gradient:
-                    leaf.grad = gradient
+            self.redo()
 
 
 @contextlib.contextmanager

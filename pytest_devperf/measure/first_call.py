@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from torch import Tensor
-
 from ..errors import CaseError, first_line, is_out_of_memory
 from ..gc_pause import gc_paused
 from ..torch_compat import compilations, pending_collectives, tree_leaves
@@ -14,12 +12,13 @@ from .changes import Changes, Place
 from .conditions import Conditions
 from .deferred import Finisher, is_handle, is_lazy
 from .global_state import Randomness
-from .holders import WHOLE, Buffer, Cell, Entries, Items, Position, same
+from .holders import Cell, Items, same
 from .outcome import Outcome
 from .reach import Reach
+from .set_up import SetUpSearch, Trial
 from .tensors import regions_size, tensors_in
 
-_MOST_TRIALS = 4
+_MOST_TRIALS = 5
 
 
 @contextlib.contextmanager
@@ -48,7 +47,7 @@ class FirstCall:
         self._kept: set[Place] = set()  # the one-time set-up
         call.prepare()
         self.changes = self._first = self._watch()
-        self.spent = self.changes.reach.spent()  # from the start, so through no fault of ours
+        self.spent = self.changes.reach.spent()  # those that were used up before any call
         self.randomness = Randomness(device, self.changes.reach.generators)
         device.synchronize()
         start, pending = device.now(), pending_collectives()
@@ -134,36 +133,22 @@ class FirstCall:
                 self.conditions.device.synchronize()
 
     def _keep_set_up(self) -> None:
-        """Find the changes that are one-time set-up, which is neither undone nor timed.
-
-        A change is set-up if the next call can start from it, leaves it alone, and gives the same
-        result. What fails that trial is undone, first value by value and then object by object.
-        """
-        first, kept = self._first, _set_up_candidates(self._first.cells)
-        for trial in range(_MOST_TRIALS + 1):
-            kept = kept if trial < _MOST_TRIALS else set()
-            if not self._on_any_rank(kept or first.reach.has_lazy_module):
+        """Start every later call with the one-time set-up in place."""
+        search = SetUpSearch(Trial(self._first, self.outcome), bool(self.call.setup))
+        for number in range(_MOST_TRIALS + 1):
+            kept = search.kept = search.kept if number < _MOST_TRIALS else set()
+            if not self._on_any_rank(kept or self._first.reach.has_lazy_module):
                 return
-            changes, outcome = self._trial(kept)
-            # A dict that gains another key on each call is no memo, though its old keys stay.
-            known = {cell.place for cell in first.cells}
-            growing = {cell.place[0] for cell in changes.cells if cell.place not in known}
-            again = (kept & _touched(changes)) | {place for place in kept if place[0] in growing}
-            differs = outcome is None or self._differs(changes, outcome, kept)
-            if not self._on_any_rank(kept and (again or differs)):
-                self.changes, self.outcome, self._kept = changes, outcome or self.outcome, kept
+            trial = self._trial(kept)
+            if not self._on_any_rank(not search.passes(trial)):
+                self.changes, self._kept = trial.changes, kept
+                self.outcome = trial.outcome or self.outcome
                 return
-            changes.rewind()
-            if again:
-                kept -= again
-            elif differs:
-                undone = {cell.place[0] for cell in first.cells if cell.place not in kept}
-                kept = {p for p in kept if p[0] not in undone} if _any_in(kept, undone) else set()
+            trial.changes.rewind()
 
-    def _trial(self, kept: Collection[Place]) -> tuple[Changes, Outcome | None]:
+    def _trial(self, kept: Collection[Place]) -> Trial:
         """One call from the first call's start, but with these changes in place."""
-        for cell in self._first.cells:
-            cell.holder.write(cell.key, cell.after)
+        self._first.redo()
         self._first.rewind(but=kept)
         self.randomness.restore()
         with as_repeat():
@@ -174,42 +159,7 @@ class FirstCall:
             self.conditions.device.synchronize()
             outcome = Outcome.of(result)
         changes.call_ended(changes.changed_cells(), self._left_to_setup)
-        return changes, outcome
-
-    def _differs(self, changes: Changes, outcome: Outcome, kept: Collection[Place]) -> bool:
-        """Whether the trial gave another result than the first call, or had fewer effects."""
-        first = self._first
-        if first.reach.has_lazy_module:  # which drew random numbers that the trial didn't
-            return False
-        undone = {cell.place for cell in first.cells} - set(kept)
-        flags = any(type(cell.after) is bool for cell in first.cells)
-        tables = len(changes.reach.tensors) > len(first.reach.tensors)
-        if outcome == Outcome.of(None) and not (undone or first.written or flags or tables):
-            return True  # these changes are all that the call does, so they set up nothing
-        skipped = not self.call.setup and not undone <= {cell.place for cell in changes.cells}
-        unwritten = not self.call.setup and len(changes.written) < len(first.written)
-        return skipped or unwritten or bool(outcome.difference(self.outcome))
-
-
-def _set_up_candidates(cells: list[Cell]) -> set[Place]:
-    """Set-up adds or replaces objects, or flips flags. Numbers count only beside such a change."""
-    added = [c for c in cells if not (c.is_consumed or isinstance(c.holder, Buffer | Position))]
-    added = [c for c in added if c.key is not WHOLE or not isinstance(c.holder, Entries)]
-    numbers = {c.place for c in added if type(c.before) in (int, float)}
-    setting_up = {cell.place[0] for cell in added if cell.place not in numbers}
-    return {cell.place for cell in added if cell.place[0] in setting_up}
-
-
-def _touched(changes: Changes) -> set[Place]:
-    """The places of all that the call changed, and of the values through which it is reached."""
-    starts = [(cell.holder, cell.key) for cell in changes.cells]
-    tensors: list[Tensor] = [t for t in changes.altered if id(t) in changes.reach.places]
-    starts += [changes.reach.places[id(tensor)][:2] for tensor in tensors]  # type: ignore[misc]
-    return {place for start in starts for place in changes.ancestors(*start)}
-
-
-def _any_in(places: set[Place], holders: set[int]) -> bool:
-    return any(holder in holders for holder, _ in places)
+        return Trial(changes, outcome)
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import re
+import struct
 import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -17,6 +18,7 @@ _HOST_SOURCES = {".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inl", ".pyx
 _DEVICE_SOURCES = {".cu", ".cuh", ".hip", ".mm", ".metal", ".sycl"}
 # The libraries of the system, of a GPU's toolkit, and of compilers that run inside the process.
 _NOT_THE_PROJECTS = re.compile(r"^/(usr/)?lib|^/nix/|/(cuda|nvidia|rocm)|torchinductor|\.triton/")
+_CODE_AND_DATA = b".text", b".rodata", b".data", b".nv_fatbin", b".hip_fatbin"
 _COMMENT_OR_TEXT = re.compile(rb'//[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*")', re.DOTALL)
 
 
@@ -41,7 +43,10 @@ def project_libraries(installed: Collection[str] = ()) -> tuple[str, ...]:
 
 
 class NativeSources:
-    """The native sources whose code differs between the working tree and the base's checkout."""
+    """The native sources whose code differs between the working tree and the base's checkout.
+
+    Only tracked files count, since builds leave sources of their own in the tree.
+    """
 
     def __init__(self, head: Path, base: Path, commit: str, ignored: Iterable[str]) -> None:
         self._head = head
@@ -85,4 +90,14 @@ def _digest(file: str) -> bytes:
 
 @functools.lru_cache(256)
 def _digest_of(file: str, *version: int) -> bytes:
-    return hashlib.sha256(Path(file).read_bytes()).digest()
+    """Of an ELF file's code and data alone, since two builds differ in their paths and ids."""
+    content = Path(file).read_bytes()
+    if content.startswith(b"\x7fELF\x02\x01"):  # 64 bits, little-endian
+        start, size, count, names_at = struct.unpack_from("<Q10xHHH", content, 0x28)
+        sections = [struct.unpack_from("<I20xQQ", content, start + n * size) for n in range(count)]
+        names = content[sections[names_at][1] :] if sections else b""
+        own = (s for s in sections if names.startswith(_CODE_AND_DATA, s[0]))
+        content = (
+            b"".join(content[offset : offset + length] for _, offset, length in own) or content
+        )
+    return hashlib.sha256(content).digest()

@@ -77,11 +77,15 @@ def tracked_files(top: Path, *patterns: str) -> list[str]:
     return list(filter(None, _git(top, "ls-files", "-z", "--", *patterns).stdout.split("\0")))
 
 
+def untracked_files(top: Path) -> list[str]:
+    options = "--others", "--exclude-standard", "--exclude=site-packages", "-z"
+    return list(filter(None, _git(top, "ls-files", *options).stdout.split("\0")))
+
+
 def changed_files(top: Path, commit: str) -> list[str]:
-    """Those that the working tree has changed, added or deleted since the commit."""
+    """The tracked files that the working tree may have changed, added or deleted since then."""
     differing = _git(top, "diff-index", "--name-only", "--no-renames", "-z", commit).stdout
-    untracked = _git(top, "ls-files", "--others", "--exclude-standard", "-z").stdout
-    names = list(filter(None, (differing + untracked).split("\0")))
+    names = list(filter(None, differing.split("\0")))
     submodules = [name for name in names if (top / name / ".git").exists()]
     return names + [f"{name}/{file}" for name in submodules for file in tracked_files(top / name)]
 

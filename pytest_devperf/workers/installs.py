@@ -23,6 +23,7 @@ _DECLARED_NAME = re.compile(
 )
 _SOURCE_FOLDERS = "", "src", "python", "lib"
 _NOT_SHIPPED = re.compile(r"test|conftest|bench|setup$|noxfile$|docs?$|examples?$|__")
+_EDITABLE = re.compile(r"[^/]*editable")
 _NATIVE = re.compile(r"\.(so|pyd|dylib|dll)(\.|$)")
 
 
@@ -37,23 +38,20 @@ class Installation:
     @property
     def files(self) -> dict[str, str]:
         """Its code in site-packages: the real paths, by their names there."""
-        own = (
-            f for f in self.distribution.files or () if f.suffix == ".py" or _NATIVE.search(f.name)
-        )
+        files = self.distribution.files or ()
+        own = (file for file in files if file.suffix == ".py" or _NATIVE.search(file.name))
         return {file.as_posix(): os.path.realpath(str(file.locate())) for file in own}
 
     @property
     def code_files(self) -> list[str]:
         """Without the finders that an editable install loads when Python starts."""
-        return [
-            file for name, file in self.files.items() if "editable" not in name.partition("/")[0]
-        ]
+        return [file for name, file in self.files.items() if not _EDITABLE.match(name)]
 
     @property
     def modules(self) -> set[str]:
         """The names at the top of its packages."""
         tops = {name.partition("/")[0].partition(".")[0] for name in self.files}
-        tops = {top for top in tops if "editable" not in top}
+        tops = {top for top in tops if not _EDITABLE.match(top)}
         tops |= _modules_in(self.folder, packages_only=True).keys() if self.source else set()
         return {top for top in tops if top.isidentifier() and not _NOT_SHIPPED.match(top)}
 
@@ -61,10 +59,9 @@ class Installation:
     def is_copy(self) -> bool:
         """Whether tests import code of it from outside the tree, so the base needs its own."""
         if self.source is None:
-            return any(_origin(module) in self.files.values() for module in self.modules)
-        is_linked = any(
-            "__editable__." in _origin(module, resolved=False) for module in self.modules
-        )
+            return not set(self.files.values()).isdisjoint(map(_origin, self.modules))
+        origins = (_origin(module, resolved=False) for module in self.modules)
+        is_linked = any("__editable__." in origin for origin in origins)  # setuptools' strict mode
         return is_linked or any(map(_NATIVE.search, self.files))
 
     def outdated_file(self) -> Path | None:
@@ -86,9 +83,8 @@ class Repository:
         self._projects = {top: "", self._rootdir: ""}  # the name that each folder declares
         for path in filter(Path.is_file, (top / file for file in files)):
             found = _DECLARED_NAME.search(path.read_text(encoding="utf-8", errors="replace"))
-            self._projects[path.parent] = self._projects.get(path.parent) or _normal(
-                found and found[1]
-            )
+            name = _normal(found and found[1])
+            self._projects[path.parent] = self._projects.get(path.parent) or name
 
     def installations(self) -> list[Installation]:
         found: dict[str, Installation] = {}
@@ -118,11 +114,8 @@ class Repository:
     def _found_by_module(self) -> Iterator[Installation]:
         """For a project whose name is computed when it is built."""
         for folder in dict.fromkeys([self._rootdir, self._top]):
-            modules = (
-                _modules_in(folder)
-                if any(map(Path.exists, map(folder.joinpath, _PROJECT_FILES)))
-                else {}
-            )
+            is_project = any((folder / name).exists() for name in _PROJECT_FILES)
+            modules = _modules_in(folder) if is_project else {}
             for module in (m for m in modules if PACKAGE_FOLDERS & set(Path(_origin(m)).parts)):
                 for name in importlib.metadata.packages_distributions().get(module, ()):
                     if _normal(name) != "pytest-devperf":

@@ -18,7 +18,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 def overlay(head: Path, base: Path, commit: str, tests: Iterable[Path], tree: Path) -> list[str]:
     """Make the tree, and return the files in it that come from the head."""
     shutil.copytree(base, tree, symlinks=True, copy_function=os.link)
-    changed = checkout.changed_files(head, commit)
+    changed = [*checkout.changed_files(head, commit), *checkout.untracked_files(head)]
     names = {test.relative_to(head) for test in tests if test.is_relative_to(head)}
     beside = (parent / each for name in names for parent in name.parents for each in _CONFIGURATION)
     # A new file outside a folder of tests may be new code, which must not be compared with itself.

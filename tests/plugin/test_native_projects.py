@@ -153,6 +153,8 @@ def test_a_library_that_is_not_the_sides_own_fails(with_library, tmp_path):
     assert "libk.so, which is the head's" in reason(LIBRARY=f"@{project.path}/lib/libk.so")
     shared = shutil.copy(project.path / "lib/libk.so", tmp_path)
     assert "both sides have loaded the same binary (libk.so)" in reason(LIBRARY=shared)
+    same_source = f"cp {project.path}/k.c . && {BUILD} -g"
+    assert "the same binary" in reason(f"--devperf-against-build={same_source}")
     ignored = project.run(AGAINST, "--devperf-against-ignore=*.c", process="forked", LIBRARY=shared)
     assert ignored.verdicts == ["pass"]
     os.utime(project.path / "lib/libk.so", (0, 0))

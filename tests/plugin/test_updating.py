@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -78,14 +79,14 @@ def test_update_only_records_that_verdict_and_no_other(recorded, wanted, slowdow
     ],
 )
 def test_a_drop_that_was_not_written_says_so_in_every_report(recorded, monkeypatch, fault, cause):
-    replace = os.replace
+    replace = Path.replace
 
     def replace_unless_full(draft, path):
         if fault == "FULL_DISK" and path == recorded.baseline_file.resolve():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         replace(draft, path)
 
-    monkeypatch.setattr(os, "replace", replace_unless_full)
+    monkeypatch.setattr(Path, "replace", replace_unless_full)
     options = "--devperf-update", "--devperf-markdown=out.md", "--junitxml=junit.xml"
     process = "forked" if fault == "CTRL_C" else "this"
     result = recorded.run(*options, process=process, SLOWDOWN=3, **{fault: 1})

@@ -233,9 +233,27 @@ def with_scratch(x, state):
     return state.scratch.copy_(x).sum()
 
 
+def filled_once(x, state):
+    if not state.is_ready:
+        state.buffer.copy_(table())
+        state.is_ready = True
+    spend(100)
+    return x * state.buffer
+
+
+def packed_once(x, state):
+    if state.packed is None:
+        state.packed, state.raw = state.raw * table(), None
+    spend(100)
+    return x * state.packed
+
+
 def test_one_time_set_up_is_neither_undone_nor_timed():
     x, rotary = torch.ones(4), Rotary()
-    for fn, *args in [rotary], [Rotary(table())], [memoized, {}], [with_scratch, Plain()]:
+    calls = [[rotary], [Rotary(table())], [memoized, {}], [with_scratch, Plain()]]
+    calls += [[filled_once, Plain(is_ready=False, buffer=torch.zeros(4))]]
+    calls += [[packed_once, Plain(packed=None, raw=torch.ones(4))]]
+    for fn, *args in calls:
         case = measure(fn, x, *args)
         assert (round(case.microseconds), case.drift) == (100, "")
     assert (rotary.calls, rotary.length) == (1, 4)

@@ -37,6 +37,7 @@ class BaseTree:
         home = runtime.pool.scratch / "base"
         tree, site = home / "tree" / self.top.name, home / "installed"
         checkout.check_out(self.top, self.commit, tree)
+        self._sources = NativeSources(self.top, tree, self.commit, settings.against_ignore)
         own = [] if settings.against_python else Repository(self.top, self._rootdir).installations()
         copies = [each for each in own if each.is_copy]
         for installation in copies:
@@ -102,8 +103,3 @@ class BaseTree:
         if self._sources.differ:
             at_head = {*project_libraries(self.side.copies), *on_ranks}
             self._sources.verify(at_head, at_base, on_cpu=device == "cpu")
-
-    @functools.cached_property
-    def _sources(self) -> NativeSources:
-        ignored = self._settings.against_ignore
-        return NativeSources(self.top, Path(self.side.tree), self.commit, ignored)

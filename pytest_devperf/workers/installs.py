@@ -60,9 +60,11 @@ class Installation:
         """Whether tests import code of it from outside the tree, so the base needs its own."""
         if self.source is None:
             return not set(self.files.values()).isdisjoint(map(_origin, self.modules))
-        origins = (_origin(module, resolved=False) for module in self.modules)
-        is_linked = any("__editable__." in origin for origin in origins)  # setuptools' strict mode
-        return is_linked or any(map(_NATIVE.search, self.files))
+        origins = [Path(file) for name in self.modules if (file := _origin(name, resolved=False))]
+        is_linked = any("__editable__." in str(path) for path in origins)  # setuptools' strict mode
+        outside = (path for path in origins if not path.resolve().is_relative_to(self.folder))
+        is_elsewhere = any(path.resolve().is_relative_to(self.source) for path in outside)
+        return is_linked or is_elsewhere or any(map(_NATIVE.search, self.files))
 
     def outdated_file(self) -> Path | None:
         """A file of the working tree that the installed copy has in another version."""

@@ -178,6 +178,19 @@ def test_a_worktree_whose_environment_points_at_another_clone(project, monkeypat
     assert (result.verdicts, result.cases[0]["change_pct"]) == (["regressed"], -66.67)
 
 
+def test_an_editable_install_of_a_copy_of_the_sources_is_refused(project, site, tmp_path):
+    project.write(PROJECT + 'requires = ["setuptools"]', "pyproject.toml", header="")
+    project.write("def cost(): return 1000", "src/fastk/__init__.py", header="")
+    project.write(TEST, "tests/test_it.py")
+    commit(project)
+    copy = shutil.copytree(project.path, tmp_path / "copy", ignore=shutil.ignore_patterns(".git"))
+    subprocess.run([sys.executable, *PIP, f"--target={site}", "-e", copy], check=True)
+    project.configure(f"pythonpath = {copy / 'src'}")
+    result = project.run(AGAINST, process="forked")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert f"another clone. Run: pip install -e {project.path}" in result.text
+
+
 def test_a_shallow_submodule_gets_the_fetch_command(project, monkeypatch, tmp_path):
     git(tmp_path, "init", "-qb", "main", "inner")
     git(tmp_path / "inner", "commit", "-qm", "first", "--allow-empty")

@@ -22,9 +22,8 @@ class Base:
 
     own_tests: FreshProcesses | None
     heads_tests: FreshProcesses | None
-    verify_binaries: Callable[
-        [Collection[str], Collection[str], str], None
-    ]  # ranks', base's, device
+    # It takes the libraries of the head's ranks and of the base, and the device.
+    verify_binaries: Callable[[Collection[str], Collection[str] | None, str], None]
     broken: str = ""  # why the head's tests can't start there, once that is known
 
 
@@ -62,8 +61,9 @@ class Search:
     def absence(self) -> str:
         """Why the case is new. A base whose own test can't even load its code is an error."""
         reason = "; ".join(dict.fromkeys(self.absences))
-        unbuilt = "shared object" in reason and not self.run.settings.against_build
-        if self._cannot_load or unbuilt:
+        if not self.run.origin.only_here:
+            self.base.verify_binaries((), None, self.run.origin.device)
+        if self._cannot_load:
             raise CaseError(
                 f"it can't be compared: {reason}. Install what the base needs, or build it with "
                 "--devperf-against-build=COMMAND"

@@ -53,11 +53,11 @@ class NativeSources:
         names = checkout.changed_files(head, commit)
         native = (name for name in names if Path(name).suffix in _HOST_SOURCES | _DEVICE_SOURCES)
         wanted = [name for name in native if not any(fnmatch.fnmatch(name, p) for p in ignored)]
-        self.differ = [name for name in wanted if _code(head / name) != _code(base / name)]
+        self._changed = [name for name in wanted if _code(head / name) != _code(base / name)]
 
     def verify(self, head: Collection[str], base: Collection[str], on_cpu: bool) -> None:
         """Raise unless the libraries that the two sides have loaded reflect the change."""
-        changed = [n for n in self.differ if not (on_cpu and Path(n).suffix in _DEVICE_SOURCES)]
+        changed = [n for n in self._changed if not (on_cpu and Path(n).suffix in _DEVICE_SOURCES)]
         if not (changed and head):
             return
         names = ", ".join(sorted({Path(file).name for file in head})[:3])

@@ -149,7 +149,8 @@ def test_a_library_that_is_not_the_sides_own_fails(with_library, tmp_path):
         assert (result.ret, result.verdicts) == (1, ["error"])
         return result.cases[0]["reason"]
 
-    assert "build it with --devperf-against-build" in reason()
+    assert "libk.so, which the base lacks. Build it" in reason()
+    assert "OSError: lib/libk.so" in reason("--devperf-against-build=true")
     assert "libk.so, which is the head's" in reason(LIBRARY=f"@{project.path}/lib/libk.so")
     shared = shutil.copy(project.path / "lib/libk.so", tmp_path)
     assert "both sides have loaded the same binary (libk.so)" in reason(LIBRARY=shared)
@@ -163,6 +164,22 @@ def test_a_library_that_is_not_the_sides_own_fails(with_library, tmp_path):
     )
     project.write("int cost() { return 3000; /* as before */ }", "k.c", header="")
     assert project.run(AGAINST, process="forked", LIBRARY=shared).verdicts == ["pass"]
+
+
+@pytest.mark.parametrize("without", ["9000", "1 / 0", "pytest.skip()"])
+def test_a_base_that_does_without_its_library_is_not_compared(project, without):
+    project.write(f"""
+        import ctypes, glob
+        def test_it(devperf):
+            found = [ctypes.CDLL(file).cost() for file in glob.glob("lib/*.so")]
+            devperf(steady, X, found[0] if found else {without})
+    """)
+    project.write("int cost() { return 1000; }", "k.c", header="")
+    commit(project, "lib")
+    subprocess.run(BUILD, shell=True, check=True)
+    result = project.run(AGAINST, process="forked")
+    assert (result.ret, result.verdicts) == (1, ["error"])
+    assert "libk.so, which the base lacks" in result.text
 
 
 def test_a_worktree_whose_environment_points_at_another_clone(project, monkeypatch, tmp_path):

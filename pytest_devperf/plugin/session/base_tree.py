@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from ...errors import CaseError
 from ...workers import checkout
 from ...workers.binaries import NativeSources, project_libraries
 from ...workers.build import build, install
@@ -18,6 +19,7 @@ from ..runtime import Runtime
 
 # These decide which code is loaded, so they point at the base even where it lacks the folder.
 _SEARCH_PATHS = "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH"
+_Files = Collection[str]
 
 
 class BaseTree:
@@ -96,10 +98,15 @@ class BaseTree:
         new = {n: os.pathsep.join(moved(n, entry) for entry in each) for n, each in entries.items()}
         return {name: value for name, value in new.items() if value != variables[name]}
 
-    def verify_binaries(
-        self, on_ranks: Collection[str], at_base: Collection[str], device: str
-    ) -> None:
-        """The head's are those of this process, and of its ranks if the case has any."""
-        if self._sources.differ:
-            at_head = {*project_libraries(self.side.copies), *on_ranks}
+    def verify_binaries(self, on_ranks: _Files, at_base: _Files | None, device: str) -> None:
+        """The head's are this process's and its ranks'. `at_base` is None if the base can't run."""
+        at_head, tree = {*project_libraries(self.side.copies), *on_ranks}, Path(self.side.tree)
+        has_built = self._settings.against_build or self.side.site or at_base
+        for file in () if has_built else (Path(file) for file in sorted(at_head)):
+            if file.is_relative_to(self.top) and not (tree / file.relative_to(self.top)).exists():
+                raise CaseError(
+                    f"the head has loaded {file}, which the base lacks. Build it in the base's "
+                    "checkout too, with --devperf-against-build=COMMAND"
+                )
+        if at_base is not None:
             self._sources.verify(at_head, at_base, on_cpu=device == "cpu")

@@ -5,8 +5,9 @@ READY := $(VENV)/.ready
 
 .PHONY: test devices perf lint accuracy benchmarks
 
+# The tests start many processes, and each would compile the same files again without a cache.
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 devices: $(READY)
 	$(BIN)/pytest tests/device $(ARGS)

@@ -88,6 +88,7 @@ def project(keep_torch_imported, pytester, monkeypatch):
     outer = ("PYTEST_XDIST_", "BUILD_NUMBER", "GITHUB_")
     for name in [name for name in os.environ if name == "CI" or name.startswith(outer)]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTEST_ADDOPTS", forked.FEWER_PLUGINS["PYTEST_ADDOPTS"])
     # A tracer on this suite doesn't slow the virtual clock.
     monkeypatch.setattr("pytest_devperf.measure.tracers.active_tracer", lambda: "")
     monkeypatch.setattr("pytest_devperf.workers.process.Popen", forked.popen)

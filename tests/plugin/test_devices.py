@@ -78,7 +78,7 @@ def vendor(tmp_path_factory):
         [sys.executable, "-m", "pip", *install, f"--target={folder / 'site'}", source], check=True
     )
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
-    return inherited | {"PYTHONPATH": str(folder / "site")}
+    return inherited | forked.FEWER_PLUGINS | {"PYTHONPATH": str(folder / "site")}
 
 
 def run(environment, folder, *arguments):

@@ -17,6 +17,7 @@ def test_record_slow_down_fail_both_ways_read_the_report_and_accept(tmp_path, mo
         monkeypatch.delenv(name)
     outer = ("PYTEST_", "COV_")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(outer)}
+    environment |= forked.FEWER_PLUGINS
 
     def shell(line, exits=0):
         program, *arguments = line.split()

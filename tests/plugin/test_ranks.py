@@ -152,7 +152,7 @@ def test_faults_name_the_rank_and_the_next_test_gets_fresh_ranks(project):
         def test_after(comm):
             dist.barrier()
     """)
-    result = project.run("--devperf-timeout=8")
+    result = project.run("--devperf-timeout=6")
     result.assert_outcomes(failed=4, passed=1)
     result.stdout.fnmatch_lines(
         [
@@ -160,7 +160,7 @@ def test_faults_name_the_rank_and_the_next_test_gets_fresh_ranks(project):
             "*KeyError: 'mine'",
             "my last words",
             "rank 1 was killed by SIGKILL",
-            "rank 1 gave no answer within 8 s*",
+            "rank 1 gave no answer within 6 s*",
             "*in test_hangs: time.sleep(600)*",
             "allreduce: rank 1 failed:",
             "*wrong output*",
@@ -199,7 +199,7 @@ def test_ranks_that_call_different_collectives(project):
         def test_after(comm):
             dist.barrier()
     """)
-    result = project.run("--devperf", "--devperf-timeout=8")
+    result = project.run("--devperf", "--devperf-timeout=6")
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.re_match_lines([r".*ranks? [01].* (gave no answer|failed|was killed)"])
 

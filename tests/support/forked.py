@@ -16,6 +16,9 @@ from pathlib import Path
 
 from pytest_devperf.workers import process
 
+# These plugins come with other test dependencies, and loading them would slow every pytest run.
+FEWER_PLUGINS = {"PYTEST_ADDOPTS": "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest"}
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "pytest", "pytest_devperf.plugin.activation"])
 _REAL_POPEN = subprocess.Popen

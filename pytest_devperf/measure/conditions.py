@@ -36,6 +36,10 @@ class Conditions:
             needed, left = format_size(size), format_size(free)
             raise OutOfMemory(f"measuring it needs {needed} of memory, and {left} is free")
 
+    def on_any_rank(self, condition: object) -> bool:
+        """Ranks decide together, since they must all make the same number of calls."""
+        return not self.device.least(not condition)
+
     def stated(self, work: Work) -> Work:
         """The work, with what the user stated in place of what we counted."""
         names = ("read_bytes", "write_bytes", "flops")

@@ -40,6 +40,7 @@ class DriftCheck:
         self, first: FirstCall, rotation: Rotation, device: Device, seconds: float
     ) -> None:
         self._first, self._rotation, self._device = first, rotation, device
+        self._on_any_rank = first.conditions.on_any_rank
         self._has_streams = bool(first.changes.reach.streams)
         self._is_cheap = seconds < _CHEAP_SECONDS
         self._early = self._observe()
@@ -71,9 +72,6 @@ class DriftCheck:
             problem, causes = f"late calls take {slowing:.1f} times as long as early ones", grown
         culprit = f" Calls change {', '.join(causes[:3])}, which we can't put back." * bool(causes)
         return problem and f"repeats don't do the first call's work: {problem}.{culprit} {_FIX}"
-
-    def _on_any_rank(self, condition: object) -> bool:
-        return not self._device.least(not condition)
 
     def _observe(self) -> _Observed:
         results: list[Any] = []

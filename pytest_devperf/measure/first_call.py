@@ -116,14 +116,10 @@ class FirstCall:
         restores = conditions.options.restore
         return Changes(reach, everything if fits and restores else given, restores)
 
-    def _on_any_rank(self, condition: object) -> bool:
-        """Ranks must all make the same number of calls."""
-        return not self.conditions.device.least(not condition)
-
     def _leave_to_setup(self) -> None:
         """Find the values that the user's `setup` resets, with one more round. We leave those."""
         first = self._first
-        if self.call.setup and self._on_any_rank(first.cells):
+        if self.call.setup and self.conditions.on_any_rank(first.cells):
             with as_repeat():
                 self.call.prepare()
                 self._left_to_setup = {c.place for c in first.cells if not same(c.read(), c.after)}
@@ -137,10 +133,10 @@ class FirstCall:
         search = SetUpSearch(Trial(self._first, self.outcome), bool(self.call.setup))
         for number in range(_MOST_TRIALS + 1):
             kept = search.kept = search.kept if number < _MOST_TRIALS else set()
-            if not self._on_any_rank(kept or self._first.reach.has_lazy_module):
+            if not self.conditions.on_any_rank(kept or self._first.reach.has_lazy_module):
                 return
             trial = self._trial(kept)
-            if not self._on_any_rank(not search.passes(trial)):
+            if not self.conditions.on_any_rank(not search.passes(trial)):
                 self.changes, self._kept = trial.changes, kept
                 self.outcome = trial.outcome or self.outcome
                 return

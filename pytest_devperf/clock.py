@@ -9,4 +9,11 @@ from functools import partial
 
 now = partial(time.perf_counter)
 cpu_time = partial(time.process_time)
+thread_time = partial(time.thread_time)
 sleep = partial(time.sleep)
+_read = partial(getattr(time, "clock_gettime", float))  # Windows has none
+
+
+def thread_time_of(native_id: int) -> float:
+    """Linux only. Unlike `pthread_getcpuclockid`, it is safe for a thread that has ended."""
+    return float(_read(~native_id << 3 | 6))  # the kernel's MAKE_THREAD_CPUCLOCK

@@ -1,13 +1,17 @@
 """Every use of torch's private parts. A new release may break these."""
 
 import collections
+import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
+
+F = TypeVar("F")
 
 tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
@@ -27,6 +31,15 @@ class ProfiledEvent(NamedTuple):
 def version_of(tensor: Tensor) -> int:
     """autograd's count of the writes to a tensor. Inference tensors have none."""
     return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def is_overwritten(tensor: Tensor) -> bool:
+    """Whether a later call of a compiled CUDA graph has taken this output's memory."""
+    try:
+        tensor.data_ptr()
+    except RuntimeError as error:
+        return "overwritten" in str(error)
+    return False
 
 
 def sparse_parts(tensor: Tensor) -> list[Tensor]:
@@ -59,8 +72,112 @@ def inner_tensors(tensor: Tensor) -> tuple[Tensor, ...]:
 
 def compilations() -> collections.Counter[object]:
     """How often torch.compile has compiled each function so far."""
-    frames = sys.modules.get("torch._dynamo.convert_frame")
-    return collections.Counter(getattr(frames, "FRAME_COMPILE_COUNTER", ()))
+    return collections.Counter(getattr(_dynamo("convert_frame"), "FRAME_COMPILE_COUNTER", ()))
+
+
+def _dynamo(module: str) -> Any:
+    """None until something has imported torch's compiler, which takes a second or two."""
+    return sys.modules.get(f"torch._dynamo.{module}")
+
+
+def compiled_versions() -> list[tuple[CodeType, CodeType]]:
+    """Each code object that torch.compile has made, with the one that it stands in for."""
+    if not (utils := _dynamo("utils")):
+        return []
+    table = utils.orig_code_map
+    return [(code, table[code]) for ref in list(table.refs.values()) if (code := ref())]
+
+
+def runs_a_graph(version: CodeType) -> bool:
+    return any(name.startswith("__compiled_fn") for name in version.co_names)
+
+
+def is_compile_wrapper(code: CodeType) -> bool:
+    """Whether it is the function that `torch.compile` returns."""
+    frames = _dynamo("eval_frame")
+    inner = frames._TorchDynamoContext.__call__.__code__.co_consts if frames else ()
+    return any(code is each for each in inner)
+
+
+def graph_break_at(file: str, line: int) -> tuple[str, int, str]:
+    """The innermost file and line of the break that passes through this line, and its reason."""
+    utils = _dynamo("utils")
+    for found in reversed(utils.graph_break_reasons):
+        if any((frame.filename, frame.lineno) == (file, line) for frame in found.user_stack):
+            return found.user_stack[-1].filename, found.user_stack[-1].lineno, found.reason
+    # A break with no operator before it ends no graph, so only the compiler's log has it.
+    logged = [each for each in utils.get_compilation_metrics() if each.co_filename == file]
+    above = [each for each in logged if each.restart_reasons and each.co_firstlineno <= line]
+    nearest = max(above, key=lambda each: each.co_firstlineno, default=None)
+    return file, line, min(nearest.restart_reasons) if nearest else ""
+
+
+def why_not_compiled(code: CodeType, has_versions: bool) -> str:
+    if has_versions:
+        return "it has reached the limit on recompiles"
+    for each in reversed(_dynamo("utils").get_compilation_metrics()):
+        if (each.co_filename, each.co_firstlineno) == (code.co_filename, code.co_firstlineno):
+            line = f"line {each.fail_user_frame_lineno}: " * bool(each.fail_user_frame_lineno)
+            return line + str(each.fail_reason or min(each.restart_reasons or [""]))
+    return ""
+
+
+def failed_guard(code: CodeType) -> str:
+    failures = _dynamo("utils").guard_failures.get(code)
+    return str(getattr(failures[-1], "reason", failures[-1])) if failures else ""
+
+
+def recompile_guard(error: BaseException) -> str:
+    """The guard that failed, if the error comes from the stance `fail_on_recompile`."""
+    if "fail_on_recompile" not in (text := str(error)):
+        return ""
+    guards = [line.partition(": ")[2] for line in text.splitlines() if line.strip()[:2] == "- "]
+    return guards[0] if guards else "a guard fails"
+
+
+def compile_stance(stance: str) -> contextlib.AbstractContextManager[object]:
+    compiled = compiled_versions()
+    return torch.compiler.set_stance(stance) if compiled else contextlib.nullcontext()
+
+
+def never_compile(fn: F) -> F:
+    """For a callback of ours, which may run in the middle of a compiled function."""
+    if frames := _dynamo("eval_frame"):
+        frames.skip_code(fn.__code__)  # type: ignore[attr-defined]
+    return fn
+
+
+class LeafOperatorMode(_python_dispatch.TorchDispatchMode):
+    """Hands `run` each aten operator that has a kernel, also inside custom operators."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator would import it
+
+    def run(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, torch._ops.OpOverload):
+            return func(*args, **kwargs)
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        kinds = {(type(each), each.layout) for each in tensors}
+        if kinds and kinds <= {(Tensor, torch.strided), (torch.nn.Parameter, torch.strided)}:
+            keys = torch._C.DispatchKey
+            has = func.has_kernel_for_dispatch_key
+            with self:
+                if has(keys.CompositeImplicitAutograd) and not has(keys.CPU):
+                    return func.decompose(*args, **kwargs)
+                custom = func.namespace != "aten" and "c10d" not in func.namespace
+                if custom and all(each.is_cpu for each in tensors):
+                    return func.redispatch(torch._C.DispatchKeySet(keys.CPU), *args, **kwargs)
+        return self.run(func._opname, func, args, kwargs)
 
 
 def pending_collectives() -> int:

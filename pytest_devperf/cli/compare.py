@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..errors import InputError, blaming
 from ..files.reading import read_json
-from ..gate.offline import compared_rows, compared_runs
+from ..gate.offline import compared_rows, compared_runs, with_checks
+from ..records.checks import parse_selection
 from ..records.result import Run
 from ..reports import FORMATS, record, result_files
 from ..units import parse_tolerance
@@ -19,6 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", metavar="PCT", help="the allowed drop. Default: B's own, or else 10"
     )
+    parser.add_argument("--checks", metavar="LIST", help="as --devperf-checks. Default: B's own")
     arguments.declare_outputs(parser, ["html", "markdown", "csv"])
     parser.add_argument("-v", "--verbose", action="store_true", help="print every case")
 
@@ -31,6 +33,9 @@ def run(options: argparse.Namespace) -> int:
         with blaming("--tolerance"):
             given["tolerance_pct"] = parse_tolerance(options.tolerance)
     before, after = map(_read, paths)
+    if options.checks is not None:
+        with blaming("--checks"):
+            after = with_checks(after, parse_selection(options.checks))
     sides = dict(zip(paths, (before, after), strict=True))
     if bare := [str(path) for path, run in sides.items() if "device_class" not in run.environment]:
         judged, rule = compared_rows(before, after, given), "one latency against another"

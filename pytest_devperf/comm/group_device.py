@@ -71,6 +71,8 @@ class GroupDevice:
         self.rank_seconds = [row[0] for row in self.gathered([self.own.time(work)])]
         return max(self.rank_seconds)
 
+    time_undisturbed = time  # waiting for a core is part of a collective
+
     def queue_timer(self) -> None:
         """There is none: each rank would decide alone when to retry, and they must agree."""
 

@@ -9,7 +9,7 @@ import torch
 
 from ..torch_compat import spin_kernel
 from ..units import GIB, MIB
-from . import host, host_probes, nvidia
+from . import heap, host, nvidia
 from .description import DeviceType, MemoryStats, Properties
 from .device_stream import DeviceStream
 from .graphs import Graphs
@@ -110,6 +110,23 @@ class Accelerator(Device):
             return int(reserved.get("all", {}).get("current", 0))
         return self._ask("memory_reserved", "driver_allocated_memory")
 
+    def _requested(self) -> dict[str, int]:
+        """Unlike the allocated bytes, these don't depend on which free blocks the allocator had."""
+        read = getattr(self._module, "memory_stats_as_nested_dict", None)
+        stats = read(self._index) if read else {}
+        return dict(stats.get("requested_bytes", {}).get("all", {}))
+
+    def held_memory(self) -> tuple[int, int]:
+        own = self._requested().get("current")
+        own = self._ask("memory_allocated", "current_allocated_memory") if own is None else own
+        return own, heap.bytes_in_use()
+
+    def peak_of(self, work: Callable[[], object]) -> int | None:
+        if before := self._requested():
+            self._module.reset_peak_memory_stats(self._index)
+        work()
+        return self._requested()["peak"] - before["current"] if before else None
+
     def memory_stats(self) -> MemoryStats:
         allocated = self._ask("memory_allocated", "current_allocated_memory")
         peak = self._ask("max_memory_allocated") or allocated
@@ -173,7 +190,7 @@ class Accelerator(Device):
         else:
             self.flush_cache()  # keeps the queue busy, so that the launch isn't timed
             probes = {"memory": self.time(self.flush_cache)}
-        return probes | {"dispatch": host_probes.seconds_of(host_probes.dispatch)}
+        return probes | {"dispatch": self.host_probe()}
 
     def _probe_device(self) -> dict[str, float]:
         # The memory probe must not pay for writing back what the case left in the cache. It must

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import mmap
 import os
 import platform
@@ -94,6 +95,10 @@ class Cpu(Device):
             used, waited = clock.cpu_time() - used, host.seconds_without_a_core() - waited
             return min(seconds, max(seconds - waited, used))
         return seconds
+
+    def time_undisturbed(self, work: Callable[[], object]) -> float:
+        self._last_seconds = math.inf
+        return self.time(work)
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
         raise Unsupported("graph=True needs a device that captures graphs, and the CPU doesn't")

@@ -96,6 +96,20 @@ def _trim_if_grown(libc: ctypes.CDLL) -> None:
         _trimmed_pages = resident_pages()
 
 
+class _Mallinfo(ctypes.Structure):
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]
+
+
+def bytes_in_use() -> int:
+    """What all threads hold from malloc. It needs glibc 2.33, and is zero elsewhere."""
+    if not (read := getattr(_glibc(), "mallinfo2", None)):
+        return 0
+    read.restype = _Mallinfo
+    info = read()
+    return int(info.uordblks + info.hblkhd)
+
+
 def usage() -> tuple[int, int]:
     """This process's page faults so far, and its peak resident bytes."""
     if sys.platform == "win32":

@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from .. import clock
+from . import heap, host_probes
 from .description import MemoryStats, Properties
 from .streams import StreamPool
 from .timers import QueueTimer
@@ -43,6 +44,15 @@ class Device(Protocol):
     def pool_size(self) -> int:
         """The bytes that the allocator holds. A call during which this grew is not typical."""
 
+    def held_memory(self) -> tuple[int, int]:
+        """The bytes that are allocated just now: on an accelerator, and in the host's heap."""
+        return 0, heap.bytes_in_use()
+
+    def peak_of(self, work: Callable[[], object]) -> int | None:
+        """Run the work. Returns the most that it held, if the device keeps an exact count."""
+        work()
+        return None
+
     def free_memory(self) -> int: ...
 
     def release_memory(self) -> None:
@@ -57,6 +67,10 @@ class Device(Protocol):
 
     def time(self, work: Callable[[], object]) -> float:
         """The seconds that the device spends on what `work` launches, on any stream."""
+
+    def time_undisturbed(self, work: Callable[[], object]) -> float:
+        """Like `time`, at a higher cost: it always leaves out waiting for a core."""
+        return self.time(work)
 
     def queue_timer(self) -> QueueTimer | None:
         """A new timer that leaves launching out, if the device has a queue to fill."""
@@ -77,6 +91,10 @@ class Device(Protocol):
 
     def probe(self) -> dict[str, float]:
         """The seconds that each of some fixed pieces of work takes just now."""
+
+    def host_probe(self) -> float:
+        """The seconds of a fixed piece of interpreting, which launching mostly is."""
+        return host_probes.seconds_of(host_probes.dispatch)
 
     def relocate(self, step: int) -> None:
         """Move to another core for each step, as a busy sibling thread slows only one core."""

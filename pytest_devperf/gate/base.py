@@ -77,7 +77,9 @@ class Search:
             self._has_started = True
             test = RemoteTest(group, origin, self.run.rerun_seconds())
             self.stack.callback(lambda: self.count.add(origin.test, *test.names))
-            held = test.held_at(origin.name, Request(call_limit=self.run.max_time))
+            held = test.held_at(
+                origin.name, Request(call_limit=self.run.max_time, checks=self.run.checks)
+            )
             return self.stack.enter_context(held)
         except CaseAbsent as error:
             self.absences.append(f"{label} {error}")

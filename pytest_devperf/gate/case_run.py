@@ -7,6 +7,7 @@ from typing import Any
 from .. import clock
 from ..measure.case import Case
 from ..measure.options import CaseOptions
+from ..records.checks import selected
 from ..records.finding import Criteria, Finding, Verdict
 from ..records.measurement import CaseInfo, PeakBandwidth
 from ..records.result import Origin, Result
@@ -36,12 +37,17 @@ class CaseRun:
         return self.options.max_time or self.settings.max_time
 
     @property
+    def checks(self) -> tuple[str, ...]:
+        selections = self.settings.checks, *self.options.checks
+        return selected(*selections, on_accelerator=self.origin.device != "cpu")
+
+    @property
     def criteria(self) -> Criteria:
         own, settings = self.options, self.settings
         usual = params.PAIRED_TOLERANCE_PCT if settings.paired else params.TOLERANCE_PCT
         tolerance = next(v for v in (own.tolerance, settings.tolerance, usual) if v is not None)
         memory = settings.memory_tolerance if own.memory_tolerance is None else own.memory_tolerance
-        return Criteria(tolerance, memory, own.min_utilization)
+        return Criteria(tolerance, memory, own.min_utilization, checks=self.checks)
 
     def result(self, verdict: Verdict, reason: str, **fields: Any) -> Result:
         """The result of a case that no check has judged."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..records.baseline import Baseline
 from ..records.finding import Criteria
 from ..records.measurement import Measurement, PeakBandwidth
+from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
@@ -42,6 +43,12 @@ class Evidence:
         alone = self.measurement.description.work.group == 1
         usual = params.MAX_SPREAD if alone else params.MAX_LAUNCH_SPREAD
         return max(usual, params.MAX_SPREAD_PER_THRESHOLD * self.rule.threshold)
+
+    def observed(self, check: str, figure: str) -> tuple[Figures, list[Observation]] | None:
+        """The baseline's figures and each process's, if both sides have this one."""
+        before = (self.baseline.checks or {}).get(check, {}) if self.baseline else {}
+        seen = [each for each in self.measurement.observations(check) if figure in each.figures]
+        return (before, seen) if figure in before and seen else None
 
     @property
     def processes(self) -> int:

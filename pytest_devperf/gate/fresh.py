@@ -34,25 +34,31 @@ class FreshProcesses:
     """The workers that run one version of the code. Each slot is another process or group."""
 
     def __init__(self, pool: Pool, target: Callable[[], Target]) -> None:
-        self._pool, self.target = pool, target
+        self.pool, self.target = pool, target
 
     def start(self, slot: int, ranks: int) -> WorkerGroup:
-        return self._pool.group(self.target(), slot, ranks)
+        return self.pool.group(self.target(), slot, ranks)
 
     def is_running(self, slot: int, ranks: int) -> bool:
-        return self._pool.has(self.target(), slot, ranks)
+        return self.pool.has(self.target(), slot, ranks)
 
     def release(self, slot: int, ranks: int) -> None:
-        self._pool.release(self.target(), slot, ranks)
+        self.pool.release(self.target(), slot, ranks)
 
     @contextlib.contextmanager
     def case(
-        self, run: CaseRun, slot: int, first: PreparedCase, batch_calls: int | None = None
+        self,
+        run: CaseRun,
+        slot: int,
+        first: PreparedCase,
+        checks: tuple[str, ...],
+        batch_calls: int | None = None,
     ) -> Iterator[PreparedCase]:
         """The case that `first` is, prepared in a process that hasn't measured it yet."""
         if run.origin.only_here:
             raise CannotConfirm(run.origin.only_here)
-        label, request = self.target().label, Request(thorough=False, batch_calls=batch_calls)
+        label = self.target().label
+        request = Request(thorough=False, batch_calls=batch_calls, checks=checks)
         code = first.code if isinstance(first, RemoteCase) else run.options.code
         try:
             test = RemoteTest(self.start(slot, run.origin.ranks), run.origin, run.rerun_seconds())

@@ -5,8 +5,10 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ..records.baseline import Baseline
+from ..records.checks import CHECK_NAMES, Selection, selected
 from ..records.dtypes import respelt
 from ..records.finding import Criteria, Finding
 from ..records.measurement import PeakBandwidth
@@ -21,7 +23,7 @@ from .confirm import judge
 from .evidence import Evidence
 
 _Cases = Mapping[str, Result]
-_Given = Mapping[str, float]  # fields of `Criteria`
+_Given = Mapping[str, Any]  # fields of `Criteria`
 _Compare = Callable[[Result, Evidence], Evidence]  # adds the earlier result as the baseline
 _NOT_IN_EARLIER = "the earlier run didn't measure it"
 
@@ -49,6 +51,19 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
         "process measured, so the noise is a guess. The record of an update has a real one."
     )
     return replace(run, notes=(note,) if guessed else ())
+
+
+def with_checks(run: Run, selection: Selection) -> Run:
+    """The run with this selection on top of each case's own."""
+
+    def reselected(result: Result) -> Result:
+        criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
+        own = criteria.checks or ()
+        own += tuple(f"no-{name}" for name in CHECK_NAMES if own and name not in own)
+        checks = selected(own, selection, on_accelerator=result.origin.device != "cpu")
+        return replace(result, criteria=replace(criteria, checks=checks))
+
+    return replace(run, results=tuple(map(reselected, run.results)))
 
 
 def compared_rows(before: Run, after: Run, given: _Given) -> Run:

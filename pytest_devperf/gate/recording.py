@@ -13,6 +13,7 @@ from ..store.baselines import BaselineStore
 from ..units import counted
 from ..workers.group import WorkerFault, WorkerGroup
 from ..workers.remote import RERUN_MARGIN, RemoteTest
+from .cold_start import with_first_call
 from .fresh import DifferentCode, FreshProcesses, require_same_case
 from .sampling import Sampling
 from .settings import Settings
@@ -42,6 +43,7 @@ class Recorder:
         settings, drops = self._settings, self._settings.accepts_drops
         self._results = {result.id: result for result in results}
         self._measure(list(self._results), range(1, settings.processes))
+        self._add_first_calls()
         proposals = {p.result.id: p for p in propose(list(map(self._noted, self._results)), drops)}
         if noisy := [id for id, p in proposals.items() if p.too_noisy and id not in self._refusals]:
             proposals |= {p.result.id: p for p in propose(self._measured_again(noisy), drops)}
@@ -51,6 +53,13 @@ class Recorder:
         fit = [proposal for id, proposal in proposals.items() if id not in self._refusals]
         unfit = [refused(proposals[id].result, cause) for id, cause in self._refusals.items()]
         return [*accept(store, fit), *unfit]
+
+    def _add_first_calls(self) -> None:
+        for id, result in self._results.items():
+            if (seen := result.measurement) and seen.observations("first_call"):
+                for _ in range(len(seen.observations("first_call")), self._settings.processes):
+                    seen = with_first_call(seen, self._head, result.origin)
+                self._results[id] = replace(result, measurement=seen)
 
     def _measured_again(self, ids: list[str]) -> list[Result]:
         """With new readings only, since a disturbance that has passed would stay in the old."""
@@ -114,10 +123,13 @@ class Recorder:
     def _add_reading(self, result: Result, test: RemoteTest, max_time: float) -> None:
         assert result.measurement
         try:
-            case = test.open(Request(thorough=False))
-            require_same_case(case, result.code, result.measurement.description)
-            readings = [*result.measurement.readings, Sampling(case, max_time).take()]
-            self._results[result.id] = result.with_readings(readings)
+            first = result.measurement
+            leaks = any(seen.figures["bytes"] for seen in first.observations("leak"))
+            case = test.open(Request(thorough=False, checks=first.varying_checks, may_leak=leaks))
+            require_same_case(case, result.code, first.description)
+            readings = [*first.readings, Sampling(case, max_time).take()]
+            seen = first.with_observations(case.description.observations)
+            self._results[result.id] = replace(result, measurement=seen).with_readings(readings)
         except WorkerFault:
             raise
         except DifferentCode as error:

@@ -17,6 +17,7 @@ class Settings:
     prune: bool = False
     tolerance: float | None = None
     memory_tolerance: float | None = None
+    checks: tuple[str, ...] = ()
     strict: bool = False
     workload: tuple[str, ...] = ()
     suite: str | None = None

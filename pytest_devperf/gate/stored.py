@@ -14,6 +14,7 @@ from ..stats.decision import DecisionRule
 from ..stats.stopping import sampling_seconds
 from ..stats.stored import stored_estimates
 from .case_run import CaseRun
+from .cold_start import with_first_call
 from .evidence import Evidence
 from .fresh import FreshProcesses
 from .renames import Renames
@@ -45,7 +46,9 @@ class StoredSource:
     def request(self) -> Request:
         # A case that has become too slow for its budget has regressed, and must not be skipped.
         was_quick = self.stored and self.stored.seconds <= self.run.max_time
-        return Request(call_limit=None if was_quick else self.run.max_time)
+        leaks = bool(self.stored and (self.stored.checks or {}).get("leak", {}).get("bytes"))
+        limit = None if was_quick else self.run.max_time
+        return Request(call_limit=limit, checks=self.run.checks, may_leak=leaks)
 
     def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
         run, description, baseline = self.run, case.description, self.stored
@@ -68,16 +71,19 @@ class StoredSource:
         else:
             limit = run.limit(description)
         readings = [self._sample(case, description, baseline, [])]
-        details = case.details()
+        new = Measurement(description, PackedReadings(readings), case.details())
         while True:
-            new = Measurement(description, PackedReadings(readings), details)
+            if "first_call" in run.checks:
+                new = with_first_call(new, self.head, run.origin)
             estimate = stored_estimates([(baseline, new)])[0] if baseline else None
             evidence = Evidence(new, limit, criteria, self.cases, baseline, estimate, absence)
             yield dataclasses.replace(
                 evidence, can_confirm=not run.origin.only_here, renamed_from=renamed_from
             )
-            with self.head.case(run, len(readings), case) as fresh:
+            with self.head.case(run, len(readings), case, new.varying_checks) as fresh:
                 readings.append(self._sample(fresh, description, baseline, readings))
+            new = dataclasses.replace(new, readings=PackedReadings(readings))
+            new = new.with_observations(fresh.description.observations)
 
     def _sample(
         self, case: PreparedCase, first: CaseInfo, baseline: Baseline | None, done: list[Reading]

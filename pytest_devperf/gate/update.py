@@ -15,7 +15,7 @@ from ..records.measurement import METHOD
 from ..records.result import Result
 from ..stats import parameters as params
 from ..stats.estimate import Estimate
-from ..stats.fitting import Fit, fit_baselines, with_known_spread
+from ..stats.fitting import Fit, figures_of, fit_baselines, with_known_spread
 from ..stats.stored import stored_estimates
 from ..store.baselines import BaselineStore
 from ..store.tuning_table import TUNING, TunedKernel, table_path
@@ -48,10 +48,26 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
     moved = (result for result, _, entry in decided if entry is None)
     measured = [(r.measurement, r.limit) for r in moved if r.measurement and r.limit]
     fits = iter(fit_baselines(measured))
-    return [
+    proposals = (
         Proposal(result, entry) if entry else _replacement(result, next(fits), max_spread)
         for result, max_spread, entry in decided
-    ]
+    )
+    return list(map(_with_figures, proposals))
+
+
+def _with_figures(proposal: Proposal) -> Proposal:
+    """Each check keeps its figures too, unless it had none or they have really moved."""
+    result, entry, too_noisy = proposal
+    assert result.measurement
+    old = (result.baseline.checks or {}) if result.baseline else {}
+    moved = {f.check for f in result.findings if f.verdict in ("regressed", "improved")}
+    if result.baseline and entry.latency_us != result.baseline.latency_us:
+        moved.add("mean")  # its figure is a multiple of that time
+    now = figures_of(result.measurement)
+    if now.get("compile", {}).get("graphs") and not old.get("compile", {}).get("graphs"):
+        moved.add("compile")  # it passes, having been eager, and must be guarded from now on
+    checks = old | {name: own for name, own in now.items() if name in moved or name not in old}
+    return Proposal(result, replace(entry, checks=checks or None), too_noisy)
 
 
 def accept(store: BaselineStore, proposals: Sequence[Proposal]) -> list[Result]:
@@ -94,7 +110,7 @@ def refused(result: Result, cause: str) -> Result:
 
 def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence:
     assert result.measurement
-    time = next(finding for finding in result.findings if finding.check == "time")
+    time = result.findings[0]  # or without that check, whatever says why the case is new
     criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
     known = result.measurement, result.limit, criteria, int(time.figures.get("cases", cases))
     can_confirm = not result.origin.only_here

@@ -15,6 +15,7 @@ from ..records.row import Work
 from ..units import counted, format_seconds
 from .drift import DriftCheck
 from .first_call import FirstCall
+from .observing.observer import observe
 from .prepared import PreparedCase, Request
 from .rotation import Rotation
 from .sampler import Sampler
@@ -69,11 +70,14 @@ def repeated(
             check_call_time(seconds, request)
             if request.batch_calls:
                 sampler.match_batches(request.batch_calls)
-            drift, trace = None, None
+            drift, traced = None, None
             if request.thorough and is_torchs:
-                trace = trace_call(rotation.one_call(), device)
+                traced = trace_call(rotation.one_call(), device)
             elif request.thorough:
-                trace = (drift := DriftCheck(first, rotation, device, seconds)).trace
+                drift = DriftCheck(first, rotation, device, seconds, "memory" in request.checks)
+                traced = drift.traced
+            trace = traced and traced.trace
+            observations = observe(first, rotation, sampler, request, traced, is_torchs)
             description = CaseInfo(
                 work=work,
                 signature=dataclasses.replace(signature, cache=rotation.cache),
@@ -85,6 +89,7 @@ def repeated(
                 trace=trace,
                 notes=tuple(_notes(first, work, rotation.cache != options.cache, seconds, trace)),
                 retimed=_retimed(first),
+                observations=observations,
             )
             yield LocalCase(description, sampler, rotation, device, drift)
 

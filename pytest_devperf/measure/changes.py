@@ -16,8 +16,8 @@ from .regions import Region, regions_of
 Place = tuple[int, Any]  # a holder's id and a key in it, or the address of a storage
 
 
-def _place_of(region: Region) -> Place:
-    return region.bytes.untyped_storage().data_ptr(), Region
+def place_of(memory: Tensor) -> Place:
+    return memory.untyped_storage().data_ptr(), Region
 
 
 def _gradient_state(tensor: Tensor) -> tuple[int, int] | None:
@@ -92,14 +92,14 @@ class Changes:
 
     def places(self) -> set[Place]:
         """Of the cells and the memory that the call changed."""
-        return {*(cell.place for cell in self.cells), *map(_place_of, self._before)}
+        return {*(cell.place for cell in self.cells), *(place_of(r.bytes) for r in self._before)}
 
     def touched(self) -> set[Place]:
         """The places whose values the call altered, and those through which these are reached."""
         found, altered = self.reach.places, set(map(id, self.altered))
         starts: list[tuple[Holder | None, Any]] = [(cell.holder, cell.key) for cell in self.cells]
         starts += (found[tensor][:2] for tensor in altered if tensor in found)
-        places = {_place_of(r) for r in self._before if not altered.isdisjoint(map(id, r.tensors))}
+        places = {place_of(r.bytes) for r in self._before if altered & set(map(id, r.tensors))}
         for holder, key in starts:
             while holder:
                 places.add((id(holder.target), key))
@@ -122,13 +122,14 @@ class Changes:
             if cell.place not in but:
                 cell.holder.write(cell.key, cell.before)
         for holder in self._orders:
-            holder.reorder(Items(holder.saved))
+            if not any(id(holder.target) == owner for owner, _ in but):
+                holder.reorder(Items(holder.saved))
 
     def rewind(self, but: Collection[Place] = ()) -> None:
         """Put all back as it was before the call, but for these values."""
         self.restore_cells(but)
         for region, content in self._before.items():
-            if _place_of(region) not in but:
+            if place_of(region.bytes) not in but:
                 region.bytes.copy_(content)
         for leaf in self.differentiated:
             leaf.grad = self.first_gradient(leaf)

@@ -11,6 +11,7 @@ from ..errors import OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
 from ..records.row import Work
 from ..units import format_size
 from .global_state import threads_set
+from .observing.compiled import CompileHistory
 from .options import CaseOptions
 
 
@@ -24,6 +25,8 @@ class Conditions:
     max_memory: int | None = None
     comm: Comm | None = None  # on ranks, where the device is the whole group
     own_threads: bool = False  # the test has set `threads` itself
+    max_time: float = 10.0
+    compile_history: CompileHistory = dataclasses.field(default_factory=CompileHistory)
 
     def check_budget(self, size: int) -> None:
         if self.max_memory is not None and size > self.max_memory:

@@ -12,7 +12,7 @@ from .holders import Cell, Entries, Items
 from .outcome import Outcome
 from .reach import Reach
 from .rotation import Rotation
-from .trace import trace_call
+from .trace import Traced, trace_call
 
 _CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
 _NOTABLE_SLOWING, _GROSS_SLOWING = 1.15, 2.5  # a busy neighbour alone can give 1.7
@@ -28,7 +28,7 @@ _FIX = (
 
 
 class _Observed(NamedTuple):
-    trace: Trace | None
+    traced: Traced
     outcome: Outcome
     spent: set[str]  # the paths of iterators that were used up both before and after the call
 
@@ -37,14 +37,14 @@ class DriftCheck:
     """Compares calls after the warm-up and after the sampling, with the same random numbers."""
 
     def __init__(
-        self, first: FirstCall, rotation: Rotation, device: Device, seconds: float
+        self, first: FirstCall, rotation: Rotation, device: Device, seconds: float, with_heap: bool
     ) -> None:
         self._first, self._rotation, self._device = first, rotation, device
         self._on_any_rank = first.conditions.on_any_rank
         self._has_streams = bool(first.changes.reach.streams)
         self._is_cheap = seconds < _CHEAP_SECONDS
-        self._early = self._observe()
-        self.trace = self._early.trace
+        self._early = self._observe(with_heap)
+        self.traced = self._early.traced
 
     def verdict(self, slowing: float) -> str:
         """Why the samples don't show the user's call, or nothing. `slowing` is late over early."""
@@ -73,7 +73,7 @@ class DriftCheck:
         culprit = f" Calls change {', '.join(causes[:3])}, which we can't put back." * bool(causes)
         return problem and f"repeats don't do the first call's work: {problem}.{culprit} {_FIX}"
 
-    def _observe(self) -> _Observed:
+    def _observe(self, with_heap: bool = False) -> _Observed:
         results: list[Any] = []
         generators = self._first.changes.reach.generators
         with as_repeat(), Randomness(self._device, generators).kept():
@@ -81,20 +81,21 @@ class DriftCheck:
             reach = Reach(self._first.call) if self._has_streams else None
             spent = reach.spent() if reach else set()
             self._first.randomness.restore()
-            trace = trace_call(work, self._device)
+            traced = trace_call(work, self._device, with_heap)
             self._device.synchronize()
         if reach and spent:  # the call may have replaced one that it found spent
             spent &= Reach(self._first.call).spent()
-        return _Observed(trace, Outcome.of(results[0]), spent)
+        return _Observed(traced, Outcome.of(results[0]), spent)
 
     def _problem(self, late: _Observed) -> str:
         if spent := sorted(late.spent - self._first.spent):
             return f"{spent[0] or 'an iterator'} has run out"
-        if change := _work_difference(self._early.trace, late.trace):
+        trace = late.traced.trace
+        if change := _work_difference(self.traced.trace, trace):
             return change
         # A result that goes on changing comes from a live source. One that changed once doesn't.
         settled = not late.outcome.difference(self._early.outcome)
-        uninitialized = late.trace and any("empty" in name for name in late.trace.operators)
+        uninitialized = trace and any("empty" in name for name in trace.operators)
         if settled and not (uninitialized or self._has_streams):
             change = late.outcome.difference(self._first.outcome, coarse=True)
             return change and f"they return {change}"

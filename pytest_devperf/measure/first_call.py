@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import CaseError, first_line, is_out_of_memory
 from ..gc_pause import gc_paused
-from ..torch_compat import compilations, pending_collectives, tree_leaves
+from ..torch_compat import compilations, is_overwritten, pending_collectives, tree_leaves
 from .call import Call
 from .changes import Changes, Place
 from .conditions import Conditions
@@ -98,16 +98,29 @@ class FirstCall:
                         self.changes.rewind()
         finally:
             self._finisher.close()
-        if self._is_lazy:  # we have used up the first one, so the caller gets one that is unstarted
+        # The caller gets a new result if we have used the first one up, or a graph's replay has.
+        if self._is_lazy or any(map(is_overwritten, self.outputs)):
             self._first.rewind(but=self._kept)
             self.randomness.restore()
             call.prepare()
             self.value = call.invoke()
 
-    def _watch(self) -> Changes:
+    @contextlib.contextmanager
+    def later_calls_undone(self, tensors: bool) -> Iterator[None]:
+        """Also undoes what the first call didn't change, such as a step in every tenth call."""
+        changes = self._watch(tensors)
+        try:
+            yield
+        finally:
+            changes.call_ended(changes.changed_cells(), self._left_to_setup)
+            changes.rewind()
+
+    def _watch(self, tensors: bool = True) -> Changes:
         call, conditions = self.call, self.conditions
         with gc_paused():  # or it would walk the growing list of holders again and again
             reach = Reach(call)
+        if not tensors:
+            return Changes(reach, (), conditions.options.restore)
         given = [*call.arguments, *call.owned, *call.captured]
         given += [t.grad for t in given if t.is_leaf and t.grad is not None]
         conditions.check_room(2 * regions_size(given))  # saved before and after the call
@@ -137,7 +150,7 @@ class FirstCall:
                 return
             trial = self._trial(kept)
             if not self.conditions.on_any_rank(not search.passes(trial)):
-                self.changes, self._kept = trial.changes, kept
+                self.changes, self._kept = trial.changes, search.kept
                 self.outcome = trial.outcome or self.outcome
                 return
             trial.changes.rewind()

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import units
 from ..errors import InputError, blaming, unknown
+from ..records.checks import Selection, parse_selection
 from ..records.measurement import CacheMode
 from ..records.row import BUS_FACTORS
 
@@ -29,6 +30,7 @@ class CaseOptions:
     graph: bool = False
     memory_tolerance: float | None = None
     restore: bool = True  # put objects back between calls, and not only tensors
+    checks: tuple[Selection, ...] = ()  # each applies on top of those before it
     code: str = ""  # no keyword: it identifies the callable and the test's parameters
 
     def updated(self, keywords: Mapping[str, Any]) -> "CaseOptions":
@@ -39,6 +41,8 @@ class CaseOptions:
             with blaming(name):
                 default = getattr(CaseOptions, name)
                 values[name] = default if value is None else _PARSERS[name](value)
+        if values.get("checks"):
+            values["checks"] = (*self.checks, values["checks"])
         return dataclasses.replace(self, **values)
 
 
@@ -73,4 +77,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "max_time": units.parse_seconds,
     "group": units.parse_count,
     "collective": _collective,
+    "checks": parse_selection,
 }

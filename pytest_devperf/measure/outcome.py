@@ -11,6 +11,7 @@ from .tensors import is_plain
 
 _MOST_LEAVES, _MOST_ELEMENTS = 64, 4096
 _ROUNDING = 1e-2  # kernels that add in no fixed order differ by less
+EXACT = 1e-5  # tells one position in a sequence from the next
 
 
 class _Part(NamedTuple):
@@ -30,12 +31,14 @@ class Outcome(NamedTuple):
         leaves = tree_leaves(value)
         return Outcome(len(leaves), tuple(map(_part, leaves[:_MOST_LEAVES])))
 
-    def difference(self, first: "Outcome", coarse: bool = False) -> str:
+    def difference(
+        self, first: "Outcome", coarse: bool = False, tolerance: float = _ROUNDING
+    ) -> str:
         """Empty if there is none. With `coarse`, arrays differ only if ours is all zeros."""
         if self.count != first.count:
             return f"{self.count} values, where the first call returned {first.count}"
         for new, old in zip(self.parts, first.parts, strict=True):
-            close = math.isclose(new.size, old.size, rel_tol=_ROUNDING, abs_tol=1e-12)
+            close = math.isclose(new.size, old.size, rel_tol=tolerance, abs_tol=1e-12)
             if new.kind != old.kind:
                 return f"{new.kind}, where the first call returned {old.kind}"
             if not (close or (coarse and new.is_array and new.size)):

@@ -14,6 +14,8 @@ class Request:
     thorough: bool = True  # check its output, and trace its operators
     call_limit: float | None = None  # give up if one call takes longer, in seconds
     batch_calls: int | None = None  # as on the other side of a pair
+    checks: tuple[str, ...] = ()  # those to take observations for
+    may_leak: bool = False  # as its baseline does
 
 
 class PreparedCase(Protocol):

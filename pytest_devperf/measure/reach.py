@@ -148,9 +148,9 @@ class Reach:
             if issubclass(kind, Iterator | queue.Queue | queue.SimpleQueue):
                 self.streams.append(value)
             elif callable(value):  # a decorator's object, such as functools.cache's
-                self._follow(_attributes(value).get("__wrapped__"), place)
+                self._follow(attributes_of(value).get("__wrapped__"), place)
             return
-        if kind.__dictoffset__ and id(attributes := _attributes(value)) not in self.places:
+        if kind.__dictoffset__ and id(attributes := attributes_of(value)) not in self.places:
             self.places[id(attributes)] = place
             self._hold(holders.Attributes, attributes, place)
         if holders.Slots.of(kind):
@@ -220,7 +220,7 @@ def _is_entered(module: str | None) -> bool:
     return not f"{module}.".startswith(_NOT_ENTERED)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     try:
         attributes = object.__getattribute__(value, "__dict__")
     except AttributeError:
@@ -238,6 +238,9 @@ def _is_spent(stream: Any, depth: int = 4) -> bool:
         return operator.length_hint(stream, -1) == 0
     if isinstance(stream, itertools.cycle) or not depth:
         return False
-    parts = [*gc.get_referents(stream), *_attributes(stream).values()]  # as of map or a DataLoader
+    parts = [
+        *gc.get_referents(stream),
+        *attributes_of(stream).values(),
+    ]  # as of map or a DataLoader
     parts += [item for part in parts if type(part) is tuple for item in part]
     return any(_is_spent(part, depth - 1) for part in parts if isinstance(part, Iterator))

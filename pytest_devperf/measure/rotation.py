@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from ..records.measurement import CacheMode
 from ..torch_compat import tree_flatten, tree_is_leaf, tree_unflatten
 from ..units import KIB
 from .call import Call
+from .changes import Place, place_of
 from .first_call import FirstCall
 from .regions import Region
 from .tensors import count_bytes, is_plain
@@ -82,14 +83,16 @@ class Rotation:
         else:
             self.longest_batch = copies if changing or rotating else math.inf
 
-    def batch(self, calls: int, fn: Any = None, keep: Any = None) -> Callable[[], None]:
+    def batch(
+        self, calls: int, fn: Any = None, keep: Any = None, running: Collection[Place] = ()
+    ) -> Callable[[], None]:
         """Make ready for so many calls, and return the function that makes them.
 
-        `fn` replaces the callable, and `keep` gets each result.
+        `fn` replaces the callable, and `keep` gets each result. `running` state isn't restored.
         """
-        self._changes.restore_cells()
+        self._changes.restore_cells(but=running)
         for slot in (self._fixed, *self._used):
-            self._reset(slot)
+            self._reset(slot, running)
         self._call.prepare()
         lap_ends = self._position + calls > len(self._slots)
         if self.flushes_always or (self._flush_each_lap and lap_ends):
@@ -185,9 +188,10 @@ class Rotation:
         self._reset(slot := _Slot(args, kwargs, memory, [(leaf, None) for leaf in leaves]))
         return slot
 
-    def _reset(self, slot: _Slot) -> None:
+    def _reset(self, slot: _Slot, running: Collection[Place] = ()) -> None:
         for memory, content in slot.memory:
-            memory.copy_(content)
+            if not running or place_of(memory) not in running:
+                memory.copy_(content)
         for leaf, gradient in slot.leaves:
             leaf.grad = gradient
 

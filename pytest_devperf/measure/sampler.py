@@ -2,16 +2,18 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.readings import Block, trimmed_mean
 from ..units import MIB, format_seconds, significant
+from .changes import Place
 from .first_call import as_repeat
 from .rotation import Rotation
 
@@ -19,6 +21,7 @@ _MAX_BATCH_CALLS = 2000
 _MOST_STRETCH = 8  # if the sides differ by more than this factor, batch size is irrelevant
 _LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls may take
 _NOTABLE_LAUNCH = 200e-6
+_LAUNCH_BUDGET, _LAUNCH_BATCHES, _LEAST_LAUNCHES = 0.02, 40, 3
 _SAMPLE_SECONDS = 3e-3
 _BLOCK_SECONDS, _BLOCK_SAMPLES = 0.03, 5
 _WARM_UP_SECONDS, _WARM_UP_CALLS = 0.02, 12
@@ -41,7 +44,7 @@ class Sampler:
         graph: bool = False,
     ) -> None:
         self._rotation, self._device = rotation, device
-        self._fn, self._before, self._graph = fn, before, graph
+        self._fn, self.before, self._graph = fn, before, graph
         # With no tensor on the device, a full queue would hide all that the call does.
         self._queue = device.queue_timer() if rotation.on_device else None
         self._probe = (self._queue or device).probe
@@ -131,6 +134,38 @@ class Sampler:
             return first
         return statistics.median([first, self._batch(), self._batch()])
 
+    def unkept_batch(self, running: Collection[Place]) -> Callable[[], None]:
+        """A batch of the usual size that holds on to no result."""
+        return self._rotation.batch(self.batch_calls, keep=id, running=running)
+
+    def launch_figures(self) -> dict[str, float]:
+        """The host's microseconds for one call while the device is held back, and for a probe."""
+        device, launches, probes = self._device, list[float](), []
+
+        def timed(work: Callable[[], object]) -> None:
+            start = device.now()
+            work()
+            launches.append((device.now() - start) / self.batch_calls)
+
+        deadline = device.now() + _LAUNCH_BUDGET
+        with gc_paused():
+            while self._queue and len(launches) < _LAUNCH_BATCHES:
+                if self._queue.time(functools.partial(timed, self._work())) is None:
+                    launches.pop()  # so this ends once it is known whether the call waits
+                elif not self._queue.hides_launches:
+                    return {}
+                elif len(launches) >= _LEAST_LAUNCHES and device.now() > deadline:
+                    break
+                probes.append(device.host_probe())
+        if not launches:
+            return {}
+        times = {"us": launches, "probe_us": probes}
+        return {k: significant(sorted(v)[len(v) // 4] * 1e6, 4) for k, v in times.items()}
+
+    def _work(self) -> Callable[[], object]:
+        work = self._rotation.batch(self.batch_calls, self._fn)
+        return self._device.captured(work) if self._graph else work
+
     def _sample(self) -> float:
         deadline = self._device.now() + _SAMPLE_SECONDS
         batches = [self._batch()]
@@ -141,11 +176,9 @@ class Sampler:
     def _batch(self) -> float:
         device = self._device
         while True:
-            work: Callable[[], object] = self._rotation.batch(self.batch_calls, self._fn)
-            if self._graph:
-                work = device.captured(work)
-            if self._before:
-                self._before()
+            work = self._work()
+            if self.before:
+                self.before()
             pool = device.pool_size()
             if (seconds := (self._queue or device).time(work)) is None:
                 continue
@@ -168,4 +201,4 @@ class Sampler:
             yield "timed with its launches: it waits for the device, or launches too much to queue"
         elif self._queue and self._fastest_launch > max(2 * self._fastest, _NOTABLE_LAUNCH):
             launch = format_seconds(self._fastest_launch)
-            yield f"the host takes {launch} to launch a call. Only the device's time is gated"
+            yield f"the host takes {launch} to launch a call, which is more than the device needs"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .changes import Changes, Place
 from .holders import ABSENT, WHOLE, Buffer, Cell, Entries, Items, Position
-from .outcome import Outcome
+from .outcome import EXACT, Outcome
 
 
 class Trial(NamedTuple):
@@ -31,7 +31,7 @@ class SetUpSearch:
         kept = self.kept
         if again := self._changed_again(trial.changes):
             self.kept = kept - again
-            return False
+            return self._only_counts(again, trial)
         # With the user's `setup`, a trial may work on other objects than the first call did.
         undone = self._first.changes.places() - kept
         skipped = set() if self._has_setup else undone - trial.changes.places()
@@ -44,6 +44,16 @@ class SetUpSearch:
             whole = {place for place in kept if place[0] in {holder for holder, _ in undone}}
             self.kept, self._may_widen = kept - whole if whole else set(), False
         return False
+
+    def _only_counts(self, again: set[Place], trial: Trial) -> bool:
+        """Whether a counter at zero triggered the set-up. Later calls then start from one."""
+        first, outcome = self._first, trial.outcome
+        counters = {cell.place for cell in self._cells if type(cell.after) is int}
+        if not (self.kept and again <= counters and outcome and first.outcome):
+            return False
+        same_effects = trial.changes.places() == first.changes.places() - self.kept
+        same_result = not outcome.difference(first.outcome, tolerance=EXACT)
+        return same_effects and same_result and not self._returns_nothing
 
     @property
     def _returns_nothing(self) -> bool:

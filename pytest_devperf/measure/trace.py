@@ -1,21 +1,26 @@
 """Which operators one call runs, and what it allocates."""
 
+import bisect
 import collections
 import contextlib
 import itertools
 import os
 import re
+import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 
 from ..devices.protocol import Device
+from ..gc_pause import gc_paused
 from ..records.measurement import Trace
 from ..torch_compat import ProfiledEvent, profiled_events, profiler_is_running
 
 _OPERATOR = re.compile(r"\w+::\w+")
-_MARK = "devperf call"
+_BOOKKEEPING = re.compile(r"resolve_|lift_fresh|detach|profiler::")
+MARK = "devperf call"
 
 
 def _profiled(work: Callable[[], object]) -> list[ProfiledEvent] | None:
@@ -36,32 +41,68 @@ def seconds_before_communicating(work: Callable[[], object], start: Callable[[],
 
     def marked() -> None:
         start()
-        with torch.profiler.record_function(_MARK):
+        with torch.profiler.record_function(MARK):
             work()
 
     events = _profiled(marked) or []
-    called = list(itertools.dropwhile(lambda event: event.name != _MARK, events))
+    called = list(itertools.dropwhile(lambda event: event.name != MARK, events))
     first = next((event for event in called if event.name.startswith("c10d::")), None)
     return (first.start_ns - called[0].start_ns) / 1e9 if first else 0.0
 
 
-def trace_call(work: Callable[[], object], device: Device) -> Trace | None:
-    if (events := _profiled(work)) is None:
-        return None
+class Traced(NamedTuple):
+    """One call's trace, and the most that it held in Python's heap, if that was watched."""
+
+    trace: Trace | None
+    heap_bytes: int = 0
+
+
+def trace_call(work: Callable[[], object], device: Device, with_heap: bool = False) -> Traced:
+    peak, heap = None, 0
+
+    def with_heap_peak() -> None:
+        nonlocal heap
+        with contextlib.ExitStack() as stack:
+            if not tracemalloc.is_tracing():
+                tracemalloc.start()
+                stack.callback(tracemalloc.stop)
+            tracemalloc.reset_peak()
+            before = tracemalloc.get_traced_memory()[0]
+            work()
+            heap = tracemalloc.get_traced_memory()[1] - before
+
+    def with_peak() -> None:
+        nonlocal peak
+        peak = device.peak_of(with_heap_peak if with_heap else work)
+
+    with gc_paused():  # or the peak would depend on when it happens to run
+        events = _profiled(with_peak)
+    if events is None:
+        return Traced(None)
     on_host = device.device.type == "cpu"
     sizes = [e.nbytes for e in events if e.name == "[memory]" and e.on_host == on_host]
-    operators = dict(sorted(collections.Counter(_outermost(events)).items()))
+    operators = dict(sorted(collections.Counter(e.name for e in _outermost(events)).items()))
     allocated = sum(size for size in sizes if size > 0)
-    return Trace(operators, allocated, peak_bytes=max(itertools.accumulate(sizes, initial=0)))
+    peak = max(itertools.accumulate(sizes, initial=0)) if peak is None else peak
+    return Traced(Trace(operators, allocated, peak), heap)
 
 
-def _outermost(events: list[ProfiledEvent]) -> Iterator[str]:
+def operators_before_marks(work: Callable[[], object]) -> list[str]:
+    """For each `MARK` that the work records, the operator that was called last."""
+    events = _profiled(work) or []
+    called = [event for event in _outermost(events) if not _BOOKKEEPING.search(event.name)]
+    starts = [event.start_ns for event in called]
+    places = (bisect.bisect(starts, event.start_ns) for event in events if event.name == MARK)
+    return [called[place - 1].name if place else "an operator" for place in places]
+
+
+def _outermost(events: list[ProfiledEvent]) -> Iterator[ProfiledEvent]:
     """The operators that the code calls directly, without those that they call in turn."""
     busy_until: dict[int, int] = collections.defaultdict(int)
     for event in events:
         if _OPERATOR.fullmatch(event.name) and event.start_ns >= busy_until[event.thread]:
             busy_until[event.thread] = event.start_ns + event.duration_ns
-            yield event.name
+            yield event
 
 
 def save_profile(work: Callable[[], object], device: Device, path: str) -> None:

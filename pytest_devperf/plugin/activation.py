@@ -7,6 +7,7 @@ import pytest
 from ..comm.world import World, launched_by_torchrun
 from ..store.baselines import BaselineStore
 from .benchmark.adoption import BenchmarkAdoption
+from .compiling import Compiling
 from .ranks.follower import Follower
 from .ranks.member import OwnRank
 from .ranks.rank_zero import RankZero
@@ -25,6 +26,7 @@ def activate(config: pytest.Config) -> None:
     """Register the plugins that this process needs in a run that measures."""
     runtime = Runtime.of(config)
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
+    plugins.append(Compiling(runtime))
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more

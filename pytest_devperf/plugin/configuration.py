@@ -16,6 +16,7 @@ from ..errors import InputError, unknown
 from ..files.vendor_sheet import read_peak_gbps
 from ..files.writing import check_writable
 from ..gate.settings import Settings
+from ..records.checks import parse_selection
 from ..records.measurement import PeakBandwidth
 from ..reports import FORMATS
 from ..workloads import workload_files
@@ -150,6 +151,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "update_only": lambda text: tuple(_choice("verdict", v, _RECORDABLE) for v in text.split(",")),
     "tolerance": units.parse_tolerance,
     "memory_tolerance": units.parse_percent,
+    "checks": parse_selection,
     "suite": lambda text: _choice("suite", text, SUITES),
     "device": lambda text: ",".join(select_devices(text)),
     "threads": _threads,

@@ -21,6 +21,7 @@ from ..measure.case import Case
 from ..measure.conditions import Conditions
 from ..measure.global_state import threads_set
 from ..measure.limit import host_link_limit, memory_limit
+from ..measure.observing.compiled import CompileHistory
 from ..measure.operator_case import OperatorCase
 from ..measure.options import CaseOptions
 from ..measure.ranked import RankedCase
@@ -59,6 +60,7 @@ class Runtime:
         self.world: World | None = None  # if this process is a rank
         self.pool = Pool(settings.timeout, self.progress)
         self.notes: list[str] = []  # about the whole run
+        self.compile_history = CompileHistory()
         self._devices: dict[str, Device] = {}
         self._limits: dict[tuple[str, str], PeakBandwidth] = {}
         self._tuning_tables: dict[Path, TuningTable] = {}
@@ -134,7 +136,9 @@ class Runtime:
             device, comm = cast(Device, membership.device), membership.comm
         threads = torch.get_num_threads()
         own = threads != self.settings.threads
-        return Conditions(device, options, threads, self.settings.max_memory, comm, own)
+        memory, seconds = self.settings.max_memory, options.max_time or self.settings.max_time
+        history = self.compile_history
+        return Conditions(device, options, threads, memory, comm, own, seconds, history)
 
     def on_ranks(self, case: Case, name: str, ranks: int) -> Case:
         if ranks == 1:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .codec import lower_keys
 from .measurement import METHOD, CaseInfo, PeakBandwidth, Signature, Trace, require_positive
+from .observation import Figures, require_figures
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Baseline:
     software: dict[str, str]
     trace: Trace | None = None
     speedup: float | None = None  # of a pipeline over its steps in series
+    checks: dict[str, Figures] | None = None  # the figures of the checks beside `time`
 
     def __post_init__(self) -> None:
         require_positive(
@@ -41,6 +43,10 @@ class Baseline:
         )
         object.__setattr__(self, "probes", lower_keys(self.probes))
         object.__setattr__(self, "software", lower_keys(self.software))
+        if self.checks:
+            object.__setattr__(self, "checks", lower_keys(self.checks))
+            for figures in self.checks.values():
+                require_figures(figures)
         lengths = sorted(len(probe.precision) for probe in self.probes.values())
         if lengths != list(range(1, len(lengths) + 1)):
             raise ValueError("the probes' precision rows don't form a triangle")

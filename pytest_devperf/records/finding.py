@@ -29,6 +29,7 @@ class Criteria:
     memory_tolerance_pct: float | None = None
     min_utilization_pct: float | None = None
     floor_limit_gbps: float | None = None  # what that floor is a share of, if not the row's limit
+    checks: tuple[str, ...] | None = None  # those selected; without it, all that have figures
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance_pct < 100:

@@ -3,18 +3,20 @@
 import functools
 import statistics
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from .dtypes import respelt
+from .observation import OBSTACLE, Observation, Observations
 from .packing import PackedReadings
 from .row import Work
 
 CacheMode = Literal["cold", "warm"]
 # This key of `software` has the version of our way of measuring. Version 1 didn't write it.
 METHOD = "devperf method"
+_CONTAMINATED = 1.3  # noise alone keeps the median closer to the lower quartile
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +78,7 @@ class CaseInfo:
     notes: tuple[str, ...] = ()
     link: PeakBandwidth | None = None  # between the ranks, as they measured it
     retimed: str = ""  # how version 1 of the method timed this call wrongly, if it did
+    observations: Observations = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,34 @@ class Measurement:
     description: CaseInfo
     readings: PackedReadings
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
+    further: tuple[Observations, ...] = ()  # from the processes after the first
+
+    def observations(self, check: str) -> list[Observation]:
+        """One from each process that has taken the figures."""
+        processes = self.description.observations, *self.further
+        return [own[check] for own in processes if check in own and own[check].figures]
+
+    @property
+    def obstacles(self) -> dict[str, str]:
+        """Why a check has no figures, where that is known."""
+        processes = self.description.observations, *self.further
+        remarks = ((check, seen.remarks) for own in processes for check, seen in own.items())
+        return {check: own[OBSTACLE] for check, own in remarks if OBSTACLE in own}
+
+    def with_observations(self, observations: Observations) -> "Measurement":
+        return replace(self, further=(*self.further, observations)) if observations else self
+
+    @property
+    def observed_checks(self) -> list[str]:
+        processes = self.description.observations, *self.further
+        return list(
+            dict.fromkeys(check for own in processes for check in own if own[check].figures)
+        )
+
+    @property
+    def varying_checks(self) -> tuple[str, ...]:
+        """Those for which each further process looks again."""
+        return tuple(name for name, seen in self.description.observations.items() if seen.varies)
 
     @property
     def drift(self) -> str:
@@ -98,6 +129,17 @@ class Measurement:
     @functools.cached_property
     def seconds(self) -> float:
         return statistics.median(self.samples)
+
+    @property
+    def mean_seconds(self) -> float:
+        """The typical call's time, with the costs that come once in many calls."""
+        ratios = [seen.figures.get("ratio") or 1 for seen in self.observations("mean")]
+        return self.seconds_over_a_run(statistics.median_low(ratios or [1]))
+
+    def seconds_over_a_run(self, ratio: float) -> float:
+        """Up to half of the samples hold a rare cost already, if its state can't be restored."""
+        usual = float(np.quantile(self.samples, 0.25)) if ratio > 1 else self.seconds
+        return ratio * (usual if self.seconds > _CONTAMINATED * usual else self.seconds)
 
 
 def require_positive(**values: float) -> None:

@@ -68,8 +68,23 @@ class Result:
     @property
     def reason(self) -> str:
         """The worst finding's, followed by those of any others that fail."""
-        worst, *others = sorted(self.findings, key=lambda f: VERDICTS.index(f.verdict))
-        return "; ".join([worst.reason, *(f.reason for f in others if f.verdict == "regressed")])
+        worst = min(self.findings, key=lambda f: VERDICTS.index(f.verdict))
+        return "; ".join(finding.reason for finding in self.failures or [worst])
+
+    @property
+    def failures(self) -> list[Finding]:
+        """The failed checks. Those that name a cause come before the time, which is the effect."""
+        failed = [f for f in self.findings if f.verdict == self.verdict == "regressed"]
+        return sorted(failed, key=lambda finding: finding.check not in ("compile", "syncs"))
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        """The most that one call holds in tensors, beyond its inputs."""
+        if not self.measurement:
+            return None
+        seen, trace = self.measurement.observations("memory"), self.measurement.description.trace
+        traced = trace.peak_bytes if trace else None
+        return int(seen[0].figures.get("peak_bytes", 0)) if seen else traced
 
     @property
     def change_pct(self) -> float | None:
@@ -107,7 +122,7 @@ class Result:
     def row(self) -> dict[str, Any]:
         """The ByteMLPerf row."""
         if self.measurement and self.limit:
-            return measured_row(self.work, self.measurement.seconds, self.limit.gbps)
+            return measured_row(self.work, self.measurement.mean_seconds, self.limit.gbps)
         return error_row(self.work, self.row_error or self.reason)
 
     @property

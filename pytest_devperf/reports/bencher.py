@@ -18,4 +18,6 @@ def _measures(result: Result) -> dict[str, dict[str, float]]:
     measures = {"latency": {"value": median, "lower_value": low, "upper_value": high}}
     if utilization := figures(result)["utilization_pct"]:
         measures["bandwidth-utilization"] = {"value": utilization}
+    if (peak := result.peak_memory_bytes) is not None:
+        measures["peak-memory"] = {"value": peak}
     return measures

@@ -28,6 +28,11 @@ def explain(result: Result, arguments: Sequence[str] = ()) -> str:
     verdict = {"regressed": "regressed", "error": "failed"}.get(result.verdict)
     why = "" if result.measurement and result.measurement.drift else " under --devperf-strict"
     lines = [f"{name} {verdict or f'is {result.verdict}{why}'}: {result.reason}"]
+    if names := ",".join(f"no-{finding.check}" for finding in result.failures):
+        accept = (
+            "Accept it with --devperf-update, or turn" if result.recordable else "To allow it, turn"
+        )
+        lines[0] += f". {accept} the check off with --devperf-checks={names}"
     lines += [f"  {line}".rstrip() for line in (*_figures(result), *result.notes)]
     if result.recordable:
         accept = command("--devperf-update", *arguments, *result.origin.selector)
@@ -48,6 +53,8 @@ def _figures(result: Result) -> list[str]:
         rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
         rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
     rows["latency"] = [format_seconds(t) for t in times]
+    if (mean := result.measurement.mean_seconds) != result.measurement.seconds:
+        rows["mean"] = [*["-"] * bool(before), format_seconds(mean)]
     lines = [f"{label:<12}" + "".join(f"{c:>14}" for c in cells) for label, cells in rows.items()]
     if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
         stored = format_seconds(baseline.seconds)

@@ -24,6 +24,14 @@ def figures(result: Result) -> dict[str, float | None]:
     return {name: value and significant(value) for name, value in values.items()}
 
 
+def later_figures(result: Result) -> dict[str, float | str | None]:
+    """These come last in a table, so that its earlier columns keep their places."""
+    mean = significant(result.measurement.mean_seconds * 1e6) if result.measurement else None
+    failed = " ".join(finding.check for finding in result.failures) or None
+    peak = result.peak_memory_bytes
+    return {"mean_latency_us": mean, "peak_memory_bytes": peak, "failed_checks": failed}
+
+
 def quartiles(result: Result) -> tuple[float, float, float]:
     """The quartiles of its samples, in seconds."""
     samples = result.samples

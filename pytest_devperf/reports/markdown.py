@@ -36,8 +36,8 @@ def _lines(run: Run) -> Iterator[str]:
 
 
 def _table(results: list[Result], room: int) -> Iterator[str]:
-    yield "| verdict | case | utilization | baseline | change | latency | reason |"
-    yield "|---|---|--:|--:|--:|--:|---|"
+    yield "| verdict | case | utilization | baseline | change | latency | peak memory | reason |"
+    yield "|---|---|--:|--:|--:|--:|--:|---|"
     rows = list(_within(map(_row, results), room))
     yield from rows
     if len(rows) < len(results):

@@ -42,8 +42,8 @@ def tool_version() -> str:
 def _case(result: Result) -> dict[str, Any]:
     tflops = significant(result.tflops, 4) if result.tflops else None
     derived: dict[str, Any] = {"operator": result.operator, "row": result.row, "tflops": tflops}
-    if result.measurement and (trace := result.measurement.description.trace):
-        derived["peak_memory_bytes"] = trace.peak_bytes
+    if (peak := result.peak_memory_bytes) is not None:
+        derived["peak_memory_bytes"] = peak
     derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
     if (bus := result.bus_utilization_pct) is not None:
         derived["bus_utilization_pct"] = round(bus, 2)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..records.result import Result, Run
 from .explanation import recording
-from .figures import figures
+from .figures import figures, later_figures
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -35,6 +35,7 @@ def _columns(run: Run, result: Result) -> dict[str, Any]:
         "device_class": result.origin.device_class,
         "started": run.started,
         "recording": recording(result),
+        **later_figures(result),
     }
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ..records.result import Result, Run
-from ..units import counted, format_seconds
+from ..units import counted, format_seconds, format_size
 from .explanation import command, recording, software_difference
 
 Line = tuple[str, str]  # its text, and a colour or nothing
@@ -21,7 +21,10 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
     ranked = [result for result in run.worst_first() if everything or result.verdict != "skipped"]
     shown = ranked if everything else ranked[:_MOST_ROWS]
     if shown:
-        yield _row("verdict", "utilization", "baseline", "change", "latency", "case"), "bold"
+        yield (
+            _row("verdict", "utilization", "baseline", "change", "latency", "peak memory", "case"),
+            "bold",
+        )
     for result in shown:
         colour = "yellow" if is_accepted_drop(result) else _COLOURS.get(result.verdict, "")
         yield _row(result.verdict, *cells(result), result.id), colour
@@ -38,12 +41,13 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
     yield from ((text, "") for text in next_steps(run))
 
 
-def cells(result: Result) -> tuple[str, str, str, str]:
-    """Utilization, the baseline's, the change and the latency."""
+def cells(result: Result) -> tuple[str, str, str, str, str]:
+    """Utilization, the baseline's, the change, the latency and the peak memory."""
     now, before = map(_percent, result.utilizations())
     change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
     latency = format_seconds(result.measurement.seconds) if result.measurement else "-"
-    return now, before, change, latency
+    peak = "-" if result.peak_memory_bytes is None else format_size(result.peak_memory_bytes)
+    return now, before, change, latency, peak
 
 
 def _percent(value: float | None) -> str:
@@ -51,12 +55,16 @@ def _percent(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}%" if value >= 1 else f"{value:#.3g}%"
 
 
-def _row(verdict: str, now: str, before: str, change: str, latency: str, case: str) -> str:
-    return f"{verdict:<12}  {now:>11}  {before:>9}  {change:>7}  {latency:>9}  {case}"
+def _row(
+    verdict: str, now: str, before: str, change: str, latency: str, peak: str, case: str
+) -> str:
+    return f"{verdict:<12}  {now:>11}  {before:>9}  {change:>7}  {latency:>9}  {peak:>11}  {case}"
 
 
 def _details(result: Result, everything: bool) -> Iterator[str]:
     details = result.measurement.details if result.measurement else {}
+    if (rare := rare_costs(result)) and "mean" not in (f.check for f in result.failures):
+        yield rare
     if pipeline := details.get("pipeline"):
         serial = format_seconds(pipeline["serial_seconds"])
         yield f"overlap saves {pipeline['overlap_pct']:.0f}% of {serial} in series"
@@ -65,6 +73,31 @@ def _details(result: Result, everything: bool) -> Iterator[str]:
         for name, candidate in tuning["candidates"].items():
             if name != tuning["winner"] and (everything or candidate["status"] == "failed"):
                 yield f"  {name} ({candidate['status']}): {candidate['reason']}"
+
+
+def rare_costs(result: Result) -> str:
+    """Why the mean differs from the typical call's time, if it does."""
+    measurement = result.measurement
+    if not measurement or measurement.mean_seconds == measurement.seconds:
+        return ""
+    causes = (seen.remarks.get("ratio") for seen in measurement.observations("mean"))
+    cause = next(filter(None, causes), "some calls take longer")
+    return f"the mean is {format_seconds(measurement.mean_seconds)}, since {cause}"
+
+
+def _blind_spots(result: Result) -> Iterator[str]:
+    """What a selected check could not see."""
+    if not (measurement := result.measurement):
+        return
+    if reach := next((seen.remarks.get("reach") for seen in measurement.observations("mean")), ""):
+        yield f"the mean may miss a rare cost: {reach}"
+    yield from (
+        f"{name} couldn't be measured: {why}" for name, why in measurement.obstacles.items()
+    )
+    if result.baseline and not (result.recorded or result.other_side):
+        judged = {finding.check for finding in result.findings} | {*(result.baseline.checks or ())}
+        if lacking := [name for name in measurement.observed_checks if name not in judged]:
+            yield f"not judged on {', '.join(lacking)}, whose figures --devperf-update adds"
 
 
 def is_accepted_drop(result: Result) -> bool:
@@ -113,7 +146,7 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     """Notes, skips and gone cases. Cases with the same remark share a line."""
     cases = collections.defaultdict(list)
     for result in run.results:
-        for note in result.notes:
+        for note in (*result.notes, *_blind_spots(result)):
             cases[note].append(result.id)
         if result.verdict == "skipped":  # all that are over one budget share a line
             budget = re.search(r"over --devperf-\S+", result.reason)
@@ -136,6 +169,14 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
 
 
 def next_steps(run: Run) -> Iterator[str]:
+    yield from _recording_steps(run)
+    failing = (result for result in run.results if not result.recorded)
+    if failed := {finding.check for result in failing for finding in result.failures} - {"time"}:
+        names = ",".join(f"no-{name}" for name in sorted(failed))
+        yield f'To turn a check off for one test: @pytest.mark.devperf(checks="{names}")'
+
+
+def _recording_steps(run: Run) -> Iterator[str]:
     if "against" in run.environment:
         return
     if recorded := sum(result.recorded for result in run.results):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..records.baseline import Baseline, Probe
 from ..records.measurement import Measurement, PeakBandwidth
+from ..records.observation import Figures, summary
 from ..units import significant
 from . import parameters as params
 from .batches import in_batches
@@ -38,6 +39,11 @@ def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
     if new.processes == 1 and old and old.signature == new.signature:
         return dataclasses.replace(new, spread_pct=old.spread_pct)
     return new
+
+
+def figures_of(measurement: Measurement) -> dict[str, Figures]:
+    """What a baseline keeps for the checks beside the time."""
+    return {name: summary(measurement.observations(name)) for name in measurement.observed_checks}
 
 
 def _fitted(cases: list[_Case]) -> Iterator[Fit]:
@@ -84,4 +90,5 @@ def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Pro
         trace=description.trace,
         software=description.software,
         speedup=speedup and significant(speedup, 3),
+        checks=figures_of(measurement) or None,
     )

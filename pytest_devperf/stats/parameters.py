@@ -69,7 +69,25 @@ PRECISE_PAIR = 0.5  # with sampling noise below this share of the offset, more t
 # Checks beside the time
 OVERLAP_Z = 2.0  # a speedup varies between processes about as much as the time does
 PAIRED_OVERLAP_TOLERANCE = 2.0  # times the tolerance, since the serial runs don't take turns
+MEMORY_TOLERANCE_PCT = 10.0
 MEMORY_SLACK_BYTES = 1024  # temporary scalars differ from call to call
+SMALL_PEAK_BYTES = 16 << 10  # the slack unless a tolerance is given: no one minds such growth
+HEAP_SLACK_BYTES = 64 << 10  # Python's free lists and caches move its peak by some KiB
+LEAK_BYTES, LEAK_FACTOR = 24, 2.0  # one small object a call; and over a baseline that leaks too
+HOST_TIME_THRESHOLD, HOST_TIME_Z = 0.223, 3.0  # 25%, or so many SDs between processes
+LAUNCH_SLACK_US, FIRST_CALL_SLACK_US = 1.0, 5000.0  # a new process meets page faults and disks
+
+# Costs that come once in many calls
+LONGEST_PERIOD, LEAST_LAPS = 100, 3  # interruptions seldom hit one place in three laps
+SPIKE = 1.3  # copies of the inputs differ in speed by up to a fifth
+RARE_SHARE = 0.04  # of the time; a smaller cost can't decide a verdict
+LEVEL_REACH = 8  # batches on each side that show the machine's speed
+LONGER_PERIOD_GAIN = 1.1  # fewer laps let more noise through
+CHANCE_FIT = 0.02  # a period that interruptions would fit more often than this is no proof
+IRREGULAR_SPIKE, ALIKE_SPIKES, LEAST_EVENTS = 4.0, 1.5, 4  # without a period, more proof is needed
+RARE_COST_SD = 0.12  # of such a cost: it follows the machine in another way than the call does
+RARE_CHANGE_Z = 2.0  # within this, a change in the mean is left to the `time` check
+GROSS_RARE_COST = 0.4  # no interruption repeats in step at this size, so two processes will do
 
 # Updates
 RENEWAL_GAIN = 0.5  # of the threshold; storing smaller gains would make every update a diff

@@ -20,3 +20,10 @@ def device(request):
     if name is None:
         pytest.skip(f"there is no {request.param} device here")
     return open_device(name, threads=1)
+
+
+@pytest.fixture
+def cuda(device):
+    if device.device.type != "cuda":
+        pytest.skip("it needs CUDA")
+    return device

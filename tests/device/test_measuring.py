@@ -23,13 +23,6 @@ def x(device):
     return torch.ones(1 << 20, device=device.device)
 
 
-@pytest.fixture
-def cuda(device):
-    if device.device.type != "cuda":
-        pytest.skip("it needs CUDA")
-    return device
-
-
 def test_a_changed_input_ends_as_after_one_call(device, x):
     description, _ = measure(device, torch.Tensor.mul_, x, 2)
     assert (x == 2).all()

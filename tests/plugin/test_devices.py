@@ -33,8 +33,8 @@ def test_the_memory_gate(project):
             devperf(lambda x: steady(x.repeat(int(os.environ.get("COPIES", 1)), 1)), X)
     """)
     assert project.run("--devperf-update").cases[0]["peak_memory_bytes"] >> 20 == 2
-    assert project.run("--devperf", COPIES=2).verdicts == ["pass"]
-    [case] = project.run("--devperf-memory-tolerance=10", COPIES=2).cases
+    assert project.run("--devperf-memory-tolerance=101", COPIES=2).verdicts == ["pass"]
+    [case] = project.run("--devperf", COPIES=2).cases
     assert case["verdict"] == "regressed"
     assert "peak memory grew from 2 MiB to 4 MiB" in case["reason"]
     assert project.run("--devperf-memory-tolerance=10", "--devperf-update", COPIES=2).ret == 0

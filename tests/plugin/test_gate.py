@@ -112,7 +112,7 @@ def test_a_failure_explains_itself_and_its_command_accepts_it(recorded):
     result.assert_outcomes(failed=1, passed=1, deselected=1)
     result.stdout.fnmatch_lines(
         [
-            "kernel regressed: utilization fell 50.0% *the same operators ran slower (aten::add)",
+            "kernel regressed: utilization fell 50.0% *same operators ran slower (aten::add). *",
             "  utilization * 20.97% * 10.49%",
             "  bandwidth * 2.097 GB/s * 1.049 GB/s",
             "  latency * 1 ms * 2 ms",
@@ -273,7 +273,7 @@ def test_ctrl_c_reports_what_was_measured_and_records_nothing(project):
 def test_the_reason_names_a_new_operator_and_the_profile_is_saved(recorded):
     recorded.write(TWO.replace("devperf(kernel,", "devperf(lambda x: kernel(x.clone()),"))
     case = recorded.run("--devperf-profile=profiles", SLOWDOWN=2).cases[0]
-    assert case["reason"].endswith("new: aten::clone ×1, 1 MiB more allocated")
+    assert "new: aten::clone ×1, 1 MiB more allocated; memory: " in case["reason"]
     [profile] = (recorded.path / "profiles").iterdir()
     assert "aten::clone" in {e["name"] for e in json.loads(profile.read_text())["traceEvents"]}
 

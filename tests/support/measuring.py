@@ -1,4 +1,4 @@
-"""Measuring a callable in this process, on the virtual clock."""
+"""Measuring a callable in this process. `measure` uses the virtual clock."""
 
 from types import ModuleType
 
@@ -10,6 +10,9 @@ from pytest_devperf.measure.callable_case import CallableCase
 from pytest_devperf.measure.conditions import Conditions
 from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.measure.prepared import Request
+from pytest_devperf.records.checks import selected
+
+DEFAULT_CHECKS = selected(on_accelerator=False)
 
 
 class Log(ModuleType):
@@ -25,17 +28,38 @@ class Log(ModuleType):
             self.timed.append(value)
 
 
-def measure(fn, *args, setup=None, options=None, limit=None, max_memory=None, log=None, **kwargs):
-    device, log = VirtualCpu(torch.device("cpu"), 1), log or Log()
+def measure(fn, *args, **kwargs):
+    device = VirtualCpu(torch.device("cpu"), 1)
     device.streams.timeout = 1
-    conditions = Conditions(device, CaseOptions(**options or {}), max_memory=max_memory)
+    case = measure_on(device, fn, *args, **kwargs)
+    case.flushes = device.flushes
+    return case
+
+
+def measure_on(
+    device,
+    fn,
+    *args,
+    setup=None,
+    options=None,
+    limit=None,
+    max_memory=None,
+    log=None,
+    checks=DEFAULT_CHECKS,
+    **kwargs,
+):
+    log = log or Log()
+    max_time = (options or {}).get("max_time", 0.02)  # a log leaks, and would prolong the long run
+    conditions = Conditions(
+        device, CaseOptions(**options or {}), max_memory=max_memory, max_time=max_time
+    )
     case = CallableCase(Call(fn, args, kwargs, setup), conditions)
-    with case.prepared(Request(call_limit=limit)) as prepared:
+    with case.prepared(Request(call_limit=limit, checks=checks)) as prepared:
         log.is_timing = True
         case.blocks = [prepared.block() for _ in range(3)]
         log.is_timing = False
         case.drift = prepared.details().get("drift", "")
-    case.description, case.flushes = prepared.description, device.flushes
+    case.description = prepared.description
     case.traffic = case.work.read_bytes / 1024, case.work.write_bytes / 1024
     case.cache, case.microseconds = (
         prepared.description.signature.cache,

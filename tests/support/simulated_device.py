@@ -155,4 +155,7 @@ class SimulatedDevice(Accelerator):
     def probe(self):
         return {"memory": 1e-5}
 
+    def host_probe(self):
+        return 1e-5
+
     _probe_device = probe

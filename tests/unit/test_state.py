@@ -154,8 +154,8 @@ def test_a_counter_a_file_and_an_order_are_restored():
         calls += 1
         recent.move_to_end(next(iter(recent)))
 
-    measure(fn)
-    assert set(log.all) == {(0, "a\n", "a")}
+    measure(fn, log=log)
+    assert set(log.timed) == {(0, "a\n", "a")}
     assert (calls, file.read(), list(recent)) == (1, "b\n", ["b", "a"])
 
 
@@ -317,8 +317,8 @@ def test_what_setup_resets_is_left_to_it():
         pool.popleft().backward()
 
     x = torch.ones(4, requires_grad=True)
-    measure(fn, setup=lambda: pool.append(x.exp().sum()))
-    assert (set(log.all), counter.calls, len(pool)) == ({(1, 0)}, 1, 0)
+    measure(fn, setup=lambda: pool.append(x.exp().sum()), log=log)
+    assert (set(log.timed), counter.calls, len(pool)) == ({(1, 0)}, 1, 0)
 
 
 def test_restoring_objects_can_be_switched_off():

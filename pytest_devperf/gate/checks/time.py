@@ -9,6 +9,7 @@ from ...stats.stopping import max_processes, needs_another_process
 from ...units import counted, format_beside, significant
 from ..evidence import Evidence
 from ..explain import slowdown_cause, trace_difference
+from . import compile
 
 _NOTICEABLE_CORRECTION = 0.03
 _PROCESSES = "process", "processes"
@@ -50,6 +51,8 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     units = ("pair of processes", "pairs of processes") if estimate.paired else _PROCESSES
     where, traces = counted(evidence.processes, *units), (baseline.trace, description.trace)
     if verdict == "regressed":
+        if (compiled := compile.check(evidence)) and compiled.verdict == "regressed":
+            return f"{text} in {where}, beyond {allowed}"  # that finding has the cause
         return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces)}"
     if verdict == "inconclusive":
         text += f" in {where}, but {_why_inconclusive(evidence, estimate, baseline)}"

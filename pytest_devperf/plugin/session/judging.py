@@ -15,7 +15,7 @@ from ...gate.update import refused
 from ...measure import tracers
 from ...records.result import Result
 from ...reports.explanation import explain
-from ...reports.figures import figures
+from ...reports.figures import figures, later_figures
 from ...store.baselines import BaselineStore, possible_tests
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
@@ -160,5 +160,5 @@ def _properties(result: Result) -> list[tuple[str, object]]:
     """For JUnit XML."""
     prefix = ".".join(filter(None, ["devperf", result.origin.name]))
     values = {"verdict": result.verdict, "reason": result.reason, **figures(result)}
-    values["not_recorded"] = result.not_recorded or None
+    values |= {**later_figures(result), "not_recorded": result.not_recorded or None}
     return [(f"{prefix}.{name}", value) for name, value in values.items() if value is not None]

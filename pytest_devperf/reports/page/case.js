@@ -78,8 +78,11 @@ function facts(item) {
   const losers = Object.entries(tuning?.candidates ?? {}).filter(([name]) => name !== tuning.winner);
   return definitions([
     ["reason", item.reason],
+    ["checks", item.checks],
     ["operator", `${item.operator}, ${item.dtype}, ${item.shapes}`],
     ["latency", item.us && duration(item.us)],
+    ["rare costs", item.mean],
+    ["peak memory", item.peak],
     ["baseline", item.baselineUs && `${duration(item.baselineUs)}, in this run's state of the machine`],
     ["bandwidth", item.utilization && `${rounded(gbps(item))} of ${rounded(item.limit)} GB/s`],
     ["change", item.change != null && signed(item.change)],

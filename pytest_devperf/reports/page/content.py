@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...records.finding import VERDICTS
 from ...records.measurement import Measurement
 from ...records.result import Result, Run
-from ...units import significant
+from ...units import format_size, significant
 from .. import terminal
 from ..explanation import full_reason
 
@@ -54,12 +55,22 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "change": result.change_pct,
         "detectable": result.detectable_pct,
         "tolerance": result.tolerance_pct,
+        "peak": (peak := result.peak_memory_bytes) and format_size(peak),
+        "mean": terminal.rare_costs(result) or None,
+        "checks": _checks(result),
         "samples": _samples(measurement),
         "baseSamples": _samples(result.other_side),
         **{name: details.get(name) for name in ("pipeline", "tuning", "ranks")},
         "history": [_microseconds(run.get(result.id)) for run in runs] or None,
     }
     return {key: value for key, value in case.items() if value is not None}
+
+
+def _checks(result: Result) -> str | None:
+    """Such as `regressed: syncs; pass: time, memory`. Those that failed are in the reason."""
+    names = ([f.check for f in result.findings if f.verdict == each] for each in VERDICTS)
+    groups = (f"{v}: {', '.join(own)}" for v, own in zip(VERDICTS, names, strict=True) if own)
+    return "; ".join(groups) if len(result.findings) > 1 else None
 
 
 def _microseconds(result: Result | None) -> float | None:

@@ -1,0 +1,283 @@
+"""The checks beside the time, through real pytest runs."""
+
+import csv
+import json
+
+import pytest
+from repositories import commit
+
+from pytest_devperf.cli import main
+
+LIBRARY = """
+import collections, torch
+from virtual_machine import spend
+CHANGED = False
+
+class Layer(torch.nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.calls, self.kept = CHANGED and kind, 0, []
+        self.recent = collections.deque(maxlen=150)
+
+    def forward(self, x):
+        spend(1000)
+        y = x + 1
+        self.calls += 1
+        if self.kind == "mean" and self.calls % 30 == 0:
+            spend(30_000)
+        if self.kind == "memory":
+            y = y + 0
+        if self.kind == "leak":
+            self.kept.append(bytes(1 << 14))
+        if self.kind == "syncs":
+            y[0, 0].item()
+        if self.kind == "harmless":
+            self.recent.append(str(self.calls))
+        return y
+"""
+KINDS = ["mean", "memory", "leak", "syncs", "harmless"]
+TESTS = f"""
+from library import Layer
+@pytest.mark.parametrize("kind", {KINDS})
+def test_layer(devperf, kind):
+    devperf(Layer(kind), X[:64])
+"""
+CHECKS = "--devperf-checks=default,syncs"
+
+
+def failed(case):
+    return [finding["check"] for finding in case["findings"] if finding["verdict"] == "regressed"]
+
+
+@pytest.fixture
+def library(project):
+    def write(changed):
+        source = LIBRARY.replace("CHANGED = False", f"CHANGED = {changed}")
+        project.write(source, "library.py", header="")
+
+    project.configure("devperf_max_time = 1")
+    project.write(TESTS)
+    write(False)
+    return write
+
+
+def assert_each_check_fails_its_own(cases):
+    assert list(map(failed, cases)) == [["mean"], ["memory"], ["leak"], ["syncs"], []]
+    mean, memory, leak, syncs, _ = (case["reason"] for case in cases)
+    assert mean.startswith("mean: a call takes 2 ms over a long run, and took 1 ms; a cost comes")
+    assert "once in 30 calls" in mean
+    assert "grew from 256 KiB to 512 KiB" in memory
+    assert leak.startswith("leak: each call keeps 16.")
+    assert leak.endswith("kept grows")
+    assert syncs.endswith("1 time, and did 0 times; new: aten::item at library.py:23")
+
+
+def test_stored_and_offline(project, library, tmp_path, capsys):
+    before, after, judged = (tmp_path / f"{name}.json" for name in ("a", "b", "c"))
+    before.write_text(json.dumps(project.run("--devperf-update", CHECKS).record))
+    library(True)
+    reports = "--devperf-markdown=out.md", "--junitxml=out.xml"
+    result = project.run(CHECKS, *reports)
+    assert_each_check_fails_its_own(result.cases)
+    assert result.cases[0]["row"]["Avg latency(us)"] == 2000
+    result.stdout.fnmatch_lines(
+        [
+            "Layer regressed: syncs: *. Accept it with --devperf-update, or turn the check off "
+            "with --devperf-checks=no-syncs",
+            "regressed * 1 ms * 512 KiB  test_it.py::test_layer[[]memory]",
+        ]
+    )
+    assert "leak: each call keeps" in (project.path / "out.md").read_text()
+    assert 'name="devperf.failed_checks" value="leak"' in (project.path / "out.xml").read_text()
+
+    after.write_text(json.dumps(result.record))
+    assert main(["compare", str(before), str(after), f"--csv={judged}"]) == 1
+    rows = csv.DictReader(judged.read_text().splitlines())
+    assert [row["failed_checks"] for row in rows] == [*KINDS[:-1], ""]
+    assert main(["compare", str(before), str(after), "--checks=no-mean,no-memory,no-leak"]) == 1
+    assert main(["compare", str(before), str(after), "--checks=time"]) == 0
+
+    assert project.run("--devperf-update", CHECKS).ret == 0
+    assert set(project.run(CHECKS).verdicts) == {"pass"}
+    library(False)  # a gain must be kept, or the same loss could come back unseen
+    assert project.run("--devperf-update-only=improved", CHECKS).verdicts[:4] == ["improved"] * 4
+    library(True)
+    assert list(map(failed, project.run(CHECKS, "-k", "syncs or mean").cases)) == [
+        ["mean"],
+        ["syncs"],
+    ]
+
+
+def test_paired(project, library):
+    commit(project)
+    library(True)
+    assert_each_check_fails_its_own(project.run("--devperf-against=HEAD", CHECKS).cases)
+
+
+def test_a_baseline_without_a_figure_is_not_judged_on_it_until_an_update(project, library):
+    project.run("--devperf-update", "--devperf-checks=time")
+    old = project.baselines()
+    library(True)
+    result = project.run(CHECKS)
+    assert result.verdicts == ["pass"] * 5
+    assert "not judged on mean, leak, compile, memory, syncs, whose figures" in result.text
+    assert project.run("--devperf-checks=syncs").verdicts == ["new"] * 5
+    library(False)
+    project.run("--devperf-update", CHECKS)
+    for key, entry in project.baselines().items():
+        assert entry.pop("checks").keys() == {"mean", "memory", "leak", "compile", "syncs"}
+        assert entry == old[key]
+    text = project.baseline_file.read_text()
+    project.run("--devperf-update", "--devperf-checks=no-leak")
+    assert project.baseline_file.read_text() == text
+
+
+def test_selecting_checks(project):
+    project.write("""
+        def test_default(devperf): devperf(kernel, X)
+
+        @pytest.mark.devperf(checks=["No_Mean"])
+        def test_fewer(devperf):
+            devperf.configure(checks="no-leak")
+            devperf(kernel, X)
+            assert not devperf.result or devperf.result.peak_memory_bytes >> 20 == 1
+
+        @pytest.mark.devperf(checks="syncs", min_utilization=1)
+        def test_own(devperf): devperf(kernel, X)
+    """)
+    project.run("--devperf-update")
+    result = project.run("--devperf-checks=no-memory", SLOWDOWN=2)
+    names = [[finding["check"] for finding in case["findings"]] for case in result.cases]
+    assert names == [["time", "mean", "leak"], ["time"], ["floor", "syncs"]]
+    assert result.verdicts == ["regressed", "regressed", "pass"]
+    assert (
+        "unknown check 'sync'; did you mean 'syncs'?" in project.run("--devperf-checks=sync").text
+    )
+
+
+COMPILED = """
+import torch
+from virtual_machine import spend
+CHANGED = False
+
+def broken(x):
+    y = x.sin()
+    if CHANGED:
+        torch._dynamo.graph_break()
+    return y.cos()
+
+def looped(x):
+    for _ in range(2):
+        x = x.sin()
+        if CHANGED:
+            print(end="")
+    return x
+
+def shaped(x): return x + 1
+def shared(x): return x + 2
+
+class Counting(torch.nn.Module):
+    calls = 0
+    def forward(self, x):
+        self.calls += CHANGED
+        return x + 1
+
+FUNCTIONS = {fn.__name__: torch.compile(fn, backend="eager") for fn in (broken, looped, shared)}
+FUNCTIONS["shaped"] = torch.compile(shaped, backend="eager", dynamic=not CHANGED)
+FUNCTIONS["removed"] = (lambda x: x) if CHANGED else torch.compile(lambda x: -x, backend="eager")
+FUNCTIONS["counting"] = torch.compile(Counting(), backend="eager")
+"""
+
+
+def test_compile(project):
+    project.write("""
+        from library import FUNCTIONS
+        @pytest.mark.parametrize("name", ["broken", "looped", "shaped", "removed", "counting"])
+        def test_compiled(devperf, name):
+            for rows in (3, 5) * (name == "shaped"):
+                FUNCTIONS[name](torch.ones(rows, 4))
+            devperf(FUNCTIONS[name], torch.ones(8, 4))
+
+        @pytest.mark.parametrize("rows", [3, 5, 7])
+        def test_shared(devperf, rows): devperf(FUNCTIONS["shared"], torch.ones(rows, 4))
+    """)
+    project.write(COMPILED, "library.py", header="")
+    project.run("--devperf-update", process="forked")
+    # Which test compiles a shared function depends on those that ran before it.
+    assert project.run("--devperf", "-k", "5 or 7", process="forked").verdicts == ["pass"] * 2
+    project.write(COMPILED.replace("= False", "= True"), "library.py", header="")
+    result = project.run("--devperf", process="forked")
+    assert list(map(failed, result.cases)) == [["compile"]] * 5 + [[]] * 3
+    broken, looped, shaped, removed, counting = (case["reason"] for case in result.cases[:5])
+    assert "graph breaks rose from 0 to 1: library.py:9 (" in broken
+    assert "graph_break" in broken
+    assert "fall back to eager rose from 0 to 1: looped at library.py:12 (" in looped
+    assert "recompiles rose from 0 to 2: shaped at library.py:19 (" in shaped
+    assert "size mismatch at index 0" in shaped
+    assert removed == "compile: it runs eagerly: graphs fell from 1 to 0"
+    assert "recompiles rose from 1 to 2: the next call (self.calls == 1)" in counting
+    assert "torch.__trace" not in result.text
+
+
+def test_first_call_meets_a_new_process_and_empty_caches(project):
+    project.write("""
+        import functools, pathlib
+
+        @functools.cache
+        def build():
+            cached = pathlib.Path(os.environ.get("TRITON_CACHE_DIR", "cache"))
+            if not cached.exists():
+                cached.mkdir()
+                spend(100_000 * int(os.environ.get("CONFIGURATIONS", 1)))
+
+        def tuned(x):
+            build()
+            return steady(x)
+
+        def test_first(devperf): devperf(tuned, X)
+        def test_second(devperf): devperf(tuned, X)
+    """)
+    checks = "--devperf-checks=time,first_call"
+    project.run("--devperf-update", checks)
+    assert [entry["checks"] for entry in project.baselines().values()] == [
+        {"first_call": {"us": 101_000}}
+    ] * 2
+    assert project.run("--devperf", CONFIGURATIONS=3).ret == 0
+    [case] = project.run(checks, "-k", "second", CONFIGURATIONS=3).cases
+    assert case["reason"].startswith("first_call: it takes 301 ms in a new process with empty")
+    assert len(case["measurement"]["further"]) == 3
+
+
+def test_a_leak_on_one_rank_fails(project):
+    project.write("""
+        import torch.distributed as dist
+
+        @pytest.mark.devperf(group=2, max_time=0.2)
+        def test_step(devperf, comm):
+            kept, leaks = [], comm.rank == 1 and "LEAK" in os.environ
+
+            def step(x):
+                dist.all_reduce(x)
+                if leaks:
+                    kept.append(bytes(1 << 16))
+                spend(5000)
+
+            devperf(step, torch.ones(16))
+    """)
+    project.run("--devperf-update")
+    assert failed(project.run("--devperf", LEAK=1).cases[0]) == ["leak"]
+
+
+def test_waits_that_cannot_be_counted_are_no_pass(project):
+    project.write("""
+        def shy(x):
+            if "SHY" in os.environ and torch._C._len_torch_dispatch_stack():
+                raise TypeError("no modes, please")
+            return steady(x)
+
+        def test_shy(devperf): devperf(shy, X)
+    """)
+    result = project.run("--devperf-update", CHECKS, SHY=1)
+    assert "syncs couldn't be measured: watching its operators raised TypeError" in result.text
+    project.run("--devperf-update", CHECKS)
+    assert project.run(CHECKS, SHY=1).verdicts == ["error"]

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .changes import change_table
 from .plans import PLANS
 from .project import Project
 from .replay import replayed
@@ -38,7 +39,11 @@ def main():
         runs = replayed(map(json.loads, options.replay.read_text().splitlines()))
     else:
         runs = measured(options.plan or PLANS, options.device, options.rounds, options.save)
-    print_tables(list(runs))
+    runs = list(runs)
+    if planted := [run for run in runs if "applied" not in run]:
+        print_tables(planted)
+    if real := [run for run in runs if "applied" in run]:
+        print("", *change_table(real), sep="\n")
 
 
 main()

@@ -2,6 +2,7 @@
 
 import random
 
+from .changes import changes
 from .kernels import KERNELS
 
 LOSSES = (5, 10, 20, 30)
@@ -77,4 +78,25 @@ def tight(project, rounds):
         yield _devperf(project, "paired at 1.5%", False, cases(0, 3, 4), *options)
 
 
-PLANS = {"stored": stored, "paired": paired, "tight": tight}
+def cost(project, rounds):
+    """Clean runs with the default checks, in turns with runs that check only the time."""
+    project.forget_baselines()
+    yield _devperf(project, "update", False, cases(0), "--devperf-update")
+    project.spread_baselines([project.baselines()[1]], repeats=2)
+    for turn in range(3 * rounds):
+        for mode, options in (("stored", ()), ("paired", ("--devperf-against=HEAD",))):
+            for checks in ("time", "default")[:: -1 if turn % 2 else 1]:
+                option = f"--devperf-checks={checks}"
+                yield _devperf(project, f"{mode}, {checks}", False, cases(0, 0), option, *options)
+
+
+def unchanged(project, rounds):
+    """A thousand verdicts in quiet, and as many beside the neighbour."""
+    project.forget_baselines()
+    yield _devperf(project, "update", False, cases(0), "--devperf-update")
+    project.spread_baselines([project.baselines()[1]], repeats=40)
+    for busy in (False, True):
+        yield _devperf(project, "stored", busy, cases(*[0] * 40))
+
+
+PLANS = {plan.__name__: plan for plan in (stored, paired, tight, cost, unchanged, changes)}

@@ -18,6 +18,18 @@ from planted import CASES, build
 def test_kernel({fixture}, case):
     {fixture}(*build(*case[:2], wait={wait}))
 """
+CORPUS_TEST = """\
+import pytest, torch
+from corpus import CHANGES
+from state import APPLIED
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_change(devperf, device_context, name):
+    torch.manual_seed(0)
+    with torch.device(device_context.device):
+        call = CHANGES[name].build(APPLIED)
+    devperf(*call)
+"""
 
 
 class Project:
@@ -29,6 +41,9 @@ class Project:
         for fixture in ("devperf", "benchmark"):
             source = TEST.format(fixture=fixture, wait=fixture == "benchmark")
             (folder / f"test_{fixture}.py").write_text(source)
+        shutil.copytree(HERE / "corpus", folder / "corpus")
+        (folder / "test_corpus.py").write_text(CORPUS_TEST)
+        (folder / "state.py").write_text("APPLIED = False")
         planted = (HERE / "planted.py").read_text()
         (folder / "planted.py").write_text(planted.replace("PLANTING = True", "PLANTING = False"))
         git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
@@ -75,6 +90,10 @@ class Project:
             for (kernel, *_), case in zip(cases, record["cases"], strict=True):
                 self._recorded_seconds[kernel] = case["row"]["Avg latency(us)"] / 1e6
         return record, seconds
+
+    def corpus(self, applied, *options):
+        (self.folder / "state.py").write_text(f"APPLIED = {applied}")
+        return self._pytest([], "test_corpus.py", "--devperf-json=output.json", *options)
 
     def peer(self, cases):
         """Each kernel's median, which `--benchmark-compare-fail=median:...` would compare."""

@@ -30,4 +30,5 @@ benchmarks: $(READY)
 $(READY): pyproject.toml requirements-dev.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt --editable .
+	$(BIN)/pip install --quiet --no-deps triton==3.9.0  # it runs no kernel here, so it needs nothing more
 	touch $@

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
@@ -48,3 +49,15 @@ def _mentions(fn: FunctionType, name: str, depth: int) -> bool:
 def file_of(module: object) -> str:
     file = getattr(module, "__dict__", {}).get("__file__")  # getattr would load a lazy module
     return file if isinstance(file, str) else ""
+
+
+def name_of(fn: object) -> str:
+    name = str(getattr(fn, "__name__", type(fn).__name__))
+    return "lambda" if name == "<lambda>" else name
+
+
+def parameter_names(fn: Callable[..., object]) -> set[str]:
+    try:
+        return set(inspect.signature(fn).parameters)
+    except (TypeError, ValueError):  # torch's own functions have no signature
+        return set()

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ F = TypeVar("F")
 
 tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
-int_mm = torch._int_mm
+int_mm, scaled_mm = torch._int_mm, torch._scaled_mm
 TORCH_FUTURE = torch._C.Future
 
 
@@ -162,13 +162,18 @@ class LeafOperatorMode(_python_dispatch.TorchDispatchMode):
     def run(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:
         raise NotImplementedError
 
+    def is_leaf(self, operator: Any) -> bool:
+        """Whether `run` gets it whole, though it calls other operators."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not isinstance(func, torch._ops.OpOverload):
             return func(*args, **kwargs)
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         kinds = {(type(each), each.layout) for each in tensors}
-        if kinds and kinds <= {(Tensor, torch.strided), (torch.nn.Parameter, torch.strided)}:
+        plain = kinds <= {(Tensor, torch.strided), (torch.nn.Parameter, torch.strided)}
+        if kinds and plain and not self.is_leaf(func):
             keys = torch._C.DispatchKey
             has = func.has_kernel_for_dispatch_key
             with self:
@@ -178,6 +183,21 @@ class LeafOperatorMode(_python_dispatch.TorchDispatchMode):
                 if custom and all(each.is_cpu for each in tensors):
                     return func.redispatch(torch._C.DispatchKeySet(keys.CPU), *args, **kwargs)
         return self.run(func._opname, func, args, kwargs)
+
+
+def flop_formulas() -> Callable[[Any], Any]:
+    """Gives an operator's formula in torch's FLOP counter, or None."""
+    from torch.utils import flop_counter  # which imports triton
+
+    aten, known = torch.ops.aten, flop_counter.flop_registry
+    lacking = {
+        aten._scaled_dot_product_flash_attention_for_cpu: aten._scaled_dot_product_flash_attention,
+        aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+            aten._scaled_dot_product_flash_attention_backward
+        ),
+        aten._int_mm: aten.mm,
+    }
+    return lambda op: known.get(op.overloadpacket) or known.get(lacking.get(op.overloadpacket))
 
 
 def pending_collectives() -> int:

@@ -47,6 +47,16 @@ def parse_bandwidth(value: object) -> float:
     return _positive(value, units, "GB/s above zero, such as 2039")
 
 
+def parse_factor(value: object) -> float:
+    return _positive(value, {"": 1, "x": 1, "×": 1}, "a factor above zero, such as 1.3")
+
+
+def parse_number(value: object) -> float:
+    if not 0 <= (number := _quantity(value, {"": 1})) < math.inf:
+        raise InputError(f"expected a number from 0 up, got {value!r}")
+    return number
+
+
 def parse_percent(value: object, below: float = math.inf) -> float:
     number = _quantity(value, {"": 1, "%": 1})
     if not 0 <= number < below:

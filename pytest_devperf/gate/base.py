@@ -75,7 +75,7 @@ class Search:
         try:
             (group := side.start(0, origin.ranks)).wait_until_ready()
             self._has_started = True
-            test = RemoteTest(group, origin, self.run.rerun_seconds())
+            test = RemoteTest(group, origin, self.run.rerun_seconds(), [origin.name])
             self.stack.callback(lambda: self.count.add(origin.test, *test.names))
             held = test.held_at(
                 origin.name, Request(call_limit=self.run.max_time, checks=self.run.checks)

@@ -9,7 +9,7 @@ from ..measure.case import Case
 from ..measure.options import CaseOptions
 from ..records.checks import selected
 from ..records.finding import Criteria, Finding, Verdict
-from ..records.measurement import CaseInfo, PeakBandwidth
+from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, PeakRate
 from ..records.result import Origin, Result
 from ..stats import parameters as params
 from ..workers.remote import RERUN_MARGIN
@@ -27,6 +27,7 @@ class CaseRun:
     settings: Settings
     limit: Callable[[CaseInfo], PeakBandwidth]  # measures it when first asked
     started: float  # when its test began, by the monotonic clock
+    compute_limit: Callable[[Measurement], PeakRate | None] = lambda measurement: None
 
     def rerun_seconds(self) -> float:
         """How long another process may need to get to this case."""
@@ -47,7 +48,7 @@ class CaseRun:
         usual = params.PAIRED_TOLERANCE_PCT if settings.paired else params.TOLERANCE_PCT
         tolerance = next(v for v in (own.tolerance, settings.tolerance, usual) if v is not None)
         memory = settings.memory_tolerance if own.memory_tolerance is None else own.memory_tolerance
-        return Criteria(tolerance, memory, own.min_utilization, checks=self.checks)
+        return Criteria(tolerance, memory, own.min_utilization, None, self.checks, own.min_speedup)
 
     def result(self, verdict: Verdict, reason: str, **fields: Any) -> Result:
         """The result of a case that no check has judged."""

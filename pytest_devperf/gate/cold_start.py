@@ -10,10 +10,10 @@ from ..records.observation import OBSTACLE, Observation
 from ..records.result import Origin
 from ..stats import parameters as params
 from ..units import significant
+from ..workers.caches import own_caches
 from ..workers.remote import RERUN_MARGIN, CaseAbsent, RemoteTest
 from .fresh import FreshProcesses
 
-_CACHES = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "HELION_CACHE_DIR"
 _COMPILING_SECONDS = 600  # the test's own run may have found everything in a cache
 
 
@@ -39,12 +39,12 @@ def with_first_call(measurement: Measurement, side: FreshProcesses, origin: Orig
 def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) -> float:
     pool = side.pool
     with tempfile.TemporaryDirectory(dir=pool.scratch, ignore_cleanup_errors=True) as folder:
-        usual, empty = side.target(), {name: f"{folder}/{name.lower()}" for name in _CACHES}
+        usual, empty = side.target(), own_caches(folder, with_driver=True)
         label, environment = f"{usual.label} with empty caches", {**usual.environment, **empty}
         start = replace(usual.start, variables=usual.start.variables | empty)
         target = replace(usual, label=label, environment=environment, start=start)
         try:
-            test = RemoteTest(pool.group(target, 0, origin.ranks), origin, allowance)
+            test = RemoteTest(pool.group(target, 0, origin.ranks), origin, allowance, [origin.name])
             with test.held_at(origin.name, Request(thorough=False)) as case:
                 return case.description.first_call_seconds
         finally:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 
+from ..records.checks import FLOORS
 from ..records.result import Result
 from .checks import run_checks
 from .evidence import Evidence
@@ -33,6 +34,7 @@ def judge(case: Result, source: Iterable[Evidence]) -> Result:
         notes += (f"judged {where}: {error}",)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
     fields = {name: getattr(evidence, name) for name in _KEPT_EVIDENCE}
-    fields["recordable"] = case.recordable and not ("floor" in failed or evidence.drift)
-    fields["outgrown"] = bool(failed - {"time", "floor"})
+    fields["recordable"] = case.recordable and not (failed & FLOORS.keys() or evidence.drift)
+    fields["outgrown"] = bool(failed - {"time", *FLOORS})
+    fields["compute_limit"] = case.compute_limit
     return Result(case.id, case.origin, case.work, findings, notes=notes, code=case.code, **fields)

@@ -21,7 +21,13 @@ def trace_difference(before: Trace | None, now: Trace | None) -> str:
     operators = "; ".join(f"{label}: {_listed(items)}" for label, items in groups.items() if items)
     growth = now.allocated_bytes - before.allocated_bytes
     memory = f"{format_size(abs(growth))} {'more' if growth > 0 else 'less'} allocated"
-    return ", ".join(filter(None, [operators, memory if growth else ""]))
+    old, new = before.choices or {}, now.choices or {}
+    tuned = [
+        f"the autotuner chose ({new[name]}) for {name}, and had chosen ({old[name]})"
+        for name in new
+        if old.get(name, new[name]) != new[name]
+    ]
+    return ", ".join(filter(None, [*tuned[:2], operators, memory if growth else ""]))
 
 
 def slowdown_cause(before: Trace | None, now: Trace | None) -> str:
@@ -29,6 +35,8 @@ def slowdown_cause(before: Trace | None, now: Trace | None) -> str:
         return "its operators were not traced"
     if difference := trace_difference(before, now):
         return difference
+    if now.choices:
+        return f"the same autotuned configurations ran slower ({_listed(sorted(now.choices))})"
     if not now.operators:
         return "it calls no torch operator, so the time went into its own code"
     return f"the same operators ran slower ({_listed(sorted(now.operators))})"

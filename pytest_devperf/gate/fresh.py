@@ -61,7 +61,8 @@ class FreshProcesses:
         request = Request(thorough=False, batch_calls=batch_calls, checks=checks)
         code = first.code if isinstance(first, RemoteCase) else run.options.code
         try:
-            test = RemoteTest(self.start(slot, run.origin.ranks), run.origin, run.rerun_seconds())
+            group = self.start(slot, run.origin.ranks)
+            test = RemoteTest(group, run.origin, run.rerun_seconds(), [run.origin.name])
             with test.held_at(run.origin.name, request) as case:
                 require_same_case(case, code, first.description)
                 yield case

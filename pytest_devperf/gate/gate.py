@@ -47,6 +47,10 @@ class Gate:
                 case = stack.enter_context(run.case.prepared(source.request))
                 unjudged = run.result("new", "", notes=case.description.notes, recordable=True)
                 result = judge(unjudged, source.evidence(case))
+                assert result.measurement
+                result = dataclasses.replace(
+                    result, compute_limit=run.compute_limit(result.measurement)
+                )
                 result = self._with_notes(result, _saved_profile(run, result, case))
         except CaseError as error:
             result = _not_measured(run, error, ran_before=bool(source and source.ran_before))
@@ -97,7 +101,9 @@ def _suspicions(result: Result) -> Iterator[str]:
     assert result.measurement
     assert result.limit
     work, utilization = result.work, result.utilizations()[0] or 0
-    if utilization > 100 and result.measurement.description.signature.cache == "cold":
+    if (description := result.measurement.description).only_views:
+        yield "it returns views of its inputs, so it moves none of the bytes in its row"
+    elif utilization > 100 and description.signature.cache == "cold":
         cause = f"It moves fewer bytes than were counted, or {result.limit.gbps:g} GB/s is too low"
         reading = utilization * work.read_bytes / work.total_bytes
         if reading <= 100 and utilization <= _MOST_BY_CHEAP_WRITES:

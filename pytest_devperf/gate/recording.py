@@ -112,7 +112,7 @@ class Recorder:
         by_name = {self._results[id].origin.name: self._results[id] for id in ids}
         descriptions = [r.measurement.description for r in by_name.values() if r.measurement]
         allowance = RERUN_MARGIN * sum(each.first_call_seconds for each in descriptions)
-        test = RemoteTest(group, self._results[ids[0]].origin, allowance)
+        test = RemoteTest(group, self._results[ids[0]].origin, allowance, by_name)
         while offer := test.offer:
             if result := by_name.pop(offer.options.name, None):
                 self._add_reading(result, test, offer.options.max_time or self._settings.max_time)

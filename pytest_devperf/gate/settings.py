@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..records.measurement import PeakBandwidth
+from ..records.measurement import PeakBandwidth, PeakRate
 from ..records.row import Work
 
 
@@ -20,10 +20,12 @@ class Settings:
     checks: tuple[str, ...] = ()
     strict: bool = False
     workload: tuple[str, ...] = ()
+    script: tuple[str, ...] = ()  # files, once the folders have been searched
     suite: str | None = None
     device: str | None = None
     threads: int = 1
     peak: PeakBandwidth | None = None
+    peak_rates: tuple[PeakRate, ...] = ()  # from the vendor sheet that gave `peak`
     link_peak: PeakBandwidth | None = None
     max_memory: int | None = None
     max_time: float = 10.0

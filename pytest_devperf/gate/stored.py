@@ -53,6 +53,8 @@ class StoredSource:
     def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
         run, description, baseline = self.run, case.description, self.stored
         absence, criteria, renamed_from = self.absence, run.criteria, ""
+        if baseline is None and (before := self._key_before_modes()) in self.entries:
+            baseline, renamed_from = self.entries[before], before
         if baseline is None and self.renames and self.entries:
             match = self.renames.match(run, description.signature)
             if len(match) == 1:
@@ -84,6 +86,13 @@ class StoredSource:
                 readings.append(self._sample(fresh, description, baseline, readings))
             new = dataclasses.replace(new, readings=PackedReadings(readings))
             new = new.with_observations(fresh.description.observations)
+
+    def _key_before_modes(self) -> str:
+        """The forward pass gets its mode's name only while the test has other modes too."""
+        key, options = self.run.origin.key, self.run.options
+        if options.timed != "forward":
+            return key
+        return f"{key}::forward" if options.mode == ("forward",) else key.removesuffix("::forward")
 
     def _sample(
         self, case: PreparedCase, first: CaseInfo, baseline: Baseline | None, done: list[Reading]

@@ -8,14 +8,16 @@ from typing import Any
 
 from torch import Tensor
 
+from ..names import name_of
 from ..records.measurement import Signature
 from ..records.row import BUS_FACTORS, Work
 from ..units import shortened
 from .call import Call
 from .case import LocalCase, repeated
 from .conditions import Conditions
-from .first_call import FirstCall
+from .modes import Passes, first_calls, run_untimed
 from .prepared import Request
+from .reference import Rival, require_agreement
 from .tensors import count_bytes, tensors_in
 
 
@@ -36,12 +38,11 @@ class CallableCase:
         self.value: Any = None
         sizes = shortened(" ".join(str(list(shape)) for shape in shapes))
         dtypes = shortened(" ".join(map(_dtype, inputs)))
-        self._signature = Signature("graph" * conditions.options.graph, sizes, dtypes, "cold")
+        self._signature = Signature(" ".join(conditions.options.timing), sizes, dtypes, "cold")
 
     def run_once(self) -> None:
-        self._call.prepare()
-        self.value = self._call.invoke()
-        self._conditions.device.streams.synchronize()
+        self._check_against_reference()
+        self.value = run_untimed(self._call, self._conditions)
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[LocalCase]:
@@ -49,14 +50,24 @@ class CallableCase:
         given = [*call.arguments, *call.owned]
         conditions.check_budget(count_bytes(given))
         with conditions.applied():
-            first = FirstCall(call, conditions)
-            self.value = first.value
-            outputs = [*first.outputs, *tensors_in(call.kwargs.get("out"))]
-            self.work = self._stated(self._with_writes(first, outputs))
-            conditions.check_budget(count_bytes([*given, *outputs]))
-            with repeated(first, self.work, self._signature, request) as prepared:
-                yield prepared
-            self.value = first.value
+            if request.thorough:
+                self._check_against_reference()
+            rival = Rival.of(call, conditions.options.reference, conditions, request)
+            with first_calls(call, conditions) as passes:
+                self.value = passes.forward.value
+                outputs = [*passes.forward.outputs, *tensors_in(call.kwargs.get("out"))]
+                self.work = self._stated(self._with_writes(passes, outputs))
+                conditions.check_budget(count_bytes([*given, *outputs]))
+                with repeated(passes.timed, self.work, self._signature, request) as prepared:
+                    self.work = prepared.description.work
+                    if rival:
+                        rival.race(prepared)
+                    yield prepared
+            self.value = passes.forward.value
+
+    def _check_against_reference(self) -> None:
+        if (reference := self._conditions.options.reference) and reference.fn:
+            require_agreement(self._call, reference.fn, self._conditions)
 
     def _stated(self, counted: Work) -> Work:
         work, options = self._conditions.stated(counted), self._conditions.options
@@ -68,21 +79,15 @@ class CallableCase:
         factor = BUS_FACTORS[options.collective or "p2p"](options.group)
         return replace(work, read_bytes=size, write_bytes=0, group=options.group, bus_factor=factor)
 
-    def _with_writes(self, first: FirstCall, outputs: list[Tensor]) -> Work:
-        gradients = [leaf.grad for leaf in first.changes.differentiated if leaf.grad is not None]
-        written = [*outputs, *first.changes.written, *gradients]
+    def _with_writes(self, passes: Passes, outputs: list[Tensor]) -> Work:
+        changes, read = passes.timed.changes, self.work.read_bytes
+        returned = outputs * (self._conditions.options.timed != "backward")
+        written = [*returned, *changes.written, *passes.gradients]
         dtype = self.work.dtype if self.work.dtype != "none" else _main_dtype(written)
-        if first.changes.reach.has_lazy_module:
+        if passes.forward.changes.reach.has_lazy_module:
             read = count_bytes([*self._call.inputs, *self._call.owned])
-            return replace(
-                self.work, read_bytes=read, write_bytes=count_bytes(written), dtype=dtype
-            )
-        return replace(self.work, write_bytes=count_bytes(written), dtype=dtype)
-
-
-def name_of(fn: Any) -> str:
-    name = str(getattr(fn, "__name__", type(fn).__name__))
-    return "lambda" if name == "<lambda>" else name
+        read += count_bytes(passes.cotangents)
+        return replace(self.work, read_bytes=read, write_bytes=count_bytes(written), dtype=dtype)
 
 
 def _shape(tensor: Tensor) -> tuple[int, ...]:

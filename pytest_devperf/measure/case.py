@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ..devices import heap, software
 from ..devices.protocol import Device
@@ -13,12 +13,15 @@ from ..records.measurement import METHOD, CaseInfo, Signature, Trace
 from ..records.readings import Block
 from ..records.row import Work
 from ..units import counted, format_seconds
+from .counted_work import counted_work, is_whole_step
 from .drift import DriftCheck
 from .first_call import FirstCall
+from .global_state import is_tf32_allowed
 from .observing.observer import observe
 from .prepared import PreparedCase, Request
 from .rotation import Rotation
 from .sampler import Sampler
+from .tensors import by_storage, is_plain
 from .trace import save_profile, trace_call
 
 _SLOW_CALL_SECONDS = 0.2
@@ -45,6 +48,10 @@ class WrappedCase:
         return getattr(self._case, name)
 
 
+# An operator of the catalogue states its work, whether `impl` or torch itself runs it.
+Kind = Literal["callable", "impl", "torch"]
+
+
 def check_call_time(seconds: float, request: Request, verb: str = "takes") -> None:
     if request.call_limit is not None and seconds > request.call_limit:
         limit = f"--devperf-max-time={request.call_limit:g}"
@@ -53,13 +60,14 @@ def check_call_time(seconds: float, request: Request, verb: str = "takes") -> No
 
 @contextlib.contextmanager
 def repeated(
-    first: FirstCall, work: Work, signature: Signature, request: Request, is_torchs: bool = False
+    first: FirstCall, work: Work, signature: Signature, request: Request, kind: Kind = "callable"
 ) -> Iterator["LocalCase"]:
     """A prepared case that repeats the first call. The signature gets the real cache mode.
 
     One of torch's own operators neither compiles nor keeps state, so it needs fewer calls.
     """
     device, options = first.conditions.device, first.conditions.options
+    is_torchs = kind == "torch"
     heap.settle()
     with first.repeatable():
         rotation = Rotation(first, options.cache)
@@ -78,6 +86,9 @@ def repeated(
                 traced = drift.traced
             trace = traced and traced.trace
             observations = observe(first, rotation, sampler, request, traced, is_torchs)
+            dtype = work.dtype
+            if traced:
+                work, dtype = counted_work(first, rotation, traced, work, kind != "callable")
             description = CaseInfo(
                 work=work,
                 signature=dataclasses.replace(signature, cache=rotation.cache),
@@ -90,8 +101,29 @@ def repeated(
                 notes=tuple(_notes(first, work, rotation.cache != options.cache, seconds, trace)),
                 retimed=_retimed(first),
                 observations=observations,
+                compute_dtype=_with_precision(dtype, device) if work.flops else "",
+                whole_step=bool(
+                    traced and kind == "callable" and is_whole_step(first, traced, work)
+                ),
+                only_views=_returns_only_views(first, trace),
+                units={k: n for k in ("tokens", "samples") if (n := getattr(options, k))},
             )
             yield LocalCase(description, sampler, rotation, device, drift)
+
+
+def _with_precision(dtype: str, device: Device) -> str:
+    reduced = dtype == "float32" and device.device.type == "cuda" and is_tf32_allowed()
+    return "tfloat32" if reduced else dtype
+
+
+def _returns_only_views(first: FirstCall, trace: Trace | None) -> bool:
+    """A kernel that fills a buffer of its own returns no view of what it was given."""
+    call, outputs = first.call, first.outputs
+    if not (trace and outputs and all(map(is_plain, outputs))) or trace.allocated_bytes:
+        return False
+    given = [*call.inputs, *call.owned]
+    shared = len(by_storage([*given, *outputs])) == len(by_storage(given))
+    return shared and bool(trace.operators) and not first.changes.written
 
 
 def _retimed(first: FirstCall) -> str:

@@ -54,6 +54,13 @@ def _saved(generator: Any) -> Callable[[], object]:
     return partial(generator.set_state, generator.get_state())
 
 
+def is_tf32_allowed() -> bool:
+    try:
+        return bool(torch.backends.cuda.matmul.allow_tf32)
+    except RuntimeError:  # the test uses torch's newer setting
+        return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
 @contextlib.contextmanager
 def tf32_allowed(allowed: bool) -> Iterator[None]:
     matmul = torch.backends.cuda.matmul

@@ -1,18 +1,24 @@
-"""The bandwidth that a device really reaches, as STREAM measures it."""
+"""What a device really reaches: bandwidth as STREAM measures it, and FLOPs in a product."""
 
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 
 from ..devices.protocol import Device
 from ..devices.published import published_peak
 from ..ops.draw import Draw
-from ..records.measurement import PeakBandwidth
+from ..records.measurement import PeakBandwidth, PeakRate
+from ..torch_compat import int_mm, scaled_mm
 from ..units import GIB, MIB, significant
+from .global_state import tf32_allowed
 
 _REPEATS = 6
+SIDES = (192, 384, 512, 768, 1024, 2048, 4096, 8192, 16384)
+_SECONDS_A_SIZE, _MOST_PRODUCTS = 0.015, 40
+_LONGEST_PRODUCT = 0.006  # a larger one is no more efficient, and is interrupted more often
 
 
 def memory_limit(device: Device) -> PeakBandwidth:
@@ -35,6 +41,38 @@ def host_link_limit(device: Device) -> PeakBandwidth:
     far = Draw("float32", device.device).on_host(far)
     up, down = (partial(a.copy_, b, non_blocking=True) for a, b in ((near, far), (far, near)))
     return _best(device, {"host to device": up, "device to host": down}, near.nbytes)
+
+
+def compute_limit(device: Device, dtype: str) -> PeakRate | None:
+    """The best product of two square matrices. None if the device has none in this dtype."""
+    best, timer = 0.0, device.queue_timer() or device
+    with tf32_allowed(dtype == "tfloat32"), torch.autocast(device.device.type, enabled=False):
+        for side in SIDES:
+            if 64 * side**2 > device.free_memory():
+                break
+            try:
+                products, times = _products(device, dtype, side), [math.inf]
+                deadline = device.now() + _SECONDS_A_SIZE
+                while len(times) <= 4 or (device.now() < deadline and len(times) < _MOST_PRODUCTS):
+                    device.relocate(len(times) // 2)
+                    times.append(timer.time(products[len(times) % len(products)]) or math.inf)
+            except (RuntimeError, TypeError, AttributeError):
+                break
+            best = max(best, 2 * side**3 / min(times))
+            if _LONGEST_PRODUCT < min(times) < math.inf:
+                break
+    return PeakRate(significant(best / 1e12, 4), dtype, "measured") if best else None
+
+
+def _products(device: Device, dtype: str, side: int) -> list[Callable[[], object]]:
+    """Of zeros, on which a GPU draws the least power and so keeps its highest clock."""
+    kind = getattr(torch, dtype.replace("tfloat", "float"))
+    a, b, out = torch.zeros(3, side, side, dtype=kind, device=device.device).unbind()
+    if dtype.startswith("float8"):
+        scale = torch.ones((), dtype=torch.float32, device=device.device)
+        return [partial(scaled_mm, a, b.T, scale, scale, out_dtype=torch.bfloat16)]
+    multiply: Any = int_mm if dtype == "int8" else partial(torch.mm, out=out)
+    return [partial(multiply, a, b), partial(multiply, a, b.T)]
 
 
 def _best(device: Device, kernels: Mapping[str, Callable[[], object]], size: int) -> PeakBandwidth:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,20 +10,26 @@ import torch
 from torch import Tensor
 
 from ..errors import CaseError, Unsupported, first_line, is_unsupported
-from ..ops.checks import Outcome, widened
+from ..names import parameter_names
+from ..ops.checks import TOLERANCES, Outcome, widened
 from ..ops.collectives import Collective
 from ..ops.draw import Draw
 from ..ops.operator import Operator
 from ..ops.problem import Problem, Shapes
 from ..records.codec import encode
 from ..records.measurement import Signature
+from ..records.row import Work
 from ..torch_compat import tree_map_only
+from .agreement import ANY_DTYPE, Tolerances, require_gradients
 from .call import Call
-from .case import check_call_time, repeated
+from .case import Kind, check_call_time, repeated
 from .conditions import Conditions
-from .first_call import FirstCall
+from .effects import effects_of
 from .global_state import tf32_allowed
+from .modes import first_calls
+from .options import Reference
 from .prepared import PreparedCase, Request
+from .reference import Rival, require_agreement
 from .tensors import tensors_in
 
 _QUICK_FLOPS = 1e8  # not worth a forecast on any device
@@ -47,9 +52,9 @@ class OperatorCase:
         self._impl, self._setup = impl, setup
         self._params = dict(problem.params)
         if impl:  # it gets the parameters that the test gave, and the defaults that it names
-            names = given_params | _parameter_names(impl)
+            names = given_params | parameter_names(impl)
             self._params = {k: v for k, v in problem.params.items() if k in names}
-        self.work = conditions.stated(operator.work(problem))
+        self.work = conditions.stated(self._work_of_the_passes(operator.work(problem)))
         self.value: Any = None
         self._refusal: CaseError | None = None
 
@@ -57,28 +62,76 @@ class OperatorCase:
         self._check_feasible()
         with self._conditions.device.selected(), self._torch_errors(), self._precision():
             self.value = self._run_and_check(seed=0)
+            self._check_beside_the_catalogue()
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._check_feasible()
-        problem = self._problem
+        problem, conditions, options = self._problem, self._conditions, self._conditions.options
         params = [f"{name}={value}" for name, value in sorted(problem.params.items())]
-        name = " ".join([problem.operator, *params, *["graph"] * self._conditions.options.graph])
+        name = " ".join([problem.operator, *params, *options.timing])
         shapes = " ".join(map(str, encode(problem.shapes)))
         signature = Signature(name, shapes, problem.dtype, "cold")
-        with self._conditions.applied(), self._precision():
+        with conditions.applied(), self._precision(), contextlib.ExitStack() as stack:
             with self._torch_errors():
                 self._forecast(request)
-                first = FirstCall(self._call(problem, seed=0), self._conditions)
-            self.value = first.value
+                call = self._call(problem, seed=0)
+                rival = Rival.of(call, self._rival(), conditions, request)
+                if request.thorough:
+                    self._check_beside_the_catalogue()
+                passes = stack.enter_context(first_calls(call, conditions))
+            self.value = passes.forward.value
             if not self._impl:
-                check_call_time(first.seconds, request)
+                check_call_time(passes.timed.seconds, request)
             if request.thorough:
-                self._check(first.value, seed=0)
-            with repeated(first, self.work, signature, request, not self._impl) as prepared:
-                if self._impl and request.thorough:
-                    self._check_again(first.value)
-                yield prepared
+                self._check(self.value, seed=0)
+            kind: Kind = "impl" if self._impl or options.timed != "forward" else "torch"
+            prepared = stack.enter_context(
+                repeated(passes.timed, self.work, signature, request, kind)
+            )
+            if self._impl and request.thorough:
+                self._check_again(self.value)
+            if rival:
+                rival.race(prepared)
+            yield prepared
+
+    def _work_of_the_passes(self, forward: Work) -> Work:
+        """A backward pass reads the inputs and a cotangent, and writes their gradients."""
+        if (mode := self._conditions.options.timed) == "forward":
+            return forward
+        full, flops = mode == "full", forward.flops
+        written = forward.read_bytes + forward.write_bytes * full
+        sizes = {"read_bytes": forward.total_bytes, "write_bytes": written}
+        return dataclasses.replace(forward, flops=flops and flops * (2 + full), **sizes)  # type: ignore[arg-type]
+
+    def _rival(self) -> Reference | None:
+        """A floor on the speed-up that names no reference is over torch's own operator."""
+        options = self._conditions.options
+        if options.reference or not options.min_speedup:
+            return options.reference
+        others = {k: v for k, v in self._problem.params.items() if k not in self._params}
+        return Reference(functools.partial(self._torchs_call(), **others), "torch")
+
+    def _check_beside_the_catalogue(self) -> None:
+        """Check the gradients, and against the test's own reference."""
+        conditions, options, problem = self._conditions, self._conditions.options, self._problem
+        if options.reference and options.reference.fn:
+            require_agreement(self._call(problem, seed=0), options.reference.fn, conditions)
+        if options.timed == "forward":
+            return
+        call, device = self._call(problem, seed=0), conditions.device
+        wide = Call(call.fn, tree_map_only(Tensor, widened, call.args), dict(problem.params))
+        if isinstance(self._operator, Collective) or self._operator.in_place:
+            raise CaseError(f'{problem.operator} has no backward pass; use mode="forward"')
+        with tf32_allowed(False):
+            expected = effects_of(wide, self._operator.reference, device, backward=True)
+        if not expected.is_differentiable:
+            raise CaseError(
+                f'{problem.operator} has no gradient in {problem.dtype}; use mode="forward"'
+            )
+        relative = {ANY_DTYPE: TOLERANCES.get(problem.dtype, 0)} | (options.rtol or {})
+        actual = effects_of(call, call.fn, device, True, expected)
+        require_gradients(actual, expected, Tolerances(relative, options.atol or {}))
 
     def _check_again(self, value: Any) -> None:
         """Check on other inputs, to catch a kernel that caches its result."""
@@ -99,10 +152,13 @@ class OperatorCase:
         return list(self._operator.inputs(problem, draw))
 
     def _call(self, problem: Problem, seed: int) -> Call:
-        fn = self._operator.call
+        inputs = tuple(self._inputs(problem, seed))
+        return Call(self._impl or self._torchs_call(), inputs, self._params, self._setup)
+
+    def _torchs_call(self) -> Callable[..., Any]:
         if isinstance(self._operator, Collective):
-            fn = functools.partial(fn, self._conditions.comm)
-        return Call(self._impl or fn, tuple(self._inputs(problem, seed)), self._params, self._setup)
+            return functools.partial(self._operator.call, self._conditions.comm)
+        return self._operator.call
 
     def _check(self, actual: Any, seed: int) -> None:
         operator, problem, comm = self._operator, self._problem, self._conditions.comm
@@ -186,10 +242,3 @@ class OperatorCase:
 
 def _capped(shapes: Shapes, side: int) -> Shapes:
     return tuple(_capped(x, side) if isinstance(x, tuple) else min(x, side) for x in shapes)
-
-
-def _parameter_names(fn: Callable[..., Any]) -> set[str]:
-    try:
-        return set(inspect.signature(fn).parameters)
-    except (TypeError, ValueError):  # torch's own functions have no signature
-        return set()

@@ -13,13 +13,16 @@ from typing import NamedTuple
 
 import torch
 
+from .. import clock
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.measurement import Trace
 from ..torch_compat import ProfiledEvent, profiled_events, profiler_is_running
+from ..triton_compat import noting_choices
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _BOOKKEEPING = re.compile(r"resolve_|lift_fresh|detach|profiler::")
+_PAUSES, _PAUSE_SECONDS = 3, 1e-3
 MARK = "devperf call"
 
 
@@ -33,7 +36,15 @@ def _profiled(work: Callable[[], object]) -> list[ProfiledEvent] | None:
         return None
     with _quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
+        _let_collectives_end()
     return sorted(profiled_events(profile), key=lambda e: (e.start_ns, -e.duration_ns))
+
+
+def _let_collectives_end() -> None:
+    """gloo's threads free a collective's tensors late, and crash if the profiler has gone."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        for _ in range(_PAUSES):
+            clock.sleep(_PAUSE_SECONDS)
 
 
 def seconds_before_communicating(work: Callable[[], object], start: Callable[[], object]) -> float:
@@ -55,6 +66,7 @@ class Traced(NamedTuple):
 
     trace: Trace | None
     heap_bytes: int = 0
+    all_operators: frozenset[str] = frozenset()  # with those that others call
 
 
 def trace_call(work: Callable[[], object], device: Device, with_heap: bool = False) -> Traced:
@@ -75,7 +87,8 @@ def trace_call(work: Callable[[], object], device: Device, with_heap: bool = Fal
         nonlocal peak
         peak = device.peak_of(with_heap_peak if with_heap else work)
 
-    with gc_paused():  # or the peak would depend on when it happens to run
+    # With the collector on, the peak would depend on when it happens to run.
+    with gc_paused(), noting_choices() as choices:
         events = _profiled(with_peak)
     if events is None:
         return Traced(None)
@@ -84,7 +97,9 @@ def trace_call(work: Callable[[], object], device: Device, with_heap: bool = Fal
     operators = dict(sorted(collections.Counter(e.name for e in _outermost(events)).items()))
     allocated = sum(size for size in sizes if size > 0)
     peak = max(itertools.accumulate(sizes, initial=0)) if peak is None else peak
-    return Traced(Trace(operators, allocated, peak), heap)
+    return Traced(
+        Trace(operators, allocated, peak, choices or None), heap, frozenset(e.name for e in events)
+    )
 
 
 def operators_before_marks(work: Callable[[], object]) -> list[str]:
@@ -112,6 +127,7 @@ def save_profile(work: Callable[[], object], device: Device, path: str) -> None:
         with torch.profiler.profile(activities=activities, **options) as profile:  # type: ignore[arg-type]
             work()
             device.synchronize()
+            _let_collectives_end()
         profile.export_chrome_trace(path)
 
 

@@ -14,6 +14,7 @@ from .problem import Problem
 
 # A few roundings in the dtype: room for another order of operations, not for another formula.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "tfloat32": 1e-2, "float16": 5e-3, "bfloat16": 3e-2}
+TOLERANCES |= {"float8_e4m3fn": 0.13, "float8_e5m2": 0.26}  # one step between two values
 _CHUNK = 1 << 20  # elements compared at once, which bounds the temporaries
 
 
@@ -86,25 +87,34 @@ def _output_dtype(problem: Problem, expected: torch.Tensor) -> torch.dtype:
     return given if was_widened else expected.dtype
 
 
-def compare(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
-    """Each element may be off by the tolerance, relative to itself plus a typical element."""
-    floating = expected.is_floating_point()
-    if floating and tolerance:
+def compare(
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    tolerance: float,
+    absolute: float | None = None,
+    what: str = "output",
+) -> None:
+    """An element may be off by the tolerance relative to itself, plus `absolute`.
+
+    By default that is the tolerance relative to a typical element.
+    """
+    if not expected.is_floating_point():
+        tolerance, absolute = 0, int(absolute or 0)
+    elif absolute is None and tolerance:
         typical = expected.nan_to_num(0, 0, 0).norm().item() / math.sqrt(max(expected.numel(), 1))
         if expected.numel() < 64:  # too few to tell a typical size from a cancellation
             typical = max(typical, 1.0)
         formats = torch.finfo(actual.dtype)
         absolute = tolerance * typical + formats.smallest_normal * formats.eps
-    else:
-        absolute = tolerance = 0
     chunks = zip(actual.flatten().split(_CHUNK), expected.flatten().split(_CHUNK), strict=True)
     for number, (got, want) in enumerate(chunks):
         got = got.to(want.dtype)
-        right = torch.isclose(got, want, tolerance, absolute) if tolerance else got == want
+        exact = not (tolerance or absolute)
+        right = got == want if exact else torch.isclose(got, want, tolerance, absolute or 0)
         right |= got.isnan() & want.isnan()
         if not right.all():
             index = int((~right).nonzero()[0])
             raise WrongOutput(
-                f"wrong output: element {number * _CHUNK + index} of {expected.numel()} is "
+                f"wrong {what}: element {number * _CHUNK + index} of {expected.numel()} is "
                 f"{got[index].item():.7g}, expected {want[index].item():.7g}"
             )

@@ -71,14 +71,13 @@ def _group_inputs(problem: Problem, draw: Draw) -> list[list[Tensor]]:
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
-    output = torch.empty_like(query)
-    heads = (tensor.flatten(0, 1) for tensor in (query, key, value, output))
-    for q, k, v, out in zip(*heads, strict=True):  # head by head, as the scores are large
+    outputs, heads = [], (tensor.flatten(0, 1) for tensor in (query, key, value))
+    for q, k, v in zip(*heads, strict=True):  # head by head, as the scores are large
         scores = q @ k.T / math.sqrt(q.shape[-1])
         if causal:
             scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu_(1), -math.inf)
-        out.copy_(scores.softmax(-1) @ v)
-    return output
+        outputs.append(scores.softmax(-1) @ v)
+    return torch.stack(outputs).view_as(query)
 
 
 def _attention_fits(problem: Problem) -> bool:

@@ -16,8 +16,8 @@ _UNIQUE_POOL = [mantissa << exponent for exponent in range(8) for mantissa in ra
 
 
 def _softmax(x: Tensor) -> Tensor:
-    powers = (x - x.amax(-1, keepdim=True)).exp_()
-    return powers.div_(powers.sum(-1, keepdim=True))
+    powers = (x - x.amax(-1, keepdim=True)).exp()
+    return powers / powers.sum(-1, keepdim=True)
 
 
 def _rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:

@@ -10,7 +10,8 @@ __all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream
 
 _MARKER = (
     "devperf(tolerance=, min_utilization=, read_bytes=, write_bytes=, flops=, cache=, group=, "
-    "collective=, name=, max_time=, rerun=, graph=, memory_tolerance=, restore=, checks=): "
+    "collective=, name=, max_time=, rerun=, graph=, memory_tolerance=, restore=, checks=, "
+    "reference=, mode=, min_speedup=, rtol=, atol=, tokens=, samples=): "
     "how pytest --devperf measures and judges this test"
 )
 

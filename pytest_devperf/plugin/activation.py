@@ -12,6 +12,7 @@ from .ranks.follower import Follower
 from .ranks.member import OwnRank
 from .ranks.rank_zero import RankZero
 from .runtime import Runtime
+from .scripts.items import Scripts
 from .session.delivery import Delivery
 from .session.judging import Judging
 from .session.ranks import StartedRanks
@@ -26,7 +27,7 @@ def activate(config: pytest.Config) -> None:
     """Register the plugins that this process needs in a run that measures."""
     runtime = Runtime.of(config)
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
-    plugins.append(Compiling(runtime))
+    plugins += [Compiling(runtime), *([Scripts(runtime)] if runtime.settings.script else ())]
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more

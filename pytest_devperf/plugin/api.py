@@ -1,7 +1,9 @@
 """The value of the `devperf` fixture."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import pytest
@@ -9,18 +11,23 @@ import torch
 
 from ..errors import InputError
 from ..measure.call import Call
-from ..measure.callable_case import CallableCase, name_of
+from ..measure.callable_case import CallableCase
 from ..measure.case import Case
+from ..measure.changes import undone
 from ..measure.conditions import Conditions
 from ..measure.operator_case import OperatorCase
-from ..measure.options import CaseOptions
+from ..measure.options import CaseOptions, parse_modes
+from ..names import name_of, parameter_names
 from ..ops.operator import Operator
 from ..ops.problem import Problem
 from ..pipelines.case import PipelineCase, PipelineResult
 from ..pipelines.step import Step
+from ..records.finding import Finding
 from ..records.result import Result
+from ..records.row import Work
 from ..tuning.case import TuningCase
 from ..tuning.outcome import TuneSettings, Tuning
+from ..tuning.signature import operator_signature
 from .activation import ranks_plugin
 from .case_runs import RESULTS, end_test_unless_measured, marked_options, origin_of, run_case
 from .failures import input_errors_fail
@@ -29,10 +36,13 @@ from .identity import device_of
 from .ranks.rank_zero import RankZero
 from .runtime import Runtime
 from .session.ranks import StartedRanks
+from .unjudged import REASON, Unjudged
 
 T = TypeVar("T")
+C = TypeVar("C", bound=Case)
 
-_FOR_ONE_CASE = ("read_bytes", "write_bytes", "flops", "collective")
+_FOR_ONE_CASE = ("read_bytes", "write_bytes", "flops", "collective", "tokens", "samples")
+_Maker = Callable[[Conditions], C]
 
 
 class Devperf:
@@ -45,6 +55,7 @@ class Devperf:
         self._setup: Callable[[], object] | None = None
         self._names: set[str | None] = set()
         self._results = item.stash[RESULTS] = []
+        self._unjudged: Unjudged | None = None
 
     def __call__(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Measure `fn(*args, **kwargs)`, and return what its first call returned."""
@@ -63,6 +74,7 @@ class Devperf:
         *,
         group: int = 1,
         impl: Callable[..., Any] | None = None,
+        mode: str | Sequence[str] | None = None,
         **params: Any,
     ) -> Any:
         """Measure and check a catalogue operator, or `impl` in its place. Returns the outputs.
@@ -73,6 +85,9 @@ class Devperf:
         ranks = self._marked.group
         with input_errors_fail("devperf.op()"):
             operator = self._runtime.catalogue(self._item).find(name)
+            if mode is not None and "mode" in operator.params:
+                params, mode = params | {"mode": mode}, None
+            options = self._options.updated({"mode": mode} if mode else {})
             size = ranks if group == 1 and operator.bus_factor else group
             problem = operator.problem(shapes, dtype, params, size)
             if impl is not None and not callable(impl):
@@ -80,11 +95,16 @@ class Devperf:
             if problem.group not in (1, ranks) and (impl or ranks > 1):
                 marker = f"@pytest.mark.devperf(group={problem.group})"
                 raise InputError(f"to run on those ranks from here, the test needs {marker}")
+            if operator.bus_factor and options.mode != ("forward",):
+                raise InputError(f"{operator.name} has no backward pass; leave out the mode")
         if problem.group > ranks:
             return self._run_on_ranks(operator, problem)
-        conditions, given = self._conditions(), frozenset(params)
-        case = OperatorCase(operator, problem, conditions, impl, given, self._setup)
-        return self._run(case, impl)
+        given, setup = frozenset(params), self._setup
+
+        def case(conditions: Conditions) -> OperatorCase:
+            return OperatorCase(operator, problem, conditions, impl, given, setup)
+
+        return self._run(case, impl, options).value
 
     def pipeline(
         self, steps: Sequence[Step], inputs: Mapping[str, Any] | None = None
@@ -92,9 +112,10 @@ class Devperf:
         """Schedule the steps over streams, and measure them overlapped and in series."""
         __tracebackhide__ = True
         with input_errors_fail("devperf.pipeline()"):
-            case = PipelineCase(steps, inputs or {}, self._conditions(), self._setup)
-        self._run(case, [step.fn for step in case.schedule.steps])
-        return case.outcome()
+            self._refuse("reference", "min_speedup", "mode")
+            make = functools.partial(PipelineCase, steps, inputs or {}, setup=self._setup)
+            code = [step.fn for step in make(self._conditions(self._options)).schedule.steps]
+        return self._run(make, code, self._options).outcome()
 
     def tune(
         self,
@@ -107,23 +128,33 @@ class Devperf:
     ) -> Tuning:
         """Race the candidates, of which the first is the reference, and gate the winner.
 
-        `operator` names them in the tuning table. By default the first one's name does.
+        `operator` names them in the tuning table. By default the first one's name does. `mode`
+        is as in `configure`, unless the first candidate has such a parameter itself.
         """
         __tracebackhide__ = True
         with input_errors_fail("devperf.tune()"):
             if self._marked.group > 1:
                 raise InputError("it races on one device; leave out the group")
-            conditions = self._conditions()
+            self._refuse("reference", "min_speedup")
+            operator_signature(candidates, operator)
+            options = self._options
+            if "mode" in kwargs and _is_our_mode(kwargs["mode"], next(iter(candidates.values()))):
+                options = options.updated({"mode": kwargs.pop("mode")})
             table = self._runtime.tuning_table(self._device)
-            call = Call(lambda: None, args, kwargs, self._setup)
-            case = TuningCase(candidates, call, operator, settings, conditions, table)
-        self._run(case, candidates)
-        return case.outcome()
+        call = Call(lambda: None, args, kwargs, self._setup)
+
+        def case(conditions: Conditions) -> TuningCase:
+            return TuningCase(candidates, call, operator, settings, conditions, table)
+
+        return self._run(
+            case, candidates, options, dataclasses.replace(call, also_uses=dict(candidates))
+        ).outcome()
 
     def configure(self, *, setup: Callable[[], object] | None = None, **keywords: Any) -> None:
         """Set the marker's keywords from inside the test. `setup` runs untimed before each call.
 
-        `setup`, the byte counts, `flops` and `collective` hold for the next case only.
+        `setup`, `collective` and the counts of bytes, FLOPs, tokens and samples hold for the next
+        call only.
         """
         __tracebackhide__ = True
         with input_errors_fail("devperf.configure()"):
@@ -141,30 +172,60 @@ class Devperf:
 
     @property
     def result(self) -> Result | None:
-        """The last result."""
-        return self._results[-1] if self._results else None
+        """The last result. Without --devperf it is `skipped`, and is measured if it is read."""
+        return self._results[-1] if self._results else cast(Result | None, self._unjudged)
 
-    def _conditions(self) -> Conditions:
-        return self._runtime.conditions(self._device, self._options, joined=True)
+    def _conditions(self, options: CaseOptions) -> Conditions:
+        return self._runtime.conditions(self._device, options, joined=True)
+
+    def _refuse(self, *keywords: str) -> None:
+        for name in keywords:
+            if getattr(self._options, name) != getattr(CaseOptions, name):
+                raise InputError(f"it takes no {name}; reset that with configure({name}=None)")
 
     def _run_call(self, call: Call, named_after: Any = None, described_by: Any = ()) -> Any:
         __tracebackhide__ = True
+        with input_errors_fail("devperf()"):
+            if self._options.min_speedup and not self._options.reference:
+                raise InputError("min_speedup needs a reference; add configure(reference=fn)")
         name = name_of(named_after) if named_after else ""
-        case = CallableCase(call, self._conditions(), name, described_by)
-        return self._run(case, named_after or call.fn)
+        case = functools.partial(CallableCase, call, name=name, described_by=described_by)
+        return self._run(case, named_after or call.fn, self._options, call).value
 
-    def _run(self, case: Case, code: object) -> Any:
+    def _run(
+        self, make: _Maker[C], code: object, options: CaseOptions, call: Call | None = None
+    ) -> C:
+        """One case for each mode, all from the same state. `call` is what can reach that state."""
         __tracebackhide__ = True
-        item, options = self._item, self._take_options(code)
-        case = self._runtime.on_ranks(case, self._device, options.group)
-        plugin = ranks_plugin(item.config) if options.group > 1 else None
-        run = plugin.lead if isinstance(plugin, RankZero) else run_case
-        end_test_unless_measured(run(item, case, options, origin_of(item, options)))
-        return case.value
+        item, modes = self._item, self._take_options(code, options).by_mode()
+        for own in modes:
+            case = make(self._conditions(own))
+            ranked = self._runtime.on_ranks(case, self._device, own.group)
+            plugin = ranks_plugin(item.config) if own.group > 1 else None
+            run = plugin.lead if isinstance(plugin, RankZero) else run_case
+            with _undone(None if own is modes[-1] else call):
+                result = run(item, ranked, own, origin_of(item, own))
+            end_test_unless_measured(result)
+
+        @contextlib.contextmanager
+        def again() -> Iterator[Case]:
+            with _undone(call):
+                yield make(self._conditions(modes[-1]))
+
+        self._note_unjudged(case.work, modes[-1], again if options.group == 1 else None)
+        return case
+
+    def _note_unjudged(self, work: Work, options: CaseOptions, case: Any = None) -> None:
+        id = "::".join(filter(None, [self._item.nodeid, options.name]))
+        plain = Result(
+            id, origin_of(self._item, options), work, (Finding("time", "skipped", REASON),)
+        )
+        self._unjudged = Unjudged(plain, self._runtime, case)
 
     def _run_on_ranks(self, operator: Operator, problem: Problem) -> None:
         __tracebackhide__ = True
-        options = dataclasses.replace(self._take_options(None), group=problem.group)
+        options = dataclasses.replace(self._take_options(None, self._options), group=problem.group)
+        self._note_unjudged(operator.work(problem), options)
         plugin, world = ranks_plugin(self._item.config), self._runtime.world
         if isinstance(plugin, StartedRanks | RankZero):
             plugin.run_problem(self._item, operator, problem, options)
@@ -176,14 +237,28 @@ class Devperf:
             pytest.skip(f"it runs on {problem.group} ranks")
         # In a worker there is nothing to do: the controller has ranks run the operator.
 
-    def _take_options(self, code: object) -> CaseOptions:
+    def _take_options(self, code: object, options: CaseOptions) -> CaseOptions:
         __tracebackhide__ = True
-        options = self._options
-        if options.name in self._names:
-            which = f"a case named {options.name!r}" if options.name else "an unnamed case"
-            hint = "Give each case its own name first, with devperf.configure(name=...)"
-            pytest.fail(f"devperf: this test has already measured {which}. {hint}", pytrace=False)
-        self._names.add(options.name)
-        self._options = options.updated({k: getattr(self._marked, k) for k in _FOR_ONE_CASE})
+        for name in (own.name for own in options.by_mode()):
+            if name in self._names:
+                which = f"a case named {name!r}" if name else "an unnamed case"
+                hint = "Give each case its own name first, with devperf.configure(name=...)"
+                message = f"devperf: this test has already measured {which}. {hint}"
+                pytest.fail(message, pytrace=False)
+            self._names.add(name)
+        self._options = self._options.updated({k: getattr(self._marked, k) for k in _FOR_ONE_CASE})
         self._setup = None
         return dataclasses.replace(options, code=fingerprint(self._item, code))
+
+
+def _undone(call: Call | None) -> contextlib.AbstractContextManager[None]:
+    return undone(call) if call else contextlib.nullcontext()
+
+
+def _is_our_mode(value: object, fn: Callable[..., Any]) -> bool:
+    """Candidates may have a `mode` of their own, as `interpolate` does."""
+    try:
+        parse_modes(value)
+    except InputError:
+        return False
+    return "mode" not in parameter_names(fn)

@@ -60,7 +60,8 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     started, before = item.stash.setdefault(STARTED, clock.now()), len(results)
     id = f"{item.nodeid}::{options.name}" if options.name else item.nodeid
     limit = functools.partial(runtime.limit, origin.device)
-    run = CaseRun(id, origin, case, options, runtime.settings, limit, started)
+    rate = functools.partial(runtime.compute_limit, origin.device)
+    run = CaseRun(id, origin, case, options, runtime.settings, limit, started, rate)
     try:
         runtime.run_case(run, results.append)
     except Infeasible as error:

@@ -1,18 +1,21 @@
-"""torch.compile during a run that measures."""
+"""Compilers and autotuners during a run that measures."""
 
+import contextlib
 import logging
 import os
 
 import pytest
 
+from .. import triton_compat
 from .runtime import Runtime
 
 
 class Compiling:
-    """Tells which test compiled what, and keeps the compiler's own trace out of the failures."""
+    """Tells which test compiled what, and shares the autotuners' choices among processes."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._history = runtime.compile_history
+        self._runtime, self._history = runtime, runtime.compile_history
+        self._shares_choices = False
         # pytest would capture hundreds of its lines, which are meant for the file of TORCH_TRACE.
         if "TORCH_TRACE" not in os.environ:
             logger = logging.getLogger("torch.__trace")
@@ -22,6 +25,10 @@ class Compiling:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._history.begin(item.nodeid)
+        if triton_compat.autotuner_class() and not self._shares_choices:
+            self._shares_choices, stack = True, contextlib.ExitStack()
+            stack.enter_context(triton_compat.sharing_timings(lambda: self._runtime.choices))
+            self._runtime.config.add_cleanup(stack.close)
 
 
 def _refuse(record: logging.LogRecord) -> bool:

@@ -13,17 +13,18 @@ import pytest
 from .. import units
 from ..devices import host, select_devices
 from ..errors import InputError, unknown
-from ..files.vendor_sheet import read_peak_gbps
+from ..files.vendor_sheet import read_peak_gbps, read_peak_tflops
 from ..files.writing import check_writable
 from ..gate.settings import Settings
 from ..records.checks import parse_selection
-from ..records.measurement import PeakBandwidth
+from ..records.measurement import PeakBandwidth, PeakRate
 from ..reports import FORMATS
 from ..workloads import workload_files
 from ..workloads.suites import SUITES
 from . import compat
 from .failures import usage_errors
 from .options import OPTIONS, Option, measuring
+from .scripts.discovery import script_files
 
 _RECORDABLE = ("new", "improved", "regressed")
 
@@ -38,6 +39,8 @@ def read_settings(config: pytest.Config) -> Settings:
             values |= _read(config, option)
     values["update"] = values.get("update") or "update_only" in values
     values["measure"] = measure
+    values["peak"], values["peak_rates"] = values.get("peak", (None, ()))
+    values["script"] = tuple(dict.fromkeys(itertools.chain(*values.get("script", ()))))
     values["outputs"] = {n: values.pop(f.option) for n, f in FORMATS.items() if f.option in values}
     settings = Settings(**values)
     _check_combination(settings)
@@ -117,11 +120,21 @@ def _choice(kind: str, text: str, known: Any) -> str:
     return name
 
 
-def _peak(text: str, anchor: Path) -> PeakBandwidth:
+def _script(text: str, anchor: Path) -> tuple[str, ...]:
+    if not (path := _path(text, anchor)).exists():
+        raise InputError(f"{path} does not exist; name a script, or a folder of them")
+    if not (files := script_files(path)):
+        raise InputError(f"{path} holds no .py file that uses perf_report or do_bench")
+    return tuple(map(str, files))
+
+
+def _peak(text: str, anchor: Path) -> tuple[PeakBandwidth, tuple[PeakRate, ...]]:
     if (path := _path(text, anchor)).is_file():
-        return PeakBandwidth(read_peak_gbps(path), f"vendor sheet {path.name}")
+        source, rates = f"vendor sheet {path.name}", read_peak_tflops(path).items()
+        bandwidth = PeakBandwidth(read_peak_gbps(path), source)
+        return bandwidth, tuple(PeakRate(tflops, dtype, source) for dtype, tflops in rates)
     if re.match(r"\s*[-+]?\.?\d", text) and not text.lower().endswith(".json"):
-        return PeakBandwidth(units.parse_bandwidth(text), "--devperf-peak")
+        return PeakBandwidth(units.parse_bandwidth(text), "--devperf-peak"), ()
     raise InputError(f"{text!r} is neither GB/s, such as 2039, nor an existing vendor sheet")
 
 
@@ -145,8 +158,9 @@ def _parsed(name: str, text: str, anchor: Path) -> Any:
 
 
 _OUTPUT_IS_FOLDER = {"profile": True} | {f.option: f.folder for f in FORMATS.values() if f.option}
+_PATH_PARSERS: dict[str, Callable[[str, Path], Any]]
 _PATH_PARSERS = {"baselines": _baselines, "workload": _workload, "peak": _peak}
-_PATH_PARSERS["against_python"] = _python
+_PATH_PARSERS |= {"against_python": _python, "script": _script}
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "update_only": lambda text: tuple(_choice("verdict", v, _RECORDABLE) for v in text.split(",")),
     "tolerance": units.parse_tolerance,

@@ -14,6 +14,7 @@ DEVICE = pytest.StashKey[str]()
 GROUP = pytest.StashKey[int]()
 KEY = pytest.StashKey[str]()
 SOURCE = pytest.StashKey[str]()  # the option that collects the item
+WANTED = pytest.StashKey[tuple[str, ...]]()  # in a worker: the cases that will be opened, if known
 
 
 def measures(item: pytest.Item) -> bool:

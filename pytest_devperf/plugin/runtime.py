@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import cast
@@ -20,7 +21,7 @@ from ..gate.settings import Settings
 from ..measure.case import Case
 from ..measure.conditions import Conditions
 from ..measure.global_state import threads_set
-from ..measure.limit import host_link_limit, memory_limit
+from ..measure.limit import compute_limit, host_link_limit, memory_limit
 from ..measure.observing.compiled import CompileHistory
 from ..measure.operator_case import OperatorCase
 from ..measure.options import CaseOptions
@@ -28,15 +29,17 @@ from ..measure.ranked import RankedCase
 from ..ops import Catalogue
 from ..ops.operator import Operator
 from ..ops.problem import Problem
-from ..records.measurement import CaseInfo, PeakBandwidth
+from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, PeakRate
 from ..records.result import Result
 from ..store.tuning_table import TuningTable, table_path
+from ..workers.caches import CHOICES
 from ..workers.pool import Pool
 from .configuration import read_settings
 from .failures import usage_errors
 
 _RUNTIME = pytest.StashKey["Runtime"]()
 _MOST_CPU_RANKS = 256
+_NEAR_PEAK, _MOST_RATE_TRIES = 0.97, 3
 
 
 def register_device_types(hook: pluggy.HookRelay) -> None:
@@ -63,6 +66,7 @@ class Runtime:
         self.compile_history = CompileHistory()
         self._devices: dict[str, Device] = {}
         self._limits: dict[tuple[str, str], PeakBandwidth] = {}
+        self._rates: dict[tuple[str, str], list[PeakRate | None]] = {}
         self._tuning_tables: dict[Path, TuningTable] = {}
         config.stash[_RUNTIME] = self
         config.add_cleanup(heap.restore)
@@ -164,6 +168,27 @@ class Runtime:
                 measure = memory_limit if medium == "memory" else host_link_limit
                 self._limits[name, medium] = measure(device)
         return self._limits[name, medium]
+
+    def compute_limit(self, name: str, measurement: Measurement) -> PeakRate | None:
+        flops, dtype = measurement.description.work.flops, measurement.description.compute_dtype
+        if not (flops and dtype):
+            return None
+        if given := [rate for rate in self.settings.peak_rates if dtype.startswith(rate.dtype)]:
+            return given[0]
+        tries = self._rates.setdefault((name, dtype), [])
+        best = max(filter(None, tries), key=lambda rate: rate.tflops, default=None)
+        # A case that comes near the peak suggests that the machine was slow when that was taken.
+        doubtful = best and flops / min(measurement.samples) / 1e12 > _NEAR_PEAK * best.tflops
+        if not tries or (doubtful and len(tries) < _MOST_RATE_TRIES):
+            with threads_set(self.settings.threads), (device := self.device(name)).selected():
+                tries.append(compute_limit(device, dtype))
+        return max(filter(None, tries), key=lambda rate: rate.tflops, default=None)
+
+    @functools.cached_property
+    def choices(self) -> Path:
+        """The folder in which this side's processes share what autotuners have timed."""
+        inherited = self.serving and os.environ.get(CHOICES)
+        return Path(inherited) if inherited else self.pool.scratch / "choices"
 
     def catalogue(self, node: pytest.Item | pytest.Collector) -> Catalogue:
         """With the operators of the conftests that apply to this node."""

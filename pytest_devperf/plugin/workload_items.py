@@ -26,7 +26,7 @@ def run_problem(devperf: Any, request: pytest.FixtureRequest) -> None:
     devperf.op(problem.operator, problem.shapes, problem.dtype, **keywords)
 
 
-class ProblemItem(pytest.Function):
+class GeneratedItem(pytest.Function):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 
@@ -50,7 +50,7 @@ class _Problems(pytest.File, abc.ABC):
             if device not in Runtime.of(self.config).devices_for(problem.group):
                 continue
             name = problem.name if len(devices) == 1 else f"{problem.name[:-1]}-{device}]"
-            item = ProblemItem.from_parent(self, name=name, callobj=run_problem, **shared)
+            item = GeneratedItem.from_parent(self, name=name, callobj=run_problem, **shared)
             shared = compat.fixtures_like(item)
             item.stash[_PROBLEM], item.stash[DEVICE] = problem, device
             item.stash[KEY] = canonical_key(WORKLOAD_PREFIX + problem.name)
@@ -78,10 +78,13 @@ class Workloads:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
-        # Naming a workload is like naming a test file: the default test paths no longer apply.
-        named = self._config.option.devperf_workload or self._config.option.devperf_suite
+        # Naming any of these is like naming a test file: the default test paths no longer apply.
+        option = self._config.option
+        named = option.devperf_workload or option.devperf_suite or option.devperf_script
         if named and self._config.args_source != pytest.Config.ArgsSource.ARGS:
             self._config.args = []
+        if not Runtime.of(self._config).serving:  # a worker is given the files that it needs
+            self._config.args += self._settings.script
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:

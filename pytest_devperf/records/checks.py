@@ -7,8 +7,9 @@ from ..errors import InputError, unknown
 _ON_EVERY_DEVICE = ("time", "mean", "memory", "leak", "compile")
 _ON_ACCELERATORS = ("syncs", "launch")
 # A test asks for these in other ways, so only `no-NAME` turns them off.
-_WHEN_THEY_APPLY = ("floor", "overlap")
+_WHEN_THEY_APPLY = ("floor", "overlap", "speedup")
 CHECK_NAMES = (*_ON_EVERY_DEVICE, *_ON_ACCELERATORS, "first_call", *_WHEN_THEY_APPLY)
+FLOORS = {"floor": "min_utilization", "speedup": "min_speedup"}  # with their keywords
 
 Selection = tuple[str, ...]
 

@@ -30,6 +30,7 @@ class Criteria:
     min_utilization_pct: float | None = None
     floor_limit_gbps: float | None = None  # what that floor is a share of, if not the row's limit
     checks: tuple[str, ...] | None = None  # those selected; without it, all that have figures
+    min_speedup: float | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance_pct < 100:

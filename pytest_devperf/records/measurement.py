@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..units import significant
 from .dtypes import respelt
 from .observation import OBSTACLE, Observation, Observations
 from .packing import PackedReadings
@@ -26,6 +27,7 @@ class Trace:
     operators: dict[str, int]
     allocated_bytes: int
     peak_bytes: int
+    choices: dict[str, str] | None = None  # each autotuned kernel's configuration
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,18 @@ class PeakBandwidth:
         require_positive(gbps=self.gbps)
 
 
+@dataclass(frozen=True, slots=True)
+class PeakRate:
+    """The FLOP rate that counts as 100% utilization in one dtype."""
+
+    tflops: float
+    dtype: str
+    source: str
+
+    def __post_init__(self) -> None:
+        require_positive(tflops=self.tflops)
+
+
 @dataclass(frozen=True)
 class CaseInfo:
     """What is known about a case before its first sample."""
@@ -79,6 +93,10 @@ class CaseInfo:
     link: PeakBandwidth | None = None  # between the ranks, as they measured it
     retimed: str = ""  # how version 1 of the method timed this call wrongly, if it did
     observations: Observations = field(default_factory=dict)
+    compute_dtype: str = ""  # in which most of its FLOPs are done
+    whole_step: bool = False  # it is a model or a step of training, and not a kernel
+    only_views: bool = False  # it moves none of the bytes that were counted
+    units: dict[str, int] = field(default_factory=dict)  # the tokens or samples of one call
 
 
 @dataclass(frozen=True)
@@ -107,10 +125,15 @@ class Measurement:
 
     @property
     def observed_checks(self) -> list[str]:
+        """Those whose figures a baseline keeps. A speed-up is held to its floor instead."""
         processes = self.description.observations, *self.further
-        return list(
-            dict.fromkeys(check for own in processes for check in own if own[check].figures)
-        )
+        checks = (check for own in processes for check in own if own[check].figures)
+        return [check for check in dict.fromkeys(checks) if check != "speedup"]
+
+    @property
+    def speedup(self) -> float | None:
+        ratios = [seen.figures.get("ratio", 0) for seen in self.observations("speedup")]
+        return significant(statistics.median(ratios), 4) if ratios else None
 
     @property
     def varying_checks(self) -> tuple[str, ...]:

@@ -6,10 +6,12 @@ from datetime import datetime
 from typing import Any
 
 from .baseline import Baseline
+from .checks import FLOORS
 from .finding import VERDICTS, Criteria, Finding, Verdict
-from .measurement import Measurement, PeakBandwidth, require_positive
+from .measurement import Measurement, PeakBandwidth, PeakRate, require_positive
 from .packing import PackedReadings
 from .readings import Reading
+from .roof import Bound, bound_of
 from .row import Work, error_row, measured_row
 
 
@@ -55,6 +57,7 @@ class Result:
     outgrown: bool = False  # a check beside the time failed, so an update must replace the entry
     recorded: bool = False  # an update has written it to the baselines
     not_recorded: str = ""  # why an update that should have written it did not
+    compute_limit: PeakRate | None = None
 
     def __post_init__(self) -> None:
         if not self.findings:
@@ -136,6 +139,27 @@ class Result:
         if self.measurement and self.work.flops:
             return self.work.flops / self.measurement.seconds / 1e12
         return None
+
+    @property
+    def compute_utilization_pct(self) -> float | None:
+        tflops, limit = self.tflops, self.compute_limit
+        return 100 * tflops / limit.tflops if tflops and limit else None
+
+    @property
+    def bound(self) -> Bound | None:
+        if not (self.measurement and self.limit):
+            return None
+        return bound_of(self.measurement.description, self.limit, self.compute_limit)
+
+    @property
+    def speedup(self) -> float | None:
+        """How many times as fast as its reference it is."""
+        return self.measurement.speedup if self.measurement else None
+
+    @property
+    def failed_floors(self) -> list[str]:
+        """The keywords of the floors that it is below. No update accepts that."""
+        return [FLOORS[finding.check] for finding in self.failures if finding.check in FLOORS]
 
     def with_readings(self, readings: Iterable[Reading]) -> "Result":
         assert self.measurement

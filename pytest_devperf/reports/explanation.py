@@ -49,7 +49,13 @@ def _figures(result: Result) -> list[str]:
         columns = {"base" if result.other_side else "baseline": before, **columns}
     times = columns.values()
     rows = {"": list(columns)}
-    if work.total_bytes:
+    description = result.measurement.description
+    shows_bytes = work.total_bytes and not (description.whole_step or description.only_views)
+    if (rate := result.compute_limit) and work.flops:
+        rows["compute"] = [f"{work.flops / t / rate.tflops / 1e10:.4g}%" for t in times]
+    for unit, count in description.units.items():
+        rows[f"{unit}/s"] = [f"{count / t:.5g}" for t in times]
+    if shows_bytes:
         rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
         rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
     rows["latency"] = [format_seconds(t) for t in times]
@@ -59,8 +65,10 @@ def _figures(result: Result) -> list[str]:
     if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
         stored = format_seconds(baseline.seconds)
         lines.append(f"the baseline is stored as {stored}, and scaled to the machine's state now")
-    if work.total_bytes:
+    if shows_bytes:
         lines.append(f"limit: {limit.gbps:g} GB/s, {limit.source}")
+    if rate:
+        lines.append(f"peak: {rate.tflops:g} TFLOP/s in {rate.dtype}, {rate.source}")
     if baseline:
         difference = software_difference(baseline.software, result.measurement.description.software)
         lines.append(f"environment: {difference or 'the same'}")

@@ -29,7 +29,14 @@ def later_figures(result: Result) -> dict[str, float | str | None]:
     mean = significant(result.measurement.mean_seconds * 1e6) if result.measurement else None
     failed = " ".join(finding.check for finding in result.failures) or None
     peak = result.peak_memory_bytes
-    return {"mean_latency_us": mean, "peak_memory_bytes": peak, "failed_checks": failed}
+    values = {"mean_latency_us": mean, "peak_memory_bytes": peak, "failed_checks": failed}
+    return values | roof_figures(result)
+
+
+def roof_figures(result: Result) -> dict[str, float | str | None]:
+    share = result.compute_utilization_pct
+    rounded = share and significant(share, 4)
+    return {"bound": result.bound, "compute_utilization_pct": rounded, "speedup": result.speedup}
 
 
 def quartiles(result: Result) -> tuple[float, float, float]:

@@ -7,6 +7,7 @@ from ..records.result import Result, Run
 from ..units import counted
 from . import terminal
 from .explanation import recording
+from .leading import further_figures
 
 # GitHub takes 65,536 characters in a comment. These budgets, in bytes, add up to less.
 _ATTENTION_BYTES, _OTHER_BYTES, _REMARK_BYTES, _COMMAND_BYTES = 36_000, 14_000, 6_000, 4_000
@@ -36,8 +37,8 @@ def _lines(run: Run) -> Iterator[str]:
 
 
 def _table(results: list[Result], room: int) -> Iterator[str]:
-    yield "| verdict | case | utilization | baseline | change | latency | peak memory | reason |"
-    yield "|---|---|--:|--:|--:|--:|--:|---|"
+    yield f"| verdict | case | {' | '.join(terminal.COLUMNS)} | reason |"
+    yield "|---|---|---|--:|--:|--:|--:|--:|---|"
     rows = list(_within(map(_row, results), room))
     yield from rows
     if len(rows) < len(results):
@@ -48,7 +49,8 @@ def _table(results: list[Result], room: int) -> Iterator[str]:
 def _row(result: Result) -> str:
     mark = "📝" if terminal.is_accepted_drop(result) else _MARKS.get(result.verdict, "")
     verdict = f"{mark} {result.verdict}".strip()
-    said = result.reason * terminal.reason_is_news(result), recording(result)
+    said: tuple[str, ...] = result.reason * terminal.reason_is_news(result), recording(result)
+    said += tuple(further_figures(result))
     reason = "; ".join(map(_text, filter(None, said)))
     cells = verdict, _code(_shortened(result.id)), *terminal.cells(result), reason
     return f"| {' | '.join(cells)} |"

@@ -14,6 +14,7 @@ from ..files.reading import check_version, read_json
 from ..records.codec import decode, encode, fields_of
 from ..records.result import Result, Run
 from ..units import GIB, significant
+from .figures import roof_figures
 
 Record = dict[str, Any]
 
@@ -45,6 +46,7 @@ def _case(result: Result) -> dict[str, Any]:
     if (peak := result.peak_memory_bytes) is not None:
         derived["peak_memory_bytes"] = peak
     derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
+    derived |= roof_figures(result)
     if (bus := result.bus_utilization_pct) is not None:
         derived["bus_utilization_pct"] = round(bus, 2)
     return {"id": result.id, **derived, **fields_of(result)}

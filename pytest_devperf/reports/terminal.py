@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from ..records.result import Result, Run
 from ..units import counted, format_seconds, format_size
 from .explanation import command, recording, software_difference
+from .leading import further_figures, leading
 
 Line = tuple[str, str]  # its text, and a colour or nothing
 
+COLUMNS = "bound", "now", "baseline", "change", "latency", "peak memory"
 _MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 400
 _URGENT = ("warning", "suspicious")
 _AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
@@ -21,10 +23,7 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
     ranked = [result for result in run.worst_first() if everything or result.verdict != "skipped"]
     shown = ranked if everything else ranked[:_MOST_ROWS]
     if shown:
-        yield (
-            _row("verdict", "utilization", "baseline", "change", "latency", "peak memory", "case"),
-            "bold",
-        )
+        yield _row("verdict", *COLUMNS, "case"), "bold"
     for result in shown:
         colour = "yellow" if is_accepted_drop(result) else _COLOURS.get(result.verdict, "")
         yield _row(result.verdict, *cells(result), result.id), colour
@@ -41,28 +40,23 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
     yield from ((text, "") for text in next_steps(run))
 
 
-def cells(result: Result) -> tuple[str, str, str, str, str]:
-    """Utilization, the baseline's, the change, the latency and the peak memory."""
-    now, before = map(_percent, result.utilizations())
+def cells(result: Result) -> tuple[str, ...]:
+    """One for each of `COLUMNS`."""
     change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
     latency = format_seconds(result.measurement.seconds) if result.measurement else "-"
     peak = "-" if result.peak_memory_bytes is None else format_size(result.peak_memory_bytes)
-    return now, before, change, latency, peak
+    return *leading(result), change, latency, peak
 
 
-def _percent(value: float | None) -> str:
-    """With three digits at least, so that two of these show the change between them."""
-    return "-" if value is None else f"{value:.2f}%" if value >= 1 else f"{value:#.3g}%"
-
-
-def _row(
-    verdict: str, now: str, before: str, change: str, latency: str, peak: str, case: str
-) -> str:
-    return f"{verdict:<12}  {now:>11}  {before:>9}  {change:>7}  {latency:>9}  {peak:>11}  {case}"
+def _row(verdict: str, bound: str, *rest: str) -> str:
+    figures = (f"{cell:>{width}}" for cell, width in zip(rest, (9, 9, 7, 9, 11, 0), strict=True))
+    return "  ".join([f"{verdict:<12}", f"{bound:<8}", *figures])
 
 
 def _details(result: Result, everything: bool) -> Iterator[str]:
     details = result.measurement.details if result.measurement else {}
+    if figures := "; ".join(further_figures(result)):
+        yield figures
     if (rare := rare_costs(result)) and "mean" not in (f.check for f in result.failures):
         yield rare
     if pipeline := details.get("pipeline"):

@@ -25,6 +25,10 @@ class Estimate:
         return hodges_lehmann(self.losses)
 
     @property
+    def time_ratio(self) -> float:
+        return math.exp(self.loss)
+
+    @property
     def low(self) -> float:
         """The loss, or the raw loss if that counts and is smaller."""
         return self.loss + min(self.correction * self.probes_may_differ, 0)

@@ -67,6 +67,7 @@ PAIR_INEFFICIENCY = 1.6  # a median is less efficient than a mean, and two ratio
 PRECISE_PAIR = 0.5  # with sampling noise below this share of the offset, more turns gain little
 
 # Checks beside the time
+FLOOR_Z, FLOOR_PROCESSES = 3.0, 5  # a speed-up nearer its floor gets more processes, up to these
 OVERLAP_Z = 2.0  # a speedup varies between processes about as much as the time does
 PAIRED_OVERLAP_TOLERANCE = 2.0  # times the tolerance, since the serial runs don't take turns
 MEMORY_TOLERANCE_PCT = 10.0

@@ -9,6 +9,7 @@ from ..devices import heap
 from ..measure.call import Call
 from ..measure.callable_case import CallableCase
 from ..measure.conditions import Conditions
+from ..measure.options import MODES
 from ..measure.prepared import PreparedCase, Request
 from ..records.codec import encode
 from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
@@ -60,7 +61,7 @@ class TuningCase:
 
     def run_once(self) -> None:
         """Check the candidates, then run the stored winner, or else the first correct one."""
-        statuses = vet(self._candidates, self._call, self._settings, self._conditions.device)
+        statuses = vet(self._candidates, self._call, self._settings, self._conditions)
         right = [name for name, status in statuses.items() if status.status == "ok"]
         winner = self._incumbent if self._incumbent and self._incumbent in right else right[0]
         self._tuning = Tuning(winner, statuses, self._incumbent)
@@ -84,7 +85,9 @@ class TuningCase:
         tuning, notes = self._tuning, list(self._notes)
         time = significant((tuning.candidates[tuning.winner].seconds or 0) * 1e3, 4)
         entry = TunedKernel(self._operator, self._params, tuning.winner, time, self._validators)
-        changed = tuning.winner != self._incumbent
+        options = self._conditions.options
+        decides = options.timed == max(options.mode, key=MODES.index)  # for all the test's modes
+        changed = decides and tuning.winner != self._incumbent
         if changed and self._incumbent:
             reason = tuning.candidates[self._incumbent].reason
             notes.append(

@@ -13,13 +13,14 @@ from ..gc_pause import gc_paused
 from ..measure.call import Call
 from ..measure.changes import undone
 from ..measure.conditions import Conditions
-from ..measure.first_call import FirstCall
+from ..measure.effects import on_copies
 from ..measure.global_state import Randomness
+from ..measure.modes import first_calls
 from ..measure.rotation import Rotation
 from ..measure.sampler import Sampler
 from ..stats import parameters as params
 from ..units import counted, significant
-from .numerics import Statuses, on_copies, vet
+from .numerics import Statuses, vet
 from .outcome import Candidate, TuneSettings, Tuning
 from .signature import Candidates
 from .standings import Standings
@@ -35,19 +36,26 @@ def race(
     """Find the fastest correct candidate. The call's own arguments are left as they are."""
     device = conditions.device
     with conditions.applied(), Randomness(device).kept(), contextlib.ExitStack() as stack:
-        statuses = vet(candidates, call, settings, device)
+        statuses = vet(candidates, call, settings, conditions)
         runners = [name for name, status in statuses.items() if status.status == "ok"]
-        stack.enter_context(undone(own := on_copies(call, candidates[runners[0]])))
-        first = FirstCall(own, conditions)
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
-        with first.repeatable(), gc_paused():
+        flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
+
+        def rotation_of(name: str) -> Rotation:
+            stack.enter_context(undone(own := on_copies(call, candidates[name])))
+            first = stack.enter_context(first_calls(own, conditions)).timed
+            stack.enter_context(first.repeatable())
+            return Rotation(first, cache, settings.rotating_bytes)
+
+        if conditions.options.timed == "forward":
             # One set of copies serves all: their inputs are the same, and so are their effects.
-            rotation = Rotation(first, cache, settings.rotating_bytes)
-            flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
-            samplers = {n: Sampler(rotation, device, candidates[n], before=flush) for n in runners}
-            with heap.large_blocks_fresh():
-                winner = _Race(samplers, statuses, settings, device).run(incumbent)
-            return Tuning(winner, statuses, incumbent)
+            shared = rotation_of(runners[0])
+            samplers = {n: Sampler(shared, device, candidates[n], before=flush) for n in runners}
+        else:
+            samplers = {n: Sampler(rotation_of(n), device, before=flush) for n in runners}
+        with gc_paused(), heap.large_blocks_fresh():
+            winner = _Race(samplers, statuses, settings, device).run(incumbent)
+        return Tuning(winner, statuses, incumbent)
 
 
 class _Race:

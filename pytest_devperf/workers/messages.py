@@ -22,6 +22,7 @@ class RunTest(Message):
     test: str
     device: str
     problem: dict[str, Any] | None  # a catalogue operator, which needs no test
+    wanted: tuple[str, ...] = ()  # a script may leave out its other cases
 
 
 @dataclass

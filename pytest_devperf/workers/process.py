@@ -89,8 +89,12 @@ class Process:
         self._reader.join(2)
         if not self._log.closed:
             with self._log as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
-                self.last_output = log.read().decode(errors="replace").strip()
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 10 * _LOG_TAIL))
+                text = log.read().decode(errors="replace")
+            crash = text.rfind("Fatal Python error")  # its stack has the innermost frames first
+            self.last_output = (
+                text[-_LOG_TAIL:] if crash < 0 else text[crash:][:_LOG_TAIL]
+            ).strip()
 
     def _read(self, rank: int, inbox: Inbox) -> None:
         assert self._child.stdout

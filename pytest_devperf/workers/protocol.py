@@ -10,7 +10,7 @@ from typing import Any
 
 from ..records.codec import decode, encode
 
-PROTOCOL_VERSION = 4  # the base of a paired run may have another release installed
+PROTOCOL_VERSION = 5  # the base of a paired run may have another release installed
 WORKER_PLUGIN = "devperf-worker"
 LINE_START = b'{"message"'
 

@@ -1,7 +1,7 @@
 """A test that runs in a group of workers, and its cases as the controller sees them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 from .. import errors
@@ -35,10 +35,18 @@ class RemoteCase(messages.CaseProxy):
 class RemoteTest:
     """Steps through a test's cases. At each, the test waits to be measured or sent on."""
 
-    def __init__(self, group: WorkerGroup, origin: Origin, allowance: float = 0) -> None:
+    def __init__(
+        self,
+        group: WorkerGroup,
+        origin: Origin,
+        allowance: float = 0,
+        wanted: Iterable[str | None] = (),
+    ) -> None:
+        """`wanted` names the cases that will be opened, where that is known."""
         self.group, self._allowance = group, allowance
         self.names: list[str | None] = []  # of the cases that it has offered
-        self._ask(messages.RunTest(origin.test, origin.device, origin.problem))
+        names = tuple(filter(None, wanted))
+        self._ask(messages.RunTest(origin.test, origin.device, origin.problem, names))
 
     @property
     def offer(self) -> Offer | None:

@@ -35,7 +35,7 @@ def test_without_the_flag_each_callable_runs_once(project):
         def test_once(devperf):
             calls = []
             devperf(calls.append, 1)
-            assert (calls, devperf.result, devperf.results) == ([1], None, ())
+            assert (calls, bool(devperf.result), devperf.results) == ([1], False, ())
             devperf.configure(name="second")
             assert devperf.op("exp", [[4]], torch.float32).shape == (4,)
     """)

@@ -99,7 +99,7 @@ def test_the_figures_side_by_side_are_the_ones_compared(project, machine, slowdo
     project.run("--devperf-update")
     result = project.run("--devperf", MACHINE=machine, SLOWDOWN=slowdown)
     [case] = result.cases
-    row = re.search(r"^\w+ +([\d.]+)% +([\d.]+)% +([-+][\d.]+)%", result.text, re.MULTILINE)
+    row = re.search(r"^\w+ +\w+ +([\d.]+)% +([\d.]+)% +([-+][\d.]+)%", result.text, re.MULTILINE)
     now, before, change = map(float, row.groups())
     assert 100 * (now / before - 1) == pytest.approx(change, abs=0.11)
     assert case["change_pct"] == pytest.approx(change, abs=0.06)

@@ -13,6 +13,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
+
+import pytest
 
 from pytest_devperf.workers import process
 
@@ -67,7 +70,9 @@ class Python:
         streams = [_Descriptor(number) for number in (stdin, stdout, stderr.fileno())]
         what = command[2], list(map(str, command[3:])), str(cwd), dict(env), streams
         self._process = _CONTEXT.Process(target=_become, args=what)
-        self._process.start()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # it may be a script
+            self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
         os.close(stdin)
         os.close(stdout)

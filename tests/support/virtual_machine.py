@@ -14,6 +14,7 @@ import pytest
 from pytest_devperf import devices
 from pytest_devperf.comm.group_device import GroupDevice
 from pytest_devperf.devices.cpu import Cpu
+from pytest_devperf.measure import limit
 
 
 class Clock:
@@ -80,4 +81,5 @@ def pytest_configure(config):
     # Here a batch of real calls takes a millisecond whatever its size, so a larger one is waste.
     patch = pytest.MonkeyPatch()
     patch.setattr(GroupDevice, "batch_seconds", Cpu.batch_seconds)
+    patch.setattr(limit, "SIDES", (64,))
     config.add_cleanup(patch.undo)

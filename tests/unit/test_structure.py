@@ -36,7 +36,7 @@ def test_private_parts_of_other_libraries_are_used_only_in_the_compat_files():
             dotted = [getattr(node, "module", ""), *(alias.name for alias in node.names)]
             names = ".".join(dotted).split(".")
         files |= {file for name in names if is_private(name)}
-    assert files == {"torch_compat.py", "plugin/compat.py"}
+    assert files - {"triton_compat.py"} == {"torch_compat.py", "plugin/compat.py"}
 
 
 def is_own(node):

@@ -6,11 +6,12 @@ measured in another process, so a check must settle after a bounded number of th
 
 from ...records.finding import Finding
 from ..evidence import Evidence
-from . import compile, floor, host_time, leak, mean, memory, overlap, syncs, time
+from . import compile, floor, host_time, leak, mean, memory, overlap, speedup, syncs, time
 
 CHECKS = {
     "time": time.check,
     "floor": floor.check,
+    "speedup": speedup.check,
     "mean": mean.check,
     "memory": memory.check,
     "leak": leak.check,

@@ -16,6 +16,7 @@ def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:
 def selecting_arguments(config: pytest.Config) -> tuple[str, ...]:
     option = config.option
     arguments = [f"--devperf-workload={path}" for path in option.devperf_workload or ()]
+    arguments += [f"--devperf-script={path}" for path in option.devperf_script or ()]
     if option.devperf_suite:
         arguments.append(f"--devperf-suite={option.devperf_suite}")
     if option.pyargs:

@@ -147,8 +147,8 @@ class Judging:
         """A case can become a baseline only if its test is sound, which the teardown decides."""
         if not result.measurement or (result.recordable and not test_failed):
             return result
-        below_floor = any(f.check == "floor" and f.verdict == "regressed" for f in result.findings)
-        cause = "it is below min_utilization" if below_floor else "it ran under a tracer"
+        floors = " and ".join(result.failed_floors)
+        cause = f"it is below {floors}" if floors else "it ran under a tracer"
         cause = (
             "its repeats do other work than its first call" if result.measurement.drift else cause
         )

@@ -12,10 +12,12 @@ from ...errors import InputError
 from ...gate.base import Base
 from ...gate.fresh import FreshProcesses
 from ...records.codec import encode
+from ...store.baselines import WORKLOAD_PREFIX
+from ...workers.caches import CHOICES, own_caches
 from ...workers.group import Target, WorkerFault
 from ...workers.process import inherited_environment
 from ...workers.protocol import Side, Start
-from ..identity import KEY
+from ..identity import key_of
 from ..runtime import Runtime
 from .base_tree import BaseTree
 from .clones import HEAD_SIDE, other_clones, require_own_tree
@@ -43,13 +45,15 @@ class Targets:
         return cast(Targets, manager.get_plugin("devperf-targets"))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.files |= {str(item.path): None for item in session.items if KEY not in item.stash}
+        own = (item for item in session.items if not key_of(item).startswith(WORKLOAD_PREFIX))
+        self.files |= {str(item.path): None for item in own}
 
     def head(self) -> Target:
         invoked, root = self._config.invocation_params, str(self._config.rootpath)
         arguments, settings = tuple(map(str, invoked.args)), encode(self._settings)
         start = Start(str(invoked.dir), arguments, root, tuple(self.files), settings, self._path)
         start.side = self._config.stash.get(HEAD_SIDE, None)
+        start.variables = {CHOICES: str(self._runtime.choices)}
         return Target("a fresh process", sys.executable, self._environment, start)
 
     def base(self) -> Base:
@@ -105,6 +109,7 @@ class Targets:
             if folder.resolve().is_relative_to(self.tree.top):
                 start.folder = str(side.tree / folder.resolve().relative_to(self.tree.top))
                 Path(start.folder).mkdir(parents=True, exist_ok=True)
+        start.variables |= own_caches(self._runtime.pool.scratch / "base-caches")
         # torch builds an extension in a folder of its name, so one side could load the other's.
         start.variables["TORCH_EXTENSIONS_DIR"] = str(self._runtime.pool.scratch / "built")
         names = ", ".join(filter(None, [settings.against, settings.against_python]))

@@ -58,4 +58,5 @@ def _move(start: Start, redirection: Redirection) -> None:
     start.rootdir = redirection.moved(start.rootdir)
     Path(start.rootdir).mkdir(parents=True, exist_ok=True)
     start.files = tuple(map(redirection.moved, start.files))
+    start.settings["script"] = list(map(redirection.moved, start.settings["script"]))
     start.searched = tuple(map(redirection.moved, start.searched))

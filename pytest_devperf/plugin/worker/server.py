@@ -18,7 +18,7 @@ from ...workers.binaries import project_libraries
 from ...workers.messages import Ended
 from ...workers.protocol import Fatal, Message, Quit, Ready
 from .. import compat
-from ..identity import device_of, key_of, measures
+from ..identity import WANTED, device_of, key_of, measures
 from ..runtime import Runtime
 
 # These options of pytest and its plugins would write the controller's files, or pick other tests.
@@ -85,7 +85,7 @@ class Server:
             if order.problem:
                 self._channel.send(self._run_problem(session, order.device, order.problem))
             elif item := items.get((order.test, order.device)):
-                self._reports = []
+                self._reports, item.stash[WANTED] = [], order.wanted
                 compat.run_test(item)
                 self._runtime.own_device(device_of(item)).release_memory()
                 self._verify_imports()  # a module that it lacked may be why it failed or skipped

@@ -85,6 +85,8 @@ function facts(item) {
     ["peak memory", item.peak],
     ["baseline", item.baselineUs && `${duration(item.baselineUs)}, in this run's state of the machine`],
     ["bandwidth", item.utilization && `${rounded(gbps(item))} of ${rounded(item.limit)} GB/s`],
+    ["compute", item.peakTflops && `${rounded(item.flops / item.us / 1e6)} of ${rounded(item.peakTflops)} TFLOP/s in ${item.computeDtype}`],
+    ["figures", item.figures],
     ["change", item.change != null && signed(item.change)],
     ["would fail at", item.detectable && `a drop of ${percent(item.detectable)}`],
     ["overlap", pipeline && `${duration(pipeline.overlapped_seconds * 1e6)}, against ${duration(pipeline.serial_seconds * 1e6)} in series`],

@@ -11,6 +11,7 @@ from ...records.result import Result, Run
 from ...units import format_size, significant
 from .. import terminal
 from ..explanation import full_reason
+from ..leading import further_figures, leading, reference_of
 
 _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture
 
@@ -35,7 +36,7 @@ def cases(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
 
 def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
     work, measurement = result.work, result.measurement
-    utilization, before = result.utilizations()
+    utilization = result.utilizations()[0]
     details = measurement.details if measurement else {}
     case = {
         **{name: getattr(result, name) for name in ("id", "verdict", "operator")},
@@ -48,10 +49,16 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "group": work.group if work.group > 1 else None,
         "busFactor": work.bus_factor,
         "limit": result.limit and result.limit.gbps,
+        "bound": result.bound,
+        "peakTflops": result.compute_limit and result.compute_limit.tflops,
+        "computeDtype": result.compute_limit and result.compute_limit.dtype,
+        "leading": leading(result)[1:] if measurement else None,
+        "figures": "; ".join(further_figures(result)) or None,
+        "speedup": result.speedup and {"ratio": result.speedup, "over": reference_of(result)},
+        "mode": result.speedup and measurement and measurement.description.signature.operator,
         "us": _microseconds(result),
         "baselineUs": (seconds := result.baseline_seconds) and significant(seconds * 1e6, 4),
         "utilization": utilization and significant(utilization, 4),
-        "before": before and significant(before, 4),
         "change": result.change_pct,
         "detectable": result.detectable_pct,
         "tolerance": result.tolerance_pct,
@@ -60,7 +67,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "checks": _checks(result),
         "samples": _samples(measurement),
         "baseSamples": _samples(result.other_side),
-        **{name: details.get(name) for name in ("pipeline", "tuning", "ranks")},
+        **{name: details.get(name) for name in ("pipeline", "tuning", "ranks", "point")},
         "history": [_microseconds(run.get(result.id)) for run in runs] or None,
     }
     return {key: value for key, value in case.items() if value is not None}

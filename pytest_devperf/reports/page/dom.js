@@ -30,7 +30,6 @@ function grouped(items, keyOf) {
 
 const rounded = (value) => String(Number(value.toPrecision(3)));
 const percent = (value) => (value == null ? "–" : `${value.toFixed(1)}%`);
-const share = (value) => (value == null ? "–" : `${value < 100 ? value.toPrecision(3) : value.toFixed(0)}%`);
 const signed = (value) => (value > 0 ? "+" : "") + percent(value);
 const gbps = (item) => item.bytes / item.us / 1e3;
 

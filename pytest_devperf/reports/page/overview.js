@@ -1,5 +1,6 @@
 // The charts of the whole run.
 const FEW_OPERATORS = 8;
+const EAGER = /^(py)?torch$|eager|naive|native|baseline|huggingface|cublas|^ref/i;
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
 const most = (items, valueOf) => items.reduce((best, item) => Math.max(best, valueOf(item)), -Infinity);
@@ -66,18 +67,61 @@ function busPlan(items, nameOf) {
 function rooflinePlan(items, nameOf) {
   const intensity = (item) => item.flops / item.bytes;
   const gflops = (item) => item.flops / item.us / 1e3;
-  const [limit, best] = [most(items, (item) => item.limit), most(items, gflops)];
-  const ridge = best / limit;
-  const left = Math.min(ridge, least(items, intensity)) / 2;
-  const right = Math.max(ridge, most(items, intensity)) * 2;
+  const limit = most(items, (item) => item.limit);
+  const peakOf = (members) => most(members, (item) => item.peakTflops * 1e3);
+  const measured = grouped(items.filter((item) => item.peakTflops), (item) => item.computeDtype);
+  const roofs = measured.map(([dtype, members]) => [`${label(dtype)} peak`, peakOf(members)]);
+  if (!roofs.length) roofs.push(["fastest case here", most(items, gflops)]); // an older record
+  const best = most(roofs, ([, peak]) => peak);
+  const left = Math.min(least(roofs, ([, peak]) => peak) / limit, least(items, intensity)) / 2;
+  const right = Math.max(best / limit, most(items, intensity)) * 2;
+  const roof = ([name, peak]) =>
+    guide(`${name}, ${rounded(peak)} GFLOP/s`, [peak / limit, right], [peak, peak], "dash");
   return {
     traces: [
-      guide(`memory limit, ${rounded(limit)} GB/s`, [left, ridge], [left * limit, best], "solid"),
-      guide("fastest case here", [ridge, right], [best, best], "dash"),
+      guide(`memory limit, ${rounded(limit)} GB/s`, [left, best / limit], [left * limit, best], "solid"),
+      ...roofs.map(roof),
       ...series(items, nameOf, intensity, gflops),
     ],
     x: { title: "FLOPs per byte", type: "log", dtick: 1 },
     y: { title: "GFLOP/s", type: "log", dtick: "D2", minorloglabels: "complete" },
+  };
+}
+
+// Each case with a reference, and each point of a script beside its plot's eager provider.
+function speedups() {
+  const points = report.cases.filter((item) => item.speedup).map((item) => ({
+    ...item,
+    operator: `${item.operator} over ${item.speedup.over}`,
+    provider: [item.operator, item.mode, item.dtype].filter(Boolean).join(", "),
+    shape: item.shapes,
+    ratio: item.speedup.ratio,
+  }));
+  const plotted = report.cases.filter((item) => item.point && item.us);
+  for (const [plot, members] of grouped(plotted, (item) => item.point.plot)) {
+    const providers = [...new Set(members.map((item) => item.point.provider))].sort();
+    const eager = providers.find((name) => EAGER.test(name)) ?? providers[0];
+    const own = members.filter((item) => item.point.provider === eager);
+    const times = new Map(own.map((item) => [item.point.x, item.us]));
+    for (const item of members) {
+      const { provider, x } = item.point;
+      if (provider === eager || !times.has(x)) continue;
+      points.push({ ...item, operator: `${plot} over ${eager}`, provider: `${plot}, ${provider}`, shape: x, ratio: times.get(x) / item.us });
+    }
+  }
+  return points.sort((a, b) => a.bytes - b.bytes || collator.compare(a.shape, b.shape));
+}
+
+function speedupPlan(items) {
+  const shapes = [...new Set(items.map((item) => label(item.shape)))];
+  const lines = series(items, (item) => item.provider, (item) => label(item.shape), (item) => item.ratio);
+  return {
+    traces: [
+      ...lines.map((line) => ({ ...line, mode: "lines+markers" })),
+      guide("as fast as the reference", [shapes[0], shapes.at(-1)], [1, 1], "dash"),
+    ],
+    x: { title: "shape", type: "category", categoryarray: shapes },
+    y: { title: "speed-up", ticksuffix: "×", rangemode: "tozero" },
   };
 }
 
@@ -88,6 +132,7 @@ function showOverview() {
     byOperator("Utilization against size", local, utilizationPlan),
     byOperator("Bus bandwidth against message size", measured.filter((item) => item.group), busPlan),
     byOperator("Roofline", local.filter((item) => item.flops), rooflinePlan),
+    byOperator("Speed-up by shape", speedups(), speedupPlan),
   ];
   byId("overview").append(...figures.filter(Boolean));
 }

@@ -4,8 +4,9 @@ const MARKS = { error: "✖", regressed: "▼", inconclusive: "?", new: "+", imp
 const COLUMNS = [
   { title: "verdict", key: "rank" },
   { title: "case", key: "id" },
-  { title: "utilization", key: "utilization", shown: share },
-  { title: "baseline", key: "before", shown: share },
+  { title: "bound", key: "bound", shown: (bound) => bound ?? "–" },
+  { title: "now", key: "utilization", shown: (_, item) => item.leading?.[0] ?? "–" },
+  { title: "baseline", key: "baselineUs", shown: (_, item) => item.leading?.[1] ?? "–" },
   { title: "change", key: "change", shown: signed },
   { title: "latency", key: "us", shown: duration },
 ];
@@ -21,7 +22,7 @@ function change(settings) {
 function selected() {
   const { verdict, words, key, direction } = view;
   const fits = (item) => words.every((word) => item.searched.includes(word));
-  const order = (a, b) => (key === "id" ? collator.compare(a, b) : a - b) * direction;
+  const order = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b) * direction;
   return report.cases
     .filter((item) => (!verdict || item.verdict === verdict) && fits(item))
     .sort((a, b) => (a[key] == null) - (b[key] == null) || order(a[key], b[key]) || 0);
@@ -44,7 +45,7 @@ function rows(item) {
     { class: "case" },
     element("td", { class: item.verdict }, `${MARKS[item.verdict]} ${item.verdict}`),
     element("td", {}, name, news && element("div", { class: "reason quiet" }, item.reason.split("\n")[0])),
-    ...COLUMNS.slice(2).map(({ key, shown }) => element("td", { class: "number" }, shown(item[key]))),
+    ...COLUMNS.slice(2).map(({ key, shown }) => element("td", { class: "number" }, shown(item[key], item))),
   );
   row.onclick = () => {
     if (opened.delete(item)) {

@@ -1,0 +1,1 @@
+"""A small kernel library: SwiGLU in eager, fused, compiled and Triton form."""

@@ -1,0 +1,1 @@
+"""Scripts that use `triton.testing`, run unchanged and gated."""

@@ -1,0 +1,97 @@
+"""Checking a kernel against its reference, and the passes that each mode times."""
+
+import pytest
+import torch
+from measuring import Log, measure
+from torch import nn
+from virtual_machine import VirtualCpu, spend
+
+from pytest_devperf.errors import WrongOutput
+from pytest_devperf.measure.call import Call
+from pytest_devperf.measure.conditions import Conditions
+from pytest_devperf.measure.options import CaseOptions
+from pytest_devperf.measure.reference import require_agreement
+from pytest_devperf.tuning import TuneSettings
+from pytest_devperf.tuning.numerics import vet
+
+DEVICE = VirtualCpu(torch.device("cpu"), 1)
+
+
+def check(fn, reference, *args, **keywords):
+    options = CaseOptions().updated(keywords).by_mode()[-1]
+    try:
+        require_agreement(Call(fn, args), reference, Conditions(DEVICE, options))
+    except WrongOutput as error:
+        return str(error)
+    return ""
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keywords", "passes"),
+    [
+        (torch.float32, {}, False),
+        (torch.bfloat16, {}, True),
+        (torch.float32, {"rtol": 0.02}, True),
+        (torch.float32, {"rtol": 0, "atol": 0.1}, True),
+        (torch.float32, {"rtol": {"bf16": 0.02}}, False),
+        (torch.bfloat16, {"rtol": {torch.bfloat16: 1e-4}}, False),
+    ],
+)
+def test_tolerances_go_by_dtype(dtype, keywords, passes):
+    x = torch.randn(512).to(dtype)
+    assert (check(lambda x: x * 1.01, torch.clone, x, **keywords) == "") == passes
+
+
+def test_only_the_arguments_that_the_reference_changes_must_agree():
+    x = torch.randn(512)
+    assert check(torch.Tensor.exp_, torch.exp, x) == ""
+    assert "output in argument 1" in check(lambda x: None, lambda x: (x.add_(1), None)[1], x)
+
+
+def test_both_get_the_same_random_numbers():
+    assert check(nn.Dropout(), nn.functional.dropout, torch.randn(512), mode="full") == ""
+
+
+def test_parameters_are_matched_by_name_or_identity():
+    class Frozen(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(x, self.weight, self.bias.detach())
+
+    own, x = Frozen(8, 8), torch.randn(4, 8)
+    (reference := nn.Linear(8, 8)).load_state_dict(own.state_dict())
+    assert check(own, reference, x, mode="backward").startswith("no gradient of the parameter bias")
+    shared = check(lambda x: own(x), lambda x: nn.Linear.forward(own, x), x, mode="backward")
+    assert shared.startswith("no gradient of a tensor of shape [8]")
+    assert own.weight.grad is reference.weight.grad is None
+
+
+def test_a_kernel_for_inference_needs_no_gradient_but_a_wrong_one_is_refused():
+    x = torch.randn(512, requires_grad=True)
+    assert check(lambda x: x.detach().square(), torch.square, x) == ""
+    assert "wrong gradient" in check(lambda x: x * x.detach(), torch.square, x)
+
+
+def test_a_candidate_that_runs_its_own_backward_pass_is_checked_on_it():
+    candidates = {"right": lambda x: (x * x).sum().backward()}
+    candidates["half"] = lambda x: (x * x.detach()).sum().backward()
+    call = Call(abs, (torch.randn(512, requires_grad=True),))
+    statuses = vet(candidates, call, TuneSettings(), Conditions(DEVICE, CaseOptions()))
+    assert statuses["half"].reason.startswith("wrong gradient of argument 1")
+
+
+@pytest.mark.parametrize("mode", ["backward", "full"])
+def test_every_pass_meets_the_first_state_and_no_gradient(mode):
+    log, model = Log(), nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64))
+    model[0].weight.grad = kept = torch.ones(64, 64)
+
+    def hook(gradient):
+        spend(700)
+        log.add((model[0].weight.grad, int(model[1].num_batches_tracked)))
+
+    model[0].weight.register_hook(hook)
+    model.register_forward_hook(lambda *_: spend(200))
+    x = torch.randn(8, 64, requires_grad=True) * 2
+    case = measure(model, x, options={"timed": mode}, log=log)
+    assert (set(log.timed), case.drift) == ({(None, 1)}, "")
+    assert case.microseconds == pytest.approx(900 if mode == "full" else 700)
+    assert (model[0].weight.grad is kept, kept.max(), model[1].num_batches_tracked) == (True, 1, 1)

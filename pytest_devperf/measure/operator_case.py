@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from ..errors import CaseError, Unsupported, first_line, is_unsupported
-from ..names import parameter_names
 from ..ops.checks import TOLERANCES, Outcome, widened
 from ..ops.collectives import Collective
 from ..ops.draw import Draw
+from ..ops.llm.named import NamedOperator
 from ..ops.operator import Operator
-from ..ops.problem import Problem, Shapes
+from ..ops.problem import Problem
 from ..records.codec import encode
 from ..records.measurement import Signature
 from ..records.row import Work
@@ -30,8 +30,8 @@ from .modes import first_calls
 from .options import Reference
 from .prepared import PreparedCase, Request
 from .reference import Rival, require_agreement
-from .tensors import tensors_in
 
+_SIDES = tuple(64 << power for power in range(50))
 _QUICK_FLOPS = 1e8  # not worth a forecast on any device
 _FORECAST_SECONDS = 0.03  # a shorter call is mostly overhead, and gives no reliable rate
 
@@ -50,10 +50,7 @@ class OperatorCase:
     ) -> None:
         self._operator, self._problem, self._conditions = operator, problem, conditions
         self._impl, self._setup = impl, setup
-        self._params = dict(problem.params)
-        if impl:  # it gets the parameters that the test gave, and the defaults that it names
-            names = given_params | parameter_names(impl)
-            self._params = {k: v for k, v in problem.params.items() if k in names}
+        self._given = given_params if impl else frozenset(problem.params)
         self.work = conditions.stated(self._work_of_the_passes(operator.work(problem)))
         self.value: Any = None
         self._refusal: CaseError | None = None
@@ -75,12 +72,12 @@ class OperatorCase:
         with conditions.applied(), self._precision(), contextlib.ExitStack() as stack:
             with self._torch_errors():
                 self._forecast(request)
-                call = self._call(problem, seed=0)
-                rival = Rival.of(call, self._rival(), conditions, request)
+                call = self._call(problem, inputs := self._inputs(problem, seed=0))
+                rival = Rival.of(call, self._rival(inputs, call), conditions, request)
                 if request.thorough:
                     self._check_beside_the_catalogue()
                 passes = stack.enter_context(first_calls(call, conditions))
-            self.value = passes.forward.value
+            self.value = self._operator.output(problem, inputs, passes.forward.value)
             if not self._impl:
                 check_call_time(passes.timed.seconds, request)
             if request.thorough:
@@ -104,24 +101,35 @@ class OperatorCase:
         sizes = {"read_bytes": forward.total_bytes, "write_bytes": written}
         return dataclasses.replace(forward, flops=flops and flops * (2 + full), **sizes)  # type: ignore[arg-type]
 
-    def _rival(self) -> Reference | None:
+    def _rival(self, inputs: Any, call: Call) -> Reference | None:
         """A floor on the speed-up that names no reference is over torch's own operator."""
         options = self._conditions.options
         if options.reference or not options.min_speedup:
             return options.reference
-        others = {k: v for k, v in self._problem.params.items() if k not in self._params}
-        return Reference(functools.partial(self._torchs_call(), **others), "torch")
+        problem, torchs = self._problem, self._torchs_call()
+        wanted = self._operator.arguments(torchs, inputs, problem, problem.params)[1]
+        others = {name: value for name, value in wanted.items() if name not in call.kwargs}
+
+        def rival(*args: Any, **kwargs: Any) -> Any:
+            return torchs(*args, **others, **{k: v for k, v in kwargs.items() if k in wanted})
+
+        return Reference(rival, "torch")
 
     def _check_beside_the_catalogue(self) -> None:
         """Check the gradients, and against the test's own reference."""
         conditions, options, problem = self._conditions, self._conditions.options, self._problem
         if options.reference and options.reference.fn:
-            require_agreement(self._call(problem, seed=0), options.reference.fn, conditions)
+            call = self._call(problem, self._inputs(problem, seed=0))
+            require_agreement(call, options.reference.fn, conditions)
         if options.timed == "forward":
             return
-        call, device = self._call(problem, seed=0), conditions.device
-        wide = Call(call.fn, tree_map_only(Tensor, widened, call.args), dict(problem.params))
-        if isinstance(self._operator, Collective) or self._operator.in_place:
+        operator, device = self._operator, conditions.device
+        call = self._call(problem, inputs := self._inputs(problem, seed=0))
+        inputs = tree_map_only(Tensor, widened, inputs)
+        wide = Call(
+            call.fn, *operator.arguments(operator.reference, inputs, problem, problem.params)
+        )
+        if isinstance(operator, Collective | NamedOperator) or operator.in_place:
             raise CaseError(f'{problem.operator} has no backward pass; use mode="forward"')
         with tf32_allowed(False):
             expected = effects_of(wide, self._operator.reference, device, backward=True)
@@ -139,21 +147,22 @@ class OperatorCase:
         self._run_and_check(seed=1)
 
     def _run_and_check(self, seed: int) -> Any:
-        call = self._call(self._problem, seed)
+        call = self._call(self._problem, inputs := self._inputs(self._problem, seed))
         call.prepare()
-        value = call.invoke()
+        value = self._operator.output(self._problem, inputs, call.invoke())
         self._check(value, seed)
         return value
 
-    def _inputs(self, problem: Problem, seed: int, rank: int | None = None) -> list[Any]:
+    def _inputs(self, problem: Problem, seed: int, rank: int | None = None) -> Any:
         comm = self._conditions.comm
         rank = rank if rank is not None else comm.rank if comm else 0
         draw = Draw(problem.dtype, self._conditions.device.device, seed + 2 * rank)
-        return list(self._operator.inputs(problem, draw))
+        inputs = self._operator.inputs(problem, draw)
+        return inputs if isinstance(inputs, dict) else list(inputs)
 
-    def _call(self, problem: Problem, seed: int) -> Call:
-        inputs = tuple(self._inputs(problem, seed))
-        return Call(self._impl or self._torchs_call(), inputs, self._params, self._setup)
+    def _call(self, problem: Problem, inputs: Any) -> Call:
+        fn = self._impl or self._torchs_call()
+        return Call(fn, *self._operator.arguments(fn, inputs, problem, self._given), self._setup)
 
     def _torchs_call(self) -> Callable[..., Any]:
         if isinstance(self._operator, Collective):
@@ -175,17 +184,15 @@ class OperatorCase:
                     return
                 actual = tree_map_only(Tensor, Tensor.flatten, actual)
             else:
-                expected = operator.reference(*inputs, **problem.params)
+                args, kwargs = operator.arguments(
+                    operator.reference, inputs, problem, problem.params
+                )
+                expected = operator.reference(*args, **kwargs)
             operator.check(Outcome(problem, inputs, actual, expected))
 
-    def check_budget(self) -> int:
-        """The bytes of one set of inputs and outputs, found without allocating them."""
-        operator, problem = self._operator, self._problem
-        inputs = tensors_in(operator.inputs(problem, Draw(problem.dtype, torch.device("meta"))))
-        written = 0 if operator.in_place else operator.traffic(problem)[1]
-        size = sum(tensor.nbytes for tensor in inputs) + written
-        self._conditions.check_budget(size)
-        return size
+    def check_budget(self) -> None:
+        if not self._operator.lack(self._problem):  # or torch may have no such tensors
+            self._conditions.check_budget(self._operator.footprint(self._problem))
 
     def refused(self, error: CaseError) -> "OperatorCase":
         """Make the case raise this error when it is run, so that it still gets its row."""
@@ -193,30 +200,28 @@ class OperatorCase:
         return self
 
     def _check_feasible(self) -> None:
-        operator, problem, size = self._operator, self._problem, self.check_budget()
+        operator, problem = self._operator, self._problem
+        self.check_budget()
         if self._refusal:
             raise self._refusal
-        if problem.dtype not in operator.dtypes:
-            names = ", ".join(operator.dtypes)
-            raise Unsupported(f"{operator.name} takes {names}, not {problem.dtype}")
+        if lack := operator.lack(problem):
+            raise Unsupported(lack)
         if isinstance(operator, Collective) and problem.group == 1:
             raise Unsupported(f"{operator.name} needs a group of 2 or more ranks")
-        # The case, a saved copy, and a reference with temporaries in 4 or (for int8) 8 bytes.
-        widening = {1: 8, 2: 2}.get(problem.itemsize, 1)
-        self._conditions.check_room(size * (2 + 2 * widening * problem.group))
+        self._conditions.check_room(operator.room_to_check(problem))
 
     def _forecast(self, request: Request) -> None:
         """Time smaller problems first: a 16-bit gemm on a CPU can take hours."""
         operator, problem, device = self._operator, self._problem, self._conditions.device
         if self._impl or not operator.flops or request.call_limit is None:
             return
-        flops, side = operator.flops(problem), 64
-        while flops > _QUICK_FLOPS and (shapes := _capped(problem.shapes, side)) != problem.shapes:
-            side *= 2
-            smaller = dataclasses.replace(problem, shapes=shapes)
-            if not operator.layout.accepts(smaller):
+        flops = operator.flops(problem)
+        for side in _SIDES if flops > _QUICK_FLOPS else ():
+            if (smaller := operator.capped(problem, side)) == problem:
+                return
+            if not smaller:
                 continue
-            call = self._call(smaller, seed=0)
+            call = self._call(smaller, self._inputs(smaller, seed=0))
             seconds = min(device.time(call.invoke) for _ in range(2))
             forecast = seconds * flops / max(operator.flops(smaller), 1)
             if forecast < request.call_limit / 10:
@@ -238,7 +243,3 @@ class OperatorCase:
                 raise
             dtype, cause = self._problem.dtype, first_line(error)
             raise Unsupported(f"torch can't run it in {dtype} here ({cause})") from None
-
-
-def _capped(shapes: Shapes, side: int) -> Shapes:
-    return tuple(_capped(x, side) if isinstance(x, tuple) else min(x, side) for x in shapes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..errors import InputError, unknown
-from . import collectives, copies, elementwise, indexing, matmul, rowwise
+from . import collectives, copies, elementwise, indexing, llm, matmul, rowwise
 from .operator import Operator
 
 _FAMILIES = elementwise, rowwise, indexing, matmul, copies, collectives
@@ -15,6 +15,7 @@ class Catalogue:
 
     def __init__(self, added: Iterable[Operator] = ()) -> None:
         self._operators: dict[str, Operator] = {}
+        self._named = {_spelling(operator.name): operator for operator in llm.OPERATORS}
         for operator in (*BUILT_IN, *added):
             self.add(operator)
 
@@ -24,11 +25,13 @@ class Catalogue:
         if self._operators.setdefault(_spelling(operator.name), operator) is not operator:
             raise InputError(f"there is already an operator {operator.name!r}; pick another name")
 
-    def find(self, name: object) -> Operator:
-        try:
-            return self._operators[_spelling(str(name))]
-        except KeyError:
-            raise unknown("operator", name, (op.name for op in self._operators.values())) from None
+    def find(self, name: object, named_sizes: bool = False) -> Operator:
+        """One name may stand for two operators: one that takes shapes, and one with named sizes."""
+        tables = (self._named, self._operators) if named_sizes else (self._operators, self._named)
+        for table in tables:
+            if operator := table.get(_spelling(str(name))):
+                return operator
+        raise unknown("operator", name, {op.name for table in tables for op in table.values()})
 
 
 def _spelling(name: str) -> str:

@@ -23,7 +23,7 @@ class Outcome:
     """A kernel's output beside its reference's, for a check to compare."""
 
     problem: Problem
-    inputs: list[Any]  # as the reference got them
+    inputs: Any  # as the reference got them
     actual: Any
     expected: Any
 

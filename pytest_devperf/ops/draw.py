@@ -1,5 +1,6 @@
 """Seeded, realistic inputs. Zeros and small integers run at another speed than real data."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -22,16 +23,26 @@ class Draw:
     def __init__(self, dtype: str, device: torch.device, seed: int = 0) -> None:
         self.dtype = torch_dtype(dtype)
         self.device = device
+        # A kernel of the user's is checked again on odd seeds, whose inputs may be less regular.
+        self.irregular = seed % 2 == 1
         self._sizes_only = device.type == "meta"
         # A vendor's device may have no generator, so its inputs are drawn on the host.
         self._source = device if device.type in _SELF_DRAWING else torch.device("cpu")
         generator = None if self._sizes_only else torch.Generator(self._source)
         self._generator = generator.manual_seed(seed) if generator else None
 
+    def of(self, dtype: str) -> "Draw":
+        """Goes on with the same random numbers, in another dtype."""
+        other = copy.copy(self)
+        other.dtype = torch_dtype(dtype)
+        return other
+
     def normal(self, shape: Shape) -> Tensor:
         """Standard normal values; for integer dtypes, values spread over a byte's range."""
         if not self.dtype.is_floating_point:
             return self.integers(shape, -100 if self.dtype.is_signed else 0, 100, self.dtype)
+        if self.dtype.itemsize == 1:  # torch draws no 8-bit floats
+            return self._filled(shape, torch.bfloat16, "normal_").to(self.dtype)
         return self._filled(shape, self.dtype, "normal_")
 
     def uniform(self, shape: Shape, low: float, high: float) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError
-from ..records.dtypes import ITEM_SIZES
+from ..records.dtypes import size_of
 from ..units import parse_dimension
 
 # A tuple of shapes; for group_gemm, a tuple of pairs of shapes.
@@ -24,17 +24,18 @@ class Problem:
     dtype: str
     params: Mapping[str, Any] = field(default_factory=dict)
     group: int = 1
+    label: str = ""  # names it in place of its shapes and parameters, where it has named sizes
 
     @property
     def itemsize(self) -> int:
-        return ITEM_SIZES[self.dtype]
+        return size_of(self.dtype, 1)
 
     def elements(self, index: int = 0) -> int:
         """How many elements the shape at this index has."""
         return int(math.prod(self.shapes[index]))
 
     def nbytes(self, index: int = 0) -> int:
-        return self.elements(index) * self.itemsize
+        return size_of(self.dtype, self.elements(index))
 
     @property
     def rows(self) -> int:
@@ -44,6 +45,8 @@ class Problem:
     @property
     def name(self) -> str:
         """Names the case, in characters that `-k` accepts: `topk[float32-1024x32-k4]`."""
+        if self.label:
+            return f"{self.operator}[{self.dtype}-{self.label}]"
         parts = [self.dtype, *("x".join(map(str, shape)) for shape in flat_shapes(self.shapes))]
         parts += [f"{name}{value}" for name, value in sorted(self.params.items())]
         if self.group > 1:

@@ -69,7 +69,7 @@ class Devperf:
     def op(
         self,
         name: str,
-        shapes: Sequence[Any],
+        shapes: Sequence[Any] = (),
         dtype: torch.dtype | str = "float32",
         *,
         group: int = 1,
@@ -79,12 +79,13 @@ class Devperf:
     ) -> Any:
         """Measure and check a catalogue operator, or `impl` in its place. Returns the outputs.
 
+        An LLM operator takes named sizes in place of shapes.
         With a `group` and no marker, the operator runs on ranks, and its outputs stay there.
         """
         __tracebackhide__ = True
         ranks = self._marked.group
         with input_errors_fail("devperf.op()"):
-            operator = self._runtime.catalogue(self._item).find(name)
+            operator = self._runtime.catalogue(self._item).find(name, named_sizes=shapes == ())
             if mode is not None and "mode" in operator.params:
                 params, mode = params | {"mode": mode}, None
             options = self._options.updated({"mode": mode} if mode else {})

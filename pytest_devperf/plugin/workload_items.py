@@ -22,8 +22,10 @@ _PROBLEM = pytest.StashKey[Problem]()
 def run_problem(devperf: Any, request: pytest.FixtureRequest) -> None:
     __tracebackhide__ = True
     problem = request.node.stash[_PROBLEM]
-    keywords = {"group": problem.group, **problem.params}
-    devperf.op(problem.operator, problem.shapes, problem.dtype, **keywords)
+    shapes, params = problem.shapes, problem.params
+    if problem.label:
+        shapes, params = (), {name: value for name, value in params.items() if value is not None}
+    devperf.op(problem.operator, shapes, problem.dtype, group=problem.group, **params)
 
 
 class GeneratedItem(pytest.Function):
@@ -67,7 +69,7 @@ class Suite(_Problems):
     def problems(self, device: str) -> list[Problem]:
         runtime = Runtime.of(self.config)
         suite = SUITES[runtime.settings.suite or ""]
-        return distinct(suite.problems(runtime.device(device).cache_bytes))
+        return distinct(suite.problems(runtime.device(device).cache_bytes, device == "cpu"))
 
 
 class Workloads:

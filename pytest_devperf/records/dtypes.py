@@ -7,11 +7,14 @@ _FLOAT_SIZES = {"float64": 8, "float32": 4, "tfloat32": 4, "bfloat16": 2, "float
 ITEM_SIZES = _FLOAT_SIZES | {"int64": 8, "int32": 4, "int16": 2, "int8": 1, "uint8": 1}
 FLOATS = ("float32", "bfloat16", "float16", "float64", "tfloat32")
 NUMBERS = tuple(ITEM_SIZES)
+FLOAT8 = "float8_e4m3fn"
+PACKED_BITS = {"int4": 4, "mxfloat4": 4, "mxfloat8": 8}  # each vendor lays these out its own way
+ITEM_SIZES |= {FLOAT8: 1}
 
 _C_NAMES = {"double": "float64", "float": "float32", "half": "float16"}
 _C_NAMES |= {"long": "int64", "int": "int32", "short": "int16"}
 _ALIASES = _C_NAMES | {f"fp{bits}": f"float{bits}" for bits in (16, 32, 64)}
-_ALIASES |= {"tf32": "tfloat32", "bf16": "bfloat16"}
+_ALIASES |= {"tf32": "tfloat32", "bf16": "bfloat16", "float8": FLOAT8}
 
 
 def respelt(dtype: object) -> str:
@@ -22,6 +25,10 @@ def respelt(dtype: object) -> str:
 
 def dtype_name(dtype: object) -> str:
     """The canonical name of a `torch.dtype`, or of any usual spelling of one."""
-    if (name := respelt(dtype)) not in ITEM_SIZES:
-        raise unknown("dtype", str(dtype), ITEM_SIZES)
+    if (name := respelt(dtype)) not in (known := {*ITEM_SIZES, *PACKED_BITS}):
+        raise unknown("dtype", str(dtype), known)
     return name
+
+
+def size_of(dtype: str, elements: int) -> int:
+    return elements * (PACKED_BITS.get(dtype) or 8 * ITEM_SIZES[dtype]) // 8

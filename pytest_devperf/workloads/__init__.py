@@ -8,7 +8,7 @@ from ..files.reading import read_json
 from ..ops import Catalogue
 from ..ops.problem import Problem
 from ..units import MIB
-from . import cases_dialect, shape_dialects
+from . import cases_dialect, llm_dialect, shape_dialects
 from .document import Node
 
 MAX_FILE_BYTES = 8 * MIB
@@ -24,6 +24,8 @@ def read_workload(path: Path, catalogue: Catalogue) -> list[Problem]:
     """A file's distinct problems, in its order."""
     root = Node(read_json(path, MAX_FILE_BYTES))
     with blaming(path):
+        if llm_dialect.is_its_form(root):
+            return distinct(llm_dialect.read_problems(root, catalogue))
         if "cases" not in root.fields():
             return distinct(shape_dialects.read_problems(root, catalogue))
         with blaming("at the file's name, which gives the operator"):

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import InputError, unknown
+from ..errors import InputError
 from ..ops.operator import Operator
 from ..ops.problem import Problem, Shapes
 from ..units import parse_dimension
 from .document import Node
-from .expansion import Expansion
+from .expansion import Expansion, axes_of
 
 _COMMON_KEYS = ("arg_type", "dtype", "world_size")
 _SIZE_KEYS = ("batch_size", "dim_size", "src_batch_size", "dst_batch_size", "m", "k", "n")
@@ -16,30 +16,14 @@ _SIZE_KEYS = ("batch_size", "dim_size", "src_batch_size", "dst_batch_size", "m",
 
 def read_problems(root: Node, operator: Operator) -> Iterator[Problem]:
     expansion = Expansion()
+    known = {*_COMMON_KEYS, *_SIZE_KEYS, *(name.lower() for name in operator.params)}
     entries = root.fields(["cases"])["cases"].items()
-    choices = [expansion.cross(entry, _axes(entry, operator)) for entry in entries]
+    choices = [expansion.cross(entry, axes_of(entry, known)) for entry in entries]
     for entry, combinations in zip(entries, choices, strict=True):
         for combination in combinations:
             with entry.blamed():
                 problem = _problem(operator, {k: v for part in combination for k, v in part})
             yield problem
-
-
-def _axes(entry: Node, operator: Operator) -> list[list[list[tuple[str, Any]]]]:
-    """For each key its choices, each of which sets one name or, for a dotted key, several."""
-    known = {*_COMMON_KEYS, *_SIZE_KEYS, *(name.lower() for name in operator.params)}
-    axes, seen = [], set()
-    for key, node in entry.fields().items():
-        names = key.split(".")
-        for name in names:
-            if name not in known:
-                raise entry.error(unknown("key", name, known))
-            if name in seen:
-                raise entry.error(f"{name!r} is given twice; keep one")
-            seen.add(name)
-        rows = node.tuples(len(names)) if len(names) > 1 else [[item] for item in node.items()]
-        axes.append([list(zip(names, (item.value for item in row), strict=True)) for row in rows])
-    return axes
 
 
 def _problem(operator: Operator, values: dict[str, Any]) -> Problem:

@@ -1,9 +1,10 @@
 """Crossing choices into cases, within a limit that is checked before anything is expanded."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from ..errors import unknown
 from .document import Node
 
 MAX_CASES = 200_000
@@ -16,6 +17,28 @@ def count_crossed(axes: Sequence[Sequence[Any]]) -> int:
     for axis in axes:
         count = min(count * len(axis), MAX_CASES + 1)
     return count
+
+
+def axes_of(
+    entry: Node, known: Collection[str], whole: Collection[str] = ()
+) -> list[list[list[tuple[str, Any]]]]:
+    """For each key its choices, each of which sets one name or, for a dotted key, several.
+
+    The list of a key in `whole` is one value.
+    """
+    axes, seen = [], set()
+    for key, node in entry.fields().items():
+        names = key.split(".")
+        for name in names:
+            if name not in known:
+                raise entry.error(unknown("key", name, known))
+            if name in seen:
+                raise entry.error(f"{name!r} is given twice; keep one")
+            seen.add(name)
+        choices = [node] if key in whole else node.items()
+        rows = node.tuples(len(names)) if len(names) > 1 else [[item] for item in choices]
+        axes.append([list(zip(names, (item.value for item in row), strict=True)) for row in rows])
+    return axes
 
 
 class Expansion:

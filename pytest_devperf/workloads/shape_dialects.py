@@ -82,6 +82,8 @@ def _group_shapes(group: Node, expansion: Expansion) -> _Shapes:
 
 def _gemm_shapes(group: Node, fields: _Fields, expansion: Expansion) -> _Shapes:
     grouped = "gemm_group" in fields
+    if fields.keys() == {"gemm_group", "kn"}:
+        return _listed_groups(group, fields, expansion)
     factors = fields["gemm_group"].sizes() if grouped else []
     keys = ("batch_size", "batch", "m", "mn", "mk", "mkn", "k", "kn", "n")
     names = {key: {"batch_size": "b", "batch": "m"}.get(key, key) for key in keys if key in fields}
@@ -89,7 +91,7 @@ def _gemm_shapes(group: Node, fields: _Fields, expansion: Expansion) -> _Shapes:
     if sorted(letters.replace("b", "")) != ["k", "m", "n"] or grouped != ("batch" in fields):
         raise group.error(
             "expected 'inputs'; or M, K and N once each, alone or paired as MN, MK or KN; "
-            "or gemm_group with batch and KN"
+            "or gemm_group with KN, and with or without batch"
         )
     axes = [
         [[item.size() for item in entry] for entry in fields[key].tuples(len(name))]
@@ -106,3 +108,13 @@ def _gemm_shapes(group: Node, fields: _Fields, expansion: Expansion) -> _Shapes:
         return pairs if grouped else pairs[0]
 
     return map(shapes, expansion.cross(group, axes, dimensions=4 * len(factors)))
+
+
+def _listed_groups(group: Node, fields: _Fields, expansion: Expansion) -> _Shapes:
+    """Each inner list of `gemm_group` holds one case's M values."""
+    node = fields["gemm_group"]
+    nested = any(isinstance(item.value, list) for item in node.items())
+    rows = [each.sizes() for each in (node.items() if nested else [node])]
+    widths = [[item.size() for item in pair] for pair in fields["kn"].tuples(2)]
+    crossed = expansion.cross(group, [rows, widths], dimensions=4 * max(map(len, rows)))
+    return ([[[m, k], [k, n]] for m in own] for own, (k, n) in crossed)

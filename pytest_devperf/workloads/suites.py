@@ -1,4 +1,4 @@
-"""The packaged suites: every single-device operator, at sizes that follow the device's cache."""
+"""The packaged suites, at sizes that follow the device."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from ..ops import BUILT_IN
 from ..ops.collectives import Collective
 from ..ops.problem import Problem
 from ..records.dtypes import ITEM_SIZES
+from .llm_suite import LlmSuite
 
 _COLUMNS = 1024
 
@@ -18,7 +19,7 @@ class Suite:
     dtypes: Sequence[str]
     tensor_bytes: Callable[[int], Sequence[int]]  # of the size of the device's cache
 
-    def problems(self, cache_bytes: int) -> Iterator[Problem]:
+    def problems(self, cache_bytes: int, on_cpu: bool = True) -> Iterator[Problem]:
         cache = 1 << (cache_bytes - 1).bit_length()  # a power of two gives round shapes
         for operator in (each for each in BUILT_IN if not isinstance(each, Collective)):
             for dtype in (dtype for dtype in self.dtypes if dtype in operator.dtypes):
@@ -28,8 +29,9 @@ class Suite:
 
 
 _FLOATS = "float32", "bfloat16", "float16"
-SUITES = {
+SUITES: dict[str, Suite | LlmSuite] = {
     "smoke": Suite(["float32"], lambda cache: [cache // 32]),
     "standard": Suite(_FLOATS, lambda cache: [cache // 32, cache // 4]),
     "sweep": Suite([*_FLOATS, "int8"], lambda cache: [2 * cache >> n for n in range(12, -1, -2)]),
+    "llm": LlmSuite(),
 }

@@ -1,7 +1,9 @@
 """Against ByteMLPerf's own workloads and rows, in the folder that BYTEMLPERF_DATA names."""
 
+import collections
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from pytest_devperf.errors import InputError
 from pytest_devperf.files.vendor_sheet import read_peak_gbps
 from pytest_devperf.ops import Catalogue
+from pytest_devperf.ops.llm.named import sizes_of
 from pytest_devperf.records.codec import encode
 from pytest_devperf.records.row import measured_row
 from pytest_devperf.workloads import read_workload, workload_files
@@ -60,3 +63,31 @@ def test_other_dialects(folder, files):
 def test_vendor_sheets():
     peaks = {path.stem: read_peak_gbps(path) for path in (DATA / "devices").iterdir()}
     assert (len(peaks), peaks["T4"], peaks["A10-PCIe"]) == (7, 320, 600.2)
+
+
+def test_llm_case_counts():
+    expected, found = json.loads((DATA / "expected-llm-cases.json").read_text()), {}
+    for name in expected:
+        problems = read_workload(DATA / "workloads-llm" / name, Catalogue())
+        found[name] = collections.Counter(p.operator.replace("_", "") for p in problems)
+        assert all(re.fullmatch(r"\w+\[[\w.-]+\]", problem.name) for problem in problems)
+    assert found == {
+        name: {operator.replace("_", ""): count for operator, count in counts.items()}
+        for name, counts in expected.items()
+    }
+    assert sum(counts.total() for counts in found.values()) == 2786
+
+
+def test_llm_sizes(tmp_path):
+    examples = json.loads((DATA / "expected-llm-sizes.json").read_text())
+    assert len(examples) == 62
+    for example in examples:
+        (path := tmp_path / "one.json").write_text(
+            json.dumps({example["operator"]: [example["case"]]})
+        )
+        [problem] = read_workload(path, Catalogue())
+        operator = Catalogue().find(example["operator"], named_sizes=True)
+        work, (inputs, _) = operator.work(problem), operator.tensors(sizes_of(problem))
+        assert {name: [s.dtype, list(s.shape)] for name, s in inputs.items()} == example["inputs"]
+        figures = [example[name] for name in ("read_bytes", "write_bytes", "flops")]
+        assert [work.read_bytes, work.write_bytes, work.flops] == figures, problem.name

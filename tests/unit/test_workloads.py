@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_devperf.errors import InputError
-from pytest_devperf.ops import Catalogue
+from pytest_devperf.ops import Catalogue, llm
 from pytest_devperf.workloads import read_workload
 from pytest_devperf.workloads.suites import SUITES
 
@@ -32,6 +32,8 @@ def groups(operator, **group):
         (groups("gemm", MK=[1, 3], N=4), ["1x3-3x4"]),
         (groups("batch_gemm", batch_size=9, M=1, K=3, N=4), ["9x1x3-9x3x4"]),
         (groups("group_gemm", gemm_group=[1, 2], batch=5, KN=[[3, 4]]), ["5x3-3x4-10x3-3x4"]),
+        (groups("group_gemm", gemm_group=[[1, 16]], KN=[[64, 32]]), ["1x64-64x32-16x64-64x32"]),
+        (groups("group_gemm", gemm_group=[[1], [2]], KN=[3, 4]), ["1x3-3x4", "2x3-3x4"]),
         ({"operator": "sort", "input_shape_list": [[20], [[2, 3, 4]]]}, ["20", "2x3x4"]),
         ({"operator": "gemm", "M/N/K": [[1, 3, 4]]}, ["1x3-3x4"]),
     ],
@@ -107,8 +109,49 @@ def test_other_argument_types_are_refused(names):
         names({"cases": [{"arg_type": "llm", "batch_size": 1, "dim_size": 1}]}, "exp.json")
 
 
-@pytest.mark.parametrize("suite", SUITES.values())
+@pytest.mark.parametrize("suite", [SUITES[name] for name in ("smoke", "standard", "sweep")])
 def test_suites_have_every_operator_and_follow_the_cache(suite):
     small, large = (list(suite.problems(mebibytes << 20)) for mebibytes in (4, 50))
     assert len({problem.operator for problem in small}) == 38
     assert large[0].elements() > small[0].elements()
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+def test_the_llm_suite_has_every_operator(on_cpu):
+    problems = list(SUITES["llm"].problems(0, on_cpu))
+    assert {problem.operator for problem in problems} == {op.name for op in llm.OPERATORS}
+    assert not any(Catalogue().find(p.operator, True).lack(p) for p in problems)
+
+
+HEADS = {"q_head_num.kv_head_num.head_dim": [[4, 2, 8]]}
+
+
+def test_llm_dialect(names):
+    tokens = {"arg_type": "llm", "dtype": "bf16", "num_tokens": [2, 4], "hidden_size": 8}
+    batch = {"arg_type": "batch_llm", "q_lens": [3, 1], "cache_lens": [0, 9], "cache_dtype": "int8"}
+    ranks = tokens | {"num_tokens": 2, "world_size": 2}
+    assert names({"swiglu": [tokens], "flash_attention": [HEADS | batch], "all_reduce": ranks}) == [
+        "swiglu[bfloat16-num_tokens2-hidden_size8]",
+        "swiglu[bfloat16-num_tokens4-hidden_size8]",
+        "flash_attention[bfloat16-prefill-q_head_num4-kv_head_num2-head_dim8-q_lens3x1"
+        "-cache_lens0x9-cache_int8]",
+        "allreduce[bfloat16-2x8-group2]",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (HEADS | {"q_lenn": 1}, "unknown key 'q_lenn'; did you mean 'q_len"),
+        ({"q_len": 1}, "needs q_head_num and kv_head_num and head_dim"),
+        (HEADS, "needs q_len, or q_lens"),
+        (HEADS | {"q_len": 0}, "q_len: expected a whole number"),
+        (HEADS | {"q_lens": [1, 2], "cache_lens": [1]}, "q_lens and cache_lens must be equally"),
+        (HEADS | {"q_len": 1, "cache_dtype": "int9"}, "cache_dtype: unknown dtype 'int9'"),
+        (HEADS | {"q_len": 1, "attn_mode": "decod"}, "attn_mode: unknown mode 'decod'"),
+        (HEADS | {"q_len": 1, "arg_type": "default"}, "unknown arg_type"),
+    ],
+)
+def test_a_bad_llm_entry_names_its_file_operator_and_key(names, entry, message):
+    with pytest.raises(InputError, match=rf"work\.json: at flash_attention\[0\]: .*{message}"):
+        names({"flash_attention": [entry]})

@@ -114,7 +114,7 @@ class Server:
         asked, options = order["problem"], decode(CaseOptions, order["options"])
         try:
             operator = self._runtime.catalogue(session).find(asked["operator"])
-            problem = operator.problem(**{k: v for k, v in asked.items() if k != "operator"})
+            problem = operator.problem(*map(asked.get, ("shapes", "dtype", "params", "group")))
             case = self._runtime.operator_case(device, operator, problem, options)
             self._serve(case, options) if self._runtime.settings.measure else case.run_once()
         except Exception as error:

@@ -42,7 +42,7 @@ def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) 
         usual, empty = side.target(), own_caches(folder, with_driver=True)
         label, environment = f"{usual.label} with empty caches", {**usual.environment, **empty}
         start = replace(usual.start, variables=usual.start.variables | empty)
-        target = replace(usual, label=label, environment=environment, start=start)
+        target = replace(usual, label=label, environment=environment, start=start, forks=None)
         try:
             test = RemoteTest(pool.group(target, 0, origin.ranks), origin, allowance, [origin.name])
             with test.held_at(origin.name, Request(thorough=False)) as case:

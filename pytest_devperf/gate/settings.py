@@ -30,6 +30,7 @@ class Settings:
     max_memory: int | None = None
     max_time: float = 10.0
     processes: int = 5
+    spawn: bool = False
     timeout: float = 120.0
     against: str | None = None
     against_python: str | None = None

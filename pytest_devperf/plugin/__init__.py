@@ -37,9 +37,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     if options.measuring(config) and not config.option.help:
-        from .session.head_start import start_base_early
+        from .forking import start_early
 
-        start_base_early(config)
+        start_early(config)
         from .activation import activate  # which imports torch
 
         activate(config)

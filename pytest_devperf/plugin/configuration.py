@@ -35,7 +35,7 @@ def read_settings(config: pytest.Config) -> Settings:
         _refuse_moved_rootdir(config)
     values: dict[str, Any] = {"baselines": str(config.rootpath / "baselines")}
     for option in OPTIONS:
-        if measure or option.name in ("device", "timeout", "baselines", "threads"):
+        if measure or option.name in ("device", "timeout", "baselines", "threads", "spawn"):
             values |= _read(config, option)
     values["update"] = values.get("update") or "update_only" in values
     values["measure"] = measure

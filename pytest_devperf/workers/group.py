@@ -9,6 +9,7 @@ from typing import cast
 
 from .. import clock
 from ..errors import CaseError
+from .forks import ForkServer
 from .messages import Ended, Failed
 from .process import Inbox, Process
 from .protocol import Exited, Fatal, Message, Quit, Ready, ShowStack, Stack, Start
@@ -39,25 +40,23 @@ class Target:
     environment: Mapping[str, str]
     start: Start
     is_base: bool = False
+    forks: ForkServer | None = None  # without it, each process starts afresh
 
 
 class WorkerGroup:
     """Sends each order to all its processes, and turns a death or a hang into a `WorkerFault`."""
 
-    def __init__(
-        self, target: Target, slot: int, size: int, home: str, timeout: float, first: Process | None
-    ) -> None:
-        """`home` is its scratch folder. `first` is a process that was started ahead of time."""
+    def __init__(self, target: Target, slot: int, size: int, home: str, timeout: float) -> None:
+        """`home` is its scratch folder."""
         self.target, self.slot, self.size, self.timeout = target, slot, size, timeout
         self.alive = True
         self._tests: tuple[str, ...] | None = None
-        self._inbox: Inbox = first.inbox if first else queue.Queue()
-        self._processes = [first] if first else []
-        folder = Path(target.start.folder)
+        self._inbox: Inbox = queue.Queue()
+        self._processes: list[Process] = []
+        how = target.python, Path(target.start.folder), target.environment, target.forks
         try:
-            for rank in range(len(self._processes), size):
-                process = Process(target.python, folder, target.environment, rank, self._inbox)
-                self._processes.append(process)
+            for rank in range(size):
+                self._processes.append(Process(*how, rank, self._inbox))
         except OSError as error:
             self.close()
             raise WorkerFault(f"{target.label} can't start: {error}") from None

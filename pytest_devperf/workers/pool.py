@@ -8,7 +8,6 @@ from pathlib import Path
 
 from .group import Target, WorkerGroup
 from .janitor import scratch_folder
-from .process import Process
 
 _TEARDOWN_SECONDS = 20.0
 
@@ -25,15 +24,13 @@ class Pool:
     def scratch(self) -> Path:
         return self._cleanup.enter_context(scratch_folder())
 
-    def group(
-        self, target: Target, slot: int, size: int = 1, started: Process | None = None
-    ) -> WorkerGroup:
+    def group(self, target: Target, slot: int, size: int = 1) -> WorkerGroup:
         """Groups in different slots are different processes. One that has died is replaced."""
         key = target.label, slot, size
         if not self.has(target, slot, size):
             self._progress(f"starting {size} ranks" if size > 1 else f"starting {target.label}")
             home = tempfile.mkdtemp(dir=self.scratch)
-            self._groups[key] = WorkerGroup(target, slot, size, home, self._timeout, started)
+            self._groups[key] = WorkerGroup(target, slot, size, home, self._timeout)
         return self._groups[key]
 
     def has(self, target: Target, slot: int, size: int) -> bool:

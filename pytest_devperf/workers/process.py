@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from subprocess import PIPE, Popen, TimeoutExpired
 
+from .forks import Fork, ForkServer
 from .protocol import LINE_START, PROTOCOL_VERSION, Exited, Message
 
 Inbox = queue.Queue[tuple[int, Message]]
@@ -24,7 +25,7 @@ _OWN_NAMES = re.compile("PYTEST_(XDIST_|CURRENT_TEST)|COV_CORE_|COVERAGE_PROCESS
 _LOG_TAIL = 3000
 
 
-def kill_tree(child: Popen[bytes]) -> None:
+def kill_tree(child: Popen[bytes] | Fork) -> None:
     """Kill a child that leads its own session, and all that it has started."""
     with contextlib.suppress(OSError):
         if hasattr(os, "killpg"):
@@ -40,13 +41,19 @@ class Process:
     """A worker process. Its messages arrive in the inbox under its rank, and end with `Exited`."""
 
     def __init__(
-        self, python: str, folder: Path, environment: Mapping[str, str], rank: int, inbox: Inbox
+        self,
+        python: str,
+        folder: Path,
+        environment: Mapping[str, str],
+        forks: ForkServer | None,
+        rank: int,
+        inbox: Inbox,
     ) -> None:
-        self.inbox = inbox
         self.last_output = ""  # once it has stopped
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile())
-            self._child = Popen(
+            fork = forks.fork(folder, environment, self._log) if forks else None
+            self._child = fork or Popen(
                 [python, "-c", _BOOT],
                 cwd=folder,
                 env=environment,

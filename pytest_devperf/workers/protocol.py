@@ -46,13 +46,6 @@ class Side:
 
 
 @dataclass
-class Preload(Message):
-    """Import torch ahead of `Start`. The answer is `Ready`, or `Fatal` if that wasn't safe."""
-
-    path: tuple[str, ...]
-
-
-@dataclass
 class Start(Message):
     """Become a copy of the controller's pytest run. The answer is `Ready`."""
 

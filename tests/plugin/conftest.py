@@ -91,5 +91,6 @@ def project(keep_torch_imported, pytester, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", forked.FEWER_PLUGINS["PYTEST_ADDOPTS"])
     # A tracer on this suite doesn't slow the virtual clock.
     monkeypatch.setattr("pytest_devperf.measure.tracers.active_tracer", lambda: "")
-    monkeypatch.setattr("pytest_devperf.workers.process.Popen", forked.popen)
+    for module in ("process", "forks"):
+        monkeypatch.setattr(f"pytest_devperf.workers.{module}.Popen", forked.popen)
     return Project(pytester, monkeypatch)

@@ -1,10 +1,13 @@
 """Fresh processes: real workers, on the virtual clock."""
 
 import os
+import sys
 
 import forked
 import pytest
 from processes import eventually, is_running
+
+from pytest_devperf.workers import forks
 
 LOGGED = """
     @pytest.mark.parametrize("index", range(2))
@@ -101,3 +104,43 @@ def test_a_compiled_function_compiles_once(project):
     """)
     result = project.run("--devperf", "-Wignore", process="forked")
     assert (result.ret, result.verdicts) == (0, ["new"])
+
+
+FORKED = """
+    import numpy, random, sys
+
+    def test_it(devperf):
+        if in_worker():
+            is_fork = "pytest_devperf.plugin.worker.fork_server" in sys.modules
+            with open("seen", "a") as file:
+                place = id(X) ^ X.data_ptr()
+                print(is_fork, torch.rand(1).item(), numpy.random.rand(), place, file=file)
+        devperf(kernel, X)
+"""
+
+
+def seen_in_workers(project, *options, **environment):
+    project.write(FORKED)
+    result = project.run("--devperf-update", "--devperf-processes=4", *options, **environment)
+    assert (result.ret, project.baselines()["test_it.py::test_it"]["processes"]) == (0, 4)
+    rows = map(str.split, (project.path / "seen").read_text().splitlines())
+    return list(map(set, zip(*rows, strict=True)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_forks_share_neither_random_numbers_nor_addresses(project):
+    is_fork, *others = seen_in_workers(project)
+    assert is_fork == {"True"}
+    assert all(len(values) > 1 for values in others)
+
+
+def test_forking_can_be_turned_off(project):
+    assert seen_in_workers(project, "--devperf-spawn")[0] == {"False"}
+
+
+def test_a_server_with_a_thread_forks_nothing(project):
+    start = (
+        "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start(); "
+    )
+    project.monkeypatch.setattr(forks, "_BOOT", start + forks._BOOT)
+    assert seen_in_workers(project)[0] == {"False"}

@@ -17,7 +17,7 @@ from types import ModuleType
 
 import pytest
 
-from pytest_devperf.workers import process
+from pytest_devperf.workers import forks, process
 
 # These plugins come with other test dependencies, and loading them would slow every pytest run.
 FEWER_PLUGINS = {"PYTEST_ADDOPTS": "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest"}
@@ -25,6 +25,7 @@ FEWER_PLUGINS = {"PYTEST_ADDOPTS": "-p no:anyio -p no:huggingface_hub -p no:hypo
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "pytest", "pytest_devperf.plugin.activation"])
 _REAL_POPEN = subprocess.Popen
+_NOWHERE = os.open(os.devnull, os.O_WRONLY)
 
 
 class _Descriptor:
@@ -57,24 +58,30 @@ def _become(code, arguments, folder, environment, streams):
     gc.freeze()  # or each of pytest's collections would walk all of torch
     # Its own workers come from the same server, whose address it has inherited.
     multiprocessing.forkserver._forkserver.ensure_running = lambda: None
-    process.Popen = popen
+    process.Popen = forks.Popen = popen
     exec(code, {"__name__": "__main__"})
 
 
 class Python:
     """`python -c CODE`, with as much of `subprocess.Popen` as a worker needs."""
 
-    def __init__(self, command, cwd, env, stderr, **options):
-        (stdin, to_child), (from_child, stdout) = os.pipe(), os.pipe()
+    def __init__(self, command, cwd, env, stderr, stdin=subprocess.PIPE, **options):
+        (orders, to_child), (from_child, stdout) = os.pipe(), os.pipe()
         self.stdin, self.stdout = open(to_child, "wb"), open(from_child, "rb")  # noqa: PTH123, SIM115
-        streams = [_Descriptor(number) for number in (stdin, stdout, stderr.fileno())]
+        if stdin == subprocess.PIPE:
+            numbers = orders, stdout, stderr.fileno()
+        else:  # a fork server, whose only stream is its socket
+            numbers = stdin, _NOWHERE, _NOWHERE
+            self.stdin.close()
+            self.stdout.close()
+        streams = list(map(_Descriptor, numbers))
         what = command[2], list(map(str, command[3:])), str(cwd), dict(env), streams
         self._process = _CONTEXT.Process(target=_become, args=what)
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # it may be a script
             self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
-        os.close(stdin)
+        os.close(orders)
         os.close(stdout)
 
     @property

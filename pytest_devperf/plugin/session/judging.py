@@ -20,6 +20,7 @@ from ...store.baselines import BaselineStore, possible_tests
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
 from ..failures import GateFailure, PerformanceRegression, usage_errors
+from ..forking import fork_server
 from ..identity import device_of, group_of, key_of, may_rerun, measures
 from ..runtime import Runtime
 from .commands import repeated_arguments
@@ -72,6 +73,8 @@ class Judging:
             and not (session.config.option.collectonly or session.testsfailed)
         ):
             targets.prepare(base)
+        if session.items:
+            fork_server(runtime.config).wait_until_idle()
         count = CaseCount(map(key_of, session.items))
         for name in () if settings.paired else stored_classes(runtime, self._store):
             for key in self._store.entries(name):

@@ -14,14 +14,15 @@ from ...gate.fresh import FreshProcesses
 from ...records.codec import encode
 from ...store.baselines import WORKLOAD_PREFIX
 from ...workers.caches import CHOICES, own_caches
+from ...workers.forks import PRELOADED
 from ...workers.group import Target, WorkerFault
 from ...workers.process import inherited_environment
 from ...workers.protocol import Side, Start
+from ..forking import fork_server
 from ..identity import key_of
 from ..runtime import Runtime
 from .base_tree import BaseTree
 from .clones import HEAD_SIDE, other_clones, require_own_tree
-from .head_start import started_base
 
 
 class Targets:
@@ -32,6 +33,7 @@ class Targets:
         # These are copied now, since a test may change them before a worker starts.
         self._environment = inherited_environment()
         self._path = tuple(map(os.path.abspath, sys.path))
+        self._forks = None if self._settings.spawn else fork_server(self._config)
         self.files: dict[str, None] = {}  # of the tests that a worker may be asked for
         self.base_tests: tuple[str, ...] = ()
         clones = other_clones(self._config)
@@ -54,7 +56,9 @@ class Targets:
         start = Start(str(invoked.dir), arguments, root, tuple(self.files), settings, self._path)
         start.side = self._config.stash.get(HEAD_SIDE, None)
         start.variables = {CHOICES: str(self._runtime.choices)}
-        return Target("a fresh process", sys.executable, self._environment, start)
+        return Target(
+            "a fresh process", sys.executable, self._environment, start, forks=self._forks
+        )
 
     def base(self) -> Base:
         pool, tree, only = self._runtime.pool, self.tree, self._settings.against_tests
@@ -71,15 +75,7 @@ class Targets:
         try:
             require_own_tree(self._config)
             target = self._base if base.own_tests else self._base_with_new_tests
-            started = started_base(self._config, self._settings.timeout)
-            if started and any(
-                name.startswith(("LD_", "DYLD_")) for name in target.start.variables
-            ):
-                started.stop()  # the loader has read them already
-                started = None
-            self.base_tests = self._runtime.pool.group(
-                target, 0, started=started
-            ).wait_until_ready()
+            self.base_tests = self._runtime.pool.group(target, 0).wait_until_ready()
         except (InputError, WorkerFault) as error:
             given = (key for key in ("against", "against_python") if vars(self._settings)[key])
             options = " with ".join(f"--devperf-{key.replace('_', '-')}" for key in given)
@@ -117,4 +113,8 @@ class Targets:
             settings.against_python or sys.executable,
             self._environment | start.variables,
         )
-        return Target(f"the base ({names}){remark}", python, variables, start, is_base=True)
+        # A fork has loaded its libraries already, and the installed copy of what it has imported.
+        loads_others = any(name.startswith(("LD_", "DYLD_")) for name in start.variables)
+        replaces = side and not PRELOADED.isdisjoint(side.installed)
+        forks = None if settings.against_python or loads_others or replaces else self._forks
+        return Target(f"the base ({names}){remark}", python, variables, start, True, forks)

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from ...workers.protocol import PROTOCOL_VERSION, Fatal, Preload, Ready, Start
+from ...workers.protocol import PROTOCOL_VERSION, Start
 from ..redirection import Redirection
 from .channel import Channel
-from .preload import preload
 
 
 def main(controllers_version: int) -> None:
@@ -18,10 +17,6 @@ def main(controllers_version: int) -> None:
         sys.exit("Its pytest-devperf is another release; install the same in both environments")
     channel = Channel()
     start = channel.receive()
-    if isinstance(start, Preload):
-        sys.path[:] = start.path
-        channel.send(Ready() if preload("torch") else Fatal("torch loaded the project's code"))
-        start = channel.receive()
     assert isinstance(start, Start)
     os.chdir(start.folder)
     os.environ.update(start.variables)

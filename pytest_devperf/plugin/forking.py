@@ -1,0 +1,28 @@
+"""This run's fork server. It is started at once, to import torch while this process does."""
+
+import os
+
+import pytest
+
+from ..workers.forks import ForkServer
+from ..workers.process import inherited_environment
+from ..workers.protocol import WORKER_PLUGIN
+
+_SERVER = pytest.StashKey[ForkServer]()
+
+
+def fork_server(config: pytest.Config) -> ForkServer:
+    if _SERVER not in config.stash:
+        config.stash[_SERVER] = ForkServer(config.invocation_params.dir, inherited_environment())
+        config.add_cleanup(config.stash[_SERVER].close)
+    return config.stash[_SERVER]
+
+
+def start_early(config: pytest.Config) -> None:
+    """Unless the run may well need no worker, and the start would take a core that is in use."""
+    option = config.getoption
+    shared = option("numprocesses", None) or hasattr(config, "workerinput")
+    serving = config.pluginmanager.has_plugin(WORKER_PLUGIN) or "TORCHELASTIC_RUN_ID" in os.environ
+    one_core = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
+    if not (shared or serving or one_core or option("collectonly") or option("devperf_spawn")):
+        fork_server(config).start()

@@ -12,6 +12,8 @@ from ..workers.remote import CaseAbsent, RemoteCase, RemoteTest
 from .case_run import CaseRun
 from .confirm import CannotConfirm
 
+_SLOTS_KEPT = 6  # further processes are seldom needed, and each holds memory
+
 
 class DifferentCode(CaseError):
     """A case's id stands for other code or inputs in another process."""
@@ -74,3 +76,6 @@ class FreshProcesses:
             raise CannotConfirm(error.row_error) from None
         except CaseError as error:
             raise CannotConfirm(f"in {label}, {error}") from None
+        finally:
+            if slot >= _SLOTS_KEPT:
+                self.release(slot, run.origin.ranks)

@@ -25,8 +25,6 @@ from .fresh import FreshProcesses
 from .stored import StoredSource
 from .turns import Turns
 
-_PAIRS_KEPT = 6  # further ones are seldom needed, and each holds two copies of torch
-
 
 class PairedSource:
     """Samples the first pair of processes, and then as many fresh pairs as are asked for."""
@@ -87,8 +85,6 @@ class PairedSource:
         calls = self.base_case.description.batch_calls
         with contextlib.ExitStack() as stack:
             for side in (self.base, self.head):
-                if slot >= _PAIRS_KEPT:
-                    stack.callback(side.release, slot, ranks)
                 with contextlib.suppress(WorkerFault):  # opening the case will report it
                     side.start(slot, ranks)  # now, so that the two start at the same time
             old = stack.enter_context(self.base.case(run, slot, self.base_case, checks, calls))

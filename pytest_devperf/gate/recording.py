@@ -9,6 +9,7 @@ from ..errors import CaseError
 from ..measure.prepared import Request
 from ..records.readings import Reading
 from ..records.result import Result
+from ..stats import parameters as params
 from ..store.baselines import BaselineStore
 from ..units import counted
 from ..workers.group import WorkerFault, WorkerGroup
@@ -33,6 +34,7 @@ class Recorder:
         self, settings: Settings, head: FreshProcesses, progress: Callable[[str], None]
     ) -> None:
         self._settings, self._head, self._progress = settings, head, progress
+        self._least = settings.processes or params.LEAST_RECORDINGS
         # These are by the case's id.
         self._results: dict[str, Result] = {}
         self._missing: dict[str, str] = {}  # why a process gave no reading
@@ -40,11 +42,15 @@ class Recorder:
 
     def record(self, store: BaselineStore, results: Iterable[Result]) -> list[Result]:
         """Returns the results, judged on all their processes, with what became of each."""
-        settings, drops = self._settings, self._settings.accepts_drops
+        drops = self._settings.accepts_drops
         self._results = {result.id: result for result in results}
-        self._measure(list(self._results), range(1, settings.processes))
+        self._measure(list(self._results), range(1, self._least))
         self._add_first_calls()
         proposals = {p.result.id: p for p in propose(list(map(self._noted, self._results)), drops)}
+        for slot in range(self._least, self._settings.processes or params.MOST_RECORDINGS):
+            if rough := [id for id, proposal in proposals.items() if proposal.is_rough(slot)]:
+                self._measure(rough, range(slot, slot + 1))
+                proposals |= {p.result.id: p for p in propose(list(map(self._noted, rough)), drops)}
         if noisy := [id for id, p in proposals.items() if p.too_noisy and id not in self._refusals]:
             proposals |= {p.result.id: p for p in propose(self._measured_again(noisy), drops)}
         for id, proposal in proposals.items():
@@ -57,14 +63,14 @@ class Recorder:
     def _add_first_calls(self) -> None:
         for id, result in self._results.items():
             if (seen := result.measurement) and seen.observations("first_call"):
-                for _ in range(len(seen.observations("first_call")), self._settings.processes):
+                for _ in range(len(seen.observations("first_call")), self._least):
                     seen = with_first_call(seen, self._head, result.origin)
                 self._results[id] = replace(result, measurement=seen)
 
     def _measured_again(self, ids: list[str]) -> list[Result]:
         """With new readings only, since a disturbance that has passed would stay in the old."""
         self._progress(f"measuring {counted(len(ids), 'case')} again, as the spread is too wide")
-        wanted, before = self._settings.processes, {id: len(self._readings(id)) for id in ids}
+        wanted, before = self._least, {id: len(self._readings(id)) for id in ids}
         self._measure(ids, range(max(before.values()), max(before.values()) + wanted))
         note = "measured again, because its first spread was too wide"
         return [
@@ -85,8 +91,9 @@ class Recorder:
                 with contextlib.suppress(WorkerFault):
                     for group in [self._head.start(slot, 1) for slot in slots[:_STARTED_TOGETHER]]:
                         group.wait_until_ready()
-            for number, slot in enumerate(slots, (total := self._settings.processes) - len(slots)):
-                self._progress(f"measuring for the baselines in process {number + 1} of {total}")
+            for slot in slots:
+                cases = counted(len(own), "case")
+                self._progress(f"measuring {cases} for the baselines in process {slot + 1}")
                 # A case that was confirmed in this slot has its reading from there already.
                 due = (id for id in own if len(self._readings(id)) <= slot)
                 self._measure_in(slot, ranks, [id for id in due if id not in self._refusals])
@@ -142,7 +149,7 @@ class Recorder:
         return measurement.readings if measurement else ()
 
     def _noted(self, id: str) -> Result:
-        result, count, wanted = self._results[id], len(self._readings(id)), self._settings.processes
+        result, count, wanted = self._results[id], len(self._readings(id)), self._least
         if count >= wanted or id not in self._missing:
             return result
         note = f"measured in {count} of {wanted} processes: {self._missing[id]}"

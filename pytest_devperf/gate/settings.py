@@ -29,7 +29,7 @@ class Settings:
     link_peak: PeakBandwidth | None = None
     max_memory: int | None = None
     max_time: float = 10.0
-    processes: int = 5
+    processes: int | None = None  # without it, as many as each case needs
     spawn: bool = False
     timeout: float = 120.0
     against: str | None = None

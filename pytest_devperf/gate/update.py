@@ -14,6 +14,7 @@ from ..records.finding import Criteria
 from ..records.measurement import METHOD
 from ..records.result import Result
 from ..stats import parameters as params
+from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
 from ..stats.fitting import Fit, figures_of, fit_baselines, with_known_spread
 from ..stats.stored import stored_estimates
@@ -30,6 +31,15 @@ class Proposal(NamedTuple):
     result: Result
     entry: Baseline
     too_noisy: str = ""  # why the entry must not be stored, if it must not
+
+    def is_rough(self, processes: int) -> bool:
+        """Whether it is a new entry from at least so many processes, which more would sharpen."""
+        old, entry, criteria = self.result.baseline, self.entry, self.result.criteria
+        if self.too_noisy or entry.processes < processes or (old and old.probes == entry.probes):
+            return False
+        rule = DecisionRule(criteria.tolerance_pct if criteria else params.TOLERANCE_PCT)
+        error = entry.spread_pct / 100 / math.sqrt(entry.processes)
+        return error > params.BASELINE_ERROR * rule.threshold
 
 
 def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:

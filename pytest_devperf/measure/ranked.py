@@ -28,6 +28,7 @@ class RankedCase(WrappedCase):
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._group.refresh()
+        self._group.probe_like(int(self._group.least(self._case.work.total_bytes)))
         with self._case.prepared(request) as prepared:
             assert isinstance(prepared, LocalCase)
             link = self._group.link if request.thorough and self._measure_link else None

@@ -3,6 +3,7 @@
 import pytest
 
 from .. import clock  # noqa: F401 - before a conftest can freeze the time
+from ..gc_pause import imports_frozen
 from . import hookspecs, options
 from .fixtures import comm, device_context, devperf, pytest_generate_tests, stream, streams
 
@@ -40,7 +41,8 @@ def pytest_configure(config: pytest.Config) -> None:
         from .forking import start_early
 
         start_early(config)
-        from .activation import activate  # which imports torch
+        with imports_frozen():
+            from .activation import activate  # which imports torch
 
         activate(config)
 

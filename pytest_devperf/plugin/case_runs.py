@@ -10,6 +10,7 @@ from ..errors import CaseError, Infeasible, InputError
 from ..gate.case_run import CaseRun
 from ..measure.case import Case
 from ..measure.options import CaseOptions
+from ..measure.stack import with_room
 from ..records.result import Origin, Result
 from . import compat
 from .failures import GateFailure, input_errors_fail
@@ -63,7 +64,7 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     rate = functools.partial(runtime.compute_limit, origin.device)
     run = CaseRun(id, origin, case, options, runtime.settings, limit, started, rate)
     try:
-        runtime.run_case(run, results.append)
+        with_room(functools.partial(runtime.run_case, run, results.append))
     except Infeasible as error:
         compat.skip(str(error))
     except CaseError as error:

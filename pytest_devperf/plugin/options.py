@@ -42,7 +42,7 @@ OPTIONS = [
     Option("link_peak", "X", "The limit of the link between ranks, in GB/s. Default: measured."),
     Option("max_memory", "SIZE", "Skip cases whose inputs and outputs are larger, as in 256MiB."),
     Option("max_time", "SECONDS", "The most that a process samples one case. Default: 10."),
-    Option("processes", "N", "How many processes an update measures in. Default: 5."),
+    Option("processes", "N", "How many processes an update measures in. Default: 4 to 10."),
     Option("spawn", None, "Start each further process afresh, and not as a fork."),
     Option("timeout", "SECONDS", "How long another process may take to answer. Default: 120."),
     Option("against", "REF", "Compare with a git revision, measured in turns with this tree."),

@@ -35,13 +35,22 @@ class DecisionRule:
         """The largest plausible loss. A correction's error has heavy tails, so it counts again."""
         return estimate.high + params.PASS_Z * estimate.standard_error + estimate.correction_sd
 
+    @property
+    def _gain(self) -> float:
+        return math.log1p(self.tolerance_pct / 100)
+
+    def is_gain(self, estimate: Estimate) -> bool:
+        """Whether it reads faster by more than the tolerance."""
+        return -estimate.high > self._gain
+
     def verdict(self, estimate: Estimate) -> Verdict:
         low, high, error = estimate.low, estimate.high, estimate.standard_error
-        # The first process was selected for looking slow, so the others must agree without it.
+        # The first process was selected for how it looked, so the others must agree without it.
         confirmed = hodges_lehmann(estimate.losses[1:] or estimate.losses) + low - estimate.loss
         if low > self.critical_loss(error) and confirmed > self.threshold:
             return "regressed"
-        if -high > max(math.log1p(self.tolerance_pct / 100), params.GAIN_Z * error):
+        fresh_high = confirmed + high - low
+        if self.is_gain(estimate) and -high > params.GAIN_Z * error and -fresh_high > self._gain:
             return "improved"
         if high <= self.threshold and self.upper_bound(estimate) <= 2 * self.threshold:
             return "pass"

@@ -9,13 +9,13 @@ TOLERANCE_PCT, PAIRED_TOLERANCE_PCT = 10.0, 5.0  # pairs cancel most noise, so t
 FALSE_ALARM_RATE = 0.01  # of whole runs of unchanged code; Bonferroni divides it among the cases
 MIN_CASES = 10  # a smaller run gets this one's caution, since small runs are repeated most often
 PASS_Z = 1.5  # a wrong pass is retried by the next run, so it needs less certainty than a failure
-GAIN_Z = 3.0  # a gain is not confirmed in another process, so it must stand far out of the noise
+GAIN_Z = 3.0  # a gain that is stored by chance would make later runs fail
 PAIRED_PASS_Z = 1.5  # a pair's SD is assumed and not measured, so it needs a wider margin
 CLEAR_PASS_Z, CLEAR_FAIL_Z = 0.5, 1.0  # with these margins, more samples seldom change a verdict
 DISTURBED_SD = 0.03  # a correction less certain than this uses up a third of the tolerance
 
 # How many processes confirm a loss
-PROCESSES = 4  # plus log10(cases); with more, the baseline's own error would dominate
+PROCESSES = 7  # plus log10(cases); with more, the baseline's own error would dominate
 PAIRS = 7  # plus log10(cases); pairs share no error, so each further one helps
 TIGHTEST_TOLERANCE_PCT = 2.0  # pairs grow as the tolerance shrinks, up to here, to bound the wait
 WITNESSES, PAIRED_WITNESSES = 2, 3  # must each see the loss, as one process may be an outlier
@@ -27,10 +27,10 @@ BEST_OF_PROCESSES = 3  # for figures without a noise model, and for a case that 
 
 # How long one process or pair samples
 FIRST_LOOK = 4  # blocks or rounds: the fewest that show their own scatter
-BASELINE_BLOCKS = 6  # from five processes, enough to fit the weights of eight probes
+BASELINE_BLOCKS = 6  # from four processes, enough to fit the weights of eight probes
 SLOW_CASE_SECONDS, SLOW_PAIR_SECONDS = 1.0, 0.25  # long samples are steady, so fewer will do
 USEFUL_SECONDS, USEFUL_ROUNDS = 0.25, 16  # after this the process's own offset dominates
-SECONDS_TO_SAVE_A_START, ROUNDS_TO_SAVE_A_START = 1.0, 40  # starting a process takes about 3 s
+SECONDS_TO_SAVE_A_START, ROUNDS_TO_SAVE_A_START = 0.4, 16  # about what a fork takes to collect
 DISTURBED_WAIT, SUSPECT_WAIT = 0.1, 0.2  # shares of max_time; disturbances last about a second
 
 # The probe model
@@ -91,6 +91,8 @@ RARE_CHANGE_Z = 2.0  # within this, a change in the mean is left to the `time` c
 GROSS_RARE_COST = 0.4  # no interruption repeats in step at this size, so two processes will do
 
 # Updates
+LEAST_RECORDINGS, MOST_RECORDINGS = 4, 10  # processes: fewer show no outlier, more gain little
+BASELINE_ERROR = 1 / 7  # of the threshold; then it adds little to a gating run's own error
 RENEWAL_GAIN = 0.5  # of the threshold; storing smaller gains would make every update a diff
 RENEWAL_LOSS_Z = 2.0  # a loss within this many standard errors is noise, and is not stored
 SAME_PEAK = 0.3  # measurements of one machine's peak bandwidth differ by up to this

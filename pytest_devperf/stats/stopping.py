@@ -17,6 +17,8 @@ def max_processes(rule: DecisionRule, estimate: Estimate) -> int:
 
 def needs_another_process(rule: DecisionRule, estimate: Estimate) -> bool:
     processes, most = len(estimate.losses), max_processes(rule, estimate)
+    if processes < params.WITNESSES and rule.is_gain(estimate):
+        return True  # an offset of the first process may look like one, and may hide a loss
     if processes >= most or _clearly_passes(rule, estimate):
         return False
     if processes == 1:
@@ -52,11 +54,10 @@ def sampling_rounds(
     rule: DecisionRule, estimate: Estimate, precise: bool, may_save_a_start: bool
 ) -> int:
     """For how many rounds in all one pair should take turns."""
-    if rule.verdict(estimate) != "improved":  # a gain gets no second pair, so it is sampled longer
-        if _is_clear(rule, estimate):
-            return 0
-        if may_save_a_start and _may_pass(rule, estimate):
-            return params.ROUNDS_TO_SAVE_A_START
+    if _is_clear(rule, estimate):
+        return 0
+    if may_save_a_start and _may_pass(rule, estimate):
+        return params.ROUNDS_TO_SAVE_A_START
     return 0 if precise else params.USEFUL_ROUNDS
 
 

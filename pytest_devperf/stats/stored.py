@@ -59,7 +59,9 @@ def _estimate(
     spread = baseline.spread_pct / 100
     prior_sd = max(spread, params.PRIOR_SD_SHARE * math.hypot(params.MIN_PROCESS_SD, block_sd))
     drift = params.LAUNCH_DRIFT_SD if description.work.group > 1 else 0
-    through_torch = "torch" in description.probe_versions
+    other_torch = baseline.software.get("torch") != description.software.get("torch")
+    # On ranks some of the probes are collectives.
+    through_torch = "torch" in description.probe_versions or (bool(drift) and other_torch)
     return Estimate(
         losses=tuple(losses),
         process_sd=moderated_sd(losses, prior_sd, baseline.processes + params.BASELINE_EXTRA_DF),

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...gc_pause import imports_frozen
 from ...names import file_of, is_installed
 from ...workers.protocol import PROTOCOL_VERSION
 from .main import main
@@ -28,8 +29,9 @@ def serve() -> None:
     sys.path[:] = json.loads(sys.argv.pop())
     connection = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which leaves no zombies
-    if not _import_safely(_ENGINE):
-        return
+    with imports_frozen():
+        if not _import_safely(_ENGINE):
+            return
     connection.send(b".")
     while streams := socket.recv_fds(connection, 1, 4)[1]:
         with connection.makefile("rb") as lines:

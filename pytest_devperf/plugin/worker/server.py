@@ -25,7 +25,7 @@ from ..runtime import Runtime
 _SWITCHED_OFF: dict[str, Any] = {
     **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "log_file", "pastebin", "debug"]),
     **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "deselect"]),
-    **dict.fromkeys(["usepdb", "trace", "lf", "failedfirst", "stepwise"], False),
+    **dict.fromkeys(["usepdb", "trace", "lf", "failedfirst", "stepwise", "store_durations"], False),
     **dict.fromkeys(["json_report", "looponfail", "distload", "benchmark_only"], False),
     **dict.fromkeys(["numprocesses", "maxfail", "timeout", "reruns"], 0),
     "dist": "no",
@@ -60,6 +60,7 @@ class Server:
     ) -> None:
         self._runtime, self._channel, self._check_imports = runtime, channel, check_imports
         self._collection_errors: dict[str, str] = {}
+        self._collected: list[pytest.Item] = []
         self._reports: list[pytest.TestReport] = []
         self.exit_code: int | None = None
         runtime.serving = True
@@ -70,15 +71,20 @@ class Server:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         compat.silence_terminal(session.config)
 
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """Given fewer files, a plugin that shards would deselect other tests than it did there."""
+        self._collected.append(item)
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._collection_errors[report.nodeid.partition("::")[0]] = report.longreprtext
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items = {(key_of(item), device_of(item)): item for item in filter(measures, session.items)}
+        known = filter(measures, [*self._collected, *session.items])
+        items = {(key_of(item), device_of(item)): item for item in known}
         self._verify_imports()
-        self._channel.send(Ready(tuple(sorted({key for key, _ in items}))))
+        self._channel.send(Ready(tuple(sorted({*map(key_of, filter(measures, session.items))}))))
         while not isinstance(order := self._channel.receive(), Quit):
             if not isinstance(order, messages.RunTest):
                 continue  # left over from a test that this rank has failed

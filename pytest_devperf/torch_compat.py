@@ -16,6 +16,8 @@ F = TypeVar("F")
 tree_flatten, tree_unflatten = _pytree.tree_flatten, _pytree.tree_unflatten
 tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
 int_mm, scaled_mm = torch._int_mm, torch._scaled_mm
+quick_range = torch._C._profiler._RecordFunctionFast  # `record_function` without its Python
+MODULE_CALL = torch.nn.Module._call_impl.__code__
 TORCH_FUTURE = torch._C.Future
 
 
@@ -26,6 +28,16 @@ class ProfiledEvent(NamedTuple):
     thread: int
     nbytes: int  # of an allocation, and negative for a release
     on_host: bool
+
+
+class TimelineEvent(NamedTuple):
+    name: str
+    start_ns: int
+    duration_ns: int
+    on_host: bool
+    shapes: list[list[int]]
+    sequence: int  # which a backward node shares with the operator that made it
+    correlation: int  # which a kernel shares with the call that launched it
 
 
 def version_of(tensor: Tensor) -> int:
@@ -222,6 +234,17 @@ def profiled_events(profile: Any) -> Iterator[ProfiledEvent]:
     for raw in profile.kineto_results.events() if profile.kineto_results else ():
         span, on_host = (raw.start_ns(), raw.duration_ns()), raw.device_type().name == "CPU"
         yield ProfiledEvent(raw.name(), *span, raw.start_thread_id(), raw.nbytes(), on_host)
+
+
+def timeline(profile: Any) -> list[TimelineEvent]:
+    return [
+        TimelineEvent(
+            *(raw.name(), raw.start_ns(), raw.duration_ns(), raw.device_type().name == "CPU"),
+            *(raw.shapes(), raw.sequence_nr(), raw.correlation_id()),
+        )
+        for raw in (profile.kineto_results.events() if profile.kineto_results else ())
+        if not (raw.is_async() and raw.device_type().name == "CPU")
+    ]
 
 
 def spin_kernel(device_module: Any) -> Any:

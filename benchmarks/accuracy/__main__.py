@@ -10,6 +10,7 @@ from .changes import change_table
 from .plans import PLANS
 from .project import Project
 from .replay import replayed
+from .steps import step_table
 from .tables import print_tables
 
 
@@ -42,6 +43,9 @@ def main():
     runs = list(runs)
     if planted := [run for run in runs if "applied" not in run]:
         print_tables(planted)
+    steady = [run for run in planted if run["tool"] == "stored at 5%" and not run["cases"][0][1]]
+    if steady:
+        print("", *step_table([run["record"] for run in steady]), sep="\n")
     if real := [run for run in runs if "applied" in run]:
         print("", *change_table(real), sep="\n")
 

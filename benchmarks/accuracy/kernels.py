@@ -70,3 +70,54 @@ KERNELS = {
     "encoder_layer": _encoder_layer,
     "gradient": lambda n: (_gradient, randn(128 * n, 256), randn(256, 256)),
 }
+
+
+def _dropout_norm(x, residual):
+    return F.layer_norm(F.dropout(x, 0.1) + residual, x.shape[-1:])
+
+
+def _nested_lists(x):
+    return sorted({f"{i}:{j}": (i, j) for i in range(20) for j in range(10)}), x.neg()
+
+
+def _lstm(n):
+    return nn.LSTM(64, 64).requires_grad_(False), randn(16, 8 * n, 64)
+
+
+def _conv_block(n):
+    block = nn.Sequential(nn.Conv2d(16, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2))
+    return block.eval().requires_grad_(False), randn(4 * n, 16, 48, 48)
+
+
+def _ints(high, *shape):
+    return torch.randint(high, shape)
+
+
+# No constant of the rule was chosen on these.
+HELD_OUT = {
+    "where": lambda n: (torch.where, rand(n << 19) > 0.5, rand(n << 19), rand(n << 19)),
+    "lerp": lambda n: (torch.lerp, *rand(3, 3 * n << 18)),
+    "amax": lambda n: (lambda x: x.amax(0), rand(1500 * n, 1100)),
+    "flip": lambda n: (lambda x: x.flip(1), rand(900 * n, 1024)),
+    "gather": lambda n: (lambda x, i: x.gather(1, i), rand(512 * n, 999), _ints(999, 512 * n, 256)),
+    "pad": lambda n: (lambda x: F.pad(x, (3, 5)), rand(1000 * n, 700)),
+    "bmm": lambda n: (torch.bmm, *randn(2, 24 * n, 96, 96)),
+    "cholesky": lambda n: (torch.linalg.cholesky, torch.eye(300 * n) + 0.5),
+    "fft": lambda n: (torch.fft.rfft, randn(128 * n, 2048)),
+    "erf": lambda n: (torch.erf, randn(400 * n, 1000)),
+    "topk": lambda n: (lambda x: x.topk(8), randn(64 * n, 4096)),
+    "cdist": lambda n: (torch.cdist, *randn(2, 300 * n, 64)),
+    "interpolate": lambda n: (lambda x: F.interpolate(x, (96, 96)), rand(n, 32, 40, 40)),
+    "bincount": lambda n: (torch.bincount, _ints(500, 300_000 * n)),
+    "tiny_softmax": lambda n: (lambda x: x.softmax(-1), rand(4, 16)),
+    "tiny_stack": lambda n: (torch.stack, list(rand(12, 8))),
+    "indexing": lambda n: (lambda x: x[1:, ::2][..., None].squeeze(-1), rand(9, 9)),
+    "python": lambda n: (_nested_lists, rand(8)),
+    "repeat": lambda n: (lambda x: x.repeat(4, 2), rand(300 * n, 500)),
+    "downcast": lambda n: (torch.Tensor.half, rand(3 * n << 19)),
+    "cross_entropy": lambda n: (F.cross_entropy, randn(128 * n, 4000), _ints(4000, 128 * n)),
+    "dropout_norm": lambda n: (_dropout_norm, *randn(2, 128 * n, 768)),
+    "group_norm": lambda n: (lambda x: F.group_norm(x, 8), randn(4 * n, 64, 48, 48)),
+    "lstm": _lstm,
+    "conv_block": _conv_block,
+}

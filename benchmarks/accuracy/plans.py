@@ -3,15 +3,15 @@
 import random
 
 from .changes import changes
-from .kernels import KERNELS
+from .kernels import HELD_OUT, KERNELS
 
 LOSSES = (5, 10, 20, 30)
 PEER_TOLERANCE = 10
 
 
-def cases(*losses):
+def cases(*losses, kernels=KERNELS):
     """Every kernel once for each loss."""
-    return [[kernel, loss, repeat] for repeat, loss in enumerate(losses) for kernel in KERNELS]
+    return [[kernel, loss, repeat] for repeat, loss in enumerate(losses) for kernel in kernels]
 
 
 def _devperf(project, tool, busy, chosen, *options):
@@ -75,7 +75,18 @@ def tight(project, rounds):
     """The smallest loss that a paired run catches."""
     options = "--devperf-against=HEAD", "--devperf-tolerance=1.5"
     for _ in range(rounds):
-        yield _devperf(project, "paired at 1.5%", False, cases(0, 3, 4), *options)
+        yield _devperf(project, "paired at 1.5%", False, cases(0, 3, kernels=HELD_OUT), *options)
+
+
+def sharp(project, rounds):
+    """A tolerance of 5%. Each round records afresh, and has 500 unchanged verdicts in 20 runs."""
+    option, tool = "--devperf-tolerance=5", "stored at 5%"
+    clean, slow = (cases(loss, kernels=HELD_OUT) for loss in (0, 10))
+    for _ in range(rounds):
+        project.forget_baselines()
+        yield _devperf(project, "update", False, clean, "--devperf-update", option)
+        for turn in range(22):
+            yield _devperf(project, tool, False, slow if turn % 11 == 5 else clean, option)
 
 
 def cost(project, rounds):
@@ -95,8 +106,8 @@ def unchanged(project, rounds):
     project.forget_baselines()
     yield _devperf(project, "update", False, cases(0), "--devperf-update")
     project.spread_baselines([project.baselines()[1]], repeats=40)
-    for busy in (False, True):
+    for busy in (True, False):
         yield _devperf(project, "stored", busy, cases(*[0] * 40))
 
 
-PLANS = {plan.__name__: plan for plan in (stored, paired, tight, cost, unchanged, changes)}
+PLANS = {plan.__name__: plan for plan in (stored, paired, tight, sharp, cost, unchanged, changes)}

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import InputError
-from . import accept, compare, devices, export, merge, report
+from . import accept, bisect, compare, devices, export, history, merge, report
 
-_MODULES = devices, compare, report, export, merge, accept
+_MODULES = devices, compare, report, export, merge, accept, bisect, history
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 
@@ -19,7 +19,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, command in COMMANDS.items():
         text = command.__doc__
         command.declare(commands.add_parser(name, help=text, description=text))
-    options = parser.parse_args(arguments)
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    end = given.index("--") if given[:1] == ["bisect"] and "--" in given else len(given)
+    options = parser.parse_args(given[:end])
+    options.passed_on = given[end + 1 :]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a test's name may hold any character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -29,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except KeyboardInterrupt:
+        return 130
     except InputError as error:
         print(f"devperf {options.command}: {error}", file=sys.stderr)
         return 2

@@ -1,7 +1,6 @@
 """A group of ranks as one device."""
 
 import functools
-import math
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +10,11 @@ import torch.distributed as dist
 
 from ..devices.protocol import Device
 from ..records.measurement import PeakBandwidth
-from ..units import KIB, MIB, significant
+from ..units import MIB, significant
+from .reference import ReferenceCollective
 
 _LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # on one host, a size that fits the cache is fastest
 _LINK_REPEATS = 5
-_PROBE_SIZES = 64 * KIB, 256 * KIB, MIB
 
 
 class GroupDevice:
@@ -30,7 +29,7 @@ class GroupDevice:
         self.own, self._control, self.ranks_per_node = own, control, ranks_per_node
         self.rank, self.size = control.rank(), control.size()
         self.rank_seconds: list[float] = []  # of the last `time`
-        self._reference: torch.Tensor | None = None
+        self.reference: ReferenceCollective | None = None  # for the case in hand
         self._start, self._now, self._pool = own.now(), 0.0, 0
         self.cache_bytes = int(self.least(own.cache_bytes))
         self.refresh()
@@ -48,7 +47,7 @@ class GroupDevice:
         own = [self.own.now() - self._start, self.own.pool_size(), *values]
         table = torch.zeros(self.size, len(own), dtype=torch.float64, device="cpu")
         table[self.rank] = torch.tensor(own, dtype=torch.float64, device="cpu")
-        self._reduce(table)
+        self._control.allreduce([table]).wait()  # a test may have wrapped `dist.all_reduce`
         rows = table.tolist()
         self._now, self._pool = max(row[0] for row in rows), int(sum(row[1] for row in rows))
         return [row[2:] for row in rows]
@@ -89,21 +88,10 @@ class GroupDevice:
         # A round trip measures the cost of waking threads, which dominates small messages.
         of_the_case = self.rank_seconds
         probes["exchange"] = self.time(self.gathered)
-        if self._reference is not None:
-            name = f"allreduce of {self._reference.nbytes}"
-            reduce = functools.partial(self._reduce, self._reference)
-            probes[name] = statistics.median(self.time(reduce) for _ in range(3))
+        if self.reference:
+            probes[self.reference.name] = self.time(self.reference.run)
         self.rank_seconds = of_the_case
         return probes
-
-    def probe_like(self, size: int) -> None:
-        """Add a collective of about this size to the probes: its threads slow as the case's do."""
-        if self.own.device.type == "cpu":
-            nearest = min(_PROBE_SIZES, key=lambda own: abs(math.log(own / max(size, 1))))
-            self._reference = torch.zeros(nearest // 4, dtype=torch.float32, device="cpu")
-
-    def _reduce(self, tensor: torch.Tensor) -> None:
-        self._control.allreduce([tensor]).wait()  # a test may have wrapped `dist.all_reduce`
 
     def relocate(self, step: int) -> None:
         """Stay put: a rank has several threads, and the scheduler places them better."""

@@ -1,6 +1,7 @@
-"""Explaining a change by the difference between two traces."""
+"""Explaining a change by the difference between two traces, and between two breakdowns."""
 
 from ..records.measurement import Trace
+from ..stats.attribution import Blame
 from ..units import format_size
 
 _MOST_LISTED = 6
@@ -30,16 +31,28 @@ def trace_difference(before: Trace | None, now: Trace | None) -> str:
     return ", ".join(filter(None, [*tuned[:2], operators, memory if growth else ""]))
 
 
-def slowdown_cause(before: Trace | None, now: Trace | None) -> str:
+def slowdown_cause(before: Trace | None, now: Trace | None, blames: list[Blame]) -> str:
+    difference = trace_difference(before, now)
+    if known := "; ".join(filter(None, [_chiefly(blames[0]) if blames else "", difference])):
+        return known
     if before is None or now is None:
         return "its operators were not traced"
-    if difference := trace_difference(before, now):
-        return difference
     if now.choices:
         return f"the same autotuned configurations ran slower ({_listed(sorted(now.choices))})"
     if not now.operators:
-        return "it calls no torch operator, so the time went into its own code"
-    return f"the same operators ran slower ({_listed(sorted(now.operators))})"
+        return "it calls no torch operator, so the time went into its own or compiled code"
+    slower = f"the same operators ran slower ({_listed(sorted(now.operators))})"
+    return f"{slower}, or the Python between them did"
+
+
+def _chiefly(blame: Blame) -> str:
+    if not blame.places:
+        return f"{blame.share:.0%} of the extra time is in {blame.module}"
+    place = blame.places[0]
+    what = f"{place.what} at {place.line}" if place.line else place.what
+    if blame.module:
+        return f"{blame.share:.0%} of the extra time is in {blame.module}, led by {what}"
+    return f"{place.share:.0%} of the extra time is spent on {what}"
 
 
 def _listed(items: list[str]) -> str:

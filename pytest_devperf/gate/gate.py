@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from .case_count import CaseCount
 from .case_run import CaseRun
 from .confirm import judge
 from .fresh import FreshProcesses
+from .locating import with_breakdown
 from .paired import PairedSource
 from .renames import Renames
 from .stored import StoredSource
@@ -46,7 +48,12 @@ class Gate:
                 source = self._source(run, stack)
                 case = stack.enter_context(run.case.prepared(source.request))
                 unjudged = run.result("new", "", notes=case.description.notes, recordable=True)
-                result = judge(unjudged, source.evidence(case))
+                locate = functools.partial(source.located, case)
+                result = judge(unjudged, source.evidence(case), locate)
+                assert result.measurement
+                if run.settings.records(result.verdict):
+                    measurement = with_breakdown(result.measurement, case)
+                    result = dataclasses.replace(result, measurement=measurement)
                 assert result.measurement
                 result = dataclasses.replace(
                     result, compute_limit=run.compute_limit(result.measurement)

@@ -22,6 +22,7 @@ from .case_run import CaseRun
 from .cold_start import with_first_call
 from .evidence import Evidence
 from .fresh import FreshProcesses
+from .locating import located
 from .stored import StoredSource
 from .turns import Turns
 
@@ -77,6 +78,9 @@ class PairedSource:
             of_base, of_head = self._add_pair(turns, case, checks, "pipeline" in details)
             before = replace(before, readings=PackedReadings(turns.base)).with_observations(of_base)
             now = replace(now, readings=PackedReadings(turns.head)).with_observations(of_head)
+
+    def located(self, case: PreparedCase, evidence: Evidence) -> Evidence:
+        return located(case, self.base_case, evidence)
 
     def _add_pair(
         self, turns: Turns, case: PreparedCase, checks: tuple[str, ...], is_pipeline: bool

@@ -17,6 +17,7 @@ from .case_run import CaseRun
 from .cold_start import with_first_call
 from .evidence import Evidence
 from .fresh import FreshProcesses
+from .locating import located
 from .renames import Renames
 from .sampling import Sampling
 
@@ -86,6 +87,9 @@ class StoredSource:
                 readings.append(self._sample(fresh, description, baseline, readings))
             new = dataclasses.replace(new, readings=PackedReadings(readings))
             new = new.with_observations(fresh.description.observations)
+
+    def located(self, case: PreparedCase, evidence: Evidence) -> Evidence:
+        return located(case, None, evidence)
 
     def _key_before_modes(self) -> str:
         """The forward pass gets its mode's name only while the test has other modes too."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import InputError
 from ..records.baseline import Baseline
+from ..records.breakdown import shares_of
 from ..records.codec import decode
 from ..records.finding import Criteria
 from ..records.measurement import METHOD
@@ -17,6 +18,7 @@ from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
 from ..stats.fitting import Fit, figures_of, fit_baselines, with_known_spread
+from ..stats.probe_model import fitted_probes
 from ..stats.stored import stored_estimates
 from ..store.baselines import BaselineStore
 from ..store.tuning_table import TUNING, TunedKernel, table_path
@@ -77,6 +79,8 @@ def _with_figures(proposal: Proposal) -> Proposal:
     if now.get("compile", {}).get("graphs") and not old.get("compile", {}).get("graphs"):
         moved.add("compile")  # it passes, having been eager, and must be guarded from now on
     checks = old | {name: own for name, own in now.items() if name in moved or name not in old}
+    if not entry.shares and (breakdown := result.measurement.breakdown):
+        entry = replace(entry, shares=shares_of(breakdown))
     return Proposal(result, replace(entry, checks=checks or None), too_noisy)
 
 
@@ -136,7 +140,8 @@ def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
     new, rule, error = evidence.measurement, evidence.rule, estimate.standard_error
     gained = -estimate.loss > max(params.GAIN_Z * error, params.RENEWAL_GAIN * rule.threshold)
     may_fail_next = estimate.high > max(rule.threshold - error, params.RENEWAL_LOSS_Z * error)
-    other_probes = old.probes_differ(new.description) or old.probes.keys() != {*new.readings.probes}
+    probes = set(fitted_probes(new.readings.probes))
+    other_probes = old.probes_differ(new.description) or old.probes.keys() != probes
     guessed = old.processes == 1 < evidence.processes
     poor_spread = guessed or old.spread_pct > 100 * evidence.max_spread
     if gained or (drops and (other_probes or poor_spread or may_fail_next)):

@@ -9,20 +9,22 @@ from typing import Any, Literal, Protocol
 from ..devices import heap, software
 from ..devices.protocol import Device
 from ..errors import Infeasible
+from ..records.breakdown import Breakdown
 from ..records.measurement import METHOD, CaseInfo, Signature, Trace
 from ..records.readings import Block
 from ..records.row import Work
 from ..units import counted, format_seconds
 from .counted_work import counted_work, is_whole_step
 from .drift import DriftCheck
-from .first_call import FirstCall
+from .first_call import FirstCall, as_repeat
 from .global_state import is_tf32_allowed
 from .observing.observer import observe
 from .prepared import PreparedCase, Request
 from .rotation import Rotation
 from .sampler import Sampler
 from .tensors import by_storage, is_plain
-from .trace import save_profile, trace_call
+from .trace import trace_call
+from .where.profiles import breakdown_of, save_profile
 
 _SLOW_CALL_SECONDS = 0.2
 
@@ -108,7 +110,7 @@ def repeated(
                 only_views=_returns_only_views(first, trace),
                 units={k: n for k in ("tokens", "samples") if (n := getattr(options, k))},
             )
-            yield LocalCase(description, sampler, rotation, device, drift)
+            yield LocalCase(description, sampler, rotation, device, drift, is_torchs)
 
 
 def _with_precision(dtype: str, device: Device) -> str:
@@ -169,6 +171,7 @@ class LocalCase:
     _rotation: Rotation
     _device: Device
     _drift: DriftCheck | None
+    _is_one_operator: bool = False
     extra: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `details`
 
     def block(self) -> Block:
@@ -187,5 +190,11 @@ class LocalCase:
     def one_call(self) -> Callable[[], None]:
         return self._rotation.one_call()
 
+    def breakdown(self) -> Breakdown:
+        if self._is_one_operator:
+            return ()
+        with as_repeat():
+            return breakdown_of(self.one_call, self._device, self.description.call_seconds)
+
     def save_profile(self, path: str) -> None:
-        save_profile(self.one_call(), self._device, path)
+        save_profile(self.one_call, self._device, path)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo
 from ..records.readings import Block
 
@@ -31,5 +32,8 @@ class PreparedCase(Protocol):
 
     def details(self) -> dict[str, Any]:
         """What the samples so far tell about this kind of case."""
+
+    def breakdown(self) -> Breakdown:
+        """Where a call's time goes. It is empty where that can't be told, or is plain."""
 
     def save_profile(self, path: str) -> None: ...

@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..comm.group_device import GroupDevice
+from ..comm.reference import reference_like
 from ..devices import host
+from ..records.breakdown import Breakdown
 from ..records.readings import Block
 from ..units import format_seconds, significant
 from .case import Case, LocalCase, WrappedCase
+from .counting import may_have_flops
 from .prepared import PreparedCase, Request
-from .trace import seconds_before_communicating
+from .trace import seconds_before_communicating, trace_call
 
 _STRAGGLING = 0.25  # of the case's time
 _LEAST_LAG = 200e-6
@@ -28,12 +31,21 @@ class RankedCase(WrappedCase):
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._group.refresh()
-        self._group.probe_like(int(self._group.least(self._case.work.total_bytes)))
+        self._group.reference, size = None, int(self._group.least(self._case.work.total_bytes))
         with self._case.prepared(request) as prepared:
             assert isinstance(prepared, LocalCase)
+            if self._group.own.device.type == "cpu":
+                self._add_reference(prepared, size)
             link = self._group.link if request.thorough and self._measure_link else None
             prepared.description = dataclasses.replace(prepared.description, link=link)
             yield _PreparedOnRanks(prepared, self._group)
+
+    def _add_reference(self, prepared: LocalCase, size: int) -> None:
+        """Unless the case computes too, and so follows the host's probes."""
+        group = self._group
+        called = trace_call(prepared.one_call(), group.own).all_operators
+        if group.least(not may_have_flops(called)):
+            group.reference = reference_like(called, size, group.size, group.least)
 
 
 class _PreparedOnRanks:
@@ -50,6 +62,9 @@ class _PreparedOnRanks:
         seconds = self._local.turn(core, batches)
         self._batches.append(self._group.rank_seconds)
         return seconds
+
+    def breakdown(self) -> Breakdown:
+        return self._local.breakdown()
 
     def save_profile(self, path: str) -> None:
         own = f".rank{rank}.trace.json" if (rank := self._group.rank) else ".trace.json"

@@ -34,13 +34,13 @@ def _profiled(work: Callable[[], object]) -> list[ProfiledEvent] | None:
     if profiler_is_running():
         work()
         return None
-    with _quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
+    with quietly(), torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
-        _let_collectives_end()
+        let_collectives_end()
     return sorted(profiled_events(profile), key=lambda e: (e.start_ns, -e.duration_ns))
 
 
-def _let_collectives_end() -> None:
+def let_collectives_end() -> None:
     """gloo's threads free a collective's tensors late, and crash if the profiler has gone."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         for _ in range(_PAUSES):
@@ -120,19 +120,8 @@ def _outermost(events: list[ProfiledEvent]) -> Iterator[ProfiledEvent]:
             yield event
 
 
-def save_profile(work: Callable[[], object], device: Device, path: str) -> None:
-    with _quietly():
-        activities = {torch.profiler.ProfilerActivity.CPU, device.profiler_activity} - {None}
-        options = {"record_shapes": True, "profile_memory": True}
-        with torch.profiler.profile(activities=activities, **options) as profile:  # type: ignore[arg-type]
-            work()
-            device.synchronize()
-            _let_collectives_end()
-        profile.export_chrome_trace(path)
-
-
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The profiler logs each start and stop, unless this is set when it first starts."""
     unset = "KINETO_LOG_LEVEL" not in os.environ
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .breakdown import Shares
 from .codec import lower_keys
 from .measurement import METHOD, CaseInfo, PeakBandwidth, Signature, Trace, require_positive
 from .observation import Figures, require_figures
@@ -36,6 +37,7 @@ class Baseline:
     trace: Trace | None = None
     speedup: float | None = None  # of a pipeline over its steps in series
     checks: dict[str, Figures] | None = None  # the figures of the checks beside `time`
+    shares: Shares | None = None  # where its time went
 
     def __post_init__(self) -> None:
         require_positive(

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..units import significant
+from .breakdown import Breakdown
 from .dtypes import respelt
 from .observation import OBSTACLE, Observation, Observations
 from .packing import PackedReadings
@@ -107,6 +108,7 @@ class Measurement:
     readings: PackedReadings
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
     further: tuple[Observations, ...] = ()  # from the processes after the first
+    breakdown: Breakdown = ()  # taken only for a failure or an update
 
     def observations(self, check: str) -> list[Observation]:
         """One from each process that has taken the figures."""

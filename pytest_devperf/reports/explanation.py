@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from ..records.measurement import METHOD
 from ..records.result import Result
 from ..units import format_seconds
+from .where import ranking
 
 
 def command(*arguments: str) -> str:
@@ -33,7 +34,7 @@ def explain(result: Result, arguments: Sequence[str] = ()) -> str:
             "Accept it with --devperf-update, or turn" if result.recordable else "To allow it, turn"
         )
         lines[0] += f". {accept} the check off with --devperf-checks={names}"
-    lines += [f"  {line}".rstrip() for line in (*_figures(result), *result.notes)]
+    lines += [f"  {line}".rstrip() for line in (*ranking(result), *_figures(result), *result.notes)]
     if result.recordable:
         accept = command("--devperf-update", *arguments, *result.origin.selector)
         lines.append(f"To {'record' if result.verdict == 'new' else 'accept'} it: {accept}")

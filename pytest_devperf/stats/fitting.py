@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..records.baseline import Baseline, Probe
+from ..records.breakdown import shares_of
 from ..records.measurement import Measurement, PeakBandwidth
 from ..records.observation import Figures, summary
 from ..units import significant
 from . import parameters as params
 from .batches import in_batches
-from .probe_model import ProbeModel
+from .probe_model import ProbeModel, fitted_probes
 from .robust import hodges_lehmann, moderated_sd, winsorized_means
 
 _Case = tuple[Measurement, PeakBandwidth]
@@ -48,8 +49,9 @@ def figures_of(measurement: Measurement) -> dict[str, Figures]:
 
 def _fitted(cases: list[_Case]) -> Iterator[Fit]:
     first = cases[0][0].readings
-    points = np.array([measurement.readings.points(first.probes) for measurement, _ in cases])
-    model = ProbeModel.prior(len(cases), len(first.probes)).posterior(points)
+    names = fitted_probes(first.probes)
+    points = np.array([measurement.readings.points(names) for measurement, _ in cases])
+    model = ProbeModel.prior(len(cases), len(names)).posterior(points)
     if (sd := model.block_sd) is None:
         sd = np.full((len(cases), 1), params.ASSUMED_BLOCK_SD)
     states = points[..., 1:].mean(axis=1, keepdims=True)
@@ -59,7 +61,7 @@ def _fitted(cases: list[_Case]) -> Iterator[Fit]:
     microseconds = (np.exp(states[:, 0]) * 1e6).tolist()
     weights, factors = model.weights.tolist(), np.linalg.cholesky(model.precision).tolist()
     for index, case in enumerate(cases):
-        probes = dict(_probes(first.probes, microseconds[index], weights[index], factors[index]))
+        probes = dict(_probes(names, microseconds[index], weights[index], factors[index]))
         baseline = _baseline(case, by_process[index].tolist(), sd[index].item(), probes)
         yield Fit(baseline, max(baseline.spread_pct / 100, plain_sds[index].item()))
 
@@ -91,4 +93,5 @@ def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Pro
         software=description.software,
         speedup=speedup and significant(speedup, 3),
         checks=figures_of(measurement) or None,
+        shares=shares_of(measurement.breakdown) if measurement.breakdown else None,
     )

@@ -51,6 +51,7 @@ BASELINE_EXTRA_DF = 2  # a stored SD rests on its processes and on that prior
 PRIOR_SD_SHARE = 0.8  # of the SD that today's blocks suggest; the stored SD is the better guide
 OUTLIER_VALUES, OUTLIER_CLIP = 4, 2.5  # from 4 values on, the largest deviation is winsorized
 LAUNCH_DRIFT_SD = 0.07  # launches of ranks close in time share a drift that the probes miss
+REFERENCE_DRIFT_SD = 0.02  # what a reference collective leaves of that
 MAX_SPREAD = 0.25  # up to this SD, a doubled time still fails in a run of 1,000 cases
 MAX_LAUNCH_SPREAD = 0.5  # ranks often differ by 25%; a tripled time still fails among 10 cases
 MAX_SPREAD_PER_THRESHOLD = 0.4  # keeps that margin where the tolerance itself is very wide
@@ -89,6 +90,15 @@ IRREGULAR_SPIKE, ALIKE_SPIKES, LEAST_EVENTS = 4.0, 1.5, 4  # without a period, m
 RARE_COST_SD = 0.12  # of such a cost: it follows the machine in another way than the call does
 RARE_CHANGE_Z = 2.0  # within this, a change in the mean is left to the `time` check
 GROSS_RARE_COST = 0.4  # no interruption repeats in step at this size, so two processes will do
+
+# Where the extra time went
+PLACE_Z, PLACE_SD = 3.0, 0.04  # between processes, a part moves by this much against the rest
+LEAST_BLAME = 0.12  # of the extra time; smaller parts would bury the cause
+
+# Steps and drift over many runs
+LEAST_CHANGE = 0.05  # runs on different days differ by a few percent, whatever the probes say
+MIN_RUN_SD, WANDER_SD = 0.012, 0.008  # of one run, and of what neighbouring runs have in common
+SPIKE_CLIP = 1.5  # in SDs from the median of three runs, since one disturbed run is no step
 
 # Updates
 LEAST_RECORDINGS, MOST_RECORDINGS = 4, 10  # processes: fewer show no outlier, more gain little

@@ -4,12 +4,25 @@ Every array's first axis is the case, because numpy's overhead for one case woul
 arithmetic. `points` is indexed by case, then by block, and holds log t followed by log p.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import parameters as params
 from .robust import Array, median_and_sd
+
+COLLECTIVE_PROBE = "collective "  # how the name of a reference collective starts
+
+
+def has_reference(probes: Iterable[str]) -> bool:
+    return any(name.startswith(COLLECTIVE_PROBE) for name in probes)
+
+
+def fitted_probes(measured: Sequence[str]) -> Sequence[str]:
+    """Beside a reference collective, the host's probes only add noise. Older baselines need them."""
+    on_ranks = [name for name in measured if name.startswith((COLLECTIVE_PROBE, "exchange"))]
+    return on_ranks if has_reference(measured) else measured
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,10 @@ def moderated_sd(values: Sequence[float], prior_sd: float, prior_df: float) -> f
     return math.sqrt((squares + prior_df * prior_sd**2) / (len(values) - 1 + prior_df))
 
 
-def median_and_sd(values: Array) -> tuple[Array, Array]:
+def median_and_sd(values: Array, least_sd: float = params.MIN_BLOCK_SD) -> tuple[Array, Array]:
     """Each row's median and MAD-based SD, as columns."""
     median = _median(values)
-    return median, MAD_TO_SD * _median(np.abs(values - median)) + params.MIN_BLOCK_SD
+    return median, MAD_TO_SD * _median(np.abs(values - median)) + least_sd
 
 
 def winsorized_means(values: Array, weights: Array, sd: Array, groups: list[slice]) -> Array:

@@ -11,7 +11,7 @@ from ..records.measurement import Measurement
 from . import parameters as params
 from .batches import in_batches
 from .estimate import Estimate
-from .probe_model import ProbeModel
+from .probe_model import ProbeModel, has_reference
 from .robust import Array, moderated_sd, winsorized_means
 
 
@@ -58,7 +58,8 @@ def _estimate(
     baseline, description = case.baseline, case.measurement.description
     spread = baseline.spread_pct / 100
     prior_sd = max(spread, params.PRIOR_SD_SHARE * math.hypot(params.MIN_PROCESS_SD, block_sd))
-    drift = params.LAUNCH_DRIFT_SD if description.work.group > 1 else 0
+    drift = params.REFERENCE_DRIFT_SD if has_reference(case.probes) else params.LAUNCH_DRIFT_SD
+    drift *= description.work.group > 1
     other_torch = baseline.software.get("torch") != description.software.get("torch")
     # On ranks some of the probes are collectives.
     through_torch = "torch" in description.probe_versions or (bool(drift) and other_torch)

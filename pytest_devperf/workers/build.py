@@ -41,7 +41,9 @@ def build(command: str, folder: Path, python: str, **variables: str) -> None:
         log.seek(0)
         tail = log.read()[-3000:].decode(errors="replace").strip()
     if ending:
-        raise InputError(f"{command!r} {ending} in the base's checkout. Its last output:\n{tail}")
+        raise InputError(
+            f"{command!r} {ending} in the revision's checkout. Its last output:\n{tail}"
+        )
 
 
 def install(project: Path, site: Path, version: str) -> None:

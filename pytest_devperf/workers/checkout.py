@@ -1,7 +1,9 @@
 """A revision's files in a folder of their own. The user's repository is only read."""
 
+import contextlib
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from ..errors import InputError
 _GITLINK = "160000"
 
 
-def _git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
+def git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
     # In a git hook these point at the user's index and tree.
     inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_INDEX_FILE", "GIT_PREFIX")}
     try:
@@ -28,7 +30,7 @@ def _git(folder: Path, *arguments: str, **variables: str) -> subprocess.Complete
 
 
 def repository_top(folder: Path) -> Path:
-    found = _git(folder, "rev-parse", "--show-toplevel")
+    found = git(folder, "rev-parse", "--show-toplevel")
     if found.returncode:
         raise InputError(
             f"{folder} is not in a git repository that git can read ({found.stderr.strip()}). "
@@ -37,16 +39,33 @@ def repository_top(folder: Path) -> Path:
     return Path(found.stdout.rstrip("\n")).resolve()
 
 
+def state_of(folder: Path) -> dict[str, object]:
+    """What a run record says of the code that it measured. Outside git it has no commit."""
+    with contextlib.suppress(InputError):
+        if head := git(
+            folder, "log", "-1", "--no-show-signature", "--format=%H %cI"
+        ).stdout.split():
+            changes = git(folder, "--no-optional-locks", "status", "--porcelain", "-uno").stdout
+            depth = int(git(folder, "rev-list", "--count", "HEAD").stdout)  # orders ties in time
+            return {
+                "commit": head[0],
+                "commit_time": head[1],
+                "commit_depth": depth,
+                "dirty": bool(changes),
+            }
+    return {"commit": None}
+
+
 def resolve(top: Path, revision: str) -> str:
     """The commit that a revision names."""
-    found = _git(top, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
+    found = git(top, "rev-parse", "--verify", "-q", "--end-of-options", f"{revision}^{{commit}}")
     if not found.returncode:
         return found.stdout.strip()
-    remotes, absent = _git(top, "remote").stdout.split(), f"there is no revision {revision!r}"
+    remotes, absent = git(top, "remote").stdout.split(), f"there is no revision {revision!r}"
     for remote in remotes:
-        if not _git(top, "show-ref", "--verify", f"refs/remotes/{remote}/{revision}").returncode:
+        if not git(top, "show-ref", "--verify", f"refs/remotes/{remote}/{revision}").returncode:
             raise InputError(f"{absent}; did you mean {remote}/{revision}?")
-    if _git(top, "rev-parse", "--is-shallow-repository").stdout.strip() == "true":
+    if git(top, "rev-parse", "--is-shallow-repository").stdout.strip() == "true":
         command = shlex.join(_fetch_command(revision, remotes))
         raise InputError(f"this is a shallow clone, which lacks {revision!r}. Fetch it: {command}")
     raise InputError(f"{absent} in {top}; check its name, or fetch it")
@@ -65,26 +84,26 @@ def _fetch_command(revision: str, remotes: list[str]) -> list[str]:
 
 def share_history(one: Path, other: Path) -> bool:
     """Whether either has the commit that the other has checked out."""
-    heads = (_git(top, "rev-parse", "HEAD").stdout.strip() for top in (one, other))
+    heads = (git(top, "rev-parse", "HEAD").stdout.strip() for top in (one, other))
     return any(map(_has_commit, (other, one), heads))
 
 
 def _has_commit(top: Path, commit: str) -> bool:
-    return not _git(top, "cat-file", "-e", f"{commit}^{{commit}}").returncode
+    return not git(top, "cat-file", "-e", f"{commit}^{{commit}}").returncode
 
 
 def tracked_files(top: Path, *patterns: str) -> list[str]:
-    return list(filter(None, _git(top, "ls-files", "-z", "--", *patterns).stdout.split("\0")))
+    return list(filter(None, git(top, "ls-files", "-z", "--", *patterns).stdout.split("\0")))
 
 
 def untracked_files(top: Path) -> list[str]:
     options = "--others", "--exclude-standard", "--exclude=site-packages", "-z"
-    return list(filter(None, _git(top, "ls-files", *options).stdout.split("\0")))
+    return list(filter(None, git(top, "ls-files", *options).stdout.split("\0")))
 
 
 def changed_files(top: Path, commit: str) -> list[str]:
     """The tracked files that the working tree may have changed, added or deleted since then."""
-    differing = _git(top, "diff-index", "--name-only", "--no-renames", "-z", commit).stdout
+    differing = git(top, "diff-index", "--name-only", "--no-renames", "-z", commit).stdout
     names = list(filter(None, differing.split("\0")))
     submodules = [name for name in names if (top / name / ".git").exists()]
     return names + [f"{name}/{file}" for name in submodules for file in tracked_files(top / name)]
@@ -96,9 +115,9 @@ def check_out(top: Path, commit: str, destination: Path) -> None:
     index = destination.with_name(destination.name + ".index")
     prefix = f"--prefix={destination.as_posix()}/"
     for step in (["read-tree", commit], ["checkout-index", "--all", "--force", prefix]):
-        if (done := _git(top, *step, GIT_INDEX_FILE=str(index))).returncode:
+        if (done := git(top, *step, GIT_INDEX_FILE=str(index))).returncode:
             raise InputError(f"git can't check {commit[:10]} out of {top}: {done.stderr.strip()}")
-    entries = _git(top, "ls-files", "--stage", "-z", GIT_INDEX_FILE=str(index)).stdout.split("\0")
+    entries = git(top, "ls-files", "--stage", "-z", GIT_INDEX_FILE=str(index)).stdout.split("\0")
     index.unlink(missing_ok=True)
     for entry in entries:
         if entry.startswith(_GITLINK):
@@ -108,8 +127,28 @@ def check_out(top: Path, commit: str, destination: Path) -> None:
                 check_out(top / path, fields.split()[1], destination / path)
 
 
+def borrow(top: Path, commit: str, clone: Path) -> None:
+    """Make a repository with the commit checked out, which reads its objects from the user's."""
+    check_out(top, commit, clone)
+    places = (
+        git(top, "rev-parse", "--git-path", name).stdout.strip() for name in ("objects", "shallow")
+    )
+    objects, shallow = (top / place for place in places)
+    hashes = git(top, "rev-parse", "--show-object-format").stdout.strip()
+    git(clone, "init", "--quiet", "--template=", f"--object-format={hashes}")
+    (clone / ".git/objects/info/alternates").write_bytes(os.fsencode(objects))
+    if shallow.exists():
+        shutil.copy(shallow, clone / ".git")
+    (clone / ".git/HEAD").write_text(f"{commit}\n")
+    git(clone, "reset", "--quiet")
+    listed = git(top, "submodule", "foreach", "--quiet", "--recursive", 'echo "$displaypath"')
+    for name in (name for name in listed.stdout.splitlines() if (clone / name).is_dir()):
+        home = git(top / name, "rev-parse", "--absolute-git-dir").stdout
+        (clone / name / ".git").write_text(f"gitdir: {home}")
+
+
 def _require_commit(submodule: Path, commit: str) -> None:
     if not _has_commit(submodule, commit):
-        fetch = _fetch_command(commit, _git(submodule, "remote").stdout.split())
+        fetch = _fetch_command(commit, git(submodule, "remote").stdout.split())
         command = shlex.join(["git", "-C", str(submodule), *fetch[1:]])
         raise InputError(f"the submodule {submodule} lacks the base's commit. Fetch it: {command}")

@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 
 from ..measure.options import CaseOptions
 from ..measure.prepared import PreparedCase, Request
+from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo
 from ..records.readings import Block
 from ..records.result import Result
@@ -59,6 +60,10 @@ class GetDetails(Message): ...
 
 
 @dataclass
+class GetBreakdown(Message): ...
+
+
+@dataclass
 class SaveProfile(Message):
     path: str
 
@@ -68,6 +73,7 @@ class Answer(Message):
     block: Block | None = None
     seconds: float = 0
     details: dict[str, Any] = field(default_factory=dict)
+    breakdown: Breakdown = ()
 
 
 @dataclass
@@ -100,7 +106,7 @@ class Abort(Message):
     reset: bool = False  # the process groups may be out of step, so drop them too
 
 
-CaseOrder = TakeBlock | TakeTurn | GetDetails | SaveProfile
+CaseOrder = TakeBlock | TakeTurn | GetDetails | GetBreakdown | SaveProfile
 
 
 def carry_out(order: CaseOrder, case: PreparedCase) -> Answer:
@@ -111,6 +117,8 @@ def carry_out(order: CaseOrder, case: PreparedCase) -> Answer:
             return Answer(seconds=case.turn(order.core, order.batches))
         case GetDetails():
             return Answer(details=case.details())
+        case GetBreakdown():
+            return Answer(breakdown=case.breakdown())
     case.save_profile(order.path)
     return Answer()
 
@@ -131,6 +139,9 @@ class CaseProxy(abc.ABC):
 
     def details(self) -> dict[str, Any]:
         return self._send(GetDetails()).details
+
+    def breakdown(self) -> Breakdown:
+        return self._send(GetBreakdown()).breakdown
 
     def save_profile(self, path: str) -> None:
         self._send(SaveProfile(path))

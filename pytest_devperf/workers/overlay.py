@@ -18,21 +18,25 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 def overlay(head: Path, base: Path, commit: str, tests: Iterable[Path], tree: Path) -> list[str]:
     """Make the tree, and return the files in it that come from the head."""
     shutil.copytree(base, tree, symlinks=True, copy_function=os.link)
+    return lay_tests_over(head, commit, tests, tree)
+
+
+def lay_tests_over(head: Path, commit: str, tests: Iterable[Path], tree: Path) -> list[str]:
+    """Put the head's tests into a tree that has the commit's files, and return them."""
     changed = [*checkout.changed_files(head, commit), *checkout.untracked_files(head)]
     names = {test.relative_to(head) for test in tests if test.is_relative_to(head)}
     beside = (parent / each for name in names for parent in name.parents for each in _CONFIGURATION)
     # A new file outside a folder of tests may be new code, which must not be compared with itself.
-    helpers = (Path(name) for name in changed if not (base / name).exists())
+    helpers = (Path(name) for name in changed if not (tree / name).exists())
     helpers = (name for name in helpers if any(map(_TEST_FOLDER.fullmatch, name.parts[:-1])))
-    deleted = [base / n for n in changed if n.endswith(".py") and not (head / n).exists()]
+    deleted = [tree / n for n in changed if n.endswith(".py") and not (head / n).exists()]
     borrowed = [name for name in {*names, *beside, *helpers} if (head / name).is_file()]
     for name in borrowed:
         (target := tree / name).parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)  # or the base's own file would be written through the link
         content = (head / name).read_bytes()
-        target.write_bytes(
-            _with_old_kernels(content, [*deleted, base / name]) if name in names else content
-        )
+        content = _with_old_kernels(content, [*deleted, target]) if name in names else content
+        target.unlink(missing_ok=True)  # or the base's own file would be written through the link
+        target.write_bytes(content)
     return [str(tree / name) for name in borrowed]
 
 

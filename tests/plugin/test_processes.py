@@ -144,3 +144,43 @@ def test_a_server_with_a_thread_forks_nothing(project):
     )
     project.monkeypatch.setattr(forks, "_BOOT", start + forks._BOOT)
     assert seen_in_workers(project)[0] == {"False"}
+
+
+def test_a_worker_starts_without_pytests_cache(recorded):
+    case = recorded.run("--devperf", "-pno:cacheprovider", SLOWDOWN=2).cases[1]
+    assert "in 2 processes" in case["reason"]
+
+
+def test_a_gain_is_confirmed_as_a_loss_is(recorded):
+    assert "improved" in recorded.run("--devperf", SLOWDOWN=0.7).verdicts
+    assert pids(recorded)
+    in_worker = "os.environ['SLOWDOWN'] = '1'"
+    assert set(recorded.run("--devperf", SLOWDOWN=0.7, IN_WORKER=in_worker).verdicts) == {"pass"}
+
+
+def test_an_update_gives_an_unsteady_case_more_processes(project):
+    project.write(LOGGED)
+    (project.path / "pytest.ini").write_text(
+        (project.path / "pytest.ini").read_text().replace("devperf_processes = 1", "")
+    )
+    count = "len(set(open('pids').read().split()))"
+    offset = f"os.environ['SLOWDOWN'] = str(1 + {count} % 3 / 10)"
+    assert project.run("--devperf-update", "-k0", IN_WORKER=offset).ret == 0
+    assert [entry["processes"] for entry in project.baselines().values()] == [4, 10]
+
+
+def test_shards_confirm_their_own_cases_and_merge_into_one_update(project, capsys):
+    project.write("def test_a(devperf): devperf(steady, X)", "test_a.py")
+    project.write(
+        "@pytest.mark.parametrize('n', range(3))\ndef test_b(devperf, n): devperf(kernel, X)"
+    )
+    project.run("--devperf-update")
+    paths = [project.path / f"{group}.json" for group in (1, 2)]
+    for group, path in enumerate(paths, 1):
+        options = "--splits=2", f"--group={group}", "--devperf-strict"
+        result = project.run(*options, SLOWDOWN=2)
+        assert (len(result.cases), result.record["gone"]) == (2, [])
+        assert "judged in place" not in result.text
+        path.write_text(json.dumps(result.record))
+    assert main(["merge", *map(str, paths), "-o", "all.json"]) == main(["accept", "all.json"]) == 0
+    assert [entry["latency_us"] for entry in project.baselines().values()] == [1000, *[2000] * 3]

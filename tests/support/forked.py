@@ -25,7 +25,8 @@ FEWER_PLUGINS = {"PYTEST_ADDOPTS": "-p no:anyio -p no:huggingface_hub -p no:hypo
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "pytest", "pytest_devperf.plugin.activation"])
 _REAL_POPEN = subprocess.Popen
-_NOWHERE = os.open(os.devnull, os.O_WRONLY)
+_RUN_MODULE = "import runpy; runpy.run_module({!r}, run_name='__main__')"
+_NOWHERE = os.open(os.devnull, os.O_RDWR)
 
 
 class _Descriptor:
@@ -55,6 +56,7 @@ def _become(code, arguments, folder, environment, streams):
     inherited = environment.get("PYTHONPATH", "").split(os.pathsep)
     sys.path[:0], sys.argv = ["", *filter(None, inherited)], ["-c", *arguments]
     sys.dont_write_bytecode = bool(environment.get("PYTHONDONTWRITEBYTECODE"))
+    tempfile.tempdir = None
     gc.freeze()  # or each of pytest's collections would walk all of torch
     # Its own workers come from the same server, whose address it has inherited.
     multiprocessing.forkserver._forkserver.ensure_running = lambda: None
@@ -63,19 +65,21 @@ def _become(code, arguments, folder, environment, streams):
 
 
 class Python:
-    """`python -c CODE`, with as much of `subprocess.Popen` as a worker needs."""
+    """`python -c CODE` or `-m NAME`, with as much of `subprocess.Popen` as a worker needs."""
 
     def __init__(self, command, cwd, env, stderr, stdin=subprocess.PIPE, **options):
         (orders, to_child), (from_child, stdout) = os.pipe(), os.pipe()
         self.stdin, self.stdout = open(to_child, "wb"), open(from_child, "rb")  # noqa: PTH123, SIM115
         if stdin == subprocess.PIPE:
             numbers = orders, stdout, stderr.fileno()
-        else:  # a fork server, whose only stream is its socket
-            numbers = stdin, _NOWHERE, _NOWHERE
+        else:  # a fork server, whose only stream is its socket, or a run with a log
+            log = options["stdout"].fileno() if stdin == subprocess.DEVNULL else _NOWHERE
+            numbers = _NOWHERE if stdin == subprocess.DEVNULL else stdin, log, log
             self.stdin.close()
             self.stdout.close()
         streams = list(map(_Descriptor, numbers))
-        what = command[2], list(map(str, command[3:])), str(cwd), dict(env), streams
+        code = command[2] if command[1] == "-c" else _RUN_MODULE.format(command[2])
+        what = code, list(map(str, command[3:])), str(cwd), dict(env), streams
         self._process = _CONTEXT.Process(target=_become, args=what)
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(sys.modules, "__main__", ModuleType("__main__"))  # it may be a script
@@ -98,9 +102,8 @@ class Python:
 @contextlib.contextmanager
 def module(name, *arguments, folder=".", env=os.environ):
     """`python -m NAME`. On exit it has ended, and `output` and `errors` hold what it printed."""
-    code = f"import runpy; runpy.run_module({name!r}, run_name='__main__')"
     with tempfile.TemporaryFile() as log:
-        child = Python([sys.executable, "-c", code, *arguments], Path(folder).resolve(), env, log)
+        child = Python([sys.executable, "-m", name, *arguments], Path(folder).resolve(), env, log)
         with child.stdin, child.stdout:
             yield child
             child.output = child.stdout.read().decode()

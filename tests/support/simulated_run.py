@@ -78,6 +78,9 @@ class Case:
     def details(self):
         return {}
 
+    def breakdown(self):
+        return ()
+
 
 @dataclasses.dataclass
 class Worker:

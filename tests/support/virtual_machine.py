@@ -2,6 +2,7 @@
 
 Environment variables steer it, so that worker processes see the same machine:
 SLOWDOWN multiplies the time of `kernel`, MACHINE that of everything, and probes too.
+With WHERE, cases have a breakdown, in which time passes by the number of steps and operators.
 
 PYTEST_DONT_REWRITE
 """
@@ -14,7 +15,9 @@ import pytest
 from pytest_devperf import devices
 from pytest_devperf.comm.group_device import GroupDevice
 from pytest_devperf.devices.cpu import Cpu
-from pytest_devperf.measure import limit
+from pytest_devperf.measure import case, limit
+from pytest_devperf.measure.where import profiles
+from pytest_devperf.torch_compat import timeline
 
 
 class Clock:
@@ -74,6 +77,19 @@ class VirtualCpu(Cpu):
         pass
 
 
+def counted_timeline(profile):
+    """The profiler's events, with a microsecond from each start or end to the next."""
+    events = timeline(profile)
+    spans = [(event.start_ns, event.start_ns + event.duration_ns) for event in events]
+    ticks = {
+        ns: 1000 * tick for tick, ns in enumerate(sorted({ns for span in spans for ns in span}))
+    }
+    return [
+        event._replace(start_ns=ticks[start], duration_ns=ticks[end] - ticks[start])
+        for event, (start, end) in zip(events, spans, strict=True)
+    ]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     devices.BACKENDS["cpu"] = VirtualCpu
@@ -82,4 +98,7 @@ def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     patch.setattr(GroupDevice, "batch_seconds", Cpu.batch_seconds)
     patch.setattr(limit, "SIDES", (64,))
+    patch.setattr(profiles, "timeline", counted_timeline)
+    if not os.environ.get("WHERE"):
+        patch.setattr(case, "breakdown_of", lambda *arguments: ())
     config.add_cleanup(patch.undo)

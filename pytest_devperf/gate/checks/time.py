@@ -4,6 +4,7 @@ import math
 
 from ...records.baseline import Baseline
 from ...records.finding import Finding, Verdict
+from ...stats.attribution import blames
 from ...stats.estimate import Estimate, change_pct
 from ...stats.stopping import max_processes, needs_another_process
 from ...units import counted, format_beside, significant
@@ -53,7 +54,9 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     if verdict == "regressed":
         if (compiled := compile.check(evidence)) and compiled.verdict == "regressed":
             return f"{text} in {where}, beyond {allowed}"  # that finding has the cause
-        return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces)}"
+        before, now = baseline.shares, evidence.measurement.breakdown
+        found = blames(before, now, estimate.time_ratio) if before and now else []
+        return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces, found)}"
     if verdict == "inconclusive":
         text += f" in {where}, but {_why_inconclusive(evidence, estimate, baseline)}"
     elif verdict == "improved":

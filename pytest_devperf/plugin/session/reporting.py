@@ -16,6 +16,7 @@ from ...records.result import Result, Run
 from ...reports import terminal
 from ...store.baselines import WORKLOAD_PREFIX, BaselineStore
 from ...units import counted
+from ...workers.checkout import state_of
 from .. import compat
 from ..benchmark import table as benchmark_table
 from ..runtime import Runtime
@@ -38,6 +39,7 @@ class Reporting:
         self._stale, self._store, self._delivery = stale, store, delivery
         self._targets = Targets.of(runtime)
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._code = state_of(self._config.rootpath)  # now, before an update changes the tree
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
         self._labels: dict[str, dict[str, Any]] = {}
         self._passed_nodes: set[str] = set()
@@ -182,7 +184,7 @@ class Reporting:
         base = {"against": against | {"python": settings.against_python}} if settings.paired else {}
         hardware = {"device_class": device_class(device), "device": device.name}
         hardware["host"] = host.cpu_model()
-        return {**hardware, "threads": settings.threads, **software(device), **base}
+        return {**hardware, "threads": settings.threads, **software(device), **self._code, **base}
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

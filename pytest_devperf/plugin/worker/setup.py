@@ -24,6 +24,10 @@ class WorkerSetup:
     def __init__(self, channel: Channel, start: Start, redirection: Redirection | None) -> None:
         self._channel, self._start, self._redirection = channel, start, redirection
 
+    def pytest_addoption(self, parser: pytest.Parser) -> None:
+        """A worker overrides this key, which is unknown under `-p no:cacheprovider`."""
+        parser.addini("cache_dir", "Cache directory path", default=".pytest_cache")
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, None, None]:
         early_config.known_args_namespace.cov_source = []  # a tracer would spoil the timings

@@ -4,9 +4,10 @@ import base64
 import gzip
 import html
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from string import Template
+from typing import Any
 
 from plotly.offline import get_plotlyjs
 
@@ -18,16 +19,21 @@ _json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=Fa
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    shown = content.overview(runs)
+    return filled("page.html", _SCRIPTS, content.overview(runs), content.cases(runs))
+
+
+def filled(
+    template: str, scripts: Iterable[str], shown: dict[str, Any], cases: Iterable[object]
+) -> Iterator[str]:
     # Packed, the library takes a third of the room and isn't parsed before the verdicts show.
     library = gzip.compress(get_plotlyjs().encode(), compresslevel=4, mtime=0)
     parts = {"title": html.escape(shown["headline"]), "plotly": base64.b64encode(library).decode()}
-    parts |= {"style": _asset("page.css"), "script": "\n".join(map(_asset, _SCRIPTS))}
-    halves = _asset("page.html").split("$data")
+    parts |= {"style": _asset("page.css"), "script": "\n".join(map(_asset, scripts))}
+    halves = _asset("frame.html").replace("$body", _asset(template)).split("$data")
     before, after = (Template(text).substitute(parts) for text in halves)
     # Case by case, so that a large run's page is never in memory whole.
     yield f'{before}{_data(shown).removesuffix("}")},"cases":['
-    yield from ("," * bool(index) + _data(case) for index, case in enumerate(content.cases(runs)))
+    yield from ("," * bool(index) + _data(case) for index, case in enumerate(cases))
     yield "]}" + after
 
 

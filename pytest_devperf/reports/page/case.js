@@ -96,12 +96,38 @@ function facts(item) {
   ]);
 }
 
+// A module's time before and now. The way to the largest gain starts open.
+function branch(node, total, wanted) {
+  const gain = node.before == null ? null : node.now - node.before;
+  const bar = (us, kind) => element("i", { class: kind, style: `width: ${(100 * (us ?? 0)) / total}%` });
+  const row = [
+    element("span", { class: "name" }, node.name),
+    element("span", { class: "number quiet" }, node.before == null ? "" : duration(node.before)),
+    element("span", { class: gain > wanted ? "number regressed" : "number" }, duration(node.now)),
+    element("span", { class: "bars" }, bar(node.before, "before"), bar(node.now, "now")),
+  ];
+  if (!node.children.length) return element("div", { class: "leaf" }, ...row);
+  const children = node.children.map((child) => branch(child, total, wanted));
+  return element("details", { open: gain > wanted }, element("summary", {}, ...row), ...children);
+}
+
+function whereFigure({ tree, ranking }) {
+  return element(
+    "figure",
+    { class: "where" },
+    element("figcaption", {}, element("h2", {}, "Where the time goes: before, and now")),
+    ranking && element("pre", {}, ranking),
+    branch(tree, Math.max(tree.now, tree.before), (tree.now - tree.before) / 3),
+  );
+}
+
 function caseDetails(item) {
   return element(
     "div",
     { class: "figures" },
     element("dl", { class: "reason" }, ...facts(item)),
     item.samples && figure("Samples against the baseline", () => samplesPlan(item)),
+    item.tree && whereFigure(item),
     item.pipeline && figure("Pipeline timeline", () => timelinePlan(item.pipeline)),
     item.tuning && figure("Tuning race", () => racePlan(item.tuning)),
     item.history && figure("History", () => historyPlan(item)),

@@ -9,7 +9,7 @@ from ...records.finding import VERDICTS
 from ...records.measurement import Measurement
 from ...records.result import Result, Run
 from ...units import format_size, significant
-from .. import terminal
+from .. import terminal, where
 from ..explanation import full_reason
 from ..leading import further_figures, leading, reference_of
 
@@ -65,6 +65,8 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "peak": (peak := result.peak_memory_bytes) and format_size(peak),
         "mean": terminal.rare_costs(result) or None,
         "checks": _checks(result),
+        "ranking": "\n".join(where.ranking(result)) or None,
+        "tree": where.tree(result),
         "samples": _samples(measurement),
         "baseSamples": _samples(result.other_side),
         **{name: details.get(name) for name in ("pipeline", "tuning", "ranks", "point")},

@@ -1,0 +1,81 @@
+"""Find the commit that made a case slower, with today's tests: bisect GOOD BAD -- PYTEST_ARGS."""
+
+import argparse
+import json
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..bisection.repository import Repository
+from ..bisection.search import Culprit, Search
+from ..errors import InputError
+from ..files.writing import write_atomically
+from ..workers import checkout
+from ..workers.janitor import scratch_folder
+from . import arguments
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("good", metavar="GOOD", help="a revision that was fast")
+    parser.add_argument("bad", metavar="BAD", help="a later one that is slow")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the answer")
+    parser.add_argument("--build", default="", metavar="COMMAND", help="builds each revision")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.json:
+        arguments.check_output("--json", options.json, [])
+    with scratch_folder() as scratch:
+        repository = Repository(options.passed_on, options.build, scratch, _tell)
+        good, bad = (checkout.resolve(repository.top, name) for name in (options.good, options.bad))
+        if good != bad and not repository.between(good, bad):
+            raise InputError(f"{options.bad} is older than {options.good}; name GOOD first")
+        _tell(f"measuring {bad[:10]} against {good[:10]}")
+        whole = repository.first_comparison(good, bad)
+        if whole:
+            _tell(f"following {repository.case}: {whole.explanation.splitlines()[0]}")
+        culprits = Search(repository, _tell).culprits(good, bad, whole) if whole else []
+    if options.json:
+        answer: dict[str, Any] = {
+            "first_bad": culprits[0].commit if culprits else None,
+            "slower": bool(whole),
+        }
+        answer |= {"case": repository.case or None, "steps": list(map(_step, culprits))}
+        write_atomically(options.json, [json.dumps(answer, indent=1), "\n"])
+    if not whole:
+        print(f"{options.bad} is no slower than {options.good}.")
+        return 0
+    print(*_account(repository, culprits), sep="\n")
+    return int(not culprits)
+
+
+def _tell(message: str) -> None:
+    print(f"devperf bisect: {message}", file=sys.stderr, flush=True)
+
+
+def _step(culprit: Culprit) -> Any:
+    return {
+        "commit": culprit.commit,
+        "confirmed_against": culprit.cleared,
+        "skipped": culprit.skipped,
+        "reason": culprit.comparison.explanation,
+    }
+
+
+def _account(repository: Repository, culprits: list[Culprit]) -> Iterator[str]:
+    if not culprits:
+        yield (
+            f"{repository.case} is slower, but no single commit's loss could be confirmed. It may "
+            "have come in many small steps, which devperf history shows as drift."
+        )
+    for index, culprit in enumerate(culprits):
+        role = "A further loss came with" if index else "The first bad commit is"
+        yield f"{role} {culprit.commit}\n  {repository.title(culprit.commit)}"
+        yield textwrap.indent(f"{repository.case}: {culprit.comparison.explanation}", "  ")
+        if culprit.skipped:
+            names = ", ".join(commit[:10] for commit in culprit.skipped)
+            yield f"  These commits just before it can't run, and may be the cause: {names}"
+    if others := repository.others:
+        yield f"Also slower, and not followed: {', '.join(others[:5])}. Select one to bisect it."

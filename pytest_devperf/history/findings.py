@@ -1,0 +1,79 @@
+"""Changes as people read them: those at one commit together, with what else changed there."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..reports.explanation import software_difference
+from ..stats.estimate import change_pct
+from ..units import counted
+from .summaries import Summary
+from .trends import Trend
+
+_NOT_SOFTWARE = {"device_class", "against", "dirty", "commit", "commit_time", "commit_depth"}
+_MOST_LISTED = 8
+Finding = dict[str, Any]
+
+
+def findings_of(runs: Sequence[Summary], trends: Sequence[Trend]) -> list[Finding]:
+    """Oldest first. Each has the `changes` of its cases, the worst first."""
+    found: dict[tuple[object, ...], Finding] = {}
+    for trend in trends:
+        for change in trend.changes:
+            first = change.drift[0] if change.drift else change.at - 1
+            place, kind = trend.runs[change.at], "drift" if change.drift else "step"
+            before, run = runs[trend.runs[first]], runs[place]
+            last = runs[trend.runs[change.drift[1]]] if change.drift else run
+            facts: Finding = {"kind": kind, "commit": run.commit, "previous_commit": before.commit}
+            facts |= {"last_commit": last.commit, "run": str(run.path), "started": run.started}
+            shared = facts | {
+                "place": place,
+                "remarks": list(_remarks(before, last)),
+                "changes": [],
+            }
+            own = {"id": trend.id, "change_pct": round(change_pct(change.loss), 2), **facts}
+            own |= {"device_class": trend.key.device_class, "selector": trend.selector}
+            found.setdefault((kind, run.commit or place), shared)["changes"].append(own)
+    for finding in found.values():
+        finding["changes"].sort(key=lambda own: (own["change_pct"], own["id"]))
+    return sorted(found.values(), key=lambda finding: (finding["place"], finding["kind"]))
+
+
+def _remarks(before: Summary, after: Summary) -> Iterator[str]:
+    if difference := software_difference(*map(_software, (before, after))):
+        yield f"the environment changed too: {difference}"
+    if before.commit and before.commit == after.commit:
+        yield "the run before it has the same commit, so the cause is not in the history"
+    if before.environment.get("dirty") or after.environment.get("dirty"):
+        yield "a run here had uncommitted changes"
+
+
+def _software(run: Summary) -> Mapping[str, str]:
+    return {name: str(v) for name, v in run.environment.items() if name not in _NOT_SOFTWARE}
+
+
+def title(finding: Finding) -> str:
+    cases, commit = counted(len(finding["changes"]), "case"), finding["commit"]
+    where = commit[:10] if commit else f"the run of {finding['started']}"
+    if finding["kind"] == "drift":
+        return f"{cases} drifted, noticeably by {where}"
+    return f"{cases} changed at {where}"
+
+
+def lines(finding: Finding) -> Iterator[str]:
+    yield "; ".join([title(finding), *finding["remarks"]])
+    changes = finding["changes"]
+    several = len({own["device_class"] for own in changes}) > 1
+    for own in changes[:_MOST_LISTED]:
+        yield f"  {own['change_pct']:+7.1f}%  {own['id']}" + f" on {own['device_class']}" * several
+    if rest := changes[_MOST_LISTED:]:
+        yield f"  and {len(rest):,} more"
+    if command := bisect_command(changes[0]):
+        yield f"  To find the commit: {command}"
+
+
+def bisect_command(change: Finding) -> str:
+    good, bad = change["previous_commit"], change["last_commit"]
+    if not (good and bad and good != bad and change["change_pct"] < 0):
+        return ""
+    return shlex.join(["devperf", "bisect", good[:12], bad[:12], "--", *change["selector"]])

@@ -1,0 +1,1 @@
+"""Finding the modules, operators and lines on which a call spends its time."""

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test devices perf lint accuracy benchmarks
+.PHONY: test devices gpu perf lint accuracy benchmarks
 
 # The tests start many processes, and each would compile the same files again without a cache.
 test: $(READY)
@@ -11,6 +11,9 @@ test: $(READY)
 
 devices: $(READY)
 	$(BIN)/pytest tests/device $(ARGS)
+
+gpu: $(READY)
+	$(BIN)/python -m benchmarks.hardware gpu-figures $(ARGS)
 
 perf: $(READY)
 	$(BIN)/pytest --devperf tests/perf $(ARGS)

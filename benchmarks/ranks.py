@@ -101,7 +101,7 @@ def rank_cost(folder):
 def rank_accuracy(folder):
     source = PLANTED.format(sizes="1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20")
     pytest(folder, source, "--devperf-update")
-    for loss, runs in ((0, 5), (35, 2)):
+    for loss, runs in ((0, 15), (20, 3)):
         environment = {**os.environ, "LOSS": str(loss)}
         verdicts = [
             c["verdict"] for _ in range(runs) for c in cases(folder, source, env=environment)

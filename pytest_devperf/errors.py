@@ -5,7 +5,10 @@ import difflib
 import re
 from collections.abc import Iterable, Iterator
 
-_LACKS = r"not (currently )?(implemented|supported)|n(o|')t support|nsupported|Invalid scalar type"
+_LACKS = (
+    r"not (currently )?(implemented|supported)|n(o|')t support|nsupported"
+    r"|Invalid scalar type|Unconvertible \w+ type"  # from gloo, and from NCCL
+)
 
 
 class InputError(ValueError):

@@ -218,6 +218,18 @@ def pending_collectives() -> int:
     return int(count())
 
 
+def collectives_started() -> int | None:
+    """How many collectives this rank has started on the default group, if it has one."""
+    with contextlib.suppress(AttributeError, RuntimeError):
+        group: Any = torch.distributed.group.WORLD
+        return int(group._get_sequence_number_for_group())
+    return None
+
+
+def abort_process_groups() -> None:
+    torch.distributed.distributed_c10d._abort_process_group()
+
+
 def wait_for_collectives(tensor: Tensor) -> None:
     for part in inner_tensors(tensor):
         wait_for_collectives(part)

@@ -39,7 +39,12 @@ def main():
     if options.replay:
         runs = replayed(map(json.loads, options.replay.read_text().splitlines()))
     else:
-        runs = measured(options.plan or PLANS, options.device, options.rounds, options.save)
+        runs = measured(
+            options.plan or [p for p in PLANS if p != "gpu"],
+            options.device,
+            options.rounds,
+            options.save,
+        )
     runs = list(runs)
     if planted := [run for run in runs if "applied" not in run]:
         print_tables(planted)

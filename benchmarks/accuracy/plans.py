@@ -89,6 +89,18 @@ def sharp(project, rounds):
             yield _devperf(project, tool, False, slow if turn % 11 == 5 else clean, option)
 
 
+def gpu(project, rounds):
+    """For a GPU: a tolerance of 2.5%, losses of 5%, a paired run, and then the long clean run."""
+    option, tool = "--devperf-tolerance=2.5", "stored at 2.5%"
+    project.forget_baselines()
+    yield _devperf(project, "update", False, cases(0), "--devperf-update", option)
+    project.spread_baselines([project.baselines()[1]], repeats=40)
+    yield _devperf(project, tool, False, cases(5, 0), option)
+    yield _devperf(project, "paired", False, cases(0, 10), "--devperf-against=HEAD")
+    for _ in range(4 * rounds):
+        yield _devperf(project, tool, False, cases(*[0] * 10), option)
+
+
 def cost(project, rounds):
     """Clean runs with the default checks, in turns with runs that check only the time."""
     project.forget_baselines()
@@ -110,4 +122,6 @@ def unchanged(project, rounds):
         yield _devperf(project, "stored", busy, cases(*[0] * 40))
 
 
-PLANS = {plan.__name__: plan for plan in (stored, paired, tight, sharp, cost, unchanged, changes)}
+PLANS = {
+    plan.__name__: plan for plan in (stored, paired, tight, sharp, gpu, cost, unchanged, changes)
+}

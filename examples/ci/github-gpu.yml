@@ -1,26 +1,39 @@
 # .github/workflows/devperf.yml: the committed baselines, on your own GPU runner.
+# Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
+# Set TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
+#
+# No workflow file can keep a fork's code off your machine, since a pull request can edit it. In
+# Settings > Actions, require approval for all external contributors, or keep the repository private.
 name: devperf
 on:
-  pull_request:
+  push:
   workflow_dispatch: # start it by hand to record; then run `devperf accept run.json` and commit
 permissions:
   contents: read
+env:
+  DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
+  TORCH_PYTHON: ${{ vars.TORCH_PYTHON }}
+  DEVICE: cuda:0
 jobs:
   stored:
-    # A fork's code must not run on your own machine.
-    if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: [self-hosted, linux] # with one runner for each GPU, so that jobs take turns on it
+    runs-on: [self-hosted, linux]
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
-      # The runner's own torch is kept. The extra names pytest-devperf.
-      - run: |
-          python3 -m venv --system-site-packages .venv
-          .venv/bin/pip install --editable ".[test]"
+      - name: Install
+        # A new environment that also sees the runner's own torch, wherever that is installed.
+        run: |
+          "${TORCH_PYTHON:=python3}" -m venv --clear "$RUNNER_TEMP/venv"
+          site=$(echo "$RUNNER_TEMP"/venv/lib/python*/site-packages)
+          "$TORCH_PYTHON" -c 'import torch; print(torch.__path__[0] + "/..")' > "$site/torch.pth"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" --editable ".[test]"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      # Jobs take turns on a GPU. To use several, give each runner its own CUDA_VISIBLE_DEVICES.
       - env:
           MODE: ${{ github.event_name == 'workflow_dispatch' && '--devperf-update' || '--devperf' }}
         run: >-
-          .venv/bin/pytest "$MODE" --devperf-device=cuda:0 --devperf-json=devperf/run.json
+          flock "/tmp/devperf-gpu${CUDA_VISIBLE_DEVICES:-}.lock"
+          python -m pytest "$MODE" --devperf-device="$DEVICE" --devperf-json=devperf/run.json
           --devperf-markdown=devperf/summary.md --devperf-html=devperf/report.html
       - if: ${{ !cancelled() && hashFiles('devperf/summary.md') != '' }}
         run: cat devperf/summary.md >> "$GITHUB_STEP_SUMMARY"

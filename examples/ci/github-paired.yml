@@ -1,4 +1,5 @@
 # .github/workflows/devperf.yml: a pull request against its base, on a hosted runner.
+# Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
 name: devperf
 on: pull_request
 permissions:
@@ -15,8 +16,10 @@ jobs:
         with:
           python-version: "3.12"
           cache: pip
-      # Editable, so that the base can import its own copy. The extra names pytest-devperf.
-      - run: pip install --editable ".[test]"
+      - name: Install # editable, so that the base can import its own copy
+        env:
+          DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
+        run: pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" --editable ".[test]"
       - run: >-
           pytest --devperf-against=HEAD^1
           --devperf-markdown=devperf/summary.md --devperf-html=devperf/report.html

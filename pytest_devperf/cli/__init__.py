@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import InputError
-from . import accept, bisect, compare, devices, export, history, merge, report
+from . import accept, bisect, compare, devices, doctor, export, history, merge, report
 
-_MODULES = devices, compare, report, export, merge, accept, bisect, history
+_MODULES = doctor, devices, compare, report, export, merge, accept, bisect, history
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 

@@ -16,7 +16,7 @@ from ..devices import host
 @contextlib.contextmanager
 def new_threads_wait_their_turn(ranks_per_node: int) -> Iterator[None]:
     """Threads that start meanwhile keep that policy. The calling one gets its own back."""
-    scarce = len(host.usable_cores()) < 2 * ranks_per_node
+    scarce = host.core_budget() < 2 * ranks_per_node
     if sys.platform != "linux" or not scarce or os.sched_getscheduler(0) != os.SCHED_OTHER:
         yield
         return

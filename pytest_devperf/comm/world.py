@@ -2,20 +2,22 @@
 
 import collections
 import os
-import socket
 import sys
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch.distributed as dist
-from torch.distributed import FileStore, PrefixStore  # type: ignore[attr-defined]
-from torch.distributed.rendezvous import rendezvous
+import torch
 
 from ..devices.protocol import Device
+from ..torch_compat import abort_process_groups
 from .communicators import Comm
 from .group_device import GroupDevice
 from .scheduling import new_threads_wait_their_turn
+
+dist: Any = torch.distributed  # some builds have little more than its `is_available`
+_LOOPBACKS = {"linux": "lo", "win32": "Loopback Pseudo-Interface 1"}  # gloo's names for them
+_WATCHDOG_SECONDS = 90  # after a time-out, NCCL's watchdog gathers its logs before it frees a rank
 
 
 class Membership(NamedTuple):
@@ -31,25 +33,28 @@ class World:
     def __init__(self, store: Any, rank: int, size: int, per_node: int, timeout: float) -> None:
         self.store, self.rank, self.size, self.per_node = store, rank, size, per_node
         self.timeout = timedelta(seconds=timeout)
+        self.patience = timeout  # for a rank's answer, in seconds
         self._joined: tuple[int, str] | None = None
         self._joins: collections.Counter[int] = collections.Counter()
 
     @staticmethod
     def of_workers(home: Path, rank: int, size: int, timeout: float) -> "World":
         """Ranks that we started. They meet in a file, and listen on loopback only."""
-        loopback = "lo" if sys.platform == "linux" else socket.if_nameindex()[0][1]
+        loopback = _LOOPBACKS.get(sys.platform, "lo0")
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
         os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
         os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
         # The controller's time-out must come first, since it can tell which rank is stuck.
-        return World(FileStore(str(home / "store"), size), rank, size, size, 2 * timeout + 60)
+        return World(dist.FileStore(str(home / "store"), size), rank, size, size, 2 * timeout + 60)
 
     @staticmethod
     def of_torchrun(timeout: float) -> "World":
-        store, rank, size = next(rendezvous("env://", timeout=timedelta(seconds=timeout)))
+        # torchrun has NCCL's watchdog end the process on a time-out. This ends only the group.
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2"
+        store, rank, size = next(dist.rendezvous("env://", timeout=timedelta(seconds=timeout)))
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         per_node = int(os.environ.get("LOCAL_WORLD_SIZE", size))
-        return World(PrefixStore(f"devperf/{restarts}", store), rank, size, per_node, timeout)
+        return World(dist.PrefixStore(f"devperf/{restarts}", store), rank, size, per_node, timeout)
 
     @property
     def local_rank(self) -> int:
@@ -66,25 +71,39 @@ class World:
         if self._joined != (size, device.device.type) or not dist.is_initialized():
             self.leave()
             self._joins[size] += 1
-            store = PrefixStore(f"group{size}/{self._joins[size]}", self.store)
+            store = dist.PrefixStore(f"group{size}/{self._joins[size]}", self.store)
             per_node, backend = min(size, self.per_node), device.collective_backend
-            with device.selected(), new_threads_wait_their_turn(per_node):
-                dist.init_process_group(
-                    backend, store=store, rank=self.rank, world_size=size, timeout=self.timeout
-                )
+            # Or barriers, and tensors on plain "cuda", would land on the first device.
+            device.make_current()
+            own = {"device_id": device.device} if backend == "nccl" else {}
+            place = {"store": store, "rank": self.rank, "world_size": size, "timeout": self.timeout}
+            with new_threads_wait_their_turn(per_node):
+                dist.init_process_group(backend, **place, **own)
                 control = dist.new_group(backend="gloo", timeout=self.timeout)
+            self.patience = self.timeout.total_seconds() + _WATCHDOG_SECONDS * (backend != "gloo")
             comm = Comm(device, per_node, self.timeout)
             self._membership = Membership(comm, GroupDevice(device, control, per_node))
             self._joined = size, device.device.type
         return self._membership
 
     def leave(self) -> None:
-        """Destroy the group. That also unblocks the ranks that wait for this one."""
+        """End this rank's groups without waiting for another rank, which may be stuck or gone."""
         if self._joined:
-            self._joined = None
+            self._joined, device = None, self._membership.device.own
             del self._membership
+            device.release_graphs()  # NCCL waits for every graph that holds one of its calls
             if dist.is_initialized():
-                dist.destroy_process_group()
+                # With gloo this also frees the ranks that wait for this one. Any other backend's
+                # orderly end is a collective.
+                is_local = device.collective_backend == "gloo"
+                dist.destroy_process_group() if is_local else abort_process_groups()
+
+
+def has_backend(name: str) -> bool:
+    """gloo is always needed, to keep the ranks in step."""
+    return bool(
+        name and dist.is_available() and all(map(dist.is_backend_available, (name, "gloo")))
+    )
 
 
 def launched_by_torchrun() -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,8 +14,9 @@ from .description import DeviceType, MemoryStats, Properties
 from .device_stream import DeviceStream
 from .graphs import Graphs
 from .protocol import Device
+from .side_streams import SideStreams
 from .streams import StreamPool
-from .timers import EventTimer, QueueTimer, Timing
+from .timers import EventTimer, HostTimer, QueueTimer, Timing
 
 _ASSUMED_CACHE = 64 * MIB
 # ROCm reports only the L2 cache, and an MI300X has 256 MiB more behind it.
@@ -55,9 +56,16 @@ class Accelerator(Device):
         runtime = getattr(torch.version, "hip" if is_rocm else device.type, None)
         driver = nvidia.driver_version() if self._is_nvidia else self._property("driver_version")
         self.versions = {k: str(v) for k, v in (("runtime", runtime), ("driver", driver)) if v}
-        new_stream = functools.partial(DeviceStream, module=self._module, index=self._index)
-        self.streams = StreamPool(new_stream)
-        self._timer = EventTimer(self._module, self._index, self.streams, self.now)
+        # On MPS, reading a timing event that has been waited for never returns.
+        events = kind.name != "mps"
+        own = {"module": self._module, "index": self._index, "events": events}
+        self.streams = StreamPool(functools.partial(DeviceStream, **own))
+        self._side_streams = SideStreams(self._module, self._index, self.streams)
+        self._timer = (
+            EventTimer(self._module, self._side_streams, self.now)
+            if events
+            else HostTimer(self._module, self.streams, self.now)
+        )
 
     def _property(self, *names: str) -> Any:
         return next(filter(None, (getattr(self._properties, name, None) for name in names)), None)
@@ -104,6 +112,20 @@ class Accelerator(Device):
         select = getattr(self._module, "device", None)  # MPS has one device, and no such context
         return select(self._index) if select else contextlib.nullcontext()
 
+    def make_current(self) -> None:
+        if hasattr(self._module, "set_device"):
+            self._module.set_device(self._index)
+
+    @functools.cached_property
+    def _is_exclusive(self) -> bool:
+        return self._is_nvidia and nvidia.is_exclusive(self._index)
+
+    def admits_one_process(self) -> bool:
+        return self._is_exclusive
+
+    def expect_streams(self, streams: Sequence[torch.Stream]) -> None:
+        self._side_streams.expected = [s for s in streams if s.device.type == self.device.type]
+
     def pool_size(self) -> int:
         if quick := getattr(self._module, "memory_stats_as_nested_dict", None):  # ten times faster
             reserved = quick(self._index).get("reserved_bytes", {})
@@ -119,7 +141,7 @@ class Accelerator(Device):
     def held_memory(self) -> tuple[int, int]:
         own = self._requested().get("current")
         own = self._ask("memory_allocated", "current_allocated_memory") if own is None else own
-        return own, heap.bytes_in_use()
+        return own, heap.held_bytes()
 
     def peak_of(self, work: Callable[[], object]) -> int | None:
         if before := self._requested():
@@ -169,6 +191,10 @@ class Accelerator(Device):
         self.synchronize()
         with self.selected():
             return self._graphs.captured(work)
+
+    def release_graphs(self) -> None:
+        if "_graphs" in vars(self):
+            self._graphs.release()
 
     @functools.cached_property
     def _graphs(self) -> Graphs:

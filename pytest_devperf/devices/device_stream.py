@@ -31,12 +31,28 @@ class _Mark:
         return float(self.event.elapsed_time(later.event)) / 1e3
 
 
+class _HostMark:
+    """For a device whose events can't be trusted: the host waits, and reads its own clock."""
+
+    def __init__(self, module: Any) -> None:
+        module.synchronize()
+        self._time = clock.now()
+
+    def wait(self, seconds: float) -> bool:
+        return True
+
+    def seconds_until(self, later: "_HostMark") -> float:
+        return later._time - self._time
+
+
 class DeviceStream(Stream):
     """Wraps a torch stream. A backend with a single queue, such as MPS, has none to wrap."""
 
-    def __init__(self, name: str, priority: int, timeout: float, module: Any, index: int) -> None:
+    def __init__(
+        self, name: str, priority: int, timeout: float, module: Any, index: int, events: bool
+    ) -> None:
         super().__init__(name, priority, timeout)
-        self._module, self._index = module, index
+        self._module, self._index, self._has_events = module, index, events
         native = getattr(module, "Stream", None)
         self._native = native(index, priority=priority) if native else None
         self._callbacks: ThreadStream | None = None
@@ -56,7 +72,7 @@ class DeviceStream(Stream):
     def wait_event(self, event: Event) -> None:
         # torch treats an unrecorded event as fired, so first wait until it is recorded.
         mark = event._recorded_mark(self._timeout)
-        if not isinstance(mark, _Mark):  # from a CPU stream
+        if not isinstance(mark, _Mark):  # from a CPU stream, or passed already
             event.synchronize()
         elif self._native is not None:
             self._native.wait_event(mark.event)
@@ -84,7 +100,9 @@ class DeviceStream(Stream):
         native = self._native
         return contextlib.nullcontext() if native is None else self._module.stream(native)
 
-    def _mark(self) -> _Mark:
+    def _mark(self) -> _Mark | _HostMark:
+        if not self._has_events:
+            return _HostMark(self._module)
         event = self._module.Event(enable_timing=True)
         with self._current():
             event.record()

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,10 +24,12 @@ class Graphs:
         self._module, self._device, self._kind = module, device, kind
         self._stream = module.Stream(device.index or 0)  # the default one can't be captured
         self._last: Any = None  # keeps the memory pool that the next graph shares
+        self._alive: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
         new_pool = getattr(self._module, "graph_pool_handle", lambda: None)
         graph, pool = self._kind(), self._last.pool() if self._last else new_pool()
+        self._alive.add(graph)
         try:
             self._capture(graph, pool, work)
         except RuntimeError as error:
@@ -38,6 +41,14 @@ class Graphs:
         self._last = graph
         replay: Callable[[], object] = graph.replay
         return replay
+
+    def release(self) -> None:
+        """Destroy them all, also those that a traceback still holds."""
+        for graph in self._alive:
+            with contextlib.suppress(AttributeError, RuntimeError):  # its capture may have failed
+                graph.reset()
+        self._alive.clear()
+        self._last = None
 
     def _capture(self, graph: Any, pool: Any, work: Callable[[], object]) -> None:
         with warnings.catch_warnings(), self._module.stream(self._stream):

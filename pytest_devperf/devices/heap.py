@@ -7,6 +7,7 @@ it reuses old ones. Which it gets depends on what the process did before, so we 
 import contextlib
 import ctypes
 import functools
+import gc
 import mmap
 import os
 import platform
@@ -14,6 +15,8 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+import torch
 
 from ..units import KIB, MIB
 
@@ -101,7 +104,33 @@ class _Mallinfo(ctypes.Structure):
     _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]
 
 
-def bytes_in_use() -> int:
+def held_bytes() -> int:
+    """What this process holds in host memory, as far as that can be counted."""
+    return (0 if holds_tensors() else _tensor_bytes()) + _bytes_in_use()
+
+
+@functools.cache
+def holds_tensors() -> bool:
+    """False if torch allocates past glibc, as its Arm builds do, or a preloaded allocator does."""
+    before = _bytes_in_use()
+    probe = torch.empty(4 * MIB, dtype=torch.uint8, device="cpu")
+    return _bytes_in_use() - before >= probe.nbytes // 2
+
+
+def _tensor_bytes() -> int:
+    """Of the host's tensors that Python can reach, each storage once."""
+    kinds = torch.Tensor, torch.nn.Parameter
+    tensors = (each for each in gc.get_objects() if type(each) in kinds)
+    sizes = {}
+    for tensor in tensors:
+        with contextlib.suppress(RuntimeError):  # a sparse one has no storage
+            if tensor.is_cpu:
+                storage = tensor.untyped_storage()
+                sizes[storage.data_ptr()] = storage.nbytes()
+    return sum(sizes.values())
+
+
+def _bytes_in_use() -> int:
     """What all threads hold from malloc. It needs glibc 2.33, and is zero elsewhere."""
     if not (read := getattr(_glibc(), "mallinfo2", None)):
         return 0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..units import GIB, parse_size
 
-_CPUS = Path("/sys/devices/system/cpu")
+_CPUS, _CGROUPS = Path("/sys/devices/system/cpu"), Path("/sys/fs/cgroup")
 
 
 def _read(path: Path) -> str:
@@ -55,6 +55,28 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def core_budget() -> int:
+    """How many cores this process can keep busy: a container's quota may be below its mask."""
+    quotas = [_read(folder / "cpu.max").split() for folder in _own_cgroups()]
+    quotas.append([_read(_CGROUPS / f"cpu/cpu.cfs_{name}_us") for name in ("quota", "period")])
+    limits = (int(q[0]) // int(q[1]) for q in quotas if len(q) == 2 and all(map(str.isdigit, q)))
+    return max(1, min([len(usable_cores()), *limits]))
+
+
+def _own_cgroups() -> list[Path]:
+    own = _CGROUPS / _read(Path("/proc/self/cgroup")).rpartition("::")[2].lstrip("/")
+    return [folder for folder in (own, *own.parents) if folder.is_relative_to(_CGROUPS)]
+
+
+def governor() -> str:
+    """The policy that sets the first core's clock, where the system has one."""
+    return _read(_CPUS / "cpu0/cpufreq/scaling_governor")
+
+
+def is_virtual() -> bool:
+    return "hypervisor" in _cpuinfo().get("flags", "").split()
+
+
 @functools.cache
 def cache_sizes() -> dict[int, int]:
     """The size of the data cache at each level, where the system reports it."""
@@ -64,8 +86,10 @@ def cache_sizes() -> dict[int, int]:
             with contextlib.suppress(ValueError):
                 sizes[int(_read(cache / "level"))] = parse_size(_read(cache / "size"))
     for level in (2, 3):
+        # On Apple silicon the plain name gives the slow cores' cache.
+        size = _sysctl(f"hw.perflevel0.l{level}cachesize") or _sysctl(f"hw.l{level}cachesize")
         with contextlib.suppress(ValueError):
-            sizes[level] = parse_size(_sysctl(f"hw.l{level}cachesize"))
+            sizes[level] = parse_size(size)
     return sizes
 
 
@@ -103,11 +127,8 @@ def total_memory() -> int | None:
 
 
 def _container_memory() -> list[int]:
-    root = Path("/sys/fs/cgroup")
-    own = root / _read(Path("/proc/self/cgroup")).rpartition("::")[2].lstrip("/")
-    groups = (folder for folder in (own, *own.parents) if folder.is_relative_to(root))
-    places = [(folder, "memory.max", "memory.current") for folder in groups]
-    places.append((root / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
+    places = [(folder, "memory.max", "memory.current") for folder in _own_cgroups()]
+    places.append((_CGROUPS / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
     room = [sys.maxsize]
     for folder, limit_file, usage_file in places:
         limit, usage = _read(folder / limit_file), _read(folder / usage_file)

@@ -11,6 +11,7 @@ import torch
 # CUdevice_attribute, from cuda.h
 MAX_THREADS, MAX_GRID_SIZE, SHARED_MEMORY = 1, (5, 6, 7), 8  # threads and memory are per block
 _CLOCK_KILOHERTZ, _MANAGED_MEMORY = 13, 83
+_COMPUTE_MODE, _EXCLUSIVE_PROCESS = 20, 3
 _ATTACH_GLOBAL = 1
 _THROTTLED_BELOW = 0.75  # of the default clock, as in nvbench
 
@@ -28,6 +29,10 @@ def attribute(index: int, which: int) -> int | None:
     if not driver or driver.cuDeviceGet(ctypes.byref(device), index):
         return None
     return None if driver.cuDeviceGetAttribute(ctypes.byref(value), which, device) else value.value
+
+
+def is_exclusive(index: int) -> bool:
+    return attribute(index, _COMPUTE_MODE) == _EXCLUSIVE_PROCESS
 
 
 def driver_version() -> str | None:

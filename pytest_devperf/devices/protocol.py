@@ -1,6 +1,6 @@
 """What the engine needs from a device."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -41,12 +41,24 @@ class Device(Protocol):
         """Make this the current device."""
         return nullcontext()
 
+    def make_current(self) -> None:
+        """As `selected`, for good."""
+        return
+
+    def admits_one_process(self) -> bool:
+        """Whether no other process can use it while this one lives."""
+        return False
+
+    def expect_streams(self, streams: Sequence[torch.Stream]) -> None:
+        """From now on, time these streams too."""
+        return
+
     def pool_size(self) -> int:
         """The bytes that the allocator holds. A call during which this grew is not typical."""
 
     def held_memory(self) -> tuple[int, int]:
         """The bytes that are allocated just now: on an accelerator, and in the host's heap."""
-        return 0, heap.bytes_in_use()
+        return 0, heap.held_bytes()
 
     def peak_of(self, work: Callable[[], object]) -> int | None:
         """Run the work. Returns the most that it held, if the device keeps an exact count."""
@@ -78,6 +90,10 @@ class Device(Protocol):
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
         """A function that replays the work as a graph. Capturing runs none of it."""
+
+    def release_graphs(self) -> None:
+        """Destroy what has been captured."""
+        return
 
     def throttled(self) -> bool:
         """Whether the device has lowered its clock just now."""

@@ -1,12 +1,12 @@
-"""Timing an accelerator's work with its own events, and without the host's launching."""
+"""Timing an accelerator's work: with its own events if it can, and without the launching."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..torch_compat import spin_kernel
+from .side_streams import SideStreams
 from .streams import Clock, StreamPool
 
 _SYNCHRONIZE_SECONDS = 1e-3  # even an idle device can take a good part of this to answer
@@ -24,22 +24,42 @@ class Timing(NamedTuple):
     queued: bool  # all of it was launched before the device began
 
 
+class HostTimer:
+    """Times work from one wait for the device to the next, so its launches count too."""
+
+    def __init__(self, module: Any, streams: StreamPool, clock: Clock) -> None:
+        self._module, self._streams, self._clock = module, streams, clock
+
+    def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
+        self._module.synchronize()
+        began = self._clock()
+        work()
+        launched = self._clock()
+        self._module.synchronize()
+        seconds = self._clock() - began
+        self._streams._raise_pending()
+        return Timing(seconds, launched - began, queued=False)
+
+
 class EventTimer:
     """Times work between two device events, including the other streams that it uses."""
 
-    def __init__(self, module: Any, index: int, streams: StreamPool, clock: Clock) -> None:
-        self._module, self._index, self._streams, self._clock = module, index, streams, clock
+    def __init__(self, module: Any, streams: SideStreams, clock: Clock) -> None:
+        self._module, self._streams, self._clock = module, streams, clock
         self._spin = spin_kernel(module)
 
     def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
         """For `lead` seconds the device spins first, so that the launches get ahead of it."""
         start, end = (self._module.Event(enable_timing=True) for _ in range(2))
         cycles = int(lead * self._spin_rate) if lead else 0
-        began = self._clock()
-        with self._side_streams_joined(start):
+
+        def record_start() -> None:
             if cycles:
                 self._spin(cycles)
             start.record()
+
+        began = self._clock()
+        with self._streams.joined(start, record_start):
             work()
         end.record()
         launch_seconds, queued = self._clock() - began, bool(cycles) and not start.query()
@@ -57,32 +77,6 @@ class EventTimer:
         """The spin kernel's cycles in a second. On some devices this is not the clock rate."""
         spin = functools.partial(self._spin, _CALIBRATION_CYCLES)
         return _CALIBRATION_CYCLES / min(self.time(spin).seconds for _ in range(2))
-
-    @contextlib.contextmanager
-    def _side_streams_joined(self, start: Any) -> Iterator[None]:
-        """Make each stream that the work switches to run between the start and end events."""
-        module = self._module
-        if not hasattr(module, "set_stream"):
-            self._streams._fork()
-            yield
-            self._streams._join()
-            return
-        switch, streams = module.set_stream, [module.current_stream(self._index)]
-
-        def watched(stream: Any) -> None:
-            if stream is not None and stream not in streams:
-                stream.wait_event(start)
-                streams.append(stream)
-            switch(stream)
-
-        module.set_stream = watched
-        try:
-            yield
-        finally:
-            module.set_stream = switch
-        for stream in streams[1:]:
-            streams[0].wait_stream(stream)
-        self._streams._raise_pending()
 
 
 class QueueTimer:

@@ -71,6 +71,7 @@ def repeated(
     device, options = first.conditions.device, first.conditions.options
     is_torchs = kind == "torch"
     heap.settle()
+    device.expect_streams(first.changes.reach.device_streams)
     with first.repeatable():
         rotation = Rotation(first, options.cache)
         with heap.large_blocks_fresh():

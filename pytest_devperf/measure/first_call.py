@@ -85,7 +85,7 @@ class FirstCall:
     @contextlib.contextmanager
     def repeatable(self) -> Iterator[None]:
         """Inside, `changes` tells what to undo before each call. On exit all is as after one."""
-        call = self.call
+        call, returned = self.call, Outcome.of(self.outputs)
         try:
             after = Randomness(self.conditions.device, self._first.reach.generators)
             with after.kept(), self._first.kept(also_later_changes=not call.setup):
@@ -99,11 +99,18 @@ class FirstCall:
         finally:
             self._finisher.close()
         # The caller gets a new result if we have used the first one up, or a graph's replay has.
-        if self._is_lazy or any(map(is_overwritten, self.outputs)):
+        if self._is_lazy or self.conditions.on_any_rank(self._is_overwritten(returned)):
             self._first.rewind(but=self._kept)
             self.randomness.restore()
             call.prepare()
             self.value = call.invoke()
+
+    def _is_overwritten(self, returned: Outcome) -> bool:
+        """A graph's replays all write to the same outputs, and torch doesn't always mark that."""
+        if any(map(is_overwritten, self.outputs)):
+            return True
+        self.conditions.device.synchronize()
+        return bool(Outcome.of(self.outputs).difference(returned, tolerance=0))
 
     @contextlib.contextmanager
     def later_calls_undone(self, tensors: bool) -> Iterator[None]:

@@ -17,8 +17,8 @@ from .global_state import tf32_allowed
 
 _REPEATS = 6
 SIDES = (192, 384, 512, 768, 1024, 2048, 4096, 8192, 16384)
-_SECONDS_A_SIZE, _MOST_PRODUCTS = 0.015, 40
-_LONGEST_PRODUCT = 0.006  # a larger one is no more efficient, and is interrupted more often
+_SECONDS_A_SIZE, _SECONDS_FOR_THE_BEST, _MOST_PRODUCTS = 0.015, 0.1, 40
+_LONGEST_PRODUCT = 0.01  # a larger one is no more efficient, and is interrupted more often
 
 
 def memory_limit(device: Device) -> PeakBandwidth:
@@ -45,23 +45,35 @@ def host_link_limit(device: Device) -> PeakBandwidth:
 
 def compute_limit(device: Device, dtype: str) -> PeakRate | None:
     """The best product of two square matrices. None if the device has none in this dtype."""
-    best, timer = 0.0, device.queue_timer() or device
+    rates: dict[int, float] = {}
     with tf32_allowed(dtype == "tfloat32"), torch.autocast(device.device.type, enabled=False):
         for side in SIDES:
             if 64 * side**2 > device.free_memory():
                 break
             try:
-                products, times = _products(device, dtype, side), [math.inf]
-                deadline = device.now() + _SECONDS_A_SIZE
-                while len(times) <= 4 or (device.now() < deadline and len(times) < _MOST_PRODUCTS):
-                    device.relocate(len(times) // 2)
-                    times.append(timer.time(products[len(times) % len(products)]) or math.inf)
+                rates[side] = _best_rate(device, dtype, side, _SECONDS_A_SIZE)
             except (RuntimeError, TypeError, AttributeError):
                 break
-            best = max(best, 2 * side**3 / min(times))
-            if _LONGEST_PRODUCT < min(times) < math.inf:
+            if 0 < rates[side] * _LONGEST_PRODUCT < 2 * side**3:
                 break
+        # The machine may have been slow for a moment, so the leading sizes get a longer look.
+        leading = sorted(rates, key=rates.__getitem__)[-2:]
+        again = [_best_rate(device, dtype, side, _SECONDS_FOR_THE_BEST) for side in leading]
+    best = max([0.0, *rates.values(), *again])
     return PeakRate(significant(best / 1e12, 4), dtype, "measured") if best else None
+
+
+def _best_rate(device: Device, dtype: str, side: int, seconds: float) -> float:
+    timer, products, times = (
+        device.queue_timer() or device,
+        _products(device, dtype, side),
+        [math.inf],
+    )
+    deadline = device.now() + seconds
+    while len(times) <= 4 or (device.now() < deadline and len(times) < _MOST_PRODUCTS):
+        device.relocate(len(times) // 2)
+        times.append(timer.time(products[len(times) % len(products)]) or math.inf)
+    return 2 * side**3 / min(times)
 
 
 def _products(device: Device, dtype: str, side: int) -> list[Callable[[], object]]:

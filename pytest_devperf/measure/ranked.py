@@ -74,7 +74,7 @@ class _PreparedOnRanks:
         group, calls = self._group, self.description.batch_calls
         times = [statistics.median(rank) / calls for rank in zip(*self._batches, strict=True)]
         straggler, lag = self._straggler(times)
-        cores = int(group.least(len(host.usable_cores())))
+        cores = int(group.least(host.core_budget()))
         crowded = group.own.device.type == "cpu" and group.ranks_per_node > cores
         notes = [f"oversubscribed: {group.ranks_per_node} ranks share {cores} cores"] * crowded
         if straggler is not None:

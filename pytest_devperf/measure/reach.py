@@ -55,6 +55,7 @@ class Reach:
         self.places: dict[int, _Place] = {}  # where each object was first found, by its id
         self.streams: list[Any] = []  # iterators and queues, which can't be put back
         self.generators: list[Any] = []  # of random numbers
+        self.device_streams: list[torch.Stream] = []  # only those of the plain type
         self.functions: list[types.FunctionType] = []
         self.shared: set[int] = set()  # the ids of tensors that some object's attribute leads to
         self.has_lazy_module = False
@@ -119,6 +120,8 @@ class Reach:
             return
         elif issubclass(kind, _GENERATORS):
             self.generators.append(value)
+        elif kind is torch.Stream:
+            self.device_streams.append(value)
         elif issubclass(kind, io.IOBase):
             if not value.closed and value.readable() and value.seekable():
                 self._hold(holders.Position, value, place)

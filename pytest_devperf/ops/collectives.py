@@ -128,9 +128,10 @@ def _broadcast(comm: Comm, buffer: Tensor) -> Tensor:
 
 
 def _chain(comm: Comm, source: Tensor, destination: Tensor) -> Tensor:
-    receive = [dist.irecv(destination, comm.rank - 1)] if comm.rank > 0 else []
-    send = [dist.isend(source, comm.rank + 1)] if comm.rank < comm.size - 1 else []
-    _wait([*receive, *send])
+    steps = (dist.irecv, destination, comm.rank - 1), (dist.isend, source, comm.rank + 1)
+    own: list[Any] = [step for step in steps if 0 <= step[2] < comm.size]
+    # NCCL runs a rank's receive and send one after the other, unless they are one batch.
+    _wait(dist.batch_isend_irecv([dist.P2POp(*step) for step in own]))
     return destination
 
 

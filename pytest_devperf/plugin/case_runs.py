@@ -38,6 +38,8 @@ def origin_of(
     runtime, name, ranks = Runtime.of(item.config), device_of(item), options.group
     device = runtime.device(name)
     only_here = "" if options.rerun else "the test is marked rerun=False"
+    if ranks == 1 and device.admits_one_process():
+        only_here = f"{name} is in exclusive-process mode, and no other process can open it"
     if ranks > 1 and runtime.world:
         only_here = "only the ranks that torchrun made can run it"
     return Origin(

@@ -52,6 +52,12 @@ def intended_root(config: pytest.Config) -> tuple[Path, Path | None]:
     return determine_setup(**arguments)[:2]
 
 
+def is_set(config: pytest.Config, key: str) -> bool:
+    """Whether the ini file or `-o` gives the key."""
+    stored = getattr(config, "_inicfg" if hasattr(config, "_inicfg") else "inicfg")
+    return key in stored or any(o.startswith(f"{key}=") for o in config.option.override_ini or ())
+
+
 def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
     """Add it to the test suite's element, which is still open when the tests have ended."""
     if xml := config.stash.get(xml_key, None):

@@ -139,7 +139,7 @@ def _peak(text: str, anchor: Path) -> tuple[PeakBandwidth, tuple[PeakRate, ...]]
 
 
 def _threads(text: str) -> int:
-    return len(host.usable_cores()) if text.strip().lower() == "all" else units.parse_count(text)
+    return host.core_budget() if text.strip().lower() == "all" else units.parse_count(text)
 
 
 def _python(text: str, anchor: Path) -> str:

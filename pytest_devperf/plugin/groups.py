@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..comm.world import has_backend
 from ..errors import Unsupported
 from ..measure.options import CaseOptions
 from ..ops.problem import Problem
@@ -19,13 +20,14 @@ def order_of(problem: Problem, options: CaseOptions) -> dict[str, Any]:
 
 
 def check_devices(runtime: Runtime, device: str, problem: Problem | None, size: int) -> None:
-    if not runtime.device(device).collective_backend:
-        raise Unsupported(f"{device} has no collective backend")
+    if not has_backend(runtime.device(device).collective_backend):
+        raise Unsupported(f"{device} has no collective backend in this build of torch")
     devices = runtime.rank_devices(device)
     each_needs_one = device != "cpu" or (problem and "host" in problem.operator)
     needed = min(size, runtime.world.per_node) if runtime.world else size
     if each_needs_one and needed > len(devices):
-        raise Unsupported(f"it needs {needed} devices, and there is only {', '.join(devices)}")
+        cause = f"it needs {needed} devices, and there is only {', '.join(devices)}"
+        raise Unsupported(cause + "; ranks can't share one" * (device != "cpu"))
     if runtime.world and size > runtime.world.size:
         raise Unsupported(f"it needs {size} ranks, and torchrun made {runtime.world.size}")
 

@@ -20,7 +20,7 @@ def has_reference(probes: Iterable[str]) -> bool:
 
 
 def fitted_probes(measured: Sequence[str]) -> Sequence[str]:
-    """Beside a reference collective, the host's probes only add noise. Older baselines need them."""
+    """Beside a reference collective, the host's probes only add noise. Old baselines use them."""
     on_ranks = [name for name in measured if name.startswith((COLLECTIVE_PROBE, "exchange"))]
     return on_ranks if has_reference(measured) else measured
 

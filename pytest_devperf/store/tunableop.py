@@ -1,6 +1,7 @@
 """The CSV of PyTorch's TunableOp. torch knows only commas and no quotes, so we write that."""
 
 import csv
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +55,7 @@ def _parse(text: str) -> TuningTable:
         raise InputError(f"it has no line 'Validator,{_MANDATORY},<version>'. {hint}")
     for number, cells in (row for row in rows if row[1][0].lower() != "validator"):
         try:
-            operator, params, kernel, *time = cells
+            operator, params, kernel, *time = itertools.takewhile(_is_no_log, cells)
             [milliseconds] = (float(t.replace(",", ".")) for t in time) if time else [None]
             if not table.lookup(operator, params):  # of two, torch too keeps the first
                 table.add(operator, params, kernel, milliseconds)
@@ -64,6 +65,11 @@ def _parse(text: str) -> TuningTable:
                 f"got {','.join(cells)!r:.80}"
             ) from None
     return table
+
+
+def _is_no_log(cell: str) -> bool:
+    """With PYTORCH_TUNABLEOP_BLAS_LOG, torch ends each line with the call's parameters."""
+    return not cell.startswith("BLAS_PARAMS")
 
 
 def _trimmed(row: list[str]) -> list[str]:

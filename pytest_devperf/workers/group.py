@@ -9,6 +9,7 @@ from typing import cast
 
 from .. import clock
 from ..errors import CaseError
+from ..units import counted
 from .forks import ForkServer
 from .messages import Ended, Failed
 from .process import Inbox, Process
@@ -16,7 +17,8 @@ from .protocol import Exited, Fatal, Message, Quit, Ready, ShowStack, Stack, Sta
 
 _GRACE_SECONDS = 2.0  # for the other ranks, once one has failed
 _START_SECONDS = 20.0
-_COLLECTIVES = {"distributed", "comm"}  # the folders of the code that waits for other ranks
+# The folders of the code that waits for other ranks. On a GPU that is any wait for the device.
+_WAITING = {"distributed", "comm", "devices", "cuda", "xpu", "accelerator"}
 
 
 class WorkerFault(CaseError):
@@ -139,14 +141,16 @@ class WorkerGroup:
             steps = ", ".join(f"rank {rank}: {_step(answers[rank])}" for rank in sorted(answers))
             return f"the ranks took different paths through the test ({steps})"
         stacks = self._stacks(silent)
-        # Ranks inside a collective are most likely waiting for one that isn't.
-        waiting = [r for r, stack in stacks.items() if _COLLECTIVES & set(Path(stack.file).parts)]
-        stuck = [rank for rank in silent if rank not in waiting] or silent
+        stuck = _culprits(silent, stacks)
         late = f"{' and '.join(map(self.who, stuck))} gave no answer within {timeout:.0f} s"
         lines = [f"{late}. If it is only slow, raise --devperf-timeout"]
+        if len(stuck) == self.size > 1:
+            lines.append("No rank is behind the others: they may be in different collectives")
         lines += [f"rank {rank} {_step(answers[rank])}" for rank in sorted(answers)]
         for rank in sorted(stacks):
-            lines.append("\n  ".join([f"{self.who(rank)} is at:", *stacks[rank].frames]))
+            started = stacks[rank].collectives
+            count = "" if started is None else f" has started {counted(started, 'collective')}, and"
+            lines.append("\n  ".join([f"{self.who(rank)}{count} is at:", *stacks[rank].frames]))
         return "\n".join(lines)
 
     def _stacks(self, ranks: list[int]) -> dict[int, Stack]:
@@ -159,6 +163,14 @@ class WorkerGroup:
                 if isinstance(message, Stack):
                     stacks[rank] = message
         return stacks
+
+
+def _culprits(silent: list[int], stacks: Mapping[int, Stack]) -> list[int]:
+    """The ranks that the others wait for. Under NCCL all are silent, and most look alike."""
+    counts = {rank: s.collectives for rank, s in stacks.items() if s.collectives is not None}
+    waiting = [rank for rank, count in counts.items() if count > min(counts.values())]
+    waiting = waiting or [r for r, s in stacks.items() if _WAITING & set(Path(s.file).parts[-3:])]
+    return [rank for rank in silent if rank not in waiting] or silent
 
 
 def _failure_report(message: Message) -> str:

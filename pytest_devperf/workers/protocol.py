@@ -78,6 +78,7 @@ class ShowStack(Message):
 class Stack(Message):
     frames: tuple[str, ...]
     file: str  # of the innermost frame
+    collectives: int | None = None  # that it has started on the default group
 
 
 @dataclass

@@ -112,7 +112,7 @@ def test_a_failure_explains_itself_and_its_command_accepts_it(recorded):
     result.assert_outcomes(failed=1, passed=1, deselected=1)
     result.stdout.fnmatch_lines(
         [
-            "kernel regressed: utilization fell 50.0% *same operators ran slower (aten::add). *",
+            "kernel regressed: utilization fell 50.0% *same operators ran slower (aten::add), or *",
             "  utilization * 20.97% * 10.49%",
             "  bandwidth * 2.097 GB/s * 1.049 GB/s",
             "  latency * 1 ms * 2 ms",

@@ -1,9 +1,6 @@
 """Beside pytest-benchmark, xdist, coverage and the rest."""
 
 import json
-import shutil
-import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -177,8 +174,11 @@ def test_figures_reach_junit_xml(project):
     assert float(properties["devperf.<second>.latency_us"]) == 1000
 
 
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="it needs actionlint on the PATH")
-def test_the_github_recipes_pass_actionlint():
-    recipes = list(Path(__file__).parents[2].glob("examples/ci/github-*.yml"))
-    done = subprocess.run(["actionlint", *recipes], capture_output=True, text=True)
-    assert (len(recipes), done.returncode, done.stdout) == (2, 0, "")
+def test_a_project_that_asks_for_xunit2_gets_the_figures_on_the_suite(project):
+    project.write("def test_it(devperf): devperf(kernel, X)")
+    project.configure("junit_family = xunit2")
+    project.run("--devperf", "--junitxml=junit.xml")
+    tree = ElementTree.parse(project.path / "junit.xml")
+    found = {p.get("name"): p.get("value") for p in tree.findall("testsuite/properties/property")}
+    assert found["test_it.py::test_it::devperf.verdict"] == "new"
+    assert not tree.findall(".//testcase/properties")

@@ -1,5 +1,6 @@
 """Fresh processes: real workers, on the virtual clock."""
 
+import json
 import os
 import sys
 
@@ -7,6 +8,7 @@ import forked
 import pytest
 from processes import eventually, is_running
 
+from pytest_devperf.cli import main
 from pytest_devperf.workers import forks
 
 LOGGED = """

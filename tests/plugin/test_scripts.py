@@ -162,3 +162,13 @@ def test_a_sides_processes_share_the_autotuners_choice_and_a_change_is_named(pro
         result.cases[0]["other_side"]["description"]["trace"]["choices"]["launch"][:10]
         == "BLOCK=1000"
     )
+
+
+def test_a_script_inside_a_named_folder_is_gated_or_refused(project):
+    source = "import triton.testing\ntriton.testing.do_bench(lambda: kernel(X))"
+    project.write("def test_it(devperf): devperf(kernel, X)", "perf/test_it.py")
+    project.write(source, "perf/bench.py")
+    assert project.run("perf", "--devperf-script=perf/bench.py").verdicts == ["new", "new"]
+    project.write(source, "perf/build/bench.py")
+    result = project.run("perf", "--devperf-script=perf/build/bench.py")
+    assert result.verdicts == ["new", "new"] or "pytest ignores" in result.text  # by its version

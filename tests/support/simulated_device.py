@@ -6,6 +6,7 @@ event gives stale values every time.
 
 import collections
 import contextlib
+import weakref
 from types import ModuleType, SimpleNamespace
 
 import torch
@@ -16,10 +17,16 @@ from pytest_devperf.devices.accelerator import Accelerator
 LAUNCH_SECONDS = 10e-6
 
 
+class Hang(BaseException):
+    """Raised where the real thing would never return."""
+
+
 class Queue:
-    def __init__(self, gpu):
-        self.gpu, self.items, self.time = gpu, collections.deque(), 0.0
-        gpu.queues.append(self)
+    gpu = None  # each device has a subclass
+
+    def __init__(self, index=0, priority=0):
+        self.items, self.time = collections.deque(), 0.0
+        self.gpu.queues.append(self)
 
     def put(self, action):
         self.items.append((self.gpu.host, action))
@@ -28,6 +35,12 @@ class Queue:
         launched, action = self.items.popleft()
         self.time = max(self.time, launched)
         action()
+
+    def __enter__(self):  # native in torch, so it calls no Python function of the module
+        self._outer, self.gpu.current = self.gpu.current, self
+
+    def __exit__(self, *error):
+        self.gpu.current = self._outer
 
     def query(self):
         return not self.items
@@ -54,10 +67,11 @@ class Event:
 
     def record(self, queue=None):
         queue = queue or self.gpu.current
-        mark = self.mark = SimpleNamespace(queue=queue, time=None)
+        mark = self.mark = SimpleNamespace(queue=queue, time=None, awaited=False)
         queue.put(lambda: setattr(mark, "time", queue.time))
 
     def synchronize(self):
+        self.mark.awaited = True
         self.gpu.host = max(self.gpu.host, reach(self.mark))
 
     def query(self):
@@ -66,6 +80,8 @@ class Event:
         return done
 
     def elapsed_time(self, end):
+        if self.gpu.like_mps and end.mark.awaited:
+            raise Hang("MPS waits a second time for a signal that comes once")
         if self.mark.time is None or end.mark.time is None:
             raise RuntimeError("both events must have completed")
         return (end.mark.time - self.mark.time) * 1e3
@@ -74,6 +90,10 @@ class Event:
 class Graph:
     def __init__(self, gpu):
         self.gpu, self.kernels = gpu, []
+        gpu.graphs.add(self)
+
+    def reset(self):
+        self.gpu.graphs.discard(self)
 
     def capture_begin(self, pool):
         self.gpu.capturing = self
@@ -90,10 +110,14 @@ class Graph:
 
 
 class Gpu(ModuleType):
-    def __init__(self):
+    def __init__(self, like_mps=False):
         super().__init__("simulated")
+        self.like_mps, self.graphs, self.current_index = like_mps, weakref.WeakSet(), 0
+        self.Stream = type("Stream", (Queue,), {"gpu": self})
         self.host, self.queues, self.capturing = 0.0, [], None
-        self.current = Queue(self)
+        self.current = self.Stream()
+        if like_mps:
+            self._sleep = None
 
     def kernel(self, seconds, effect=lambda: None, launch=LAUNCH_SECONDS):
         if self.capturing:
@@ -132,8 +156,8 @@ class Gpu(ModuleType):
     def get_device_properties(self, index):
         return SimpleNamespace(name="Simulated", total_memory=1 << 30, L2_cache_size=1 << 16)
 
-    def Stream(self, index, priority=0):
-        return Queue(self)
+    def set_device(self, index):
+        self.current_index = index
 
     def Event(self, enable_timing):
         return Event(self)
@@ -145,9 +169,9 @@ class Gpu(ModuleType):
 class SimulatedDevice(Accelerator):
     """The real accelerator backend. Its tensors are the CPU's."""
 
-    def __init__(self):
-        self.gpu = Gpu()
-        super().__init__(DeviceType("simulated"), torch.device("cpu"), 1, self.gpu)
+    def __init__(self, kind="simulated", collectives="", index=None):
+        self.gpu = Gpu(like_mps=kind == "mps")
+        super().__init__(DeviceType(kind, collectives), torch.device("cpu", index), 1, self.gpu)
 
     def now(self):
         return self.gpu.host

@@ -1,5 +1,7 @@
 """The accelerator backend's asynchronous logic, against the simulated device."""
 
+import contextlib
+import ctypes
 import itertools
 
 import pytest
@@ -80,15 +82,62 @@ def test_a_call_that_waits_for_the_device_is_timed_whole_and_soon_gets_no_lead(d
     assert device.gpu.host < 0.3
 
 
+@pytest.mark.parametrize("way", ["module", "with", "accelerator"])
 @pytest.mark.parametrize("seconds", [30e-6, 4e-3])
-def test_work_on_a_side_stream_does_not_vanish_while_the_queue_fills(device, seconds):
-    foreign = device.gpu.Stream(0)
+def test_work_on_a_side_stream_does_not_vanish(device, monkeypatch, seconds, way):
+    foreign, usual = device.gpu.Stream(0), device.gpu.current
+    monkeypatch.setattr(torch.accelerator, "set_stream", device.gpu.set_stream)
+
+    @contextlib.contextmanager
+    def by_accelerator():
+        torch.accelerator.set_stream(foreign)
+        yield
+        torch.accelerator.set_stream(usual)
+
+    ways = {"module": lambda: device.gpu.stream(foreign), "with": lambda: foreign}
 
     def on_foreign(x):
-        with device.gpu.stream(foreign):
+        with ways.get(way, by_accelerator)():
             device.gpu.kernel(seconds)
 
     assert measure(device, on_foreign, torch.ones(4096))[0] == pytest.approx(seconds)
+    assert "__enter__" not in vars(device.gpu.Stream)
+
+
+def test_a_plain_torch_stream_that_the_call_can_reach_is_timed(device, monkeypatch):
+    plain, queue, usual = torch.Stream("cpu"), device.gpu.Stream(0), device.gpu.current
+    monkeypatch.setattr(device.gpu.Stream, "__new__", lambda *_, **ids: queue, raising=False)
+    monkeypatch.setattr(device.gpu.Stream, "__init__", lambda *_, **ids: None)
+
+    def on_plain(x):
+        device.gpu.current = plain and queue
+        device.gpu.kernel(30e-6)
+        device.gpu.current = usual
+
+    assert measure(device, on_plain, torch.ones(4096))[0] == pytest.approx(30e-6)
+
+
+def test_mps_is_timed_without_its_events():
+    device = SimulatedDevice("mps")
+    seconds, _ = measure(device, lambda x: device.gpu.kernel(4e-3), torch.ones(4096))
+    assert seconds == pytest.approx(4e-3, rel=0.01)
+    stream = device.streams["compute"]
+    start, _, end = stream.record_event(), stream.launch(torch.rand, 8), stream.record_event()
+    assert start.elapsed_time(end) == start.elapsed_time(end)
+
+
+def test_a_result_that_later_replays_overwrite_is_made_again(device):
+    x, pool = torch.ones(4096), bytearray(4 * 4096)
+    address = (ctypes.c_char * len(pool)).from_buffer(pool)
+
+    def replayed(x):
+        return torch.frombuffer(address, dtype=torch.float32).copy_(2 * x)
+
+    case = CallableCase(Call(replayed, (x,)), Conditions(device, CaseOptions()))
+    with case.prepared(Request(thorough=False)) as prepared:
+        prepared.block()
+        replayed(torch.zeros(4096))  # as a rival that shares the graphs' pool does
+    assert (case.value == 2).all()
 
 
 def test_a_stream_that_python_never_sees_is_timed_by_the_wait_for_it(device):

@@ -189,6 +189,14 @@ def test_tunableop_round_trip(tmp_path, encoding, newline):
     assert (tmp_path / "gpu3-out.csv").read_text() == CSV
 
 
+def test_tunableop_with_its_blas_log(tmp_path):
+    log = ",BLAS_PARAMS: - { function: matmul, M: 8, N: 8, transA: N }"
+    lines = [line + log * (not line.startswith("Validator")) for line in CSV.splitlines()]
+    (tmp_path / "logged.csv").write_text("\n".join(lines))
+    write_tunableop(read_tunableop(tmp_path / "logged.csv"), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == CSV
+
+
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("decimal_mark", [".", ","])

@@ -71,6 +71,8 @@ def _run_on_host(operator, *args, **kwargs):
         return original.set_(_on_toy(value, indices[0])) if resized else original
 
     args, kwargs = tree_map(lowered, (args, kwargs))
+    if operator.overloadpacket is torch.ops.aten.remainder:  # `x % 2` arrives with a bare number
+        operator = torch.remainder
     return tree_map(raised, operator(*args, **kwargs))
 
 

@@ -39,7 +39,8 @@ class Follower:
 
     def send(self, message: Message) -> None:
         if isinstance(message, Failed):
-            self._take_place(failed=True)
+            self._take_place()
+            self._world.leave()
         elif isinstance(message, Ended):
             if message.outcome == "missing":  # rank 0 waits for the end of its call first
                 self.call_ended(message)
@@ -49,11 +50,11 @@ class Follower:
         self._post("called", ending)
 
     def _post(self, stage: str, ending: Ended) -> None:
-        self._take_place(failed=ending.outcome != "passed")
-        line = replace(ending, place=self._place).to_line()
+        line = replace(ending, place=self._take_place()).to_line()
         self._world.store.set(f"{stage}/{self._run}/{self._world.rank}", line)
+        if ending.outcome != "passed":
+            self._world.leave()  # for the ranks that wait for this one in a collective
 
-    def _take_place(self, failed: bool) -> None:
+    def _take_place(self) -> int:
         self._place = self._place or self._world.store.add(f"place/{self._run}", 1)
-        if failed:
-            self._world.leave()  # which frees the ranks that wait for this one in a collective
+        return self._place

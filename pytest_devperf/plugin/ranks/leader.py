@@ -29,7 +29,7 @@ class Leader:
 
     def endings(self, size: int, stage: str) -> dict[int, Ended]:
         """How each rank ended the stage, earliest first."""
-        store, timeout = self._world.store, self._world.timeout.total_seconds()
+        store, timeout = self._world.store, self._world.patience
         keys = {rank: f"{stage}/{self.run}/{rank}" for rank in range(1, size)}
         deadline = clock.now() + timeout
         while silent := [rank for rank, key in keys.items() if not store.check([key])]:

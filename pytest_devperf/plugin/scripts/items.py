@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ class Scripts:
 
     def __init__(self, runtime: Runtime) -> None:
         self._files = set(map(Path, runtime.settings.script))
+        self._missed = set() if runtime.serving else set(self._files)
         if importlib.util.find_spec("triton"):  # now, since a module may import them by name
             stack = contextlib.ExitStack()
             stack.enter_context(timers_replaced())
@@ -51,3 +52,21 @@ class Scripts:
     def pytest_pycollect_makemodule(self, module_path: Path, parent: pytest.Collector) -> Any:
         is_script = module_path in self._files
         return ScriptFile.from_parent(parent, path=module_path) if is_script else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, Any, Any]:
+        """pytest drops a named file that lies in a named folder, and there looks only for tests."""
+        found = yield
+        self._missed.discard(file_path)
+        if file_path in self._files and not any(isinstance(each, ScriptFile) for each in found):
+            return [*found, ScriptFile.from_parent(parent, path=file_path)]
+        return found
+
+    def pytest_collection_modifyitems(self, config: pytest.Config) -> None:
+        if self._missed and not config.getoption("lf", False):
+            raise pytest.UsageError(
+                f"--devperf-script: pytest ignores {min(self._missed)} inside the folder that is "
+                "named too. Name the tests' own folder, or gate the script in a run of its own"
+            )

@@ -15,7 +15,6 @@ from ...gate.update import refused
 from ...measure import tracers
 from ...records.result import Result
 from ...reports.explanation import explain
-from ...reports.figures import figures, later_figures
 from ...store.baselines import BaselineStore, possible_tests
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
@@ -23,6 +22,7 @@ from ..failures import GateFailure, PerformanceRegression, usage_errors
 from ..forking import fork_server
 from ..identity import device_of, group_of, key_of, may_rerun, measures
 from ..runtime import Runtime
+from . import junit
 from .commands import repeated_arguments
 from .delivery import CaseResults, Delivery
 from .stale import StaleEntries, stored_classes
@@ -142,7 +142,7 @@ class Judging:
             del item.stash[RESULTS]
             failed = bool(call.excinfo or item.stash[_FAILED_BY_ITSELF])
             results = [self._with_fitness(result, failed) for result in results]
-            report.user_properties += [pair for result in results for pair in _properties(result)]
+            junit.add_to_test(item.config, report, results)
             self._delivery.send(report, CaseResults(results, labels_of(item)))
         return report
 
@@ -157,11 +157,3 @@ class Judging:
         )
         cause = "its test failed" if test_failed else cause
         return refused(result, cause if self._settings.records(result.verdict) else "")
-
-
-def _properties(result: Result) -> list[tuple[str, object]]:
-    """For JUnit XML."""
-    prefix = ".".join(filter(None, ["devperf", result.origin.name]))
-    values = {"verdict": result.verdict, "reason": result.reason, **figures(result)}
-    values |= {**later_figures(result), "not_recorded": result.not_recorded or None}
-    return [(f"{prefix}.{name}", value) for name, value in values.items() if value is not None]

@@ -17,9 +17,9 @@ from ...reports import terminal
 from ...store.baselines import WORKLOAD_PREFIX, BaselineStore
 from ...units import counted
 from ...workers.checkout import state_of
-from .. import compat
 from ..benchmark import table as benchmark_table
 from ..runtime import Runtime
+from . import junit
 from .commands import repeated_arguments, selecting_arguments
 from .delivery import Delivery
 from .outputs import write_outputs
@@ -110,8 +110,7 @@ class Reporting:
             results = ((result, self._labels[result.id]) for result in self._run.results)
             benchmark_table.publish(self._config, results)
             self._problems += write_outputs(self._config, self._run, self._settings.outputs)
-            for problem in self._problems:
-                compat.add_junit_property(self._config, "devperf.failure", problem)
+            junit.add_to_suite(self._config, self._run.results, self._problems)
             nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
             if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED

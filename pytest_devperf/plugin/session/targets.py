@@ -74,6 +74,12 @@ class Targets:
         """Start the base side before any test, so that a fault in it is reported once."""
         try:
             require_own_tree(self._config)
+            for name in self._runtime.device_names:
+                if self._runtime.device(name).admits_one_process():
+                    raise InputError(
+                        f"{name} is in exclusive-process mode, and both sides need it at once. "
+                        "Run `nvidia-smi --compute-mode=DEFAULT`, or use stored baselines"
+                    )
             target = self._base if base.own_tests else self._base_with_new_tests
             self.base_tests = self._runtime.pool.group(target, 0).wait_until_ready()
         except (InputError, WorkerFault) as error:

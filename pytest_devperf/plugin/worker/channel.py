@@ -45,10 +45,16 @@ class Channel:
                 frame = sys._current_frames()[threading.main_thread().ident or 0]
                 frames = traceback.extract_stack(frame, _STACK_DEPTH)
                 shown = (f"{f.filename}:{f.lineno} in {f.name}: {f.line}" for f in frames)
-                self.send(Stack(tuple(shown), frames[-1].filename))
+                self.send(Stack(tuple(shown), frames[-1].filename, _collectives()))
             else:
                 self._inbox.put(line)
         # The controller has ended, so end this process and all that it started.
         if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
         os._exit(1)
+
+
+def _collectives() -> int | None:
+    """A worker that hangs while it imports torch must still answer."""
+    count = getattr(sys.modules.get("pytest_devperf.torch_compat"), "collectives_started", None)
+    return count() if count else None

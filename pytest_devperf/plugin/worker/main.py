@@ -31,6 +31,8 @@ def main(controllers_version: int) -> None:
 
     cache = Path(start.home, f"cache{start.rank}")
     own = [f"--rootdir={start.rootdir}", f"--override-ini=cache_dir={cache}"]
+    # A fork may have imported a plugin's package already, as transformers does with anyio.
+    own.append("-Wignore:Module already imported:pytest.PytestAssertRewriteWarning")
     end = start.arguments.index("--") if "--" in start.arguments else len(start.arguments)
     arguments = [*start.arguments[:end], *own, *start.arguments[end:]]
     code = pytest.main(arguments, plugins=[WorkerSetup(channel, start, redirection)])

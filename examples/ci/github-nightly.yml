@@ -1,0 +1,41 @@
+# .github/workflows/devperf-nightly.yml: each night's record, and when each case changed.
+# Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
+# Set TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
+name: devperf nightly
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+permissions:
+  contents: read
+env:
+  DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
+  TORCH_PYTHON: ${{ vars.TORCH_PYTHON }}
+  DEVICE: cuda:0
+jobs:
+  history:
+    runs-on: [self-hosted, linux] # always the same machine, which keeps the records
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v5
+      - name: Install
+        # A new environment that also sees the runner's own torch, wherever that is installed.
+        run: |
+          "${TORCH_PYTHON:=python3}" -m venv --clear "$RUNNER_TEMP/venv"
+          site=$(echo "$RUNNER_TEMP"/venv/lib/python*/site-packages)
+          "$TORCH_PYTHON" -c 'import torch; print(torch.__path__[0] + "/..")' > "$site/torch.pth"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" --editable ".[test]"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      - run: >-
+          flock "/tmp/devperf-gpu${CUDA_VISIBLE_DEVICES:-}.lock"
+          python -m pytest --devperf-device="$DEVICE"
+          --devperf-json="$HOME/devperf-records/$GITHUB_REPOSITORY/$GITHUB_RUN_ID.json"
+      - if: ${{ !cancelled() }}
+        run: |
+          devperf history "$HOME/devperf-records/$GITHUB_REPOSITORY"/*.json \
+            --html devperf/history.html --json devperf/changes.json
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: devperf-history
+          path: devperf/

@@ -1,0 +1,73 @@
+"""Finding the streams that timed work uses, so that they run between the timer's two events."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .streams import StreamPool
+
+
+class SideStreams:
+    """Watches each way to enter a stream that can be wrapped."""
+
+    def __init__(self, module: Any, index: int, pool: StreamPool) -> None:
+        self._module, self._index, self._pool = module, index, pool
+        # A plain `torch.Stream` is a native type, whose `with` can't be wrapped.
+        self.expected: Sequence[Any] = ()
+
+    @contextlib.contextmanager
+    def joined(self, start: Any, record_start: Callable[[], object]) -> Iterator[None]:
+        """Each stream waits for `start`, and on exit the current one waits for them all."""
+        module = self._module
+        if not hasattr(module, "set_stream"):
+            record_start()
+            self._pool._fork()
+            yield
+            self._pool._join()
+            return
+        streams = [module.current_stream(self._index)]
+
+        def enter(stream: Any) -> None:
+            if stream is not None and (stream := self._of_the_module(stream)) not in streams:
+                stream.wait_event(start)
+                streams.append(stream)
+
+        entries = (module, "set_stream"), (torch.accelerator, "set_stream")
+        with contextlib.ExitStack() as stack:
+            for owner, name in (*entries, (module.Stream, "__enter__")):
+                stack.enter_context(_preceded(owner, name, enter))
+            record_start()
+            for stream in self.expected:
+                enter(stream)
+            yield
+        for stream in streams[1:]:
+            streams[0].wait_stream(stream)
+        self._pool._raise_pending()
+
+    def _of_the_module(self, stream: Any) -> Any:
+        """A plain `torch.Stream` can't wait for the events of `torch.cuda`."""
+        if type(stream) is not torch.Stream:
+            return stream
+        names = "stream_id", "device_index", "device_type"
+        return self._module.Stream(**{name: getattr(stream, name) for name in names})
+
+
+@contextlib.contextmanager
+def _preceded(owner: Any, name: str, first: Callable[[Any], None]) -> Iterator[None]:
+    """Have `first` see the stream before the function of this name does, if there is one."""
+    if not (original := getattr(owner, name, None)):
+        yield
+        return
+
+    def watched(stream: Any) -> Any:
+        first(stream)
+        return original(stream)
+
+    inherited = name not in vars(owner)
+    setattr(owner, name, watched)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if inherited else setattr(owner, name, original)

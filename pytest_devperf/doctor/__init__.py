@@ -1,0 +1,1 @@
+"""`devperf doctor`: whether the gate works on this machine, and how sharp it can be."""

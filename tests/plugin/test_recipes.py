@@ -1,0 +1,97 @@
+"""The CI recipes' own commands, in a scratch repository.
+
+Installing takes minutes, so it is left out unless DEVPERF_SOURCE names the plugin's source.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from repositories import commit, git
+
+RECIPES = Path(__file__).parents[2] / "examples/ci"
+PROJECT = '[project]\nname = "kernels"\nversion = "1"\n[tool.setuptools]\npy-modules = ["kernels"]'
+
+
+@pytest.fixture
+def repository(project, tmp_path):
+    project.write(PROJECT, "pyproject.toml", header="")
+    project.write("COST = 1000", "kernels.py", header="")
+    project.write("from kernels import COST\ndef test_it(devperf): devperf(steady, X, COST)")
+    project.run("--devperf-update")
+    commit(project, "devperf", "*.egg-info", "__pycache__")
+    return project
+
+
+def change(repository, cost):
+    repository.write(f"COST = {cost}", "kernels.py", header="")
+    git(repository.path, "commit", "-qam", f"cost {cost}")
+    return git(repository.path, "rev-parse", "HEAD").strip()
+
+
+def run_job(name, repository, home, **variables):
+    """The exit code of each step that ran."""
+    recipe = yaml.safe_load((RECIPES / name).read_text())
+    if "jobs" in recipe:
+        [job] = recipe["jobs"].values()
+        scripts = [step["run"] for step in job["steps"] if "run" in step]
+    else:
+        install, *rest = recipe["devperf"]["script"]
+        scripts = [install, "\n".join(rest)]
+    installing = "DEVPERF_SOURCE" in os.environ
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    if installing and "TORCH_PYTHON" not in scripts[0]:  # as a hosted runner's own Python is
+        own = yaml.safe_load((RECIPES / "github-gpu.yml").read_text())["jobs"]["stored"]["steps"]
+        scripts[0] = own[1]["run"].replace('"$RUNNER_TEMP/venv/bin/python" -m pip', "true") + (
+            f'PATH="$RUNNER_TEMP/venv/bin:$PATH"; {scripts[0]}'
+        )
+    files = {"GITHUB_PATH": home / "path", "GITHUB_STEP_SUMMARY": home / "summary"}
+    files["GITHUB_PATH"].touch()
+    variables |= files | {"RUNNER_TEMP": home, "DEVICE": "cpu", "MODE": "--devperf"}
+    codes = []
+    for script in scripts[not installing :]:
+        variables["PATH"] = ":".join([*files["GITHUB_PATH"].read_text().split(), path])
+        environment = os.environ | {key: str(value) for key, value in variables.items()}
+        done = subprocess.run(["bash", "-ec", script], cwd=repository.path, env=environment)
+        codes.append(done.returncode)
+    assert codes[:installing] == [0] * installing
+    return codes[installing:]
+
+
+@pytest.mark.parametrize("name", ["github-paired.yml", "github-gpu.yml"])
+def test_a_github_job_fails_a_slower_commit_and_says_why(repository, tmp_path, name):
+    change(repository, 2000)
+    assert run_job(name, repository, tmp_path) == [1, 0]
+    assert "regressed" in (tmp_path / "summary").read_text()
+    assert (repository.path / "devperf/report.html").exists()
+
+
+@pytest.mark.parametrize(("merged_results", "code"), [(True, 0), (False, 1)])
+def test_gitlab_blames_no_request_for_the_target_branchs_loss(
+    repository, tmp_path, merged_results, code
+):
+    fork_point = git(repository.path, "rev-parse", "HEAD").strip()
+    target = change(repository, 2000)
+    change(repository, 2001)
+    variables = {"CI_MERGE_REQUEST_DIFF_BASE_SHA": fork_point}
+    variables["CI_MERGE_REQUEST_TARGET_BRANCH_SHA"] = target * merged_results
+    assert run_job("gitlab.yml", repository, tmp_path, **variables) == [code]
+    assert (repository.path / "devperf/junit.xml").exists()
+
+
+def test_the_first_night_has_a_history_without_changes(repository, tmp_path):
+    variables = {"GITHUB_REPOSITORY": "team/kernels", "GITHUB_RUN_ID": 1}
+    assert run_job("github-nightly.yml", repository, tmp_path, **variables) == [0, 0]
+    assert json.loads((repository.path / "devperf/changes.json").read_text())["changes"] == []
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="it needs actionlint on the PATH")
+def test_the_github_recipes_pass_actionlint():
+    recipes = list(RECIPES.glob("github-*.yml"))
+    done = subprocess.run(["actionlint", *recipes], capture_output=True, text=True)
+    assert (len(recipes), done.returncode, done.stdout) == (3, 0, "")

@@ -1,4 +1,4 @@
-# .github/workflows/devperf-nightly.yml: each night's record, and when each case changed.
+# .github/workflows/devperf-nightly.yml: each night's record, and the commit behind each loss.
 # Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
 # Set TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
 name: devperf nightly
@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # to bisect
       - name: Install
         # A new environment that also sees the runner's own torch, wherever that is installed.
         run: |
@@ -34,6 +36,21 @@ jobs:
         run: |
           devperf history "$HOME/devperf-records/$GITHUB_REPOSITORY"/*.json \
             --html devperf/history.html --json devperf/changes.json
+      - name: Bisect each new loss
+        if: ${{ !cancelled() }}
+        run: |
+          flock "/tmp/devperf-gpu${CUDA_VISIBLE_DEVICES:-}.lock" python - <<'END'
+          import json, os, pathlib, subprocess
+          answers = pathlib.Path.home() / "devperf-records" / os.environ["GITHUB_REPOSITORY"] / "bisected"
+          answers.mkdir(exist_ok=True)
+          for finding in json.loads(pathlib.Path("devperf/changes.json").read_text())["findings"]:
+              worst, good, bad = finding["changes"][0], finding["previous_commit"], finding["commit"]
+              answer = answers / f"{bad}.json"
+              if finding["kind"] == "step" and worst["change_pct"] < 0 and good and good != bad:
+                  if not answer.exists():
+                      options = [*worst["selector"], f"--devperf-device={os.environ['DEVICE']}"]
+                      subprocess.run(["devperf", "bisect", good, bad, f"--json={answer}", "--", *options])
+          END
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

@@ -24,7 +24,7 @@ def repository(project, tmp_path):
     project.write("COST = 1000", "kernels.py", header="")
     project.write("from kernels import COST\ndef test_it(devperf): devperf(steady, X, COST)")
     project.run("--devperf-update")
-    commit(project, "devperf", "*.egg-info", "__pycache__")
+    commit(project, "devperf*", "*.egg-info", "__pycache__")
     return project
 
 
@@ -84,10 +84,22 @@ def test_gitlab_blames_no_request_for_the_target_branchs_loss(
     assert (repository.path / "devperf/junit.xml").exists()
 
 
-def test_the_first_night_has_a_history_without_changes(repository, tmp_path):
-    variables = {"GITHUB_REPOSITORY": "team/kernels", "GITHUB_RUN_ID": 1}
-    assert run_job("github-nightly.yml", repository, tmp_path, **variables) == [0, 0]
-    assert json.loads((repository.path / "devperf/changes.json").read_text())["changes"] == []
+def test_the_nightly_job_bisects_the_loss_that_its_history_shows(repository, tmp_path):
+    records = Path.home() / "devperf-records/team/kernels"
+
+    def night(number):
+        repository.run(f"--devperf-json={records / f'{number}.json'}")
+
+    for number in range(3):
+        night(number)
+    culprit = change(repository, 2000)
+    change(repository, 2001)
+    for number in (3, 4):
+        night(number)
+    variables = {"GITHUB_REPOSITORY": "team/kernels", "GITHUB_RUN_ID": 5}
+    assert run_job("github-nightly.yml", repository, tmp_path, **variables) == [1, 0, 0]
+    [answer] = (records / "bisected").iterdir()
+    assert json.loads(answer.read_text())["first_bad"] == culprit
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="it needs actionlint on the PATH")

@@ -122,7 +122,7 @@ def _history(folder, culprit, operator):
     return subprocess.check_output([*git, "rev-list", "--reverse", "HEAD"], text=True).split()
 
 
-def bisect(folder, trials=20, steady=5):
+def bisect(folder, trials=20, steady=3):
     rng, right, seconds, silent = random.Random(0), 0, [], 0
     with neighbour(True):
         for trial in range(trials + steady):

@@ -110,6 +110,12 @@ def seconds_without_a_core() -> float:
     return int(fields[1]) / 1e9 if fields else 0.0
 
 
+def has_ready_thread(prefix: str) -> bool:
+    """Whether a thread of ours with such a name runs, or waits for a core. Only Linux tells."""
+    states = map(_read, Path("/proc/self/task").glob("*/stat"))
+    return any(f" ({prefix}" in each and each.rpartition(") ")[2][:1] == "R" for each in states)
+
+
 def free_memory() -> int:
     """What this process can still allocate without being killed for it."""
     return max(0, min(_system_memory(), *_container_memory(), *_address_space()))

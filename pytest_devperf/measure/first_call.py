@@ -99,7 +99,7 @@ class FirstCall:
         finally:
             self._finisher.close()
         # The caller gets a new result if we have used the first one up, or a graph's replay has.
-        if self._is_lazy or self.conditions.on_any_rank(self._is_overwritten(returned)):
+        if self._is_lazy or self._is_overwritten(returned):
             self._first.rewind(but=self._kept)
             self.randomness.restore()
             call.prepare()
@@ -109,6 +109,8 @@ class FirstCall:
         """A graph's replays all write to the same outputs, and torch doesn't always mark that."""
         if any(map(is_overwritten, self.outputs)):
             return True
+        if self.conditions.comm:  # one rank alone might then call again, and hang
+            return False
         self.conditions.device.synchronize()
         return bool(Outcome.of(self.outputs).difference(returned, tolerance=0))
 

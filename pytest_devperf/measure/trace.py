@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 
 from .. import clock
+from ..devices import host
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.measurement import Trace
@@ -22,7 +23,7 @@ from ..triton_compat import noting_choices
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _BOOKKEEPING = re.compile(r"resolve_|lift_fresh|detach|profiler::")
-_PAUSES, _PAUSE_SECONDS = 3, 1e-3
+_PAUSES, _MOST_PAUSES, _PAUSE_SECONDS = 3, 1000, 1e-3
 MARK = "devperf call"
 
 
@@ -43,8 +44,11 @@ def _profiled(work: Callable[[], object]) -> list[ProfiledEvent] | None:
 def let_collectives_end() -> None:
     """gloo's threads free a collective's tensors late, and crash if the profiler has gone."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
-        for _ in range(_PAUSES):
+        calm = 0  # on a busy machine they may get no core for long
+        for _ in range(_MOST_PAUSES):
             clock.sleep(_PAUSE_SECONDS)
+            if (calm := 0 if host.has_ready_thread("pt_gloo") else calm + 1) == _PAUSES:
+                return
 
 
 def seconds_before_communicating(work: Callable[[], object], start: Callable[[], object]) -> float:
@@ -77,7 +81,7 @@ def trace_call(work: Callable[[], object], device: Device, with_heap: bool = Fal
         with contextlib.ExitStack() as stack:
             if not tracemalloc.is_tracing():
                 tracemalloc.start()
-                stack.callback(tracemalloc.stop)
+                stack.callback(_stop_tracing_the_heap)
             tracemalloc.reset_peak()
             before = tracemalloc.get_traced_memory()[0]
             work()
@@ -100,6 +104,13 @@ def trace_call(work: Callable[[], object], device: Device, with_heap: bool = Fal
     return Traced(
         Trace(operators, allocated, peak, choices or None), heap, frozenset(e.name for e in events)
     )
+
+
+def _stop_tracing_the_heap() -> None:
+    """Older Pythons crash if a native thread waits for the GIL to allocate while this stops."""
+    let_collectives_end()
+    clock.sleep(_PAUSE_SECONDS / 5)
+    tracemalloc.stop()
 
 
 def operators_before_marks(work: Callable[[], object]) -> list[str]:

@@ -151,14 +151,14 @@ def test_the_sides_agree_on_their_batch_size(repository):
 
 
 @pytest.mark.parametrize("torch_imports_it", [False, True])
-def test_the_base_starts_early_unless_that_would_load_the_heads_code(
+def test_the_base_is_a_fork_unless_that_would_load_the_heads_code(
     repository, monkeypatch, tmp_path, torch_imports_it
 ):
     """torch imports the packages that offer it a backend, and the project may be one."""
     starts = tmp_path / "starts"
     note = f"import os; print(os.getpid(), file=(f := open({str(starts)!r}, 'a'))); f.close()"
     repository.write(
-        f"import sys\nif sys.argv == ['-c'] and not sys.flags.isolated: {note}",
+        f"import sys\nif sys.argv[0] == '-c' and not sys.flags.isolated: {note}",
         tmp_path / "sitecustomize.py",
         header="",
     )

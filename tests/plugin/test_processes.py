@@ -186,3 +186,11 @@ def test_shards_confirm_their_own_cases_and_merge_into_one_update(project, capsy
         path.write_text(json.dumps(result.record))
     assert main(["merge", *map(str, paths), "-o", "all.json"]) == main(["accept", "all.json"]) == 0
     assert [entry["latency_us"] for entry in project.baselines().values()] == [1000, *[2000] * 3]
+
+
+def test_a_fork_that_has_imported_a_plugins_package_raises_no_warning(project, monkeypatch):
+    monkeypatch.setattr(forks, "_SLOW_IMPORTS", ("anyio",))  # as transformers imports it
+    project.write("import anyio\ndef test_it(devperf): devperf(kernel, X)")
+    project.run("--devperf-update")
+    [case] = project.run("--devperf", SLOWDOWN=2).cases
+    assert "in 2 processes" in case["reason"]

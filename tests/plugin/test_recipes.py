@@ -15,21 +15,21 @@ import yaml
 from repositories import commit, git
 
 RECIPES = Path(__file__).parents[2] / "examples/ci"
-PROJECT = '[project]\nname = "kernels"\nversion = "1"\n[tool.setuptools]\npy-modules = ["kernels"]'
+PROJECT = '[project]\nname = "library"\nversion = "1"\n[tool.setuptools]\npy-modules = ["library"]'
 
 
 @pytest.fixture
 def repository(project, tmp_path):
     project.write(PROJECT, "pyproject.toml", header="")
-    project.write("COST = 1000", "kernels.py", header="")
-    project.write("from kernels import COST\ndef test_it(devperf): devperf(steady, X, COST)")
+    project.write("COST = 1000", "library.py", header="")
+    project.write("from library import COST\ndef test_it(devperf): devperf(steady, X, COST)")
     project.run("--devperf-update")
     commit(project, "devperf*", "*.egg-info", "__pycache__")
     return project
 
 
 def change(repository, cost):
-    repository.write(f"COST = {cost}", "kernels.py", header="")
+    repository.write(f"COST = {cost}", "library.py", header="")
     git(repository.path, "commit", "-qam", f"cost {cost}")
     return git(repository.path, "rev-parse", "HEAD").strip()
 

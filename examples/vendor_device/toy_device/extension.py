@@ -50,6 +50,10 @@ def _on_toy(tensor, index):
     )
 
 
+def _is_wrapped_number(parameter, value):
+    return str(parameter.type) == "Tensor" and isinstance(value, int | float)
+
+
 def _run_on_host(operator, *args, **kwargs):
     originals, indices = {}, []
 
@@ -71,8 +75,8 @@ def _run_on_host(operator, *args, **kwargs):
         return original.set_(_on_toy(value, indices[0])) if resized else original
 
     args, kwargs = tree_map(lowered, (args, kwargs))
-    if operator.overloadpacket is torch.ops.aten.remainder:  # `x % 2` arrives with a bare number
-        operator = torch.remainder
+    if any(map(_is_wrapped_number, operator._schema.arguments, args)):  # as in `x % 2`
+        operator = operator.overloadpacket
     return tree_map(raised, operator(*args, **kwargs))
 
 

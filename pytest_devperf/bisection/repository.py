@@ -57,6 +57,8 @@ class Repository:
         tests = {result.id.removesuffix(f"::{result.origin.name}") for result in run.results}
         self._narrowing = [f"--deselect={test}" for test in tests if not worst.id.startswith(test)]
         self._narrowing.append(f"--devperf-checks={self._check}")
+        if worst.limit and worst.work.medium == "memory":  # or every step would measure it again
+            self._narrowing.append(f"--devperf-peak={worst.limit.gbps:g}")
         return self._comparison(worst)
 
     def compare(self, old: str, new: str, tolerance: float) -> Comparison | None:

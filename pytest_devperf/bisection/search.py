@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from ..units import counted
+
 _ATTEMPTS = 3  # a search that noise has misled ends at a commit that its parent clears
 _LEAST_TOLERANCE = 0.02
 _LEAST_REST = 0.03  # a smaller loss that is left over may be the error of the two estimates
@@ -77,7 +79,7 @@ class Search:
         low, high = 0, len(line) - 1
         while open_ := [i for i in range(low + 1, high) if line[i] not in self._broken]:
             middle = min(open_, key=lambda index: abs(2 * index - low - high))
-            self.tell(f"{len(open_)} commits left; measuring {line[middle][:10]}")
+            self.tell(f"{counted(len(open_), 'commit')} left; measuring {line[middle][:10]}")
             if (own := self.history.compare(line[0], line[middle], _share(level, 1))) is None:
                 self._broken.add(line[middle])
             else:

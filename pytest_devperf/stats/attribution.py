@@ -54,7 +54,9 @@ def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:
         if not (name := max(scores, key=scores.__getitem__, default="")):
             break
         inside = [place for place in now if name in _enclosing(place.module)]
-        share = min(scores[name][2] / (ratio - 1), 1)
+        share = min(scores[name][2] / (ratio - 1), 1 - sum(blame.share for blame in found))
+        if share < params.LEAST_BLAME:
+            break
         found.append(Blame(name, share, _places(before, now, inside, ratio, share)))
         paths -= _groups(paths)[name]
     rest = [p for p in now if not any(blame.module in _enclosing(p.module) for blame in found)]
@@ -103,5 +105,8 @@ def _places(
         variance = sum((each.error * ratio) ** 2 for each in (place, *others))
         gains = (new[i][name] - old[i].get(name, 0) for i, name in enumerate(place.digests))
         if _stands_out(gain := min(has, *gains), has - gain, variance, ratio):
-            found.append(replace(place, share=min(gain / (ratio - 1), most)))
+            found.append(replace(place, share=gain / (ratio - 1)))
+    # A profiled call may have gained more than the timed ones did, and shares must add up.
+    scale = most / max(sum(place.share for place in found), most)
+    found = [replace(place, share=place.share * scale) for place in found]
     return sorted(found, key=lambda place: -place.share)[:_MOST_PLACES]

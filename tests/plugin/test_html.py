@@ -7,8 +7,9 @@ import pytest
 import synthetic
 from playwright.sync_api import expect, sync_playwright
 
+from pytest_devperf.cli import main
 from pytest_devperf.records.row import Work
-from pytest_devperf.reports import FORMATS
+from pytest_devperf.reports import FORMATS, record
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='x'>$title</a><!--"
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -139,3 +140,40 @@ def test_every_verdict_is_legible(show, scheme):
 
 def test_a_run_without_cases(show):
     expect(show(synthetic.run()).locator("#pages")).to_have_text("No case matches.")
+
+
+def test_a_failure_opens_to_the_module_that_got_slower(show, project):
+    source = """
+        class Layer(torch.nn.Module):
+            def __init__(self, repeats):
+                super().__init__()
+                self.repeats = repeats
+
+            def forward(self, x):
+                for _ in range(self.repeats):
+                    x = steady(x, 100)
+                return x
+
+        def test_it(devperf):
+            repeats = 5, 5 * int(os.environ.get("REPEATS", 1)), 5
+            devperf(torch.nn.Sequential(*map(Layer, repeats)), X)
+    """
+    project.write(source)
+    project.run("--devperf-update", process="forked", WHERE=1)
+    project.run("--devperf-html=report.html", process="forked", WHERE=1, REPEATS=6)
+    page = show(path=project.path / "report.html")
+    if not page.locator(".where").count():
+        page.locator("button.name").click()
+    expect(page.locator(".where details[open] > summary .name")).to_have_text(["Sequential", "1"])
+
+
+def test_a_history_shows_its_findings_and_a_chart_for_each_case(show, tmp_path):
+    for day in range(1, 11):
+        cases = synthetic.result(HOSTILE, 1 + (day > 5)), synthetic.result("steady")
+        (tmp_path / f"{day}.json").write_text("".join(record.render([synthetic.run(*cases, day=day)])))
+    assert main(["history", str(tmp_path), f"--html={tmp_path / 'history.html'}"]) == 0
+    page = show(path=tmp_path / "history.html")
+    expect(page.locator("#findings")).to_contain_text(HOSTILE)
+    expect(chart(page, "steady").locator(".scatterlayer .point")).to_have_count(10)
+    page.get_by_role("searchbox").fill("stead")
+    expect(page.locator("#count")).to_have_text("1 of 1 cases")

@@ -78,3 +78,12 @@ def test_a_loss_that_is_everywhere_names_no_layer(seed):
 
 def test_a_baselines_shares_are_small():
     assert len(str(shares_of(model(random.Random(0))[0]))) < 2000
+
+
+def test_shares_add_up_where_the_profiled_call_gained_more_than_the_timed_ones():
+    rng = random.Random(0)
+    before, _ = model(rng)
+    now, _ = model(rng, lambda path: 9 if path.startswith(("layers.7.mlp", "layers.2.attn")) else 1)
+    found = blames(shares_of(before), now, 1.2)
+    assert 0.9 < sum(blame.share for blame in found) <= 1
+    assert all(sum(place.share for place in blame.places) <= blame.share + 1e-9 for blame in found)

@@ -14,6 +14,8 @@ def most_page_faults():
     def leaf():
         pass
 
+    leaf.__code__ = leaf.__code__.replace(co_stacksize=64)  # more than one step of depth
+
     def at_depth(depth):
         if depth:
             return at_depth(depth - 1)

@@ -44,7 +44,8 @@ def best(work):
 @pytest.mark.parametrize("trial", range(int(os.environ["TRIALS"])))
 def test_llama(devperf, trial):
     rng, kind = random.Random(trial), list(WORK)[trial % len(WORK)]
-    config = LlamaConfig(512, 128, 344, 12, 4, use_cache=False)
+    sizes = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 344}
+    config = LlamaConfig(**sizes, num_hidden_layers=12, num_attention_heads=4, use_cache=False)
     model, tokens = LlamaModel(config).requires_grad_(kind == "backward"), torch.arange(48)[None]
 
     def call(tokens):

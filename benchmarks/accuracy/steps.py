@@ -46,13 +46,16 @@ def _stepped(runs, places):
         yield run._replace(tables=tables)
 
 
+def _without_probes(table):
+    keys = [key._replace(probes=()) for key in table.keys]
+    return table._replace(keys=keys, rows=table.rows[:, :1])
+
+
 def _found(runs):
     """By detector and case: where it sees changes."""
     trends = trends_of(runs)
     found = {"devperf history": {t.key.key: [c.at for c in t.changes] for t in trends}}
-    bare = [
-        run._replace(tables=[t._replace(rows=t.rows[:, :1]) for t in run.tables]) for run in runs
-    ]
+    bare = [run._replace(tables=list(map(_without_probes, run.tables))) for run in runs]
     for label, series in (("raw times", trends_of(bare)), ("our corrected times", trends)):
         for name, detect in (("asv", _asv), ("Otava", _otava)):
             with contextlib.suppress(ImportError):

@@ -89,7 +89,15 @@ def run(environment, folder, *arguments):
 
 def test_a_vendors_device_meets_the_contract(vendor):
     output = run(
-        vendor, ROOT, "pytest", "tests/device", "-q", "-k", "toy and not llm", "-p", "no:cacheprovider"
+        vendor,
+        ROOT,
+        "pytest",
+        "tests/device",
+        "-q",
+        "-k",
+        "toy and not llm",
+        "-p",
+        "no:cacheprovider",
     )
     assert int(output.splitlines()[-1].partition(" passed")[0]) > 400
 

@@ -170,7 +170,9 @@ def test_a_failure_opens_to_the_module_that_got_slower(show, project):
 def test_a_history_shows_its_findings_and_a_chart_for_each_case(show, tmp_path):
     for day in range(1, 11):
         cases = synthetic.result(HOSTILE, 1 + (day > 5)), synthetic.result("steady")
-        (tmp_path / f"{day}.json").write_text("".join(record.render([synthetic.run(*cases, day=day)])))
+        (tmp_path / f"{day}.json").write_text(
+            "".join(record.render([synthetic.run(*cases, day=day)]))
+        )
     assert main(["history", str(tmp_path), f"--html={tmp_path / 'history.html'}"]) == 0
     page = show(path=tmp_path / "history.html")
     expect(page.locator("#findings")).to_contain_text(HOSTILE)

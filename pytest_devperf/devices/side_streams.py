@@ -18,14 +18,15 @@ class SideStreams:
         self.expected: Sequence[Any] = ()
 
     @contextlib.contextmanager
-    def joined(self, start: Any, record_start: Callable[[], object]) -> Iterator[None]:
-        """Each stream waits for `start`, and on exit the current one waits for them all."""
+    def joined(self, start: Any, end: Any, record_start: Callable[[], object]) -> Iterator[None]:
+        """Each stream waits for `start`, and on exit `end` is recorded behind them all."""
         module = self._module
         if not hasattr(module, "set_stream"):
             record_start()
             self._pool._fork()
             yield
             self._pool._join()
+            end.record()
             return
         streams = [module.current_stream(self._index)]
 
@@ -42,8 +43,9 @@ class SideStreams:
             for stream in self.expected:
                 enter(stream)
             yield
-        for stream in streams[1:]:
-            streams[0].wait_stream(stream)
+            for stream in streams[1:]:
+                streams[0].wait_stream(stream)
+            end.record()  # before the wrappers come off, which must not be timed
         self._pool._raise_pending()
 
     def _of_the_module(self, stream: Any) -> Any:

@@ -59,9 +59,8 @@ class EventTimer:
             start.record()
 
         began = self._clock()
-        with self._streams.joined(start, record_start):
+        with self._streams.joined(start, end, record_start):
             work()
-        end.record()
         launch_seconds, queued = self._clock() - began, bool(cycles) and not start.query()
         end.synchronize()
         # Work on a stream that we didn't see escapes the events, and shows as a longer wait.

@@ -16,7 +16,7 @@ gpu: $(READY)
 	$(BIN)/python -m benchmarks.hardware gpu-figures $(ARGS)
 
 perf: $(READY)
-	$(BIN)/pytest --devperf tests/perf $(ARGS)
+	$(BIN)/pytest --devperf-against=HEAD tests/perf $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -64,7 +64,7 @@ def _run(folder, update):
         results.append(_in_five_processes(result) if update else result)
     if update:
         with timed("updating"):
-            results = accept(store, propose(results, drops=True))
+            results = accept(store, propose(results, drops=True), 0)
     with timed("reporting"):
         run = made_up.run(results)
         list(terminal.summary(run))

@@ -78,6 +78,12 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" or said
 
 
+def lacks_code(error: BaseException) -> bool:
+    """Whether it is how Python reports an unknown module, name, key or argument."""
+    unknown_name = ImportError | AttributeError | NameError | KeyError | NotImplementedError
+    return isinstance(error, unknown_name | TypeError | ValueError)
+
+
 def first_line(error: BaseException) -> str:
     """`RuntimeError: the first line of its message`."""
     lines = str(error).strip().splitlines()

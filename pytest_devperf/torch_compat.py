@@ -54,6 +54,15 @@ def is_overwritten(tensor: Tensor) -> bool:
     return False
 
 
+def is_fake(tensor: Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def is_faking() -> bool:
+    """Whether a `FakeTensorMode` is active."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
 def sparse_parts(tensor: Tensor) -> list[Tensor]:
     """A COO tensor's indices and values, also where it isn't coalesced."""
     return [tensor._indices(), tensor._values()]

@@ -1,8 +1,10 @@
-"""Every use of the private parts of Triton's and Inductor's autotuners. It imports neither."""
+"""Every use of the private parts of Triton and of Inductor's autotuner."""
 
 import contextlib
 import hashlib
+import importlib.util
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 _TRITON, _INDUCTOR = "triton.runtime.autotuner", "torch._inductor.runtime.triton_heuristics"
+_INTERPRETER = "triton.runtime.interpreter"
 _TUNING_MODULES = _TRITON, "torch._inductor.", "helion.autotuner"
 
 
@@ -78,6 +81,26 @@ def noting_choices() -> Iterator[dict[str, str]]:
         if kind := getattr(sys.modules.get(_INDUCTOR), "CachingAutotuner", None):
             stack.enter_context(noting(kind, _inductors_choice))
         yield choices
+
+
+@contextlib.contextmanager
+def noting_interpreted() -> Iterator[list[str]]:
+    """Fills in the name of each kernel that Triton's interpreter runs inside."""
+    kernels: list[str] = []
+    if "TRITON_INTERPRET" in os.environ and importlib.util.find_spec("triton"):
+        importlib.import_module(_INTERPRETER)  # the call itself may be the first to import it
+    executor = getattr(sys.modules.get(_INTERPRETER), "GridExecutor", None)
+    if executor is None:
+        yield kernels
+        return
+    original = executor.__call__
+
+    def launch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        kernels.append(self.fn.__name__)
+        return original(self, *args, **kwargs)
+
+    with mock.patch.object(executor, "__call__", launch):
+        yield kernels
 
 
 def _inductors_choice(tuner: Any) -> tuple[str, Any]:

@@ -122,6 +122,21 @@ def unchanged(project, rounds):
         yield _devperf(project, "stored", busy, cases(*[0] * 40))
 
 
+def red(project, rounds):
+    """Whole runs of ten unchanged kernels, as a project's pull requests would see them."""
+    against = "--devperf-against=HEAD"
+    for _ in range(rounds):
+        chosen = random.sample(cases(0), 10)
+        project.forget_baselines()
+        yield _devperf(project, "update", False, chosen, "--devperf-update")
+        for busy in (False, True):
+            for _ in range(10):
+                yield _devperf(project, "stored", busy, chosen)
+            for _ in range(4):
+                yield _devperf(project, "paired", busy, chosen, against)
+
+
 PLANS = {
-    plan.__name__: plan for plan in (stored, paired, tight, sharp, gpu, cost, unchanged, changes)
+    plan.__name__: plan
+    for plan in (red, stored, paired, tight, sharp, gpu, cost, unchanged, changes)
 }

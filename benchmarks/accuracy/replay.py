@@ -1,7 +1,7 @@
 """Judging saved samples again, to try another rule or model without measuring."""
 
-from pytest_devperf.gate.confirm import judge
 from pytest_devperf.gate.evidence import Evidence
+from pytest_devperf.gate.verdict import judge
 from pytest_devperf.reports.record import from_record
 from pytest_devperf.stats.fitting import fit_baseline
 from pytest_devperf.stats.paired import launch_offset_sd, paired_estimate
@@ -37,7 +37,7 @@ def _verdict(result, cases, refitted):
     evidence = Evidence(
         measurement, result.limit, result.criteria, cases, baseline, estimate, other_side=base
     )
-    return judge(result, [evidence]).verdict
+    return judge(result, evidence).verdict
 
 
 def _recording(baseline):

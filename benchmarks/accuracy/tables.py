@@ -39,7 +39,7 @@ def clean_run_table(runs):
     yield "| tool | machine | cases | red runs | seconds a run | seconds a case |"
     yield "|---|---|---|---|---|---|"
     for (tool, machine, size), group in sorted(groups.items()):
-        red = sum("regressed" in run["verdicts"] for run in group)
+        red = sum(not {"pass", "improved"}.issuperset(run["verdicts"]) for run in group)
         seconds = statistics.mean(run["seconds"] for run in group)
         cells = (
             tool,

@@ -9,16 +9,18 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen
+from typing import NamedTuple
 
 from ..errors import InputError
 from ..records.checks import FLOORS
+from ..records.finding import JUDGED
 from ..records.result import Result, Run
 from ..reports import record
 from ..reports.where import ranking
 from ..workers import checkout
 from ..workers.build import build
-from ..workers.overlay import lay_tests_over
-from ..workers.process import inherited_environment, kill_tree
+from ..workers.overlay import conftest_choices, lay_tests_over
+from ..workers.process import end_pytest, inherited_environment
 from .search import Comparison
 
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
@@ -28,6 +30,13 @@ _OUTPUT_SHOWN = 2500
 
 class CannotRun(InputError):
     """A paired run compared nothing."""
+
+
+class Ending(NamedTuple):
+    """Of one pytest run."""
+
+    exit_code: int
+    output: str
 
 
 class Repository:
@@ -41,14 +50,17 @@ class Repository:
         self._clone = scratch / "clone" / self.top.name
         self._narrowing: list[str] = []
         self.case, self._check, self.others = "", "time", list[str]()
+        self.unjudged: list[Result] = []  # in the first comparison
+        self.cleared = 0
+        self.last_ending = Ending(0, "")
 
     def first_comparison(self, good: str, bad: str) -> Comparison | None:
         """Chooses the case to follow, which is the worst. None if no case has regressed."""
         run = self._paired_run(good, bad, [])
         failing = [r for r in run.worst_first() if r.other_side and _failed_checks(r)]
+        self.unjudged = [result for result in run.results if result.verdict not in JUDGED]
+        self.cleared = len(run.results) - len(self.unjudged)
         if not failing:
-            for result in (r for r in run.results if r.verdict in ("error", "inconclusive", "new")):
-                self._tell(f"not cleared: {result.id} is {result.verdict}: {result.reason}")
             return None
         worst, *others = failing
         self.case, self.others = worst.id, [other.id for other in others]
@@ -68,10 +80,10 @@ class Repository:
         except CannotRun as error:
             self._tell(f"skipping it: {str(error).splitlines()[0]}")
             return None
-        own = (
-            r for r in run.results if r.id == self.case and r.other_side and r.verdict != "error"
-        )
-        return next(map(self._comparison, own), None)
+        for result in run.results:
+            if result.id == self.case and result.other_side and result.verdict != "error":
+                return self._comparison(result)
+        return None
 
     def between(self, old: str, new: str) -> list[str]:
         return self._git("rev-list", "--first-parent", "--reverse", new, f"^{old}").split()
@@ -93,7 +105,21 @@ class Repository:
         return Comparison(loss, regressed, "\n".join([result.reason, *ranking(result)]))
 
     def _paired_run(self, old: str, new: str, options: list[str]) -> Run:
+        """Today's conftests may use code that the commit lacks. Then its own are tried."""
+        tests = self._todays_tests()
         self._check_out(new)
+        errors: list[CannotRun] = []
+        for left_out in conftest_choices(self.top, self._clone, tests):
+            if errors:
+                self._check_out(new)
+            lay_tests_over(self.top, new, tests, self._clone, left_out)
+            try:
+                return self._run_in_clone(old, new, options)
+            except CannotRun as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _run_in_clone(self, old: str, new: str, options: list[str]) -> Run:
         folder = self._clone / Path.cwd().resolve().relative_to(self.top)
         folder.mkdir(parents=True, exist_ok=True)
         written, listed = self._scratch / "run.json", self._scratch / "options"
@@ -110,18 +136,20 @@ class Repository:
         many = [each for each in options if each.startswith("--deselect") and each.isprintable()]
         listed.write_text("\n".join(many), encoding="utf-8")
         options = [each for each in options if not each.startswith("--deselect")]
-        output = self._pytest([*map(self._moved, self._arguments), *options, f"@{listed}"], folder)
+        ending = self._pytest([*map(self._moved, self._arguments), *options, f"@{listed}"], folder)
         run = record.read(written) if written.exists() else None
         if not (run and any(result.other_side for result in run.results)):
             cause = f" ({run.results[0].reason})" if run and run.results else ""
             raise CannotRun(
                 f"today's tests compare no case of {new[:10]} with {old[:10]}{cause}.\n"
-                f"pytest's last output:\n{output[-_OUTPUT_SHOWN:]}"
+                f"pytest's last output:\n{ending.output[-_OUTPUT_SHOWN:]}"
             )
+        self.last_ending = ending
         return run
 
-    def _pytest(self, arguments: list[str], folder: Path) -> str:
-        variables = {name: self._moved(value) for name, value in inherited_environment().items()}
+    def _pytest(self, arguments: list[str], folder: Path) -> Ending:
+        inherited = checkout.without_repository(inherited_environment())
+        variables = {name: self._moved(value) for name, value in inherited.items()}
         variables["TMPDIR"] = str(self._scratch)
         with tempfile.TemporaryFile() as log:
             child = Popen(
@@ -136,10 +164,9 @@ class Repository:
             try:
                 child.wait()
             finally:
-                kill_tree(child)
-                child.wait()
+                end_pytest(child)
             log.seek(0)
-            return log.read().decode(errors="replace").strip()
+            return Ending(child.returncode, log.read().decode(errors="replace").strip())
 
     def _moved(self, text: str) -> str:
         """With each path into the working tree pointing into the clone, if that has the file."""
@@ -153,13 +180,14 @@ class Repository:
     def _check_out(self, commit: str) -> None:
         shutil.rmtree(self._clone, ignore_errors=True)
         checkout.borrow(self.top, commit, self._clone)
+
+    def _todays_tests(self) -> list[Path]:
         files = *checkout.tracked_files(self.top), *checkout.untracked_files(self.top)
         tests = [self.top / name for name in files if _TEST_FILE.fullmatch(name)]
         tests += (
             Path(each.partition("::")[0]).resolve() for each in self._arguments if ".py" in each
         )
-        measuring = (t for t in tests if os.path.isfile(t) and _MEASURES.search(t.read_bytes()))  # noqa: PTH113
-        lay_tests_over(self.top, commit, measuring, self._clone)
+        return [t for t in tests if os.path.isfile(t) and _MEASURES.search(t.read_bytes())]  # noqa: PTH113
 
 
 def _failed_checks(result: Result) -> list[str]:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import InputError
+from ..signals import termination_as_interrupt
 from . import accept, bisect, compare, devices, doctor, export, history, merge, report
 
 _MODULES = doctor, devices, compare, report, export, merge, accept, bisect, history
@@ -26,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a test's name may hold any character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = int(COMMANDS[options.command].run(options))
+        with termination_as_interrupt():
+            code = int(COMMANDS[options.command].run(options))
         sys.stdout.flush()
         return code
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -34,6 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
+    except MemoryError:
+        cause = "these files need more memory than is free; use a larger machine"
+        print(f"devperf {options.command}: {cause}", file=sys.stderr)
+        return 2
     except InputError as error:
         print(f"devperf {options.command}: {error}", file=sys.stderr)
         return 2

@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 from ..errors import InputError
@@ -36,7 +37,8 @@ def run(options: argparse.Namespace) -> int:
     if not fit and not unfit:
         holding = f" whose id holds {options.k!r}" * bool(options.k)
         raise InputError(f"the records have no measured case{holding}, so nothing was accepted")
-    results = accept(store, propose(fit, drops=True))
+    started = datetime.fromisoformat(runs[-1].started).timestamp()
+    results = accept(store, propose(fit, drops=True), started)
     if unwritten := [result for result in results if result.recordable and result.not_recorded]:
         raise InputError(unwritten[0].not_recorded)
     noisy = [result for result in results if not result.recordable]

@@ -12,9 +12,13 @@ from ..bisection.repository import Repository
 from ..bisection.search import Culprit, Search
 from ..errors import InputError
 from ..files.writing import write_atomically
+from ..units import counted
 from ..workers import checkout
 from ..workers.janitor import scratch_folder
 from . import arguments
+
+_MOST_LISTED = 10
+_TAIL = 2500  # of pytest's output
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -37,18 +41,31 @@ def run(options: argparse.Namespace) -> int:
         if whole:
             _tell(f"following {repository.case}: {whole.explanation.splitlines()[0]}")
         culprits = Search(repository, _tell).culprits(good, bad, whole) if whole else []
+    # pytest has applied the gate's rule, with any --devperf-allow that was passed on.
+    is_green = not whole and repository.last_ending.exit_code == 0
+    is_cleared = is_green and not repository.unjudged
     if options.json:
-        answer: dict[str, Any] = {
+        answer = {
             "first_bad": culprits[0].commit if culprits else None,
-            "slower": bool(whole),
+            "slower": bool(whole) if whole or is_cleared else None,
+            "case": repository.case or None,
+            "steps": list(map(_step, culprits)),
+            "unjudged": {result.id: result.verdict for result in repository.unjudged},
         }
-        answer |= {"case": repository.case or None, "steps": list(map(_step, culprits))}
         write_atomically(options.json, [json.dumps(answer, indent=1), "\n"])
-    if not whole:
+    for result in repository.unjudged[:_MOST_LISTED]:
+        print(f"Not judged: {result.id} ({result.verdict}): {result.reason}")
+    if whole:
+        print(*_account(repository, culprits), sep="\n")
+        return 0 if culprits else 1
+    if is_cleared:
         print(f"{options.bad} is no slower than {options.good}.")
-        return 0
-    print(*_account(repository, culprits), sep="\n")
-    return int(not culprits)
+    elif repository.unjudged:
+        unjudged = counted(len(repository.unjudged), "case")
+        print(f"{unjudged} couldn't be judged; {repository.cleared:,} showed no loss.")
+    else:
+        print(f"No loss was found, but pytest failed:\n{repository.last_ending.output[-_TAIL:]}")
+    return 0 if is_green else 1
 
 
 def _tell(message: str) -> None:

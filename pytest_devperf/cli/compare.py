@@ -1,4 +1,4 @@
-"""Judge B against A. Each is a run record, or ByteMLPerf results. Exits 1 on a regression."""
+"""Judge B against A. Each is a run record, or ByteMLPerf results. It fails as the gate does."""
 
 import argparse
 import dataclasses
@@ -7,6 +7,7 @@ from pathlib import Path
 from ..errors import InputError, blaming
 from ..files.reading import read_json
 from ..gate.offline import compared_rows, compared_runs, with_checks
+from ..gate.policy import Policy, parse_allowed
 from ..records.checks import parse_selection
 from ..records.result import Run
 from ..reports import FORMATS, record, result_files
@@ -21,6 +22,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--tolerance", metavar="PCT", help="the allowed drop. Default: B's own, or else 10"
     )
     parser.add_argument("--checks", metavar="LIST", help="as --devperf-checks. Default: B's own")
+    parser.add_argument("--allow", metavar="LIST", help="as --devperf-allow")
     arguments.declare_outputs(parser, ["html", "markdown", "csv"])
     parser.add_argument("-v", "--verbose", action="store_true", help="print every case")
 
@@ -32,6 +34,8 @@ def run(options: argparse.Namespace) -> int:
     if options.tolerance is not None:
         with blaming("--tolerance"):
             given["tolerance_pct"] = parse_tolerance(options.tolerance)
+    with blaming("--allow"):
+        policy = Policy(() if options.allow is None else parse_allowed(options.allow))
     before, after = map(_read, paths)
     if options.checks is not None:
         with blaming("--checks"):
@@ -46,12 +50,18 @@ def run(options: argparse.Namespace) -> int:
         judged = compared_runs(before, after, given, str(options.before))
     environment = judged.environment | {"against": {"file": str(options.before)}}
     judged = dataclasses.replace(judged, environment=environment)
+    results = tuple(map(policy.applied, judged.results))
+    judged = dataclasses.replace(judged, results=results)
     for name, path in outputs.items():
         FORMATS[name].write([judged], path)
     arguments.print_summary(judged, options.verbose)
-    if judged.counts().keys() <= {"new", "skipped"}:
+    if not any(
+        result.baseline or result.ran_before or result.verdict == "error" for result in results
+    ):
         raise InputError(f"{paths[0]} and {paths[1]} have no measured case in common")
-    return int(bool(judged.counts().keys() & {"regressed", "error"}))
+    if after.interrupted:
+        print(f"FAILED {paths[1]} is of an interrupted run, which may have left cases out")
+    return int(after.interrupted or any(map(policy.fails, results)))
 
 
 def _read(path: Path) -> Run:

@@ -35,11 +35,15 @@ def run(options: argparse.Namespace) -> int:
     remarks += _of_the_runs(runs)
     trends = trends_of(runs)
     found = findings.findings_of(runs, trends)
+    unjudged = findings.unjudged_of(runs)
+    remarks += [f"not judged in its latest run: {c['id']}: {c['reason']}" for c in unjudged]
     extent = f"{counted(len(runs), 'run')} of {counted(len(trends), 'case')}"
     headline = f"{counted(len(found), 'finding')} in {extent}"
+    if unjudged:
+        headline += f"; {counted(len(unjudged), 'case')} can no longer be judged"
     if "json" in outputs:
         changes = [change for finding in found for change in finding["changes"]]
-        document = {"changes": changes, "findings": found, "remarks": remarks}
+        document = {"changes": changes, "findings": found, "unjudged": unjudged, "remarks": remarks}
         write_atomically(outputs["json"], [json.dumps(document, indent=1), "\n"])
     if "html" in outputs:
         write_atomically(outputs["html"], page.render(headline, remarks, runs, trends, found))

@@ -13,7 +13,8 @@ from ..files.reading import read_json
 from ..files.writing import write_atomically
 from ..reports import record
 from ..store.baselines import BASELINES
-from ..store.entry_file import EntryFormat, merged
+from ..store.entry_file import EntryFormat
+from ..store.merging import by_revision, three_way
 from ..store.tunableop import read_tunableop, write_tunableop
 from ..store.tuning_table import TUNING, TuningTable
 from ..units import counted
@@ -28,7 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("files", nargs="+", metavar="PATH", help="files of one kind, or baseline folders")
     kept = "a record is replaced; other files keep their entries. .csv is TunableOp's format"
     add("-o", "--output", required=True, help=kept)
-    base = "what the files started from: deletions count, and a contested entry exits 1"
+    base = "what the files started from: with it, deletions count too"
     add("--base", metavar="FILE", help=base)
 
 
@@ -48,9 +49,11 @@ def run(options: argparse.Namespace) -> int:
             by_name[path.relative_to(folder)].append(path)
     if not by_name:
         raise InputError(f"{files[0]} holds no .json file; name folders of baselines")
+    codes = []
     for name, paths in by_name.items():
-        _merge_entries(TUNING if name.parent.name else BASELINES, paths, output / name, None)
-    return 0
+        kind = TUNING if name.parent.name else BASELINES
+        codes.append(_merge_entries(kind, paths, output / name, None))
+    return max(codes)
 
 
 def _merge_files(files: list[Path], output: Path, base: Path | None) -> int:
@@ -64,7 +67,9 @@ def _merge_files(files: list[Path], output: Path, base: Path | None) -> int:
     if "baselines" in kinds:
         _require_one_class([*files, output])
         return _merge_entries(BASELINES, files, output, base)
-    return _merge_entries(TUNING, files, output, base) if base else _merge_tables(files, output)
+    if any(map(_is_csv, [*files, output])) and not base:
+        return _merge_with_csv(files, output)
+    return _merge_entries(TUNING, files, output, base)
 
 
 def _kind(path: Path) -> str:
@@ -117,30 +122,45 @@ def _merge_entries(kind: EntryFormat[Any], files: list[Path], out: Path, base: P
     sides = list(map(kind.read, files))
     # git hands over an empty base when both branches added the file.
     ancestor = kind.read(base) if base and base.stat().st_size else {}
-    contested: list[str] = []
+    is_a_shard = out.resolve() in map(Path.resolve, files)
+    conflicts: list[str] = []
 
     def edit(stored: dict[str, Any]) -> None:
-        entries, contested[:] = merged(ancestor if base else stored, sides, deletions=bool(base))
+        if base:
+            entries, found = three_way(ancestor, sides)
+        else:
+            entries, found = by_revision(stored, sides, is_a_shard)
+        conflicts.extend(found)
         stored.clear()
         stored.update(entries)
 
     print(f"{out}: {counted(len(kind.change(out, edit)), 'entry', 'entries')}")
-    if contested:
-        count = counted(len(contested), "entry", "entries")
-        print(f"The files disagree on {count}. The earliest file's stays; record again:")
-        print(*(f"  {key}" for key in contested[:_MOST_LISTED]), sep="\n")
-    return int(bool(base and contested))
+    return _reported(conflicts)
 
 
-def _merge_tables(files: list[Path], output: Path) -> int:
-    """A table is never overwritten, so the output's own entries come first."""
-    paths = [output] * output.exists() + files
+def _merge_with_csv(files: list[Path], output: Path) -> int:
+    """A CSV has no revisions, so of two entries the first stays, as it does in torch."""
+    paths = [output, *files] if output.exists() else files
     table, *others = (read_tunableop(p) if _is_csv(p) else TuningTable.load(p) for p in paths)
     for other in others:
         table.merge(other)
-    write_tunableop(table, output) if _is_csv(output) else table.save(output)
+    if _is_csv(output):
+        write_tunableop(table, output)
+    else:
+        table.save(output)
     print(f"{output}: {counted(len(table), 'entry', 'entries')}")
     return 0
+
+
+def _reported(conflicts: list[str]) -> int:
+    """Prints them, and returns the exit code."""
+    if not conflicts:
+        return 0
+    count = counted(len(conflicts), "entry", "entries")
+    print(f"The files disagree on {count}. The earliest file's stays; record again:")
+    for key in conflicts[:_MOST_LISTED]:
+        print(f"  {key}")
+    return 1
 
 
 def _is_csv(path: Path) -> bool:

@@ -55,6 +55,12 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def physical_cores() -> int:
+    """Of the usable ones, without their sibling threads."""
+    siblings = {_read(_CPUS / f"cpu{n}/topology/thread_siblings_list") or n for n in usable_cores()}
+    return len(siblings)
+
+
 def core_budget() -> int:
     """How many cores this process can keep busy: a container's quota may be below its mask."""
     quotas = [_read(folder / "cpu.max").split() for folder in _own_cgroups()]

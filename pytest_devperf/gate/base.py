@@ -1,91 +1,177 @@
-"""Finding a case's counterpart at the base of a paired run."""
+"""The base of a paired run, and finding a case's counterpart in it."""
 
 import contextlib
-import re
-from collections.abc import Callable, Collection, Iterator
+import functools
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..errors import CaseError, Infeasible
+from ..measure.options import CaseOptions
 from ..measure.prepared import Request
+from ..records.result import Origin
 from ..workers.group import WorkerFault, WrongCode
-from ..workers.remote import CaseAbsent, RemoteCase, RemoteTest
-from .case_count import CaseCount
-from .case_run import CaseRun
-from .fresh import FreshProcesses
+from ..workers.remote import CaseAbsent, CaseRaised, RemoteCase, RemoteTest
+from .fresh import FreshProcesses, Visit
 
-_LOAD_ERROR = re.compile(r"\b(Import|ModuleNotFound|OS|FileNotFound|PackageNotFound)Error\b")
+_LONGEST_TRACEBACK = 3000
+
+
+@dataclass(eq=False)
+class Variant:
+    """The base's code under one version of the tests."""
+
+    processes: FreshProcesses
+    # The commit's own, the head's laid over the commit, or a copy of all in another environment.
+    tests: Literal["own", "head's", "copy"]
+    fault: WorkerFault | None = None  # why it can't start, once that is known
+    # The cases of the tests that it has run to their end, by test and device.
+    cases: dict[tuple[str, str], list[CaseOptions]] = field(default_factory=dict)
+
+    @property
+    def is_bases_own(self) -> bool:
+        return self.tests == "own"
+
+    def start(self, ranks: int = 1) -> tuple[str, ...]:
+        """Returns its tests."""
+        if self.fault:
+            raise self.fault
+        try:
+            return self.processes.start(0, ranks).wait_until_ready()
+        except WorkerFault as error:
+            self.fault = error
+            raise
+
+    def finish_test(self) -> None:
+        test = self.processes.finish_test()
+        # A script leaves out the cases that it wasn't asked for.
+        if test and test.offered and not test.offered[0].site:
+            self._note_cases(test)
+
+    def cases_of(self, origin: Origin, allowance: float) -> list[CaseOptions]:
+        """Those that the test gets to. Unless that is known, it is run once."""
+        if (origin.test, origin.device) not in self.cases:
+            with contextlib.suppress(WorkerFault):
+                self.start(origin.ranks)
+                test = self.processes.begin_test(origin, Visit(0, allowance))
+                self.processes.finish_test()
+                self._note_cases(test)
+        return self.cases.get((origin.test, origin.device), [])
+
+    def _note_cases(self, test: RemoteTest) -> None:
+        if test.group.alive and not test.origin.problem:
+            on_ranks = [CaseOptions(name) for name in test.endings[0].on_ranks]
+            self.cases[test.origin.test, test.origin.device] = [*test.offered, *on_ranks]
 
 
 @dataclass
 class Base:
-    """The base's code, under its own tests and under the head's. Either may be ruled out."""
+    """The base under its own tests, and under the head's with ever fewer of its conftests."""
 
-    own_tests: FreshProcesses | None
-    heads_tests: FreshProcesses | None
+    list_variants: Callable[[], list[Variant]]
     # It takes the libraries of the head's ranks and of the base, and the device.
     verify_binaries: Callable[[Collection[str], Collection[str] | None, str], None]
-    broken: str = ""  # why the head's tests can't start there, once that is known
+
+    @functools.cached_property
+    def variants(self) -> list[Variant]:
+        """In the order in which they are tried. They are known once the tests are collected."""
+        return self.list_variants()
+
+    @property
+    def sides(self) -> list[FreshProcesses]:
+        return [variant.processes for variant in self.variants]
+
+    def start(self) -> tuple[str, ...]:
+        """The tests of the first variant that works. The base's own tests must."""
+        for variant in self.variants[:-1]:
+            if variant.is_bases_own:
+                return variant.start()
+            with contextlib.suppress(WorkerFault):
+                return variant.start()
+        return self.variants[-1].start()
+
+    def with_heads_tests(self) -> Variant | None:
+        """The first such variant that starts."""
+        for variant in self.variants:
+            if not variant.is_bases_own:
+                with contextlib.suppress(WorkerFault):
+                    variant.start()
+                    return variant
+        return None
 
 
-@dataclass
 class Search:
-    """Opens a case in one version of the tests after another, and notes why each lacks it."""
+    """Opens a case in one variant after another, and notes why each lacks it."""
 
-    base: Base
-    run: CaseRun
-    count: CaseCount
-    stack: contextlib.ExitStack
-    absences: list[str] = field(default_factory=list)
-    _cannot_load: bool = False
-    _has_started: bool = False  # the process that was last asked
+    def __init__(self, base: Base, origin: Origin) -> None:
+        self._origin = origin
+        self._untried = list(base.variants)
+        self._reasons: list[str] = []
+        self._tracebacks: list[str] = []  # of failures that say nothing of what the base has
+        self._own_test_fails = False
+        self._base_lacks_something = False
 
-    def counterparts(self) -> Iterator[tuple[FreshProcesses, RemoteCase]]:
-        if only_here := self.run.origin.only_here:
-            self.absences.append(f"not compared with the base: {only_here}")
-            return
-        if (side := self.base.own_tests) and (case := self._open(side)):
-            yield side, case
-        self._cannot_load = any(map(_LOAD_ERROR.search, self.absences))
-        if side := self.base.heads_tests:
-            try:
-                case = None if self.base.broken else self._open(side)
-            except WorkerFault as error:
-                if isinstance(error, WrongCode) or not self.base.own_tests:
-                    raise
-                case, self.base.broken = None, error.row_error * (not self._has_started)
-                self.absences.append(error.row_error)
-            if case:
-                yield side, case
-            self.absences += filter(None, [self.base.broken])
+    def next(self, allowance: float, request: Request) -> tuple[Variant, RemoteCase] | None:
+        while self._untried:
+            variant = self._untried.pop(0)
+            if case := self._open(variant, Visit(0, allowance, (self._origin.name,)), request):
+                return variant, case
+            variant.finish_test()
+        return None
+
+    def reject(self, variant: Variant, change: str) -> None:
+        """Its own test measures something else, which says nothing of what the base has."""
+        variant.finish_test()
+        self._reasons.append(f"against {variant.processes.target().label}, its {change}")
 
     def absence(self) -> str:
-        """Why the case is new. A base whose own test can't even load its code is an error."""
-        reason = "; ".join(dict.fromkeys(self.absences))
-        if not self.run.origin.only_here:
-            self.base.verify_binaries((), None, self.run.origin.device)
-        if self._cannot_load:
-            raise CaseError(
-                f"it can't be compared: {reason}. Install what the base needs, or build it with "
-                "--devperf-against-build=COMMAND"
+        """Why the case is new. If it isn't, the base can't run it, and that is an error."""
+        reason = "; ".join(dict.fromkeys(self._reasons))
+        if self._base_lacks_something and not self._own_test_fails:
+            return reason
+        cure = "Let the head's test run there, without --devperf-against-tests"
+        if self._tracebacks:
+            cure = (
+                "The base must be able to run the test while the head does. Install what it needs, "
+                "build it with --devperf-against-build=COMMAND, or give each process its own port "
+                f"and folder. The base says:\n{self._tracebacks[0][-_LONGEST_TRACEBACK:]}"
             )
-        return reason
+        raise CaseError(f"it can't be compared: {reason}. {cure}")
 
-    def _open(self, side: FreshProcesses) -> RemoteCase | None:
-        origin, label, self._has_started = self.run.origin, side.target().label, False
+    def _open(self, variant: Variant, visit: Visit, request: Request) -> RemoteCase | None:
+        label = variant.processes.target().label
         try:
-            (group := side.start(0, origin.ranks)).wait_until_ready()
-            self._has_started = True
-            test = RemoteTest(group, origin, self.run.rerun_seconds(), [origin.name])
-            self.stack.callback(lambda: self.count.add(origin.test, *test.names))
-            held = test.held_at(
-                origin.name, Request(call_limit=self.run.max_time, checks=self.run.checks)
-            )
-            return self.stack.enter_context(held)
+            variant.start(self._origin.ranks)
+            return variant.processes.open(self._origin, visit, request)
         except CaseAbsent as error:
-            self.absences.append(f"{label} {error}")
-        except WorkerFault:
-            raise
+            ending = error.ending
+            failure = ending.report if ending.outcome == "failed" else ""
+            # An environment in which the tests can't even be imported is incomplete, not older.
+            is_incomplete = variant.tests == "copy" and ending.phase == "collect"
+            self._note(
+                variant, f"{label} {error}", failure, ending.lacks_code and not is_incomplete
+            )
+        except CaseRaised as error:
+            reason = f"it fails in {label}: {error}"
+            self._note(variant, reason, error.failure.report, error.failure.lacks_code)
+        except Infeasible as error:
+            self._note(variant, f"it is skipped in {label}: {error}")
+        except WorkerFault as error:
+            if isinstance(error, WrongCode) or variant.tests != "head's":
+                raise
+            self._note(variant, error.row_error, str(error))
         except CaseError as error:
-            fate = "is skipped" if isinstance(error, Infeasible) else "fails"
-            self.absences.append(f"it {fate} in {label}: {error}")
+            self._note(variant, f"it fails in {label}: {error}", str(error))
         return None
+
+    def _note(
+        self, variant: Variant, reason: str, failure: str = "", lacks_code: bool = False
+    ) -> None:
+        """`failure` is the traceback. Without one, the variant just has no such case."""
+        self._reasons.append(reason)
+        is_last = not self._untried
+        if failure and (not lacks_code or variant.is_bases_own):
+            self._tracebacks.append(failure)
+            self._own_test_fails |= variant.is_bases_own
+        elif is_last or not variant.is_bases_own:
+            self._base_lacks_something = True

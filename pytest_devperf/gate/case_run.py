@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import clock
-from ..measure.case import Case
 from ..measure.options import CaseOptions
 from ..records.checks import selected
 from ..records.finding import Criteria, Finding, Verdict
 from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, PeakRate
 from ..records.result import Origin, Result
+from ..records.row import Work
 from ..stats import parameters as params
 from ..workers.remote import RERUN_MARGIN
 from .settings import Settings
@@ -18,11 +18,10 @@ from .settings import Settings
 
 @dataclass(frozen=True)
 class CaseRun:
-    """A case with its identity, its options and the run's settings."""
+    """A case's identity and options, and the run's settings. It outlives the test."""
 
     id: str
     origin: Origin
-    case: Case
     options: CaseOptions
     settings: Settings
     limit: Callable[[CaseInfo], PeakBandwidth]  # measures it when first asked
@@ -30,7 +29,7 @@ class CaseRun:
     compute_limit: Callable[[Measurement], PeakRate | None] = lambda measurement: None
 
     def rerun_seconds(self) -> float:
-        """How long another process may need to get to this case."""
+        """How long another process may need to get as far as the test is now."""
         return RERUN_MARGIN * (clock.now() - self.started)
 
     @property
@@ -50,7 +49,7 @@ class CaseRun:
         memory = settings.memory_tolerance if own.memory_tolerance is None else own.memory_tolerance
         return Criteria(tolerance, memory, own.min_utilization, None, self.checks, own.min_speedup)
 
-    def result(self, verdict: Verdict, reason: str, **fields: Any) -> Result:
+    def result(self, work: Work, verdict: Verdict, reason: str, **fields: Any) -> Result:
         """The result of a case that no check has judged."""
-        findings, code = (Finding("time", verdict, reason),), self.options.code
-        return Result(self.id, self.origin, self.case.work, findings, code=code, **fields)
+        findings = (Finding("time", verdict, reason),)
+        return Result(self.id, self.origin, work, findings, code=self.options.code, **fields)

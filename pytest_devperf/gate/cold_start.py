@@ -3,7 +3,6 @@
 import tempfile
 from dataclasses import replace
 
-from ..errors import CaseError
 from ..measure.prepared import Request
 from ..records.measurement import Measurement
 from ..records.observation import OBSTACLE, Observation
@@ -11,8 +10,8 @@ from ..records.result import Origin
 from ..stats import parameters as params
 from ..units import significant
 from ..workers.caches import own_caches
-from ..workers.remote import RERUN_MARGIN, CaseAbsent, RemoteTest
-from .fresh import FreshProcesses
+from ..workers.remote import RERUN_MARGIN
+from .fresh import CannotConfirm, FreshProcesses, Visit
 
 _COMPILING_SECONDS = 600  # the test's own run may have found everything in a cache
 
@@ -29,23 +28,31 @@ def with_first_call(measurement: Measurement, side: FreshProcesses, origin: Orig
             return measurement.with_observations(
                 {"first_call": Observation({"us": significant(seconds * 1e6, 4)})}
             )
-    except CaseAbsent as error:
-        lack = f"a new process {error}"
-    except CaseError as error:
-        lack = error.row_error
+    except CannotConfirm as error:
+        lack = str(error)
     return measurement.with_observations({"first_call": Observation({}, {OBSTACLE: lack})})
 
 
 def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) -> float:
     pool = side.pool
+    side.require_intact()
     with tempfile.TemporaryDirectory(dir=pool.scratch, ignore_cleanup_errors=True) as folder:
-        usual, empty = side.target(), own_caches(folder, with_driver=True)
-        label, environment = f"{usual.label} with empty caches", {**usual.environment, **empty}
-        start = replace(usual.start, variables=usual.start.variables | empty)
-        target = replace(usual, label=label, environment=environment, start=start, forks=None)
+        usual = side.target()
+        empty = own_caches(folder, with_driver=True)
+        target = replace(
+            usual,
+            label=f"{usual.label} with empty caches",
+            environment={**usual.environment, **empty},
+            start=replace(usual.start, variables=usual.start.variables | empty),
+            forks=None,
+        )
+        cold = FreshProcesses(pool, lambda: target)
         try:
-            test = RemoteTest(pool.group(target, 0, origin.ranks), origin, allowance, [origin.name])
-            with test.held_at(origin.name, Request(thorough=False)) as case:
+            with side.confirming():
+                case = cold.open(
+                    origin, Visit(0, allowance, (origin.name,)), Request(thorough=False)
+                )
                 return case.description.first_call_seconds
         finally:
+            cold.finish_test()
             pool.release(target, 0, origin.ranks)

@@ -24,8 +24,8 @@ class Evidence:
     absence: str = ""  # why there is no baseline, if there is none
     other_side: Measurement | None = None  # the base, in a paired run
     can_confirm: bool = True  # whether more processes could be asked
-    renamed_from: str = ""  # the baseline's key, if that is a gone test's
-    new_tests: bool = False  # the base ran the head's version of the test
+    renamed_from: str = ""  # the baseline's key, if that is not the case's own
+    remark: str = ""  # on how the two sides were matched
 
     @property
     def rule(self) -> DecisionRule:

@@ -1,18 +1,20 @@
-"""Measuring a case again in other processes."""
+"""Opening a case in another process."""
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from ..errors import CaseError
-from ..measure.prepared import PreparedCase, Request
+from ..measure.prepared import Request
 from ..records.measurement import CaseInfo
-from ..workers.group import Target, WorkerFault, WorkerGroup
+from ..records.result import Origin
+from ..workers.group import Target, WorkerDied, WorkerFault, WorkerGroup
 from ..workers.pool import Pool
 from ..workers.remote import CaseAbsent, RemoteCase, RemoteTest
-from .case_run import CaseRun
-from .confirm import CannotConfirm
 
-_SLOTS_KEPT = 6  # further processes are seldom needed, and each holds memory
+
+class CannotConfirm(Exception):
+    """No further process can measure the case. The message says why."""
 
 
 class DifferentCode(CaseError):
@@ -32,50 +34,68 @@ def require_same_case(other: RemoteCase, code: str, description: CaseInfo) -> No
         raise DifferentCode(f"its {change}")
 
 
+class Visit(NamedTuple):
+    """One run of a test in another process."""
+
+    slot: int  # which process: each pass has its own
+    allowance: float  # the seconds that the test is known to need
+    wanted: tuple[str | None, ...] = ()  # the cases to be opened; a script may leave out the rest
+
+
 class FreshProcesses:
-    """The workers that run one version of the code. Each slot is another process or group."""
+    """The workers that run one version of the code, of which only one is inside a test."""
 
     def __init__(self, pool: Pool, target: Callable[[], Target]) -> None:
-        self.pool, self.target = pool, target
+        self.pool = pool
+        self.target = target
+        self._test: RemoteTest | None = None
+        self._death = ""
 
     def start(self, slot: int, ranks: int) -> WorkerGroup:
         return self.pool.group(self.target(), slot, ranks)
 
-    def is_running(self, slot: int, ranks: int) -> bool:
-        return self.pool.has(self.target(), slot, ranks)
+    def begin_test(self, origin: Origin, visit: Visit) -> RemoteTest:
+        self.finish_test()
+        group = self.start(visit.slot, origin.ranks)
+        self.pool.hand_fixtures_to(group)
+        self._test = RemoteTest(group, origin, visit.allowance, visit.wanted)
+        return self._test
 
-    def release(self, slot: int, ranks: int) -> None:
-        self.pool.release(self.target(), slot, ranks)
+    def open(self, origin: Origin, visit: Visit, request: Request) -> RemoteCase:
+        """The test goes on from the case before, so one run of it serves all its cases."""
+        test = self._test
+        if test is None or test.offer is None or test.has_offered(origin.name):
+            test = self.begin_test(origin, visit)
+        test.go_to(origin.name)
+        return test.open(request)
+
+    def finish_test(self) -> RemoteTest | None:
+        """Run the current test to its end. The samples stay valid, however it ends."""
+        test = self._test
+        self._test = None
+        if test:
+            with contextlib.suppress(CannotConfirm), self.confirming():
+                test.finish()
+        return test
+
+    def require_intact(self) -> None:
+        """A fixture that was never torn down may have left files that its next run would ruin."""
+        if self._death:
+            raise CannotConfirm(f"{self._death}, so no further process ran the fixtures")
 
     @contextlib.contextmanager
-    def case(
-        self,
-        run: CaseRun,
-        slot: int,
-        first: PreparedCase,
-        checks: tuple[str, ...],
-        batch_calls: int | None = None,
-    ) -> Iterator[PreparedCase]:
-        """The case that `first` is, prepared in a process that hasn't measured it yet."""
-        if run.origin.only_here:
-            raise CannotConfirm(run.origin.only_here)
+    def confirming(self) -> Iterator[None]:
+        """Inside, whatever keeps a process from measuring is a `CannotConfirm`."""
         label = self.target().label
-        request = Request(thorough=False, batch_calls=batch_calls, checks=checks)
-        code = first.code if isinstance(first, RemoteCase) else run.options.code
         try:
-            group = self.start(slot, run.origin.ranks)
-            test = RemoteTest(group, run.origin, run.rerun_seconds(), [run.origin.name])
-            with test.held_at(run.origin.name, request) as case:
-                require_same_case(case, code, first.description)
-                yield case
+            yield
         except DifferentCode:
             raise
         except CaseAbsent as error:
             raise CannotConfirm(f"{label} {error}") from None
         except WorkerFault as error:
+            if isinstance(error, WorkerDied) and not self.target().is_base:
+                self._death = error.row_error
             raise CannotConfirm(error.row_error) from None
         except CaseError as error:
             raise CannotConfirm(f"in {label}, {error}") from None
-        finally:
-            if slot >= _SLOTS_KEPT:
-                self.release(slot, run.origin.ranks)

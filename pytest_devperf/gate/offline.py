@@ -10,7 +10,7 @@ from typing import Any
 from ..records.baseline import Baseline
 from ..records.checks import CHECK_NAMES, Selection, selected
 from ..records.dtypes import respelt
-from ..records.finding import Criteria, Finding
+from ..records.finding import NOT_MEASURED, Criteria
 from ..records.measurement import PeakBandwidth
 from ..records.result import Result, Run
 from ..records.row import Work
@@ -19,8 +19,8 @@ from ..stats.estimate import Estimate
 from ..stats.fitting import fit_baseline, with_known_spread
 from ..stats.stored import stored_estimates
 from ..units import counted
-from .confirm import judge
 from .evidence import Evidence
+from .verdict import judge, unreached
 
 _Cases = Mapping[str, Result]
 _Given = Mapping[str, Any]  # fields of `Criteria`
@@ -42,10 +42,11 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
         if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
             guessed.append(old.id)
         [estimate] = stored_estimates([(baseline, new.measurement)])
-        return replace(new, baseline=baseline, estimate=estimate, renamed_from=old.renamed_from)
+        return replace(new, baseline=baseline, estimate=estimate)
 
-    old, new = _by_key(before), _by_key(after)
-    run = _compared(_renamed(old, new), new, after, given, compare)
+    old = _by_key(before)
+    new = _by_key(after)
+    run = _compared(_renamed(old, new), _with_skipped(old, new), after, given, compare)
     note = (
         f"There is no noise estimate in {label} for {counted(len(guessed), 'case')}, which one "
         "process measured, so the noise is a guess. The record of an update has a real one."
@@ -90,25 +91,35 @@ def _compared(before: _Cases, after: _Cases, run: Run, given: _Given, compare: _
             criteria = replace(result.criteria or Criteria(params.TOLERANCE_PCT), **given)
             evidence = Evidence(result.measurement, result.limit, criteria, len(after))
             evidence = replace(evidence, absence=_NOT_IN_EARLIER, can_confirm=False)
-            source = [compare(old, evidence) if old else evidence]
-            result = judge(replace(result, recordable=False), source)
-        elif old and result.verdict == "skipped":
-            reason = f"it ran before, but not now: {result.reason}"
-            result = replace(result, findings=(Finding("time", "error", reason),))
+            if old:
+                evidence = compare(old, evidence)
+            result = judge(replace(result, recordable=False), evidence)
+        elif result.verdict == "skipped":
+            result = replace(result, ran_before=old is not None)
         results.append(result)
-    gone = tuple(result.id for key, result in before.items() if key not in after)
+    gone = tuple(r.id for key, r in before.items() if key not in after and r.was_reached)
     return replace(run, results=tuple(results), gone=gone, pruned=False, updated=False)
 
 
 def _renamed(before: _Cases, after: _Cases) -> _Cases:
-    """The earlier cases. One that the later run took for renamed goes under its new key."""
-    cases = {key: replace(result, renamed_from="") for key, result in before.items()}
+    """The earlier cases. One whose baseline the later run found under another key gets that key."""
+    cases = dict(before)
     for key, result in after.items():
-        if (
-            key not in cases
-            and (old := f"{result.origin.device_class} {result.renamed_from}") in cases
-        ):
-            cases[key] = replace(cases.pop(old), renamed_from=result.renamed_from)
+        old_key = f"{result.origin.device_class} {result.renamed_from}"
+        if key not in cases and old_key in cases:
+            cases[key] = cases.pop(old_key)
+    return cases
+
+
+def _with_skipped(before: _Cases, after: _Cases) -> _Cases:
+    """The later cases, and the earlier ones that the same test no longer gets to."""
+    cases = dict(after)
+    by_test = {result.origin.test: result for result in after.values()}
+    for key, old in _renamed(before, after).items():
+        sibling = by_test.get(old.origin.test)
+        if sibling and key not in cases and old.measurement:
+            reason = sibling.reason if sibling.verdict == "skipped" else NOT_MEASURED
+            cases[key] = unreached(old.id, old.origin, reason, ran_before=True)
     return cases
 
 

@@ -1,113 +1,202 @@
 """Evidence from a case and its version at the base, which take turns."""
 
-import contextlib
-import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
+from ..errors import CaseError
 from ..measure.prepared import PreparedCase, Request
-from ..records.measurement import Measurement
-from ..records.observation import Observations
+from ..records.measurement import CaseInfo, Measurement
 from ..records.packing import PackedReadings
 from ..stats.decision import DecisionRule
-from ..stats.estimate import Estimate
 from ..stats.fitting import fit_baseline
 from ..stats.paired import launch_offset_sd
 from ..units import significant
-from ..workers.group import WorkerFault
 from ..workers.remote import RemoteCase
-from .base import Search
+from .base import Base, Search, Variant
 from .case_run import CaseRun
 from .cold_start import with_first_call
 from .evidence import Evidence
-from .fresh import FreshProcesses
-from .locating import located
+from .fresh import FreshProcesses, Visit, require_same_case
+from .locating import with_breakdown
 from .stored import StoredSource
 from .turns import Turns
 
 
 class PairedSource:
-    """Samples the first pair of processes, and then as many fresh pairs as are asked for."""
+    """Samples one pair of processes after another. A case that the base lacks is sampled alone."""
 
-    def __init__(self, run: CaseRun, head: FreshProcesses, cases: int, search: Search) -> None:
-        self.run, self.head, self.cases, self._search = run, head, cases, search
-        self._counterparts = search.counterparts()
-        self._first = next(self._counterparts, None)
-        self.ran_before = self._first is not None
+    # These are set by the first pair.
+    _variant: Variant
+    _old: RemoteCase  # the latest that was opened at the base
+    _turns: Turns
+    _before: Measurement
+    _now: Measurement
+
+    def __init__(self, run: CaseRun, head: FreshProcesses, cases: int, base: Base) -> None:
+        if run.origin.only_here:
+            raise CaseError(
+                f"it can't be compared, since the base needs another process: "
+                f"{run.origin.only_here}. Deselect it, or gate it on a stored baseline"
+            )
+        self._run = run
+        self._head = head
+        self._base = base
+        self._cases = cases
+        self._origin_at_base = run.origin
+        self._alone: StoredSource | None = None
+        self._is_matched = False
+        self._search = Search(base, run.origin)
+        request = Request(call_limit=run.max_time, checks=run.checks)
+        self._counterpart = self._search.next(run.rerun_seconds(), request)
+        self.ran_before = self._counterpart is not None
+
+    @property
+    def name_at_base(self) -> str | None:
+        return self._origin_at_base.name
 
     @property
     def request(self) -> Request:
         """With a counterpart it has no time limit: a case that has become too slow must fail."""
-        checks = self.run.checks
-        if self._first:
-            base = self._first[1].description
-            leaks = "leak" in base.observations and bool(base.observations["leak"].figures["bytes"])
-            return Request(batch_calls=base.batch_calls, checks=checks, may_leak=leaks)
-        return Request(call_limit=self.run.max_time, checks=checks)
+        if self._counterpart:
+            return self._like(self._counterpart[1].description)
+        return Request(call_limit=self._run.max_time, checks=self._run.checks)
 
-    def _find_counterpart(self, case: PreparedCase) -> bool:
-        for side, old in itertools.chain(filter(None, [self._first]), self._counterparts):
-            if not (change := case.description.signature.difference(old.description.signature)):
-                self.base, self.base_case = side, old
-                return True
-            self._search.absences.append(f"not compared with {side.target().label}: its {change}")
-        return False
+    @property
+    def further_request(self) -> Request:
+        if self._alone:
+            return self._alone.further_request
+        return self._further(self._now)
 
-    def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
-        run, ranks, search = self.run, self.run.origin.ranks, self._search
-        if not self._find_counterpart(case):
-            alone = StoredSource(run, self.head, self.cases, {}, absence=search.absence())
-            yield from alone.evidence(case)
-            return
-        old = self.base_case
-        on_ranks = case.libraries if isinstance(case, RemoteCase) else ()
-        search.base.verify_binaries(on_ranks, old.libraries, run.origin.device)
-        rule = DecisionRule(run.criteria.tolerance_pct, self.cases)
-        turns = Turns(rule, run.max_time, launch_offset_sd(old.description, run.origin.device))
-        turns.take(old, case, self.head.is_running(1, ranks))
-        old_details, details = turns.add_details(old, case)
-        before = Measurement(old.description, PackedReadings(turns.base), old_details)
-        now = Measurement(case.description, PackedReadings(turns.head), details)
-        checks = tuple({*before.varying_checks, *now.varying_checks})
-        while True:
-            if "first_call" in run.checks:
-                before = with_first_call(before, self.base, run.origin)
-                now = with_first_call(now, self.head, run.origin)
-            yield self._evidence(before, now, turns.estimate)
-            of_base, of_head = self._add_pair(turns, case, checks, "pipeline" in details)
-            before = replace(before, readings=PackedReadings(turns.base)).with_observations(of_base)
-            now = replace(now, readings=PackedReadings(turns.head)).with_observations(of_head)
-
-    def located(self, case: PreparedCase, evidence: Evidence) -> Evidence:
-        return located(case, self.base_case, evidence)
-
-    def _add_pair(
-        self, turns: Turns, case: PreparedCase, checks: tuple[str, ...], is_pipeline: bool
-    ) -> tuple[Observations, Observations]:
-        run, ranks, slot = self.run, self.run.origin.ranks, len(turns.head)
-        calls = self.base_case.description.batch_calls
-        with contextlib.ExitStack() as stack:
-            for side in (self.base, self.head):
-                with contextlib.suppress(WorkerFault):  # opening the case will report it
-                    side.start(slot, ranks)  # now, so that the two start at the same time
-            old = stack.enter_context(self.base.case(run, slot, self.base_case, checks, calls))
-            new = stack.enter_context(self.head.case(run, slot, case, checks, calls))
-            turns.take(old, new, self.head.is_running(slot + 1, ranks))
-            if is_pipeline:
-                turns.add_details(old, new)
-        return old.description.observations, new.description.observations
-
-    def _evidence(self, base: Measurement, head: Measurement, estimate: Estimate) -> Evidence:
-        limit = self.run.limit(head.description)
+    @property
+    def evidence(self) -> Evidence:
+        if self._alone:
+            return self._alone.evidence
+        estimate = self._turns.estimate
+        limit = self._run.limit(self._now.description)
         # On a machine with two speeds the two medians may differ in speed, so the base's time
         # is derived from the head's.
-        seconds = head.seconds / math.exp(estimate.loss)
+        seconds = self._now.seconds / math.exp(estimate.loss)
+        utilization = self._before.description.work.utilization(seconds, limit.gbps)
         baseline = replace(
-            fit_baseline(base, limit),
+            fit_baseline(self._before, limit),
             latency_us=significant(seconds * 1e6),
-            utilization_pct=significant(base.description.work.utilization(seconds, limit.gbps), 4),
+            utilization_pct=significant(utilization, 4),
         )
-        criteria = self.run.criteria
-        evidence = Evidence(head, limit, criteria, self.cases, baseline, estimate, other_side=base)
-        return replace(evidence, new_tests=self.base is self._search.base.heads_tests)
+        return Evidence(
+            self._now,
+            limit,
+            self._run.criteria,
+            self._cases,
+            baseline,
+            estimate,
+            other_side=self._before,
+            remark="; ".join(self._remarks()),
+        )
+
+    def begin(self, case: PreparedCase) -> None:
+        run = self._run
+        self._pass_over_other_tests(case.description)
+        if self._counterpart:
+            self._variant, old = self._counterpart
+            self._begin_pair(old, case)
+            return
+        self._base.verify_binaries((), None, run.origin.device)
+        absence = self._search.absence()
+        self._alone = StoredSource(run, self._head, self._cases, {}, lambda origin: absence)
+        self._alone.begin(case)
+
+    def compare_with(self, variant: Variant, name: str | None) -> None:
+        """Name the counterpart of a case that had none. It counts from `begin_again` on."""
+        self._variant = variant
+        self._origin_at_base = replace(self._run.origin, name=name)
+        self._is_matched = True
+
+    def begin_again(self, case: PreparedCase, visit: Visit) -> None:
+        if self._alone and not self._is_matched:
+            self._alone.begin(case)
+            return
+        self._begin_pair(self._open_at_base(visit, self._like(case.description)), case)
+        self._alone = None
+
+    def add_process(self, case: PreparedCase, visit: Visit) -> None:
+        if self._alone:
+            self._alone.add_process(case, visit)
+            return
+        old = self._open_at_base(visit, self._further(self._before))
+        require_same_case(old, self._old.code, self._before.description)
+        self._old = old
+        self._turns.take(old, case)
+        if "pipeline" in self._now.details:
+            self._turns.add_details(old, case)
+        self._before = _extended(self._before, PackedReadings(self._turns.base), old.description)
+        self._now = _extended(self._now, PackedReadings(self._turns.head), case.description)
+
+    def add_first_call(self) -> None:
+        if self._alone:
+            self._alone.add_first_call()
+            return
+        self._before = with_first_call(self._before, self._variant.processes, self._origin_at_base)
+        self._now = with_first_call(self._now, self._head, self._run.origin)
+
+    def locate(self, case: PreparedCase) -> None:
+        if not self._alone:
+            self._before = with_breakdown(self._before, self._old)
+            self._now = with_breakdown(self._now, case)
+
+    def _pass_over_other_tests(self, head: CaseInfo) -> None:
+        """Under the same test, other inputs are the code's own doing, and so are compared."""
+        while self._counterpart and self._counterpart[0].is_bases_own:
+            variant, old = self._counterpart
+            change = head.signature.difference(old.description.signature)
+            if not change:
+                return
+            self._search.reject(variant, change)
+            self._counterpart = self._search.next(self._run.rerun_seconds(), self._like(head))
+
+    def _begin_pair(self, old: RemoteCase, case: PreparedCase) -> None:
+        run = self._run
+        on_ranks = case.libraries if isinstance(case, RemoteCase) else ()
+        self._base.verify_binaries(on_ranks, old.libraries, run.origin.device)
+        rule = DecisionRule(run.criteria.tolerance_pct, self._cases)
+        turns = Turns(rule, run.max_time, launch_offset_sd(old.description, run.origin.device))
+        turns.take(old, case)
+        old_details, details = turns.add_details(old, case)
+        self._old = old
+        self._turns = turns
+        self._before = Measurement(old.description, PackedReadings(turns.base), old_details)
+        self._now = Measurement(case.description, PackedReadings(turns.head), details)
+
+    def _open_at_base(self, visit: Visit, request: Request) -> RemoteCase:
+        processes = self._variant.processes
+        visit = visit._replace(wanted=(*visit.wanted, self.name_at_base))
+        with processes.confirming():
+            return processes.open(self._origin_at_base, visit, request)
+
+    def _like(self, other: CaseInfo) -> Request:
+        """For a first process, which measures in the same way as the other side."""
+        leak = other.observations.get("leak")
+        return Request(
+            batch_calls=other.batch_calls,
+            checks=self._run.checks,
+            may_leak=bool(leak and leak.figures["bytes"]),
+            cache=None if other.cache_is_stated else other.signature.cache,
+        )
+
+    def _further(self, side: Measurement) -> Request:
+        checks = {*self._before.varying_checks, *self._now.varying_checks}
+        calls = self._before.description.batch_calls
+        return replace(Request.further(side), batch_calls=calls, checks=tuple(checks))
+
+    def _remarks(self) -> list[str]:
+        remarks = []
+        if change := self._now.description.signature.difference(self._before.description.signature):
+            remarks.append(f"its {change}")
+        if self.name_at_base != self._run.origin.name:
+            remarks.append(f"at the base, this line measures {self.name_at_base}")
+        elif self._variant is not self._base.variants[0]:
+            remarks.append("the head's test ran on the base's code")
+        return remarks
+
+
+def _extended(side: Measurement, readings: PackedReadings, latest: CaseInfo) -> Measurement:
+    return replace(side, readings=readings).with_observations(latest.observations)

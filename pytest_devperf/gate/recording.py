@@ -1,156 +1,145 @@
 """Measuring an update's cases in further processes, to learn the spread between them."""
 
-import collections
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ..errors import CaseError
 from ..measure.prepared import Request
-from ..records.readings import Reading
+from ..records.measurement import Measurement
+from ..records.packing import PackedReadings
 from ..records.result import Result
 from ..stats import parameters as params
 from ..store.baselines import BaselineStore
 from ..units import counted
-from ..workers.group import WorkerFault, WorkerGroup
-from ..workers.remote import RERUN_MARGIN, RemoteTest
+from ..workers.group import WorkerFault
+from ..workers.remote import RERUN_MARGIN
 from .cold_start import with_first_call
-from .fresh import DifferentCode, FreshProcesses, require_same_case
+from .fresh import CannotConfirm, DifferentCode, FreshProcesses, Visit, require_same_case
+from .passes import run_pass
 from .sampling import Sampling
 from .settings import Settings
-from .update import accept, propose, refused
+from .update import Proposal, accept, propose, refused
 
-_FAULTS_BEFORE_GIVING_UP = 3
 _STARTED_TOGETHER = 4
 
 
-class Recorder:
-    """Gives each case a reading from every process, and then has the entries written.
+class _Candidate:
+    """A case that is to become a baseline, with the readings that it has so far."""
 
-    One process after another runs every test, so that a case's readings lie apart in time.
-    """
+    def __init__(self, result: Result, head: FreshProcesses, max_time: float) -> None:
+        assert result.measurement
+        self.origin = result.origin
+        self.measurement: Measurement = result.measurement
+        self.allowance = RERUN_MARGIN * result.measurement.description.first_call_seconds
+        self.missing = result.origin.only_here  # why a process gave no reading
+        self.refusal = ""  # why it must not be recorded
+        self.notes = result.notes
+        self._first = result
+        self._head = head
+        self._max_time = max_time
+
+    @property
+    def processes(self) -> int:
+        return len(self.measurement.readings)
+
+    def add_process(self, visit: Visit) -> None:
+        try:
+            self._head.require_intact()
+            with self._head.confirming():
+                case = self._head.open(self.origin, visit, Request.further(self.measurement))
+                require_same_case(case, self._first.code, self.measurement.description)
+                reading = Sampling(case, case.max_time or self._max_time).take()
+        except CannotConfirm as error:
+            self.missing = str(error)
+        except DifferentCode as error:
+            self.refusal = str(error)
+        else:
+            self.measurement = self.measurement.with_process(reading, case.description.observations)
+
+    def result(self, wanted: int) -> Result:
+        notes = self.notes
+        if self.missing and self.processes < wanted:
+            notes += (f"measured in {self.processes} of {wanted} processes: {self.missing}",)
+        return replace(self._first, measurement=self.measurement, notes=notes)
+
+
+class Recorder:
+    """Gives each case a reading from every process, and then has the entries written."""
 
     def __init__(
         self, settings: Settings, head: FreshProcesses, progress: Callable[[str], None]
     ) -> None:
-        self._settings, self._head, self._progress = settings, head, progress
+        self._settings = settings
+        self._head = head
+        self._progress = progress
         self._least = settings.processes or params.LEAST_RECORDINGS
-        # These are by the case's id.
-        self._results: dict[str, Result] = {}
-        self._missing: dict[str, str] = {}  # why a process gave no reading
-        self._refusals: dict[str, str] = {}
+        self._most = settings.processes or params.MOST_RECORDINGS
+        self._proposals: dict[_Candidate, Proposal] = {}
 
-    def record(self, store: BaselineStore, results: Iterable[Result]) -> list[Result]:
+    def record(
+        self, store: BaselineStore, results: Iterable[Result], started: float
+    ) -> list[Result]:
         """Returns the results, judged on all their processes, with what became of each."""
-        drops = self._settings.accepts_drops
-        self._results = {result.id: result for result in results}
-        self._measure(list(self._results), range(1, self._least))
-        self._add_first_calls()
-        proposals = {p.result.id: p for p in propose(list(map(self._noted, self._results)), drops)}
-        for slot in range(self._least, self._settings.processes or params.MOST_RECORDINGS):
-            if rough := [id for id, proposal in proposals.items() if proposal.is_rough(slot)]:
-                self._measure(rough, range(slot, slot + 1))
-                proposals |= {p.result.id: p for p in propose(list(map(self._noted, rough)), drops)}
-        if noisy := [id for id, p in proposals.items() if p.too_noisy and id not in self._refusals]:
-            proposals |= {p.result.id: p for p in propose(self._measured_again(noisy), drops)}
-        for id, proposal in proposals.items():
-            if proposal.result.verdict == "regressed" and not drops:
-                self._refusals.setdefault(id, "further processes show a drop")
-        fit = [proposal for id, proposal in proposals.items() if id not in self._refusals]
-        unfit = [refused(proposals[id].result, cause) for id, cause in self._refusals.items()]
-        return [*accept(store, fit), *unfit]
-
-    def _add_first_calls(self) -> None:
-        for id, result in self._results.items():
-            if (seen := result.measurement) and seen.observations("first_call"):
-                for _ in range(len(seen.observations("first_call")), self._least):
-                    seen = with_first_call(seen, self._head, result.origin)
-                self._results[id] = replace(result, measurement=seen)
-
-    def _measured_again(self, ids: list[str]) -> list[Result]:
-        """With new readings only, since a disturbance that has passed would stay in the old."""
-        self._progress(f"measuring {counted(len(ids), 'case')} again, as the spread is too wide")
-        wanted, before = self._least, {id: len(self._readings(id)) for id in ids}
-        self._measure(ids, range(max(before.values()), max(before.values()) + wanted))
-        note = "measured again, because its first spread was too wide"
-        return [
-            replace(result.with_readings(readings), notes=(*result.notes, note))
-            for result in map(self._results.__getitem__, ids)
-            if len(readings := self._readings(result.id)[before[result.id] :]) == wanted
-        ]
-
-    def _measure(self, ids: list[str], slots: range) -> None:
-        by_ranks = collections.defaultdict(list)
-        for id in ids:
-            if (origin := self._results[id].origin).only_here:
-                self._missing[id] = origin.only_here
+        cases = [_Candidate(result, self._head, self._settings.max_time) for result in results]
+        self._measure(cases, range(1, self._least))
+        self._add_first_calls(cases)
+        self._propose(cases)
+        for slot in range(self._least, self._most):
+            rough = [case for case in cases if self._proposals[case].is_rough(slot)]
+            self._measure(rough, range(slot, slot + 1))
+            self._propose(rough)
+        self._measure_again([c for c in cases if self._proposals[c].too_noisy and not c.refusal])
+        fit = []
+        unfit = []
+        for case, proposal in self._proposals.items():
+            is_a_drop = proposal.result.verdict == "regressed"
+            if is_a_drop and not self._settings.accepts_drops and not case.refusal:
+                case.refusal = "further processes show a drop"
+            if case.refusal:
+                unfit.append(refused(proposal.result, case.refusal))
             else:
-                by_ranks[origin.ranks].append(id)
-        for ranks, own in sorted(by_ranks.items()):
-            if ranks == 1:  # a process that is still starting would disturb the samples
-                with contextlib.suppress(WorkerFault):
-                    for group in [self._head.start(slot, 1) for slot in slots[:_STARTED_TOGETHER]]:
-                        group.wait_until_ready()
-            for slot in slots:
-                cases = counted(len(own), "case")
-                self._progress(f"measuring {cases} for the baselines in process {slot + 1}")
-                # A case that was confirmed in this slot has its reading from there already.
-                due = (id for id in own if len(self._readings(id)) <= slot)
-                self._measure_in(slot, ranks, [id for id in due if id not in self._refusals])
-                self._head.release(slot, ranks)
+                fit.append(proposal)
+        return [*accept(store, fit, started), *unfit]
 
-    def _measure_in(self, slot: int, ranks: int, ids: list[str]) -> None:
-        tests = collections.defaultdict(list)
-        for id in ids:  # one run of a test serves all its cases, unless a case needs no test
-            origin = self._results[id].origin
-            tests[origin.key if origin.problem else origin.test, origin.device].append(id)
-        faults, cause = 0, ""
-        for cases in tests.values():
-            try:
-                if faults < _FAULTS_BEFORE_GIVING_UP:
-                    self._measure_test(self._head.start(slot, ranks), cases)
-                    faults = 0
-                    continue
-            except WorkerFault as error:
-                faults, cause = faults + 1, error.row_error
-            self._missing.update(dict.fromkeys(cases, cause))
+    def _propose(self, cases: list[_Candidate]) -> None:
+        results = [case.result(self._least) for case in cases]
+        proposals = propose(results, self._settings.accepts_drops)
+        self._proposals.update(zip(cases, proposals, strict=True))
 
-    def _measure_test(self, group: WorkerGroup, ids: list[str]) -> None:
-        by_name = {self._results[id].origin.name: self._results[id] for id in ids}
-        descriptions = [r.measurement.description for r in by_name.values() if r.measurement]
-        allowance = RERUN_MARGIN * sum(each.first_call_seconds for each in descriptions)
-        test = RemoteTest(group, self._results[ids[0]].origin, allowance, by_name)
-        while offer := test.offer:
-            if result := by_name.pop(offer.options.name, None):
-                self._add_reading(result, test, offer.options.max_time or self._settings.max_time)
-            test.advance()
-        for result in by_name.values():
-            self._missing[result.id] = f"a fresh process {test.absence}"
+    def _add_first_calls(self, cases: list[_Candidate]) -> None:
+        for case in cases:
+            if taken := len(case.measurement.observations("first_call")):
+                for _ in range(taken, self._least):
+                    case.measurement = with_first_call(case.measurement, self._head, case.origin)
 
-    def _add_reading(self, result: Result, test: RemoteTest, max_time: float) -> None:
-        assert result.measurement
-        try:
-            first = result.measurement
-            leaks = any(seen.figures["bytes"] for seen in first.observations("leak"))
-            case = test.open(Request(thorough=False, checks=first.varying_checks, may_leak=leaks))
-            require_same_case(case, result.code, first.description)
-            readings = [*first.readings, Sampling(case, max_time).take()]
-            seen = first.with_observations(case.description.observations)
-            self._results[result.id] = replace(result, measurement=seen).with_readings(readings)
-        except WorkerFault:
-            raise
-        except DifferentCode as error:
-            self._refusals[result.id] = str(error)
-        except CaseError as error:
-            self._missing[result.id] = f"in a fresh process, {error}"
+    def _measure_again(self, cases: list[_Candidate]) -> None:
+        """With new readings only, since a disturbance that has passed would stay in the old."""
+        if not cases:
+            return
+        self._progress(f"measuring {counted(len(cases), 'case')} again, as the spread is too wide")
+        before = {case: case.processes for case in cases}
+        first_slot = max(before.values())
+        self._measure(cases, range(first_slot, first_slot + self._least))
+        complete = [case for case in cases if case.processes == before[case] + self._least]
+        for case in complete:
+            readings = PackedReadings(case.measurement.readings[before[case] :])
+            case.measurement = replace(case.measurement, readings=readings)
+            case.notes += ("measured again, because its first spread was too wide",)
+        self._propose(complete)
 
-    def _readings(self, id: str) -> Sequence[Reading]:
-        measurement = self._results[id].measurement
-        return measurement.readings if measurement else ()
+    def _measure(self, cases: list[_Candidate], slots: range) -> None:
+        cases = [case for case in cases if not case.origin.only_here]
+        if any(case.origin.ranks == 1 for case in cases):
+            self._start_ahead(slots[:_STARTED_TOGETHER])
+        for slot in slots:
+            # A case that was confirmed has some of its readings already.
+            if due := [case for case in cases if case.processes <= slot and not case.refusal]:
+                count = counted(len(due), "case")
+                self._progress(f"measuring {count} for the baselines in process {slot + 1}")
+                run_pass(slot, due, [self._head])
 
-    def _noted(self, id: str) -> Result:
-        result, count, wanted = self._results[id], len(self._readings(id)), self._least
-        if count >= wanted or id not in self._missing:
-            return result
-        note = f"measured in {count} of {wanted} processes: {self._missing[id]}"
-        return replace(result, notes=(*result.notes, note))
+    def _start_ahead(self, slots: range) -> None:
+        """Side by side, which is quicker. One that is still starting would disturb the samples."""
+        with contextlib.suppress(WorkerFault):
+            for group in [self._head.start(slot, 1) for slot in slots]:
+                group.wait_until_ready()

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from ..records.finding import VERDICTS
 from ..records.measurement import PeakBandwidth, PeakRate
 from ..records.row import Work
+from .policy import Policy
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Settings:
     memory_tolerance: float | None = None
     checks: tuple[str, ...] = ()
     strict: bool = False
+    allow: tuple[str, ...] = ()
     workload: tuple[str, ...] = ()
     script: tuple[str, ...] = ()  # files, once the folders have been searched
     suite: str | None = None
@@ -51,6 +54,10 @@ class Settings:
     def records(self, verdict: str) -> bool:
         """Whether this run records the baseline of a case with such a verdict."""
         return verdict in self.update_only if self.update_only else self.update
+
+    def policy(self, first_look: bool) -> Policy:
+        recorded = tuple(filter(self.records, VERDICTS))
+        return Policy(self.allow, recorded, self.paired, first_look)
 
     def given_limit(self, work: Work) -> PeakBandwidth | None:
         return {"memory": self.peak, "link": self.link_peak}.get(work.medium)

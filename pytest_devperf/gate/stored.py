@@ -1,14 +1,14 @@
 """Evidence from measuring a case against its stored baseline, or against nothing."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from ..measure.prepared import PreparedCase, Request
 from ..records.baseline import Baseline
 from ..records.measurement import CaseInfo, Measurement
 from ..records.packing import PackedReadings
 from ..records.readings import Reading
+from ..records.result import Origin
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.stopping import sampling_seconds
@@ -16,100 +16,125 @@ from ..stats.stored import stored_estimates
 from .case_run import CaseRun
 from .cold_start import with_first_call
 from .evidence import Evidence
-from .fresh import FreshProcesses
-from .locating import located
-from .renames import Renames
+from .fresh import FreshProcesses, Visit
+from .locating import with_breakdown
 from .sampling import Sampling
 
-NO_BASELINE = "it has no baseline on this device class"
 
-
-@dataclass(frozen=True)
 class StoredSource:
-    """Samples a case in this process, and then in as many fresh ones as are asked for."""
+    """Takes one reading from each process, and compares them all with the entry."""
 
-    run: CaseRun
-    head: FreshProcesses
-    cases: int
-    entries: Mapping[str, Baseline]  # of the case's device class
-    renames: Renames | None = None
-    absence: str = NO_BASELINE
+    evidence: Evidence
 
-    @property
-    def stored(self) -> Baseline | None:
-        return self.entries.get(self.run.origin.key)
+    def __init__(
+        self,
+        run: CaseRun,
+        head: FreshProcesses,
+        cases: int,
+        entries: Mapping[str, Baseline],
+        absence: Callable[[Origin], str],
+    ) -> None:
+        """`entries` are those of the case's device class, and `absence` says why it has none."""
+        self._run = run
+        self._head = head
+        self._cases = cases
+        self._absence = absence
+        self._key = run.origin.key if run.origin.key in entries else _other_key(run)
+        self._stored = entries.get(self._key)
 
     @property
     def ran_before(self) -> bool:
-        return self.stored is not None
+        return self._stored is not None
 
     @property
     def request(self) -> Request:
+        run = self._run
+        stored = self._stored
+        if stored is None:
+            return Request(call_limit=run.max_time, checks=run.checks)
         # A case that has become too slow for its budget has regressed, and must not be skipped.
-        was_quick = self.stored and self.stored.seconds <= self.run.max_time
-        leaks = bool(self.stored and (self.stored.checks or {}).get("leak", {}).get("bytes"))
-        limit = None if was_quick else self.run.max_time
-        return Request(call_limit=limit, checks=self.run.checks, may_leak=leaks)
+        limit = None if stored.seconds <= run.max_time else run.max_time
+        leaks = bool((stored.checks or {}).get("leak", {}).get("bytes"))
+        cache = stored.inferred_cache
+        return Request(call_limit=limit, checks=run.checks, may_leak=leaks, cache=cache)
 
-    def evidence(self, case: PreparedCase) -> Iterator[Evidence]:
-        run, description, baseline = self.run, case.description, self.stored
-        absence, criteria, renamed_from = self.absence, run.criteria, ""
-        if baseline is None and (before := self._key_before_modes()) in self.entries:
-            baseline, renamed_from = self.entries[before], before
-        if baseline is None and self.renames and self.entries:
-            match = self.renames.match(run, description.signature)
-            if len(match) == 1:
-                baseline, renamed_from = self.entries[match[0]], match[0]
-            elif match:
-                absence = (
-                    f"it may be a renamed test, but {' and '.join(match[:3])} are too alike to tell"
-                )
-        if baseline and (mismatch := baseline.mismatch(description)):
-            baseline, absence, renamed_from = None, mismatch, ""
+    @property
+    def further_request(self) -> Request:
+        request = Request.further(self.evidence.measurement)
+        if "launch" in self._run.checks:  # the first process may have failed to take it
+            return replace(request, checks=tuple({*request.checks, "launch"}))
+        return request
+
+    def begin(self, case: PreparedCase) -> None:
+        run = self._run
+        description = case.description
+        baseline = self._stored
+        absence = baseline.mismatch(description) if baseline else self._absence(run.origin)
+        if absence:
+            baseline = None
+        criteria = run.criteria
         if baseline and not run.settings.accepts_drops:
             # Another --devperf-peak changes the row, but no verdict until an update stores it.
             limit = run.settings.given_limit(description.work) or baseline.limit
             if limit != baseline.limit:
-                criteria = dataclasses.replace(criteria, floor_limit_gbps=baseline.limit.gbps)
+                criteria = replace(criteria, floor_limit_gbps=baseline.limit.gbps)
         else:
             limit = run.limit(description)
-        readings = [self._sample(case, description, baseline, [])]
-        new = Measurement(description, PackedReadings(readings), case.details())
-        while True:
-            if "first_call" in run.checks:
-                new = with_first_call(new, self.head, run.origin)
-            estimate = stored_estimates([(baseline, new)])[0] if baseline else None
-            evidence = Evidence(new, limit, criteria, self.cases, baseline, estimate, absence)
-            yield dataclasses.replace(
-                evidence, can_confirm=not run.origin.only_here, renamed_from=renamed_from
-            )
-            with self.head.case(run, len(readings), case, new.varying_checks) as fresh:
-                readings.append(self._sample(fresh, description, baseline, readings))
-            new = dataclasses.replace(new, readings=PackedReadings(readings))
-            new = new.with_observations(fresh.description.observations)
+        reading = self._sample(case, description, baseline, [])
+        measurement = Measurement(description, PackedReadings([reading]), case.details())
+        self.evidence = Evidence(
+            measurement,
+            limit,
+            criteria,
+            self._cases,
+            baseline,
+            absence=absence,
+            can_confirm=not run.origin.only_here,
+            renamed_from=self._key if baseline and self._key != run.origin.key else "",
+        )
+        self._update(measurement)
 
-    def located(self, case: PreparedCase, evidence: Evidence) -> Evidence:
-        return located(case, None, evidence)
+    def begin_again(self, case: PreparedCase, visit: Visit) -> None:
+        self.begin(case)
 
-    def _key_before_modes(self) -> str:
-        """The forward pass gets its mode's name only while the test has other modes too."""
-        key, options = self.run.origin.key, self.run.options
-        if options.timed != "forward":
-            return key
-        return f"{key}::forward" if options.mode == ("forward",) else key.removesuffix("::forward")
+    def add_process(self, case: PreparedCase, visit: Visit) -> None:
+        so_far = self.evidence.measurement
+        done = list(so_far.readings)
+        reading = self._sample(case, so_far.description, self.evidence.baseline, done)
+        self._update(so_far.with_process(reading, case.description.observations))
+
+    def add_first_call(self) -> None:
+        self._update(with_first_call(self.evidence.measurement, self._head, self._run.origin))
+
+    def locate(self, case: PreparedCase) -> None:
+        measurement = with_breakdown(self.evidence.measurement, case)
+        self.evidence = replace(self.evidence, measurement=measurement)
+
+    def _update(self, measurement: Measurement) -> None:
+        baseline = self.evidence.baseline
+        estimate = stored_estimates([(baseline, measurement)])[0] if baseline else None
+        self.evidence = replace(self.evidence, measurement=measurement, estimate=estimate)
 
     def _sample(
         self, case: PreparedCase, first: CaseInfo, baseline: Baseline | None, done: list[Reading]
     ) -> Reading:
-        run, sampling = self.run, Sampling(case, self.run.max_time)
+        run = self._run
+        sampling = Sampling(case, run.max_time)
         for_baseline = baseline is None or run.settings.accepts_drops
         sampling.take(params.BASELINE_BLOCKS if for_baseline else params.FIRST_LOOK)
-        rule = DecisionRule(run.criteria.tolerance_pct, self.cases)
-        next_is_running = self.head.is_running(len(done) + 1, run.origin.ranks)
+        rule = DecisionRule(run.criteria.tolerance_pct, self._cases)
         while baseline and not sampling.exhausted:
             so_far = Measurement(first, PackedReadings([*done, sampling.reading]))
             [estimate] = stored_estimates([(baseline, so_far)])
-            if sampling.spent >= sampling_seconds(rule, estimate, run.max_time, next_is_running):
+            if sampling.spent >= sampling_seconds(rule, estimate, run.max_time):
                 break
             sampling.take(max(3, len(sampling.reading) // 4))  # so that looks cost little time
         return sampling.reading
+
+
+def _other_key(run: CaseRun) -> str:
+    """The forward pass has its mode in its key only while the test has other modes too."""
+    key = run.origin.key
+    if run.options.timed != "forward":
+        return key
+    return f"{key}::forward" if run.options.mode == ("forward",) else key.removesuffix("::forward")

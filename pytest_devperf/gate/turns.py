@@ -25,7 +25,7 @@ class Turns:
     def estimate(self) -> Estimate:
         return paired_estimate(self.base, self.head, self._launch_sd)
 
-    def take(self, base: PreparedCase, head: PreparedCase, next_is_running: bool) -> None:
+    def take(self, base: PreparedCase, head: PreparedCase) -> None:
         """Sample one more pair."""
         self.base.append(())
         self.head.append(())
@@ -37,7 +37,7 @@ class Turns:
             if spent + cost > self._max_time:
                 break
             if count % 2 == 0 and (count >= params.FIRST_LOOK or spent > params.SLOW_PAIR_SECONDS):
-                patient = not next_is_running and spent < params.SECONDS_TO_SAVE_A_START
+                patient = spent < params.SECONDS_TO_SAVE_A_START
                 precise = is_precise(self.base[-1], self.head[-1])
                 if count >= sampling_rounds(self._rule, self.estimate, precise, patient):
                     break

@@ -4,8 +4,7 @@ import collections
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import methodcaller
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import InputError
 from ..records.baseline import Baseline
@@ -21,10 +20,10 @@ from ..stats.fitting import Fit, figures_of, fit_baselines, with_known_spread
 from ..stats.probe_model import fitted_probes
 from ..stats.stored import stored_estimates
 from ..store.baselines import BaselineStore
-from ..store.tuning_table import TUNING, TunedKernel, table_path
+from ..store.tuning_table import TUNING, TunedKernel, put_winner, table_path
 from ..units import counted, format_beside
-from .confirm import judge
 from .evidence import Evidence
+from .verdict import judge
 
 
 class Proposal(NamedTuple):
@@ -33,6 +32,19 @@ class Proposal(NamedTuple):
     result: Result
     entry: Baseline
     too_noisy: str = ""  # why the entry must not be stored, if it must not
+
+    @property
+    def winner(self) -> TunedKernel | None:
+        """The tuning table's new entry, if the case is a race that another candidate has won."""
+        assert self.result.measurement
+        encoded = self.result.measurement.details.get("tuning", {}).get("entry")
+        return decode(TunedKernel, encoded) if encoded else None
+
+    @property
+    def is_a_change(self) -> bool:
+        if self.too_noisy:
+            return False
+        return bool(self.entry != self.result.baseline or self.winner or self.result.renamed_from)
 
     def is_rough(self, processes: int) -> bool:
         """Whether it is a new entry from at least so many processes, which more would sharpen."""
@@ -53,7 +65,7 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
     estimates, decided = iter(stored_estimates(compared)), []
     for old in results:
         evidence = _evidence(old, next(estimates) if old.baseline else None, len(results))
-        result = judge(old, [evidence])
+        result = judge(old, evidence)
         failed = result.verdict == "regressed" or old.outgrown
         kept = None if drops and failed else _kept(evidence, drops)
         decided.append((result, evidence.max_spread, kept))
@@ -84,37 +96,48 @@ def _with_figures(proposal: Proposal) -> Proposal:
     return Proposal(result, replace(entry, checks=checks or None), too_noisy)
 
 
-def accept(store: BaselineStore, proposals: Sequence[Proposal]) -> list[Result]:
-    """Write what has changed. Each result comes back with whether it was written, or why not."""
-    baselines: dict[str, dict[str, Baseline]] = collections.defaultdict(dict)
-    winners: dict[str, dict[str, TunedKernel]] = collections.defaultdict(dict)
-    moved: dict[str, list[str]] = collections.defaultdict(list)
-    changed, errors = [], {}
-    for result, entry, too_noisy in proposals:
-        assert result.measurement
-        winner = result.measurement.details.get("tuning", {}).get("entry")
-        changed.append(
-            not too_noisy and bool(entry != result.baseline or winner or result.renamed_from)
-        )
-        if changed[-1]:
-            baselines[result.origin.device_class][result.origin.key] = entry
-            moved[result.origin.device_class].append(result.renamed_from)
-        if changed[-1] and winner:
-            winner = decode(TunedKernel, winner)
-            winners[result.origin.device_class][winner.key] = winner
-    for name, entries in baselines.items():
+def accept(store: BaselineStore, proposals: Sequence[Proposal], recorded: float) -> list[Result]:
+    """Write what has changed. Each result comes back with whether it was written, or why not.
+
+    `recorded` is when the cases were measured, in seconds since 1970.
+    """
+    by_class = collections.defaultdict(list)
+    for proposal in proposals:
+        if proposal.is_a_change:
+            by_class[proposal.result.origin.device_class].append(proposal)
+    errors = {}
+    for device_class, changes in by_class.items():
         try:
-            if tuned := winners.get(name):
-                TUNING.change(table_path(store.folder, name), methodcaller("update", tuned))
-            store.update(name, entries, dropped=moved[name])
+            _write(store, device_class, changes, recorded)
         except InputError as error:
-            errors[name] = str(error)
+            errors[device_class] = str(error)
     results = []
-    for (result, _, too_noisy), wanted in zip(proposals, changed, strict=True):
-        error_text = errors.get(result.origin.device_class, "") if wanted else ""
-        facts: dict[str, Any] = {"recorded": wanted and not error_text, "not_recorded": error_text}
-        results.append(refused(result, too_noisy) if too_noisy else replace(result, **facts))
+    for proposal in proposals:
+        result = proposal.result
+        if proposal.too_noisy:
+            results.append(refused(result, proposal.too_noisy))
+        elif proposal.is_a_change:
+            cause = errors.get(result.origin.device_class, "")
+            results.append(replace(result, recorded=not cause, not_recorded=cause))
+        else:
+            results.append(result)
     return results
+
+
+def _write(
+    store: BaselineStore, device_class: str, changes: list[Proposal], recorded: float
+) -> None:
+    winners = [change.winner for change in changes if change.winner]
+
+    def put_winners(stored: dict[str, TunedKernel]) -> None:
+        for winner in winners:
+            put_winner(stored, winner, recorded)
+
+    if winners:
+        TUNING.change(table_path(store.folder, device_class), put_winners)
+    entries = {change.result.origin.key: change.entry for change in changes}
+    moved = [change.result.renamed_from for change in changes]
+    store.update(device_class, entries, moved, recorded)
 
 
 def refused(result: Result, cause: str) -> Result:

@@ -1,45 +1,38 @@
-"""The confirmation loop: from a source of evidence to a case's result."""
-
-import dataclasses
-from collections.abc import Callable, Iterable
+"""From a case's evidence to its result."""
 
 from ..records.checks import FLOORS
-from ..records.result import Result
+from ..records.finding import Finding
+from ..records.result import Origin, Result
+from ..records.row import Work
 from .checks import run_checks
 from .evidence import Evidence
 
-_KEPT_EVIDENCE = "criteria", "measurement", "limit", "baseline", "other_side", "renamed_from"
+
+def unreached(id: str, origin: Origin, reason: str, ran_before: bool) -> Result:
+    """The result of a case whose test ended, or was skipped, before it got there."""
+    findings = (Finding("time", "skipped", reason),)
+    return Result(id, origin, Work("", "none", ()), findings, ran_before=ran_before)
 
 
-class CannotConfirm(Exception):
-    """No further process can measure the case. The message says why."""
-
-
-def judge(
-    case: Result, source: Iterable[Evidence], locate: Callable[[Evidence], Evidence] | None = None
-) -> Result:
-    """Run the checks, and take more evidence until all their findings are settled.
-
-    The source yields all its evidence so far, with one more process each time. The result gets
-    its identity and notes from `case`, and nothing that an earlier judgement concluded.
-    `locate` adds where the time goes, which is costly, and is asked only if the time has failed.
-    """
-    notes = case.notes
-    try:
-        for evidence in source:
-            findings = run_checks(evidence)
-            if all(finding.settled for finding in findings):
-                break
-    except CannotConfirm as error:
-        evidence = dataclasses.replace(evidence, can_confirm=False)
-        findings = run_checks(evidence)
-        where = "in place" if evidence.processes == 1 else "on fewer processes than wanted"
-        notes += (f"judged {where}: {error}",)
+def judge(case: Result, evidence: Evidence) -> Result:
+    """The result gets its identity and notes from `case`, and no earlier conclusion."""
+    findings = run_checks(evidence)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
-    if locate and "time" in failed:
-        findings = run_checks(evidence := locate(evidence))
-    fields = {name: getattr(evidence, name) for name in _KEPT_EVIDENCE}
-    fields["recordable"] = case.recordable and not (failed & FLOORS.keys() or evidence.drift)
-    fields["outgrown"] = bool(failed - {"time", *FLOORS})
-    fields["compute_limit"] = case.compute_limit
-    return Result(case.id, case.origin, case.work, findings, notes=notes, code=case.code, **fields)
+    is_sound = all(finding.verdict != "error" for finding in findings)
+    return Result(
+        case.id,
+        case.origin,
+        case.work,
+        findings,
+        criteria=evidence.criteria,
+        notes=case.notes,
+        measurement=evidence.measurement,
+        limit=evidence.limit,
+        baseline=evidence.baseline,
+        other_side=evidence.other_side,
+        renamed_from=evidence.renamed_from,
+        code=case.code,
+        recordable=case.recordable and is_sound and failed.isdisjoint(FLOORS),
+        outgrown=bool(failed - {"time", *FLOORS}),
+        compute_limit=case.compute_limit,
+    )

@@ -33,6 +33,7 @@ def findings_of(runs: Sequence[Summary], trends: Sequence[Trend]) -> list[Findin
             }
             own = {"id": trend.id, "change_pct": round(change_pct(change.loss), 2), **facts}
             own |= {"device_class": trend.key.device_class, "selector": trend.selector}
+            own["remarks"] = list(_case_remarks(trend.key.key, before, last))
             found.setdefault((kind, run.commit or place), shared)["changes"].append(own)
     for finding in found.values():
         finding["changes"].sort(key=lambda own: (own["change_pct"], own["id"]))
@@ -46,6 +47,30 @@ def _remarks(before: Summary, after: Summary) -> Iterator[str]:
         yield "the run before it has the same commit, so the cause is not in the history"
     if before.environment.get("dirty") or after.environment.get("dirty"):
         yield "a run here had uncommitted changes"
+
+
+def _case_remarks(key: str, before: Summary, after: Summary) -> Iterator[str]:
+    if before.signatures[key] != after.signatures[key]:
+        yield f"its inputs changed from {before.signatures[key]} to {after.signatures[key]}"
+    if key in after.unjudged:
+        yield after.unjudged[key]
+
+
+def unjudged_of(runs: Sequence[Summary]) -> list[Finding]:
+    """The cases that once had a time, and whose latest run has none that can be relied on."""
+    latest = {}
+    timed = set()
+    for run in runs:
+        device_class = run.environment.get("device_class")
+        for key in run.names:
+            latest[device_class, key] = run
+            if key not in run.unjudged:
+                timed.add((device_class, key))
+    return [
+        {"id": run.names[key][0], "commit": run.commit, "reason": run.unjudged[key]}
+        for (device_class, key), run in latest.items()
+        if key in run.unjudged and (device_class, key) in timed
+    ]
 
 
 def _software(run: Summary) -> Mapping[str, str]:
@@ -65,7 +90,8 @@ def lines(finding: Finding) -> Iterator[str]:
     changes = finding["changes"]
     several = len({own["device_class"] for own in changes}) > 1
     for own in changes[:_MOST_LISTED]:
-        yield f"  {own['change_pct']:+7.1f}%  {own['id']}" + f" on {own['device_class']}" * several
+        name = f"{own['id']} on {own['device_class']}" if several else own["id"]
+        yield "; ".join([f"  {own['change_pct']:+7.1f}%  {name}", *own["remarks"]])
     if rest := changes[_MOST_LISTED:]:
         yield f"  and {len(rest):,} more"
     if command := bisect_command(changes[0]):

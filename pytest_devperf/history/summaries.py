@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
@@ -27,7 +28,6 @@ class SeriesKey(NamedTuple):
 
     device_class: str
     key: str
-    signature: str
     probes: tuple[str, ...]
 
 
@@ -46,6 +46,8 @@ class Summary(NamedTuple):
     environment: dict[str, Any]
     tables: list[Table]
     names: dict[str, tuple[str, list[str]]]  # by key: the case's id, and what selects its test
+    signatures: dict[str, str]  # by key
+    unjudged: dict[str, str]  # by key: why the case's time is missing, or can't be relied on
 
     @property
     def commit(self) -> str | None:
@@ -80,15 +82,22 @@ def _summary(path: Path, document: Any) -> Summary:
     order = committed, int(environment.get("commit_depth") or 0), started
     tables: dict[tuple[str, ...], tuple[list[SeriesKey], list[int], list[list[float]]]] = {}
     names = {}
+    signatures = {}
+    unjudged = {}
     for case in document["cases"]:
         measurement, origin = case["measurement"], case["origin"]
-        if not measurement or measurement["details"].get("drift"):
-            continue
-        readings, signature = measurement["readings"], measurement["description"]["signature"]
-        keys, counts, rows = tables.setdefault(probes := tuple(readings["probes"]), ([], [], []))
         key = f"{origin['test']}::{origin['name']}" if origin["name"] else origin["test"]
-        keys.append(SeriesKey(origin["device_class"], key, " ".join(signature.values()), probes))
         names[key] = str(case["id"]), origin["selector"]
+        if not measurement or measurement["details"].get("drift"):
+            unjudged[key] = sys.intern(str(case["reason"]).partition("\n")[0])
+        if not measurement:
+            continue
+        readings = measurement["readings"]
+        signature = measurement["description"]["signature"]
+        signatures[key] = sys.intern(" ".join(filter(None, signature.values())))
+        probes = tuple(readings["probes"])
+        keys, counts, rows = tables.setdefault(probes, ([], [], []))
+        keys.append(SeriesKey(origin["device_class"], key, probes))
         processes = readings["picoseconds"]
         blocks = [
             block for own in processes for block in own[: _MOST_BLOCKS // len(processes) or 1]
@@ -101,7 +110,9 @@ def _summary(path: Path, document: Any) -> Summary:
         logged = [
             Table(k, c, np.log(np.array(rows, np.float32) / 1e12)) for k, c, rows in tables.values()
         ]
-    return Summary(path, document["started"], order, environment, logged, names)
+    return Summary(
+        path, document["started"], order, environment, logged, names, signatures, unjudged
+    )
 
 
 def _time(text: str) -> datetime:

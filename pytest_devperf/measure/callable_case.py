@@ -19,6 +19,7 @@ from .modes import Passes, first_calls, run_untimed
 from .prepared import Request
 from .reference import Rival, require_agreement
 from .tensors import count_bytes, tensors_in
+from .unreal import require_real_tensors
 
 
 class CallableCase:
@@ -48,6 +49,7 @@ class CallableCase:
     def prepared(self, request: Request) -> Iterator[LocalCase]:
         call, conditions = self._call, self._conditions
         given = [*call.arguments, *call.owned]
+        require_real_tensors(call.inputs, given)  # before a reference trips over them
         conditions.check_budget(count_bytes(given))
         with conditions.applied():
             if request.thorough:

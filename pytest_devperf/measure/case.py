@@ -72,8 +72,8 @@ def repeated(
     is_torchs = kind == "torch"
     heap.settle()
     device.expect_streams(first.changes.reach.device_streams)
-    with first.repeatable():
-        rotation = Rotation(first, options.cache)
+    with first.conditions.repeating(), first.repeatable():
+        rotation = Rotation(first, options.cache, usual=request.cache)
         with heap.large_blocks_fresh():
             sampler = Sampler(rotation, device, graph=options.graph)
             slow = first.seconds > _SLOW_CALL_SECONDS and is_torchs
@@ -108,6 +108,7 @@ def repeated(
                 whole_step=bool(
                     traced and kind == "callable" and is_whole_step(first, traced, work)
                 ),
+                cache_is_stated=options.cache == "warm",
                 only_views=_returns_only_views(first, trace),
                 units={k: n for k in ("tokens", "samples") if (n := getattr(options, k))},
             )

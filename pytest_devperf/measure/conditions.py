@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..comm.communicators import Comm
 from ..devices.protocol import Device
 from ..errors import OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
+from ..records.observation import Observation
 from ..records.row import Work
 from ..units import format_size
 from .global_state import threads_set
@@ -27,6 +28,9 @@ class Conditions:
     own_threads: bool = False  # the test has set `threads` itself
     max_time: float = 10.0
     compile_history: CompileHistory = dataclasses.field(default_factory=CompileHistory)
+    # It is entered around the calls after the first.
+    repeating: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    imported_threads: Observation | None = None  # the count that the project's imports leave
 
     def check_budget(self, size: int) -> None:
         if self.max_memory is not None and size > self.max_memory:

@@ -17,6 +17,7 @@ from .outcome import Outcome
 from .reach import Reach
 from .set_up import SetUpSearch, Trial
 from .tensors import regions_size, tensors_in
+from .unreal import refusing_interpreters, require_real_tensors
 
 _MOST_TRIALS = 5
 
@@ -46,12 +47,14 @@ class FirstCall:
         self._left_to_setup: set[Place] = set()
         self._kept: set[Place] = set()  # the one-time set-up
         call.prepare()
+        require_real_tensors(call.inputs, [*call.inputs, *call.owned])
         self.changes = self._first = self._watch()
         self.spent = self.changes.reach.spent()  # those that were used up before any call
         self.randomness = Randomness(device, self.changes.reach.generators)
         device.synchronize()
         start, pending = device.now(), pending_collectives()
-        self.value = call.invoke()
+        with refusing_interpreters():
+            self.value = call.invoke()
         device.synchronize()
         self.seconds = device.now() - start
         self._finisher.waits_for_tensors = pending_collectives() > pending
@@ -67,7 +70,9 @@ class FirstCall:
             self.seconds, found = device.now() - start, self.changes.changed_cells()
         self.changes.call_ended(found)
         self.compilations = compilations()
-        self.outputs, self.outcome = tensors_in(result), Outcome.of(result)
+        self.outputs = tensors_in(result)
+        require_real_tensors(self.outputs, [*self.outputs, *self.changes.reach.tensors])
+        self.outcome = Outcome.of(result)
         if self.changes.reach.has_lazy_module:
             call.forget_parameters()
 

@@ -61,6 +61,7 @@ class CaseOptions:
     samples: int | None = None
     timed: Mode = "forward"  # no keyword: the one of the modes that this case measures
     code: str = ""  # no keyword: it identifies the callable and the test's parameters
+    site: str = ""  # no keyword: in a script, which call of a timer it is
 
     def updated(self, keywords: Mapping[str, Any]) -> "CaseOptions":
         values = {}

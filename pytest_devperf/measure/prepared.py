@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..records.breakdown import Breakdown
-from ..records.measurement import CaseInfo
+from ..records.measurement import CacheMode, CaseInfo, Measurement
 from ..records.readings import Block
 
 
@@ -17,6 +17,17 @@ class Request:
     batch_calls: int | None = None  # as on the other side of a pair
     checks: tuple[str, ...] = ()  # those to take observations for
     may_leak: bool = False  # as its baseline does
+    cache: CacheMode | None = None  # as its baseline's, in place of the mode that would be inferred
+
+    @staticmethod
+    def further(first: Measurement) -> "Request":
+        """For a process after the first, which looks again only at what may differ."""
+        return Request(
+            thorough=False,
+            checks=first.varying_checks,
+            may_leak=any(seen.figures["bytes"] for seen in first.observations("leak")),
+            cache=first.description.signature.cache,
+        )
 
 
 class PreparedCase(Protocol):

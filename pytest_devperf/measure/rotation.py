@@ -1,8 +1,10 @@
 """Calling again and again on the same inputs, from a cold cache or a warm one."""
 
 import collections
+import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from .call import Call
 from .changes import Place, place_of
 from .first_call import FirstCall
 from .regions import Region
-from .tensors import count_bytes, is_plain
+from .tensors import count_bytes, is_plain, tensors_in
 
 _MAX_COPIES = 256
 _MAX_COPIED_TENSORS = 4096
@@ -41,7 +43,14 @@ class _Slot(NamedTuple):
 class Rotation:
     """Cycles through copies of the arguments. Resets and flushes happen between batches."""
 
-    def __init__(self, first: FirstCall, cache: CacheMode, cover_bytes: int | None = None) -> None:
+    def __init__(
+        self,
+        first: FirstCall,
+        cache: CacheMode,
+        cover_bytes: int | None = None,
+        usual: CacheMode | None = None,
+    ) -> None:
+        """`usual` is the mode of the case's baseline, which a change in the code must not flip."""
         call, changes, device = first.call, first.changes, first.conditions.device
         self._call, self._changes, self._device = call, changes, device
         self._finish = first.finish if first.deferred else None
@@ -52,12 +61,14 @@ class Rotation:
         fixed_bytes = count_bytes(t for t in everything if id(t) not in moved)
 
         self.on_device = any(tensor.device == device.device for tensor in everything)
-        self.flushes_always = cache == "cold" and fixed_bytes >= _WORTH_A_FLUSH
-        cold = self.flushes_always or (cache == "cold" and moving_bytes > 4 * fixed_bytes)
+        may_be_cold = cache == "cold" and usual != "warm"
+        self.flushes_always = may_be_cold and fixed_bytes >= _WORTH_A_FLUSH
+        mostly_moves = moving_bytes > 4 * fixed_bytes
+        cold = may_be_cold and (self.flushes_always or mostly_moves or usual == "cold")
         self.cache: CacheMode = "cold" if cold else "warm"
 
         changing = bool(changes.written or changes.differentiated)
-        rotating = cold and not self.flushes_always
+        rotating = cold and moving_bytes > 0 and not self.flushes_always
         fresh = _fresh_outputs(first.outputs, everything) if rotating else []
         wanted, self._cover = 1, cover_bytes or _caches_to_cover(call) * device.cache_bytes
         if rotating:
@@ -124,6 +135,18 @@ class Rotation:
             run()
 
         return keeping
+
+    def referenced_bytes(self) -> int:
+        """The arguments' bytes, once for each reference to them.
+
+        A call that keeps its argument would keep a new one each time, and here it gets old ones.
+        """
+        return sum(sys.getrefcount(tensor) * size for tensor, size in self._arguments)
+
+    @functools.cached_property
+    def _arguments(self) -> list[tuple[Tensor, int]]:
+        tensors = tensors_in([(slot.args, slot.kwargs) for slot in self._slots])
+        return [(tensor, count_bytes([tensor])) for tensor in tensors]
 
     def _movable_regions(self) -> list[Region]:
         """Those that the call reaches only through its arguments, which copies can replace."""

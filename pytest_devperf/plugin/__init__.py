@@ -4,7 +4,7 @@ import pytest
 
 from .. import clock  # noqa: F401 - before a conftest can freeze the time
 from ..gc_pause import imports_frozen
-from . import hookspecs, options
+from . import environment, hookspecs, options
 from .fixtures import comm, device_context, devperf, pytest_generate_tests, stream, streams
 
 __all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream", "streams"]
@@ -21,7 +21,8 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    environment.remember(pluginmanager)
     options.declare(parser)
 
 

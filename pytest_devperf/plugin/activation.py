@@ -14,10 +14,12 @@ from .ranks.rank_zero import RankZero
 from .runtime import Runtime
 from .scripts.items import Scripts
 from .session.delivery import Delivery
+from .session.expected import Expected
 from .session.judging import Judging
 from .session.ranks import StartedRanks
 from .session.reporting import Reporting
 from .session.stale import StaleEntries
+from .session.stand_ins import StandIns
 from .threads import ThreadCount
 from .worker.server import Server, switch_off_outputs
 from .workload_items import Workloads
@@ -31,9 +33,11 @@ def activate(config: pytest.Config) -> None:
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
-        stale, store = StaleEntries(config), BaselineStore(Path(runtime.settings.baselines))
+        stale = StaleEntries(config)
+        store = BaselineStore(Path(runtime.settings.baselines))
         delivery = Delivery(config, store)
-        plugins += [stale, Judging(runtime, stale, store, delivery)]
+        expected = Expected(runtime, stale, store)
+        plugins += [stale, StandIns(runtime, expected), Judging(runtime, expected, store, delivery)]
         if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
             plugins.append(Reporting(runtime, stale, store, delivery))
     for plugin in plugins:

@@ -32,7 +32,7 @@ from .activation import ranks_plugin
 from .case_runs import RESULTS, end_test_unless_measured, marked_options, origin_of, run_case
 from .failures import input_errors_fail
 from .fingerprint import fingerprint
-from .identity import device_of
+from .identity import LEFT_TO_RANKS, device_of
 from .ranks.rank_zero import RankZero
 from .runtime import Runtime
 from .session.ranks import StartedRanks
@@ -236,7 +236,8 @@ class Devperf:
         elif world and not self._runtime.serving:
             world.leave()
             pytest.skip(f"it runs on {problem.group} ranks")
-        # In a worker there is nothing to do: the controller has ranks run the operator.
+        else:  # in a worker, since only the controller can have ranks run the operator
+            self._item.stash.setdefault(LEFT_TO_RANKS, []).append(options.name)
 
     def _take_options(self, code: object, options: CaseOptions) -> CaseOptions:
         __tracebackhide__ = True

@@ -64,9 +64,9 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     id = f"{item.nodeid}::{options.name}" if options.name else item.nodeid
     limit = functools.partial(runtime.limit, origin.device)
     rate = functools.partial(runtime.compute_limit, origin.device)
-    run = CaseRun(id, origin, case, options, runtime.settings, limit, started, rate)
+    run = CaseRun(id, origin, options, runtime.settings, limit, started, rate)
     try:
-        with_room(functools.partial(runtime.run_case, run, results.append))
+        with_room(functools.partial(runtime.run_case, run, case, results.append))
     except Infeasible as error:
         compat.skip(str(error))
     except CaseError as error:
@@ -78,5 +78,5 @@ def end_test_unless_measured(result: Result | None) -> None:
     __tracebackhide__ = True
     if result and result.verdict == "skipped":
         compat.skip(result.reason)
-    if result and result.verdict == "error":
+    if result and result.verdict == "error" and not result.measurement:
         raise GateFailure(f"{result.operator}: {result.reason}")

@@ -1,16 +1,26 @@
 """Every use of the private parts of pytest and pytest-benchmark. A new release may break these."""
 
+import contextlib
 import inspect
+import logging
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any, NoReturn
 
 import pytest
 from _pytest.config import create_terminal_writer
 from _pytest.config.findpaths import determine_setup
 from _pytest.junitxml import xml_key
-from _pytest.runner import runtestprotocol
+from _pytest.logging import LogCaptureHandler
+from _pytest.runner import SetupState, runtestprotocol
+
+
+def is_the_main_program() -> bool:
+    """Whether this process was started as pytest, and not as a program that calls it."""
+    return not {"console_main", "_console_main"}.isdisjoint(vars(sys.modules["__main__"]))
 
 
 def skip(reason: str) -> NoReturn:
@@ -25,6 +35,23 @@ def run_test(item: pytest.Item) -> None:
     runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
 
 
+def run_unreported(item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
+    """Run a test in the usual way, but leave it to the caller to log its reports."""
+    return runtestprotocol(item, log=False, nextitem=nextitem)
+
+
+def tear_down_fixtures(session: pytest.Session) -> None:
+    """All that are left, of any scope. A later test sets them up again."""
+    session._setupstate.teardown_exact(None)
+
+
+def is_tearing_down(frame: FrameType | None) -> bool:
+    """Whether this frame runs as a part of some fixture's teardown."""
+    while frame and frame.f_code is not SetupState.teardown_exact.__code__:
+        frame = frame.f_back
+    return frame is not None
+
+
 def fixtures_like(item: pytest.Function) -> dict[str, Any]:
     """Keywords that give another item this one's fixtures, without a new search."""
     return {"fixtureinfo": item._fixtureinfo}
@@ -33,6 +60,21 @@ def fixtures_like(item: pytest.Function) -> dict[str, Any]:
 def fixture_functions(item: pytest.Item) -> list[Callable[..., object]]:
     definitions = item._fixtureinfo.name2fixturedefs if isinstance(item, pytest.Function) else {}
     return [definition.func for each in definitions.values() for definition in each]
+
+
+@contextlib.contextmanager
+def logs_uncaptured() -> Iterator[None]:
+    """pytest would keep every repeat's log records, which looks like a leak and fills `caplog`."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        return False
+
+    with contextlib.ExitStack() as stack:
+        for handler in logging.getLogger().handlers:
+            if isinstance(handler, LogCaptureHandler):
+                handler.addFilter(refuse)
+                stack.callback(handler.removeFilter, refuse)
+        yield
 
 
 def silence_terminal(config: pytest.Config) -> None:

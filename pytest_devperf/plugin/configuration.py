@@ -15,6 +15,7 @@ from ..devices import host, select_devices
 from ..errors import InputError, unknown
 from ..files.vendor_sheet import read_peak_gbps, read_peak_tflops
 from ..files.writing import check_writable
+from ..gate.policy import parse_allowed
 from ..gate.settings import Settings
 from ..records.checks import parse_selection
 from ..records.measurement import PeakBandwidth, PeakRate
@@ -166,6 +167,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "tolerance": units.parse_tolerance,
     "memory_tolerance": units.parse_percent,
     "checks": parse_selection,
+    "allow": parse_allowed,
     "suite": lambda text: _choice("suite", text, SUITES),
     "device": lambda text: ",".join(select_devices(text)),
     "threads": _threads,

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import hashlib
 from collections.abc import Mapping, Set
 
 import pytest
@@ -16,11 +17,18 @@ _VALUES = str | int | float | enum.Enum | torch.dtype | None
 
 def fingerprint(item: pytest.Item, code: object) -> str:
     """The callables, and the test's parameters that its id names only by their position."""
-    spec, parts = getattr(item, "callspec", None), [_described(code)] * (code is not None)
-    for name, value in sorted(spec.params.items()) if spec else ():
-        if spec and f"{name}{spec.indices[name]}" in spec.id:
-            parts.append(f"{name}={_described(value)}")
+    parts = [] if code is None else [_described(code)]
+    if spec := getattr(item, "callspec", None):
+        for name, value in sorted(spec.params.items()):
+            if f"{name}{spec.indices[name]}" in spec.id:
+                parts.append(f"{name}={digest(value)}")
     return shortened(" ".join(parts))
+
+
+def digest(value: object) -> str:
+    """Stands for a parameter outside this process, since its value may be a secret."""
+    text = _described(value).encode(errors="backslashreplace")
+    return hashlib.sha256(text).hexdigest()[:12]
 
 
 def _described(value: object, depth: int = _DEPTH) -> str:

@@ -7,13 +7,15 @@ import pytest
 from ..workers.forks import ForkServer
 from ..workers.process import inherited_environment
 from ..workers.protocol import WORKER_PLUGIN
+from .environment import initial_environment
 
 _SERVER = pytest.StashKey[ForkServer]()
 
 
 def fork_server(config: pytest.Config) -> ForkServer:
     if _SERVER not in config.stash:
-        config.stash[_SERVER] = ForkServer(config.invocation_params.dir, inherited_environment())
+        environment = inherited_environment(initial_environment(config))
+        config.stash[_SERVER] = ForkServer(config.invocation_params.dir, environment)
         config.add_cleanup(config.stash[_SERVER].close)
     return config.stash[_SERVER]
 

@@ -15,6 +15,7 @@ GROUP = pytest.StashKey[int]()
 KEY = pytest.StashKey[str]()
 SOURCE = pytest.StashKey[str]()  # the option that collects the item
 WANTED = pytest.StashKey[tuple[str, ...]]()  # in a worker: the cases that will be opened, if known
+LEFT_TO_RANKS = pytest.StashKey[list[str | None]]()  # in a worker: the cases that it can't run
 
 
 def measures(item: pytest.Item) -> bool:
@@ -31,11 +32,6 @@ def group_of(item: pytest.Item) -> int:
     marked = (marker.kwargs.get("group") for marker in item.iter_markers("devperf"))
     size = item.stash.get(GROUP, None) or next(filter(None, marked), 1)
     return size if isinstance(size, int) else 1
-
-
-def may_rerun(item: pytest.Item) -> bool:
-    marked = (marker.kwargs for marker in item.iter_markers("devperf"))
-    return next((bool(keywords["rerun"]) for keywords in marked if "rerun" in keywords), True)
 
 
 def device_of(item: pytest.Item) -> str:

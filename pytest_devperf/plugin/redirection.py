@@ -96,6 +96,8 @@ class Redirection:
 
     def violation(self) -> str:
         """What shows that this process doesn't run its own side's code, if anything does."""
+        if self._side.is_copy:
+            return ""
         for name, file in self._new_files():
             if self._other_tree_of(file):
                 return (

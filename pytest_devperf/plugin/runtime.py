@@ -15,7 +15,7 @@ import torch
 from ..comm.world import Membership, World
 from ..devices import device_class, heap, open_device, present_devices, register, select_devices
 from ..devices.protocol import Device
-from ..errors import InputError
+from ..errors import InputError, first_line
 from ..gate.case_run import CaseRun
 from ..gate.settings import Settings
 from ..measure.case import Case
@@ -30,10 +30,12 @@ from ..ops import Catalogue
 from ..ops.operator import Operator
 from ..ops.problem import Problem
 from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, PeakRate
+from ..records.observation import Observation
 from ..records.result import Result
 from ..store.tuning_table import TuningTable, table_path
 from ..workers.caches import CHOICES
 from ..workers.pool import Pool
+from . import compat
 from .configuration import read_settings
 from .failures import usage_errors
 
@@ -48,9 +50,9 @@ def register_device_types(hook: pluggy.HookRelay) -> None:
             register(kind)
 
 
-def _run_once(run: CaseRun, keep: Callable[[Result], None]) -> None:
+def _run_once(run: CaseRun, case: Case, keep: Callable[[Result], None]) -> None:
     """Without --devperf, tests are ordinary correctness tests."""
-    run.case.run_once()
+    case.run_once()
 
 
 class Runtime:
@@ -64,6 +66,7 @@ class Runtime:
         self.pool = Pool(settings.timeout, self.progress)
         self.notes: list[str] = []  # about the whole run
         self.compile_history = CompileHistory()
+        self.imported_threads: Observation | None = None  # known after the collection
         self._devices: dict[str, Device] = {}
         self._limits: dict[tuple[str, str], PeakBandwidth] = {}
         self._rates: dict[tuple[str, str], list[PeakRate | None]] = {}
@@ -89,6 +92,17 @@ class Runtime:
             device.streams.timeout = self.settings.timeout
             self.config.add_cleanup(device.streams._close)
         return self._devices[name]
+
+    def hand_over(self, session: pytest.Session) -> None:
+        """Give up this process's fixtures and cached memory, since workers come next."""
+        try:
+            compat.tear_down_fixtures(session)
+        except Exception as error:
+            pytest.exit(
+                f"a fixture's teardown raised {first_line(error)}", pytest.ExitCode.TESTS_FAILED
+            )
+        for device in self._devices.values():
+            device.release_memory()
 
     def device_class(self, name: str, ranks: int = 1) -> str:
         device = self.device(name)
@@ -141,8 +155,18 @@ class Runtime:
         threads = torch.get_num_threads()
         own = threads != self.settings.threads
         memory, seconds = self.settings.max_memory, options.max_time or self.settings.max_time
-        history = self.compile_history
-        return Conditions(device, options, threads, memory, comm, own, seconds, history)
+        return Conditions(
+            device,
+            options,
+            threads,
+            max_memory=memory,
+            comm=comm,
+            own_threads=own,
+            max_time=seconds,
+            compile_history=self.compile_history,
+            repeating=compat.logs_uncaptured,
+            imported_threads=self.imported_threads,
+        )
 
     def on_ranks(self, case: Case, name: str, ranks: int) -> Case:
         if ranks == 1:

@@ -1,12 +1,18 @@
 """torch's thread count during a run that measures."""
 
 import functools
+import traceback
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
 
+from ..devices import host
+from ..records.observation import Figures, Observation
+from .environment import initial_environment
 from .runtime import Runtime
 
 
@@ -17,19 +23,47 @@ class ThreadCount:
     """
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._count = runtime, runtime.settings.threads
-        runtime.config.add_cleanup(
-            functools.partial(torch.set_num_threads, torch.get_num_threads())
-        )
+        self._runtime = runtime
+        self._count = runtime.settings.threads
+        self._imported = torch.get_num_threads()  # the first conftests have been imported by now
+        self._setter = ""
+        runtime.config.add_cleanup(functools.partial(torch.set_num_threads, self._imported))
         torch.set_num_threads(self._count)
 
-    def pytest_collection_finish(self) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """Note the count that the code under test sets as it is imported."""
+        original = torch.set_num_threads
+
+        def set_num_threads(count: int) -> None:
+            caller = traceback.extract_stack(limit=2)[0]
+            if not self._is_a_tests_file(Path(caller.filename)):
+                self._imported = count
+                self._setter = f"{Path(caller.filename).name}:{caller.lineno}"
+            original(count)
+
+        with mock.patch.object(torch, "set_num_threads", set_num_threads):
+            outcome = yield
+        self._runtime.imported_threads = self._observation()
         if (count := torch.get_num_threads()) != self._count:
             self._runtime.notes.append(
                 f"A module sets {count} threads when it is imported, and tests start with "
                 f"{self._count}. Use --devperf-threads={count}, or set it in a test or a fixture."
             )
         torch.set_num_threads(self._count)
+        return outcome
+
+    def _is_a_tests_file(self, file: Path) -> bool:
+        patterns = ["conftest.py", *self._runtime.config.getini("python_files")]
+        return any(map(file.match, patterns))
+
+    def _observation(self) -> Observation:
+        environment = initial_environment(self._runtime.config)
+        limits = [environment.get(name, "") for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")]
+        cores = min([host.physical_cores(), *(int(text) for text in limits if text.isdigit())])
+        figures: Figures = {"count": self._imported, "cores": cores}
+        remarks = {"count": self._setter} if self._setter else {}
+        return Observation(figures, remarks, varies=self._imported < cores)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:

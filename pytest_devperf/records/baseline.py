@@ -1,10 +1,18 @@
 """What is stored about a case."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .breakdown import Shares
 from .codec import lower_keys
-from .measurement import METHOD, CaseInfo, PeakBandwidth, Signature, Trace, require_positive
+from .measurement import (
+    METHOD,
+    CacheMode,
+    CaseInfo,
+    PeakBandwidth,
+    Signature,
+    Trace,
+    require_positive,
+)
 from .observation import Figures, require_figures
 
 
@@ -38,6 +46,8 @@ class Baseline:
     speedup: float | None = None  # of a pipeline over its steps in series
     checks: dict[str, Figures] | None = None  # the figures of the checks beside `time`
     shares: Shares | None = None  # where its time went
+    cache_is_stated: bool | None = None  # the test asked for a warm cache
+    revision: int | None = field(default=None, compare=False)  # tells a merge which is newer
 
     def __post_init__(self) -> None:
         require_positive(
@@ -56,6 +66,11 @@ class Baseline:
     @property
     def seconds(self) -> float:
         return self.latency_us / 1e6
+
+    @property
+    def inferred_cache(self) -> CacheMode | None:
+        """The mode that later runs keep, whatever the code comes to hold."""
+        return None if self.cache_is_stated else self.signature.cache
 
     def mismatch(self, description: CaseInfo) -> str:
         """Why this entry can't judge the case, if it can't."""

@@ -5,10 +5,11 @@ import re
 from ..errors import InputError, unknown
 
 _ON_EVERY_DEVICE = ("time", "mean", "memory", "leak", "compile")
+_ON_THE_CPU = ("threads",)
 _ON_ACCELERATORS = ("syncs", "launch")
 # A test asks for these in other ways, so only `no-NAME` turns them off.
 _WHEN_THEY_APPLY = ("floor", "overlap", "speedup")
-CHECK_NAMES = (*_ON_EVERY_DEVICE, *_ON_ACCELERATORS, "first_call", *_WHEN_THEY_APPLY)
+CHECK_NAMES = (*_ON_EVERY_DEVICE, *_ON_THE_CPU, *_ON_ACCELERATORS, "first_call", *_WHEN_THEY_APPLY)
 FLOORS = {"floor": "min_utilization", "speedup": "min_speedup"}  # with their keywords
 
 Selection = tuple[str, ...]
@@ -35,7 +36,7 @@ def _word(typed: str) -> str:
 
 def selected(*selections: Selection, on_accelerator: bool) -> tuple[str, ...]:
     """A later selection replaces an earlier one, unless it only turns checks off."""
-    default = (*_ON_EVERY_DEVICE, *_ON_ACCELERATORS * on_accelerator)
+    default = (*_ON_EVERY_DEVICE, *(_ON_ACCELERATORS if on_accelerator else _ON_THE_CPU))
     groups = {"default": default, "all": CHECK_NAMES}
     on = {*default, *_WHEN_THEY_APPLY}
     for words in selections:

@@ -8,6 +8,14 @@ from .measurement import require_positive
 # Worst first.
 Verdict = Literal["error", "regressed", "inconclusive", "new", "improved", "pass", "skipped"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+JUDGED: tuple[Verdict, ...] = ("regressed", "improved", "pass")
+UNJUDGED: tuple[Verdict, ...] = ("new", "inconclusive", "skipped")
+
+NO_BASELINE = "it has no baseline on this device class"
+NOT_MEASURED = "its test no longer measures it"
+
+# Why a case passes its test though it wasn't judged.
+Excuse = Literal["allowed", "first look", "base lacks it", "never ran", "updated"]
 
 
 @dataclass(frozen=True, slots=True)

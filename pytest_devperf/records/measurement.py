@@ -13,6 +13,7 @@ from .breakdown import Breakdown
 from .dtypes import respelt
 from .observation import OBSTACLE, Observation, Observations
 from .packing import PackedReadings
+from .readings import Reading
 from .row import Work
 
 CacheMode = Literal["cold", "warm"]
@@ -98,6 +99,7 @@ class CaseInfo:
     whole_step: bool = False  # it is a model or a step of training, and not a kernel
     only_views: bool = False  # it moves none of the bytes that were counted
     units: dict[str, int] = field(default_factory=dict)  # the tokens or samples of one call
+    cache_is_stated: bool = False  # by the test, and not inferred from what the code holds
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,10 @@ class Measurement:
 
     def with_observations(self, observations: Observations) -> "Measurement":
         return replace(self, further=(*self.further, observations)) if observations else self
+
+    def with_process(self, reading: Reading, observations: Observations) -> "Measurement":
+        readings = PackedReadings([*self.readings, reading])
+        return replace(self, readings=readings).with_observations(observations)
 
     @property
     def observed_checks(self) -> list[str]:

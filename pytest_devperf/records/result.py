@@ -7,7 +7,7 @@ from typing import Any
 
 from .baseline import Baseline
 from .checks import FLOORS
-from .finding import VERDICTS, Criteria, Finding, Verdict
+from .finding import UNJUDGED, VERDICTS, Criteria, Excuse, Finding, Verdict
 from .measurement import Measurement, PeakBandwidth, PeakRate, require_positive
 from .packing import PackedReadings
 from .readings import Reading
@@ -50,7 +50,7 @@ class Result:
     limit: PeakBandwidth | None = None
     baseline: Baseline | None = None
     other_side: Measurement | None = None  # the base, in a paired run
-    renamed_from: str = ""  # the key of its baseline, if that is a gone test's
+    renamed_from: str = ""  # the key of its baseline, if that is not its own
     row_error: str | None = None
     code: str = ""  # identifies the callable and the test's parameters
     recordable: bool = False  # fit to become a baseline
@@ -58,6 +58,8 @@ class Result:
     recorded: bool = False  # an update has written it to the baselines
     not_recorded: str = ""  # why an update that should have written it did not
     compute_limit: PeakRate | None = None
+    ran_before: bool = False  # of a skipped case: it has a baseline, or it ran at the base
+    excuse: Excuse | None = None
 
     def __post_init__(self) -> None:
         if not self.findings:
@@ -73,6 +75,16 @@ class Result:
         """The worst finding's, followed by those of any others that fail."""
         worst = min(self.findings, key=lambda f: VERDICTS.index(f.verdict))
         return "; ".join(finding.reason for finding in self.failures or [worst])
+
+    @property
+    def lacks_a_verdict(self) -> bool:
+        """Whether it fails for not having been judged."""
+        return self.verdict in UNJUDGED and not (self.excuse or self.recorded)
+
+    @property
+    def was_reached(self) -> bool:
+        """False if its test ended, or was skipped, before it said what the case is."""
+        return bool(self.work.operator)
 
     @property
     def failures(self) -> list[Finding]:
@@ -196,8 +208,13 @@ class Run:
 
     def worst_first(self) -> list[Result]:
         by_change = sorted(self.results, key=lambda r: r.change_pct or 0)
-        return sorted(by_change, key=lambda r: (VERDICTS.index(r.verdict), not r.not_recorded))
+        return sorted(by_change, key=_urgency)
 
     def counts(self) -> dict[Verdict, int]:
         verdicts = [result.verdict for result in self.results]
         return {verdict: verdicts.count(verdict) for verdict in VERDICTS if verdict in verdicts}
+
+
+def _urgency(result: Result) -> tuple[bool, int, bool]:
+    fails = result.lacks_a_verdict or result.verdict in ("error", "regressed")
+    return not fails, VERDICTS.index(result.verdict), not result.not_recorded

@@ -19,6 +19,8 @@ def write(runs: Sequence[Run], folder: Path) -> None:
     run, version = runs[-1], tool_version()
     files: dict[tuple[str, str, str], list[Result]] = collections.defaultdict(list)
     for result in run.results:
+        if not result.was_reached:  # nothing says which operator it is
+            continue
         work = result.work
         group = f"-group{work.group}" if work.bus_factor is not None and work.group > 1 else ""
         name = f"result-{work.dtype}{group}.json"

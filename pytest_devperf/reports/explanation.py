@@ -1,12 +1,21 @@
 """Why a case fails its test, and what to type next."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from ..records.finding import NOT_MEASURED
 from ..records.measurement import METHOD
 from ..records.result import Result
 from ..units import format_seconds
 from .where import ranking
+
+_PREDICATES = {
+    "regressed": "regressed",
+    "error": "failed",
+    "inconclusive": "is inconclusive",
+    "new": "is new",
+    "skipped": "didn't run",
+}
 
 
 def command(*arguments: str) -> str:
@@ -25,20 +34,38 @@ def full_reason(result: Result) -> str:
 
 
 def explain(result: Result, arguments: Sequence[str] = ()) -> str:
-    name = f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
-    verdict = {"regressed": "regressed", "error": "failed"}.get(result.verdict)
-    why = "" if result.measurement and result.measurement.drift else " under --devperf-strict"
-    lines = [f"{name} {verdict or f'is {result.verdict}{why}'}: {result.reason}"]
+    lines = [f"{_subject(result)} {_PREDICATES[result.verdict]}: {result.reason}"]
     if names := ",".join(f"no-{finding.check}" for finding in result.failures):
         accept = (
             "Accept it with --devperf-update, or turn" if result.recordable else "To allow it, turn"
         )
         lines[0] += f". {accept} the check off with --devperf-checks={names}"
     lines += [f"  {line}".rstrip() for line in (*ranking(result), *_figures(result), *result.notes)]
-    if result.recordable:
-        accept = command("--devperf-update", *arguments, *result.origin.selector)
-        lines.append(f"To {'record' if result.verdict == 'new' else 'accept'} it: {accept}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_cures(result, arguments)])
+
+
+def _subject(result: Result) -> str:
+    if not result.was_reached:
+        return result.origin.key
+    return f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
+
+
+def _cures(result: Result, arguments: Sequence[str]) -> Iterator[str]:
+    def again(option: str) -> str:
+        return command(option, *arguments, *result.origin.selector)
+
+    if result.verdict == "skipped" and result.reason == NOT_MEASURED:
+        yield f"If that is meant, drop its baseline: {again('--devperf-prune')}"
+    elif result.verdict == "skipped":
+        yield "It ran before, so it must run now. If that is meant, add --devperf-allow=skipped"
+    elif result.verdict == "inconclusive" and result.other_side:
+        yield "Run it on a calmer machine, or with a wider --devperf-tolerance"
+    elif result.verdict == "inconclusive" and result.recordable:
+        yield f"To record it again, on a calm machine: {again('--devperf-update')}"
+    elif result.verdict == "new" and result.recordable:
+        yield f"To record it: {again('--devperf-update-only=new')}"
+    elif result.recordable:
+        yield f"To accept it: {again('--devperf-update')}"
 
 
 def _figures(result: Result) -> list[str]:

@@ -23,9 +23,9 @@ def _lines(run: Run) -> Iterator[str]:
     yield f"### devperf: {terminal.headline(run)}\n"
     yield f"{terminal.tally(run)}. {_text(terminal.setting(run))}\n"
     ranked = run.worst_first()
-    if attention := [result for result in ranked if result.verdict in _MARKS]:
+    if attention := [result for result in ranked if _needs_attention(result)]:
         yield from _table(attention, _ATTENTION_BYTES)
-    if others := [result for result in ranked if result.verdict not in _MARKS]:
+    if others := [result for result in ranked if not _needs_attention(result)]:
         yield f"<details><summary>{counted(len(others), 'case')} passed or skipped</summary>\n"
         yield from _table(others, _OTHER_BYTES)
         yield "</details>\n"
@@ -34,6 +34,10 @@ def _lines(run: Run) -> Iterator[str]:
     steps = (step.split(": ", 1) for step in terminal.next_steps(run))
     paragraphs = (f"\n{': '.join([aim, *map(_code, command)])}" for aim, *command in steps)
     yield from _within(paragraphs, _COMMAND_BYTES)
+
+
+def _needs_attention(result: Result) -> bool:
+    return result.verdict in _MARKS or result.lacks_a_verdict
 
 
 def _table(results: list[Result], room: int) -> Iterator[str]:
@@ -48,6 +52,8 @@ def _table(results: list[Result], room: int) -> Iterator[str]:
 
 def _row(result: Result) -> str:
     mark = "📝" if terminal.is_accepted_drop(result) else _MARKS.get(result.verdict, "")
+    if result.lacks_a_verdict:
+        mark = _MARKS["error"]
     verdict = f"{mark} {result.verdict}".strip()
     said: tuple[str, ...] = result.reason * terminal.reason_is_news(result), recording(result)
     said += tuple(further_figures(result))

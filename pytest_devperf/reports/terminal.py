@@ -4,6 +4,7 @@ import collections
 import re
 from collections.abc import Iterator
 
+from ..records.finding import NO_BASELINE
 from ..records.result import Result, Run
 from ..units import counted, format_seconds, format_size
 from .explanation import command, recording, software_difference
@@ -20,12 +21,14 @@ _COLOURS = {"error": "red", "regressed": "red", "inconclusive": "yellow", "impro
 
 
 def summary(run: Run, everything: bool = False) -> Iterator[Line]:
-    ranked = [result for result in run.worst_first() if everything or result.verdict != "skipped"]
+    ranked = [result for result in run.worst_first() if everything or not _is_quiet(result)]
     shown = ranked if everything else ranked[:_MOST_ROWS]
     if shown:
         yield _row("verdict", *COLUMNS, "case"), "bold"
     for result in shown:
         colour = "yellow" if is_accepted_drop(result) else _COLOURS.get(result.verdict, "")
+        if result.lacks_a_verdict:
+            colour = "red"
         yield _row(result.verdict, *cells(result), result.id), colour
         if reason_is_news(result):
             first_line = result.reason.partition("\n")[0]
@@ -38,6 +41,10 @@ def summary(run: Run, everything: bool = False) -> Iterator[Line]:
     yield tally(run), "bold"
     yield from ((text, "yellow") for text in remarks(run, everything))
     yield from ((text, "") for text in next_steps(run))
+
+
+def _is_quiet(result: Result) -> bool:
+    return result.verdict == "skipped" and not result.lacks_a_verdict
 
 
 def cells(result: Result) -> tuple[str, ...]:
@@ -100,7 +107,7 @@ def is_accepted_drop(result: Result) -> bool:
 
 def reason_is_news(result: Result) -> bool:
     if result.verdict == "new":
-        return not result.reason.startswith("it has no baseline")
+        return result.reason != NO_BASELINE
     gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
     return result.verdict != "pass" or result.recorded or gain or bool(result.renamed_from)
 
@@ -111,6 +118,7 @@ def headline(run: Run) -> str:
     news = [
         (counts.get("regressed", 0) - accepted, "case", " regressed"),
         (counts.get("error", 0), "error", ""),
+        (sum(result.lacks_a_verdict for result in run.results), "case", " not judged"),
         (accepted, "drop", " accepted"),
         (sum(bool(result.not_recorded) for result in run.results), "case", " not recorded"),
     ]
@@ -142,7 +150,7 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     for result in run.results:
         for note in (*result.notes, *_blind_spots(result)):
             cases[note].append(result.id)
-        if result.verdict == "skipped":  # all that are over one budget share a line
+        if _is_quiet(result):  # all that are over one budget share a line
             budget = re.search(r"over --devperf-\S+", result.reason)
             cases[f"skipped: {budget[0] if budget else result.reason}"].append(result.id)
         if result.baseline and result.measurement:
@@ -160,6 +168,8 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
         yield f"{what}: {counted(len(run.gone), 'case')} that no test measures any more"
         yield from (f"  {key}" for key in run.gone[: None if everything else _MOST_LISTED])
     yield from run.notes
+    if any(result.excuse == "first look" for result in run.results):
+        yield "This was a first look: no case has a baseline yet, so nothing was gated."
 
 
 def next_steps(run: Run) -> Iterator[str]:

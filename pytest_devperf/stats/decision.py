@@ -52,6 +52,6 @@ class DecisionRule:
         fresh_high = confirmed + high - low
         if self.is_gain(estimate) and -high > params.GAIN_Z * error and -fresh_high > self._gain:
             return "improved"
-        if high <= self.threshold and self.upper_bound(estimate) <= 2 * self.threshold:
+        if self.upper_bound(estimate) <= params.RULED_OUT * self.threshold:
             return "pass"
         return "inconclusive"

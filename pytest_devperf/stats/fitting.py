@@ -36,8 +36,11 @@ def fit_baselines(cases: Sequence[_Case]) -> list[Fit]:
 
 
 def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
-    """One process can't show how processes differ, so an older entry's spread is the best guess."""
-    if new.processes == 1 and old and old.signature == new.signature:
+    """A few processes may agree by chance, so they never replace a wider spread from more."""
+    if not old or old.signature != new.signature:
+        return new
+    rests_on_less = new.processes < old.processes and new.spread_pct < old.spread_pct
+    if new.processes == 1 or (rests_on_less and new.processes < params.LEAST_RECORDINGS):
         return dataclasses.replace(new, spread_pct=old.spread_pct)
     return new
 
@@ -92,6 +95,7 @@ def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Pro
         trace=description.trace,
         software=description.software,
         speedup=speedup and significant(speedup, 3),
+        cache_is_stated=description.cache_is_stated or None,
         checks=figures_of(measurement) or None,
         shares=shares_of(measurement.breakdown) if measurement.breakdown else None,
     )

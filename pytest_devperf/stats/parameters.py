@@ -8,10 +8,12 @@ values were chosen on `make accuracy`, whose `--replay` shows what another value
 TOLERANCE_PCT, PAIRED_TOLERANCE_PCT = 10.0, 5.0  # pairs cancel most noise, so they allow less
 FALSE_ALARM_RATE = 0.01  # of whole runs of unchanged code; Bonferroni divides it among the cases
 MIN_CASES = 10  # a smaller run gets this one's caution, since small runs are repeated most often
-PASS_Z = 1.5  # a wrong pass is retried by the next run, so it needs less certainty than a failure
+PASS_Z = 2.0  # a wrong pass is retried by the next run, so it needs less certainty than a failure
+RULED_OUT = 3.0  # times the threshold: a case passes only if so large a loss is ruled out
 GAIN_Z = 3.0  # a gain that is stored by chance would make later runs fail
 PAIRED_PASS_Z = 1.5  # a pair's SD is assumed and not measured, so it needs a wider margin
 CLEAR_PASS_Z, CLEAR_FAIL_Z = 0.5, 1.0  # with these margins, more samples seldom change a verdict
+CLEARLY_RULED_OUT = 2.2  # times the threshold: with less margin, a case gets more evidence
 DISTURBED_SD = 0.03  # a correction less certain than this uses up a third of the tolerance
 
 # How many processes confirm a loss
@@ -81,6 +83,7 @@ LAUNCH_SLACK_US, FIRST_CALL_SLACK_US = 1.0, 5000.0  # a new process meets page f
 
 # Costs that come once in many calls
 LONGEST_PERIOD, LEAST_LAPS = 100, 3  # interruptions seldom hit one place in three laps
+RAREST_PERIOD = 500  # looked for only where calls are quick
 SPIKE = 1.3  # copies of the inputs differ in speed by up to a fifth
 RARE_SHARE = 0.04  # of the time; a smaller cost can't decide a verdict
 LEVEL_REACH = 8  # batches on each side that show the machine's speed

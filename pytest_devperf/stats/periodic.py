@@ -46,7 +46,7 @@ def _level(times: Array) -> Array:
 def _periodic(times: Array, first_is_timed: bool) -> RareCost:
     """Fold the run at each period. A cost counts only if every lap has it in the same place."""
     best = RareCost()
-    for period in range(2, len(times) // params.LEAST_LAPS + 1):
+    for period in range(2, min(len(times) // params.LEAST_LAPS, params.RAREST_PERIOD) + 1):
         laps = np.sort(times[: len(times) // period * period].reshape(-1, period), axis=0)
         phases = laps[(len(laps) - 1) // 4]
         usual = np.sort(phases)[(period - 1) // 2]
@@ -76,7 +76,10 @@ def _irregular(times: Array, cpu_times: Array, level: Array) -> RareCost:
     own = np.minimum(times, 1 + (cpu_times - _level(cpu_times)) / level)
     spikes = own[own > params.IRREGULAR_SPIKE] - 1
     if len(spikes) >= params.LEAST_EVENTS:
-        spikes = spikes[np.abs(np.log(spikes / np.median(spikes))) < math.log(params.ALIKE_SPIKES)]
+        # The size that holds the middle of their time, since small interruptions are many.
+        ordered = np.sort(spikes)
+        typical = ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)]
+        spikes = spikes[np.abs(np.log(spikes / typical)) < math.log(params.ALIKE_SPIKES)]
     if len(spikes) < params.LEAST_EVENTS:
         return RareCost()
     return RareCost(float(1 + spikes.sum() / len(times)), len(times) / len(spikes), len(spikes))

@@ -27,8 +27,9 @@ def needs_another_process(rule: DecisionRule, estimate: Estimate) -> bool:
     z = params.PAIRED_FUTILITY_Z if estimate.paired else params.FUTILITY_Z
     high = estimate.high + z * estimate.process_sd / math.sqrt(processes)
     if high < rule.critical_loss(estimate.standard_error_with(most)):
-        worth_a_try = processes < params.BEST_OF_PROCESSES or _is_disturbed_suspect(rule, estimate)
-        return worth_a_try and rule.verdict(estimate) == "inconclusive"
+        if estimate.high > rule.threshold and processes < params.BEST_OF_PROCESSES:
+            return True
+        return rule.verdict(estimate) == "inconclusive"  # which fails, so it gets all the evidence
     if not _clearly_fails(rule, estimate):
         return True
     witnesses = sum(loss > rule.threshold for loss in estimate.losses)
@@ -36,18 +37,18 @@ def needs_another_process(rule: DecisionRule, estimate: Estimate) -> bool:
     return witnesses < _min_witnesses(rule, estimate) + to_outvote
 
 
-def sampling_seconds(
-    rule: DecisionRule, estimate: Estimate, max_time: float, next_is_running: bool
-) -> float:
+def sampling_seconds(rule: DecisionRule, estimate: Estimate, max_time: float) -> float:
     """For how long in all one process should sample a case against its baseline."""
     if _is_clear(rule, estimate):
         return 0
-    return max(
-        params.USEFUL_SECONDS,
-        params.SECONDS_TO_SAVE_A_START * (_may_pass(rule, estimate) and not next_is_running),
-        params.DISTURBED_WAIT * max_time * estimate.disturbed,
-        params.SUSPECT_WAIT * max_time * _is_disturbed_suspect(rule, estimate),
-    )
+    seconds = params.USEFUL_SECONDS
+    if _may_pass(rule, estimate):
+        seconds = params.SECONDS_TO_SAVE_A_START
+    if _is_disturbed_suspect(rule, estimate):
+        return max(seconds, params.SUSPECT_WAIT * max_time)
+    if estimate.disturbed:
+        return max(seconds, params.DISTURBED_WAIT * max_time)
+    return seconds
 
 
 def sampling_rounds(
@@ -69,7 +70,7 @@ def _clearly_passes(rule: DecisionRule, estimate: Estimate) -> bool:
     high, error = estimate.high, estimate.standard_error
     if not estimate.paired:
         within = high + params.CLEAR_PASS_Z * error < rule.threshold
-        return within and rule.upper_bound(estimate) < 2 * rule.threshold
+        return within and rule.upper_bound(estimate) < params.CLEARLY_RULED_OUT * rule.threshold
     if high > -params.GAIN_Z * error:  # a gain that may be noise must not offset the margin
         high = max(high, 0)
     return high + params.PAIRED_PASS_Z * error < rule.threshold

@@ -9,7 +9,7 @@ from ..files.writing import safe_name
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
 from ..records.result import Result
-from .entry_file import EntryFormat, Snapshot
+from .entry_file import EntryFormat, Snapshot, next_revision
 
 WORKLOAD_PREFIX = "workload::"
 _WORKLOAD_KEY = re.compile(rf"({WORKLOAD_PREFIX}[^[]+\[)([^]-]+)", re.IGNORECASE)
@@ -62,11 +62,21 @@ class BaselineStore:
         return sorted(path.stem for path in self.folder.glob("*.json"))
 
     def update(
-        self, device_class: str, entries: Mapping[str, Baseline], dropped: Iterable[str] = ()
+        self,
+        device_class: str,
+        entries: Mapping[str, Baseline],
+        dropped: Iterable[str] = (),
+        recorded: float = 0.0,
     ) -> None:
+        """`recorded` is when the entries were measured, in seconds since 1970."""
+
         def edit(stored: dict[str, Baseline]) -> None:
             for key in dropped:
                 stored.pop(key, None)
-            stored.update(entries)
+            for key, entry in entries.items():
+                old = stored.get(key)
+                if entry != old:
+                    revision = next_revision(old.revision if old else None, recorded)
+                    stored[key] = dataclasses.replace(entry, revision=revision)
 
         BASELINES.change(self.path(device_class), edit, self._loaded.get(device_class))

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -104,19 +104,6 @@ def _digest(path: Path) -> bytes | None:
     return None
 
 
-def merged(
-    base: Mapping[str, T], sides: Sequence[Mapping[str, T]], deletions: bool
-) -> tuple[dict[str, T], list[str]]:
-    """A three-way merge, and the keys that two sides changed differently.
-
-    In such a conflict the earlier side wins. A change also wins over another side's deletion.
-    """
-    entries, contested = {}, []
-    for key in {*base, *(key for side in sides for key in side)}:
-        changes = [side[key] for side in sides if key in side and side[key] != base.get(key)]
-        if changes:
-            entries[key] = changes[0]
-            contested += [key] * any(change != changes[0] for change in changes)
-        elif not deletions or all(key in side for side in sides):
-            entries[key] = base[key]
-    return entries, sorted(contested)
+def next_revision(previous: int | None, recorded: float) -> int:
+    """The time of recording in seconds, which still grows if this machine's clock is behind."""
+    return max(int(recorded), (previous or 0) + 1)

@@ -3,14 +3,15 @@
 import os
 import re
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError
 from ..files.writing import safe_name
 from ..records.dtypes import respelt
-from .entry_file import EntryFormat
+from .entry_file import EntryFormat, next_revision
 
 AnyPath = str | os.PathLike[str]
 _TENSOR_DTYPE = re.compile(r"(?:^|(?<=[ +=]))[\w.]+(?=\[[\dx]*/)")
@@ -34,6 +35,7 @@ class TunedKernel:
     milliseconds: float | None = None
     # Each entry has its own, since entries may be tuned under different versions of torch.
     validators: dict[str, str] = field(default_factory=dict)
+    revision: int | None = field(default=None, compare=False)  # tells a merge which is newer
 
     def __post_init__(self) -> None:
         if not (self.operator and self.kernel) or not 0 <= (self.milliseconds or 0) < 1e300:
@@ -67,6 +69,15 @@ def table_path(baselines: Path, device_class: str) -> Path:
     return baselines / "tuning" / f"{safe_name(device_class)}.json"
 
 
+def put_winner(stored: dict[str, TunedKernel], winner: TunedKernel, recorded: float) -> None:
+    """Store it under a new revision, unless the same is stored already."""
+    old = stored.get(winner.key)
+    if old is None:
+        stored[winner.key] = replace(winner, revision=winner.revision or int(recorded))
+    elif old != winner:
+        stored[winner.key] = replace(winner, revision=next_revision(old.revision, recorded))
+
+
 class TuningTable:
     """A thread-safe table of winners. `validators` are given to the entries that are added."""
 
@@ -89,10 +100,13 @@ class TuningTable:
         """Write this table's changes into the file as it is now, keeping other processes' too."""
 
         def edit(stored: dict[str, TunedKernel]) -> None:
-            for entry in () if stored else self:
-                stored[entry.key] = entry
+            if not stored:
+                stored.update({entry.key: entry for entry in self})
             for key, changed in self._changed.items():
-                stored.pop(key, None) if changed is None else stored.update({key: changed})
+                if changed is None:
+                    stored.pop(key, None)
+                else:
+                    put_winner(stored, changed, time.time())
 
         with self._lock:
             TUNING.change(Path(path), edit)

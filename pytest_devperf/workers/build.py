@@ -10,6 +10,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from ..errors import InputError
+from .checkout import without_repository
 from .process import kill_tree
 
 BUILD_SECONDS = 3600
@@ -26,7 +27,7 @@ def build(command: str, folder: Path, python: str, **variables: str) -> None:
     path = os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", "")])
     place: Any = {
         "cwd": folder,
-        "env": {**os.environ, **variables, "PATH": path},
+        "env": {**without_repository(os.environ), **variables, "PATH": path},
         "start_new_session": True,
     }
     line = [sys.executable, "-I", "-S", "-c", _SUPERVISOR, command]

@@ -5,21 +5,48 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..errors import InputError
 
 _GITLINK = "160000"
+# These name no repository. They say how git is set up, and how it reaches a server.
+_HARMLESS_VARIABLES = (
+    "GIT_CONFIG_",
+    "GIT_EXEC_PATH",
+    "GIT_SSH",
+    "GIT_SSL_",
+    "GIT_ASKPASS",
+    "GIT_LFS_",
+)
+_SETTINGS = (
+    "core.splitIndex=false",  # it would put a shared index into the user's .git
+    "core.fsmonitor=false",  # and so would the monitor its socket
+    f"core.hooksPath={os.devnull}",
+    "core.sparseCheckout=false",
+)
+
+
+def without_repository(environment: Mapping[str, str]) -> dict[str, str]:
+    """In a hook or an alias, git's variables would send every command to the user's repository."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith("GIT_") or name.startswith(_HARMLESS_VARIABLES)
+    }
 
 
 def git(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    # In a git hook these point at the user's index and tree.
-    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_INDEX_FILE", "GIT_PREFIX")}
+    """Run git on the repository that the folder is in."""
+    settings = [part for setting in _SETTINGS for part in ("-c", setting)]
+    environment = without_repository(os.environ)
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **variables}
     try:
         return subprocess.run(
-            ["git", "-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", *arguments],
+            ["git", *settings, *arguments],
             cwd=folder,
-            env={**inherited, "GIT_TERMINAL_PROMPT": "0", **variables},
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -45,7 +72,7 @@ def state_of(folder: Path) -> dict[str, object]:
         if head := git(
             folder, "log", "-1", "--no-show-signature", "--format=%H %cI"
         ).stdout.split():
-            changes = git(folder, "--no-optional-locks", "status", "--porcelain", "-uno").stdout
+            changes = git(folder, "status", "--porcelain", "-uno").stdout
             depth = int(git(folder, "rev-list", "--count", "HEAD").stdout)  # orders ties in time
             return {
                 "commit": head[0],
@@ -117,34 +144,42 @@ def check_out(top: Path, commit: str, destination: Path) -> None:
     for step in (["read-tree", commit], ["checkout-index", "--all", "--force", prefix]):
         if (done := git(top, *step, GIT_INDEX_FILE=str(index))).returncode:
             raise InputError(f"git can't check {commit[:10]} out of {top}: {done.stderr.strip()}")
-    entries = git(top, "ls-files", "--stage", "-z", GIT_INDEX_FILE=str(index)).stdout.split("\0")
+    listed = git(top, "ls-files", "--stage", "-z", GIT_INDEX_FILE=str(index)).stdout
     index.unlink(missing_ok=True)
-    for entry in entries:
-        if entry.startswith(_GITLINK):
-            fields, _, path = entry.partition("\t")
-            if (top / path / ".git").exists():
-                _require_commit(top / path, fields.split()[1])
-                check_out(top / path, fields.split()[1], destination / path)
+    for path, pinned in _submodules(top, listed):
+        _require_commit(top / path, pinned)
+        check_out(top / path, pinned, destination / path)
 
 
 def borrow(top: Path, commit: str, clone: Path) -> None:
     """Make a repository with the commit checked out, which reads its objects from the user's."""
     check_out(top, commit, clone)
-    places = (
-        git(top, "rev-parse", "--git-path", name).stdout.strip() for name in ("objects", "shallow")
-    )
-    objects, shallow = (top / place for place in places)
+    _add_repository(top, commit, clone)
+
+
+def _add_repository(top: Path, commit: str, clone: Path) -> None:
+    """Submodules get their own too, since a build may run git in them."""
+    objects = top / git(top, "rev-parse", "--git-path", "objects").stdout.strip()
+    shallow = top / git(top, "rev-parse", "--git-path", "shallow").stdout.strip()
     hashes = git(top, "rev-parse", "--show-object-format").stdout.strip()
-    git(clone, "init", "--quiet", "--template=", f"--object-format={hashes}")
+    created = git(clone, "init", "--quiet", "--template=", f"--object-format={hashes}")
+    if created.returncode:
+        raise InputError(f"git can't make a repository in {clone}: {created.stderr.strip()}")
     (clone / ".git/objects/info/alternates").write_bytes(os.fsencode(objects))
     if shallow.exists():
         shutil.copy(shallow, clone / ".git")
     (clone / ".git/HEAD").write_text(f"{commit}\n")
     git(clone, "reset", "--quiet")
-    listed = git(top, "submodule", "foreach", "--quiet", "--recursive", 'echo "$displaypath"')
-    for name in (name for name in listed.stdout.splitlines() if (clone / name).is_dir()):
-        home = git(top / name, "rev-parse", "--absolute-git-dir").stdout
-        (clone / name / ".git").write_text(f"gitdir: {home}")
+    for path, pinned in _submodules(top, git(clone, "ls-files", "--stage", "-z").stdout):
+        _add_repository(top / path, pinned, clone / path)
+
+
+def _submodules(top: Path, index: str) -> Iterator[tuple[str, str]]:
+    """The path and commit of each submodule in a listed index that the user's clone has."""
+    for entry in index.split("\0"):
+        fields, _, path = entry.partition("\t")
+        if fields.startswith(_GITLINK) and (top / path / ".git").exists():
+            yield path, fields.split()[1]
 
 
 def _require_commit(submodule: Path, commit: str) -> None:

@@ -25,8 +25,22 @@ _BOOT = (
 # These take seconds to import, and start neither a thread nor a device.
 _SLOW_IMPORTS = "torch", "transformers", "sympy"
 PRELOADED = frozenset({*_SLOW_IMPORTS, "numpy", "triton"})
-_HARMLESS_VARIABLES = ("PYTEST_", "KINETO_", "KMP_", "COLUMNS", *own_caches(""))
+_HARMLESS_VARIABLES = (
+    "PYTEST_",
+    "KINETO_",
+    "KMP_",
+    "COV_CORE_",
+    "COVERAGE_",
+    "COLUMNS",
+    *own_caches(""),
+)
 _IMPORT_SECONDS = 300
+
+
+def has_changed(environment: Mapping[str, str]) -> bool:
+    """Whether this process has since set a variable that a library might read as it is imported."""
+    differing = os.environ.items() - environment.items()
+    return not all(name.startswith(_HARMLESS_VARIABLES) for name, _ in differing)
 
 
 class Fork:
@@ -61,6 +75,7 @@ class ForkServer:
         self._folder, self._environment = folder, environment
         self._path = list(map(os.path.abspath, sys.path))
         self._server: Popen[bytes] | None = None
+        self.unfit_for: set[str] = set()  # the labels of targets whose workers must start afresh
         self._usable = sys.platform == "linux"  # macOS's own libraries don't survive a fork
 
     def start(self) -> None:
@@ -107,8 +122,7 @@ class ForkServer:
 
     def _slow_imports(self) -> list[str]:
         """Those of this process, unless a test has set a variable that they might read."""
-        changed = (name for name, value in os.environ.items() - self._environment.items())
-        if not all(name.startswith(_HARMLESS_VARIABLES) for name in changed):
+        if has_changed(self._environment):
             return []
         return [name for name in list(sys.modules) if name.partition(".")[0] in _SLOW_IMPORTS]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +12,8 @@ from .. import clock
 from ..errors import CaseError
 from ..units import counted
 from .forks import ForkServer
-from .messages import Ended, Failed
-from .process import Inbox, Process
+from .messages import Ended, Failed, TearDown
+from .process import TEARDOWN_SECONDS, Inbox, Process
 from .protocol import Exited, Fatal, Message, Quit, Ready, ShowStack, Stack, Start
 
 _GRACE_SECONDS = 2.0  # for the other ranks, once one has failed
@@ -27,6 +28,10 @@ class WorkerFault(CaseError):
     @property
     def row_error(self) -> str:
         return str(self).splitlines()[0]
+
+
+class WorkerDied(WorkerFault):
+    """A worker has ended by itself, and so without its teardown."""
 
 
 class WrongCode(WorkerFault):
@@ -50,33 +55,57 @@ class WorkerGroup:
 
     def __init__(self, target: Target, slot: int, size: int, home: str, timeout: float) -> None:
         """`home` is its scratch folder."""
-        self.target, self.slot, self.size, self.timeout = target, slot, size, timeout
-        self.alive = True
+        self.target = target
+        self.slot = slot
+        self.size = size
+        self.timeout = timeout
+        self.holds_fixtures = False
+        self._home = home
         self._tests: tuple[str, ...] | None = None
+        self._start()
+
+    def _start(self) -> None:
+        target = self.target
+        self.alive = True
         self._inbox: Inbox = queue.Queue()
         self._processes: list[Process] = []
-        how = target.python, Path(target.start.folder), target.environment, target.forks
+        forks = target.forks
+        if forks and target.label in forks.unfit_for:
+            forks = None
+        folder = Path(target.start.folder)
         try:
-            for rank in range(size):
-                self._processes.append(Process(*how, rank, self._inbox))
+            for rank in range(self.size):
+                process = Process(
+                    target.python, folder, target.environment, forks, rank, self._inbox
+                )
+                self._processes.append(process)
         except OSError as error:
             self.close()
             raise WorkerFault(f"{target.label} can't start: {error}") from None
         for rank, process in enumerate(self._processes):
-            process.send(replace(target.start, home=home, rank=rank, size=size))
+            process.send(replace(target.start, home=self._home, rank=rank, size=self.size))
 
     def wait_until_ready(self) -> tuple[str, ...]:
         """Returns the tests that it has collected."""
-        if self._tests is None:
+        while self._tests is None:
             # Ranks start at the same time, and may have to share a few cores.
             answers = self._receive(self.timeout + _START_SECONDS * (self.size - 1))
-            self._tests = cast(Ready, answers[0]).tests
+            ready = cast(Ready, answers[0])
+            forks = self.target.forks
+            if forks and ready.changed_environment and self._processes[0].is_fork:
+                # A fork had imported torch before that, so the variable may have had no effect.
+                forks.unfit_for.add(self.target.label)
+                self.quit()
+                self._home = tempfile.mkdtemp(dir=self._home)
+                self._start()
+            else:
+                self._tests = ready.tests
         return self._tests
 
     def ask(self, order: Message, allowance: float = 0) -> dict[int, Message]:
         """Each rank's answer, earliest first. `allowance` is time that it is known to need."""
-        self.wait_until_ready()
         try:
+            self.wait_until_ready()
             for process in self._processes:
                 process.send(order)
             return self._receive(self.timeout + allowance)
@@ -84,16 +113,31 @@ class WorkerGroup:
             self.close()
             raise
 
-    def ask_to_quit(self) -> None:
-        """Have the processes tear their fixtures down, and end."""
-        for process in self._processes if self.alive else ():
-            process.send(Quit())
+    def tear_down(self) -> None:
+        """Have it give up the fixtures that it has kept for the next test."""
+        if self.alive and self.holds_fixtures:
+            self.holds_fixtures = False
+            with contextlib.suppress(WorkerFault):  # then it has ended
+                self.ask(TearDown())
 
-    def close(self, patience: float = 0) -> None:
-        was_alive, self.alive = self.alive, False
-        with contextlib.ExitStack() as stack:
+    def quit(self) -> None:
+        """End the processes of a group that is between two tests."""
+        if self.alive:
             for process in self._processes:
-                stack.callback(process.stop, patience if was_alive else 0)
+                process.send(Quit())
+        self._wait_for_the_end()
+
+    def close(self) -> None:
+        """End the processes whatever they are doing. They still tear their fixtures down."""
+        for process in self._processes:
+            process.interrupt()
+        self._wait_for_the_end()
+
+    def _wait_for_the_end(self) -> None:
+        self.alive = False
+        deadline = clock.now() + max(self.timeout, TEARDOWN_SECONDS)
+        for process in self._processes:
+            process.stop(patience=max(deadline - clock.now(), 0))
 
     def who(self, rank: int) -> str:
         if self.size == 1:
@@ -109,7 +153,7 @@ class WorkerGroup:
             except queue.Empty:
                 break
             if isinstance(message, Exited | Fatal):
-                kind = WrongCode if isinstance(message, Fatal) else WorkerFault
+                kind = WrongCode if isinstance(message, Fatal) else WorkerDied
                 raise self._fault(self._death(rank, message), kind)
             answers[rank] = message
             if _failure_report(message):

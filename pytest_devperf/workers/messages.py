@@ -83,6 +83,7 @@ class Failed(Message):
     error: str  # the exception's class, if it is one of ours
     summary: str
     report: str
+    lacks_code: bool = False  # see `errors.lacks_code`
 
 
 @dataclass
@@ -97,6 +98,13 @@ class Ended(Message):
     report: str = ""
     phase: str = ""  # in which it failed
     place: int = 0  # under torchrun: 1 for the rank that ended first, and so on
+    lacks_code: bool = False  # see `errors.lacks_code`
+    on_ranks: tuple[str | None, ...] = ()  # the cases that it left to the controller's ranks
+
+
+@dataclass
+class TearDown(Message):
+    """Give up the fixtures that outlast a test. The answer is `Ended`."""
 
 
 @dataclass

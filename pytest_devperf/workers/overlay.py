@@ -1,9 +1,7 @@
 """A tree with the base's code and the head's tests."""
 
 import ast
-import os
 import re
-import shutil
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -15,22 +13,38 @@ _MEASURING = "devperf", "benchmark"
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
-def overlay(head: Path, base: Path, commit: str, tests: Iterable[Path], tree: Path) -> list[str]:
-    """Make the tree, and return the files in it that come from the head."""
-    shutil.copytree(base, tree, symlinks=True, copy_function=os.link)
-    return lay_tests_over(head, commit, tests, tree)
+def conftest_choices(head: Path, tree: Path, tests: Iterable[Path]) -> list[frozenset[Path]]:
+    """Which of the head's conftests to leave out: none, those that the tree has too, or all.
+
+    They may use code that the tree's commit lacks, though the tests don't.
+    """
+    conftests = [name for name in _beside(head, tests) if name.name == "conftest.py"]
+    added = {name for name in conftests if not (tree / name).is_file()}
+    shared = (name for name in conftests if name not in added)
+    changed = {name for name in shared if (head / name).read_bytes() != (tree / name).read_bytes()}
+    return list(dict.fromkeys(map(frozenset, [(), changed, changed | added])))
 
 
-def lay_tests_over(head: Path, commit: str, tests: Iterable[Path], tree: Path) -> list[str]:
+def _beside(head: Path, tests: Iterable[Path]) -> set[Path]:
+    """The files that configure these tests, as paths from the top."""
+    names = (test.relative_to(head) for test in tests if test.is_relative_to(head))
+    folders = {folder for name in names for folder in name.parents}
+    files = (folder / name for folder in folders for name in _CONFIGURATION)
+    return {file for file in files if (head / file).is_file()}
+
+
+def lay_tests_over(
+    head: Path, commit: str, tests: Collection[Path], tree: Path, left_out: Collection[Path] = ()
+) -> list[str]:
     """Put the head's tests into a tree that has the commit's files, and return them."""
     changed = [*checkout.changed_files(head, commit), *checkout.untracked_files(head)]
     names = {test.relative_to(head) for test in tests if test.is_relative_to(head)}
-    beside = (parent / each for name in names for parent in name.parents for each in _CONFIGURATION)
     # A new file outside a folder of tests may be new code, which must not be compared with itself.
     helpers = (Path(name) for name in changed if not (tree / name).exists())
     helpers = (name for name in helpers if any(map(_TEST_FOLDER.fullmatch, name.parts[:-1])))
     deleted = [tree / n for n in changed if n.endswith(".py") and not (head / n).exists()]
-    borrowed = [name for name in {*names, *beside, *helpers} if (head / name).is_file()]
+    wanted = {*names, *_beside(head, tests), *helpers}.difference(left_out)
+    borrowed = [name for name in wanted if (head / name).is_file()]
     for name in borrowed:
         (target := tree / name).parent.mkdir(parents=True, exist_ok=True)
         content = (head / name).read_bytes()

@@ -6,10 +6,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from ..signals import termination_as_interrupt
 from .group import Target, WorkerGroup
 from .janitor import scratch_folder
-
-_TEARDOWN_SECONDS = 20.0
 
 
 class Pool:
@@ -22,6 +21,7 @@ class Pool:
 
     @functools.cached_property
     def scratch(self) -> Path:
+        self._cleanup.enter_context(termination_as_interrupt())
         return self._cleanup.enter_context(scratch_folder())
 
     def group(self, target: Target, slot: int, size: int = 1) -> WorkerGroup:
@@ -37,20 +37,38 @@ class Pool:
         group = self._groups.get((target.label, slot, size))
         return bool(group and group.alive)
 
+    def hand_fixtures_to(self, group: WorkerGroup | None) -> None:
+        """Make it the only one of its side that holds fixtures. None stands for this process.
+
+        Two processes that hold the same fixture can destroy what it has moved aside.
+        """
+        is_base = group.target.is_base if group else False
+        for other in list(self._groups.values()):
+            if other is not group and other.target.is_base == is_base:
+                other.tear_down()
+        if group:
+            group.holds_fixtures = True
+
     def release(self, target: Target, slot: int, size: int) -> None:
         group = self._groups.get((target.label, slot, size))
         self.dismiss(keep=lambda other: other is not group)
 
-    def dismiss(
-        self, keep: Callable[[WorkerGroup], bool] = lambda group: False, hurry: bool = False
-    ) -> None:
+    def release_slot(self, slot: int, size: int) -> None:
+        self.dismiss(keep=lambda group: (group.slot, group.size) != (slot, size))
+
+    def dismiss(self, keep: Callable[[WorkerGroup], bool] = lambda group: False) -> None:
+        """End the groups, which must be between two tests."""
+        for key, group in list(self._groups.items()):
+            if not keep(group):
+                group.quit()
+                del self._groups[key]
+
+    def interrupt(self) -> None:
+        """End the groups, whatever they are doing."""
         with contextlib.ExitStack() as stack:
-            for key, group in list(self._groups.items()):
-                if not keep(group):
-                    stack.callback(self._groups.pop(key).close, 0 if hurry else _TEARDOWN_SECONDS)
-                    if not hurry:
-                        group.ask_to_quit()
+            for group in self._groups.values():
+                stack.callback(group.close)
 
     def close(self) -> None:
         with self._cleanup:
-            self.dismiss(hurry=True)
+            self.interrupt()

@@ -23,6 +23,7 @@ _BOOT = (
 # These variables describe this process, and would mislead a child.
 _OWN_NAMES = re.compile("PYTEST_(XDIST_|CURRENT_TEST)|COV_CORE_|COVERAGE_PROCESS_|TORCHELASTIC_")
 _LOG_TAIL = 3000
+TEARDOWN_SECONDS = 20.0  # the least that a process gets for its fixtures' teardown
 
 
 def kill_tree(child: Popen[bytes] | Fork) -> None:
@@ -33,8 +34,20 @@ def kill_tree(child: Popen[bytes] | Fork) -> None:
         child.kill()
 
 
-def inherited_environment() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if not _OWN_NAMES.match(k)}
+def end_pytest(child: Popen[bytes]) -> None:
+    """End a pytest run that leads its own session, once it has torn its fixtures down."""
+    try:
+        if child.returncode is None:
+            with contextlib.suppress(OSError, TimeoutExpired):
+                os.kill(child.pid, signal.SIGINT)
+                child.wait(TEARDOWN_SECONDS)
+    finally:
+        kill_tree(child)
+        child.wait()
+
+
+def inherited_environment(variables: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if not _OWN_NAMES.match(name)}
 
 
 class Process:
@@ -53,6 +66,7 @@ class Process:
         with contextlib.ExitStack() as stack:
             self._log = stack.enter_context(tempfile.TemporaryFile())
             fork = forks.fork(folder, environment, self._log) if forks else None
+            self.is_fork = fork is not None
             self._child = fork or Popen(
                 [python, "-c", _BOOT],
                 cwd=folder,
@@ -68,7 +82,7 @@ class Process:
 
     def send(self, message: Message) -> None:
         assert self._child.stdin
-        with contextlib.suppress(OSError):  # if it has died, the inbox will say so
+        with contextlib.suppress(OSError, ValueError):  # if it has ended, the inbox will say so
             self._child.stdin.write(message.to_line())
             self._child.stdin.flush()
 
@@ -79,29 +93,28 @@ class Process:
         signal_name = signal.Signals(-code).name if code < 0 else ""
         return f"was killed by {signal_name}" if signal_name else f"exited with code {code}"
 
-    def stop(self, patience: float = 0) -> None:
-        try:
-            with contextlib.suppress(TimeoutExpired):
-                self._child.wait(patience)
-        finally:
-            self._kill()
-
-    def _kill(self) -> None:
+    def interrupt(self) -> None:
+        """Have it stop what it does, tear its fixtures down, and end."""
         assert self._child.stdin
-        if not self._child.stdin.closed:
-            kill_tree(self._child)
-            with contextlib.suppress(OSError):
-                self._child.stdin.close()
+        with contextlib.suppress(OSError):
+            self._child.stdin.close()
+
+    def stop(self, patience: float) -> None:
+        """Wait for its end, and then kill what is left. Ctrl-C ends only the waiting."""
+        if self._log.closed:
+            return
+        with contextlib.suppress(TimeoutExpired):
+            self._child.wait(patience)
+        kill_tree(self._child)
+        self.interrupt()
         self._child.wait()
         self._reader.join(2)
-        if not self._log.closed:
-            with self._log as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - 10 * _LOG_TAIL))
-                text = log.read().decode(errors="replace")
-            crash = text.rfind("Fatal Python error")  # its stack has the innermost frames first
-            self.last_output = (
-                text[-_LOG_TAIL:] if crash < 0 else text[crash:][:_LOG_TAIL]
-            ).strip()
+        with self._log as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 10 * _LOG_TAIL))
+            text = log.read().decode(errors="replace")
+        crash = text.rfind("Fatal Python error")  # its stack has the innermost frames first
+        tail = text[-_LOG_TAIL:] if crash < 0 else text[crash:][:_LOG_TAIL]
+        self.last_output = tail.strip()
 
     def _read(self, rank: int, inbox: Inbox) -> None:
         assert self._child.stdout

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..records.codec import decode, encode
 
-PROTOCOL_VERSION = 5  # the base of a paired run may have another release installed
+PROTOCOL_VERSION = 6  # the base of a paired run may have another release installed
 WORKER_PLUGIN = "devperf-worker"
 LINE_START = b'{"message"'
 
@@ -43,6 +43,7 @@ class Side:
     site: str = ""  # where this side's project is installed apart
     installed: tuple[str, ...] = ()  # the top-level modules that come from there
     borrowed: tuple[str, ...] = ()  # the files in its tree that are the head's tests
+    is_copy: bool = False  # of the working tree, so both have the same code
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Start(Message):
 @dataclass
 class Ready(Message):
     tests: tuple[str, ...] = ()
+    changed_environment: bool = False  # the project's imports have set a variable
 
 
 @dataclass

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 from .. import errors
+from ..measure.options import CaseOptions
 from ..measure.prepared import PreparedCase, Request
 from ..records.result import Origin, Result
 from ..records.row import Work
@@ -17,15 +18,36 @@ RERUN_MARGIN = 3  # another process may take this many times as long to get to a
 
 
 class CaseAbsent(Exception):
-    """The other process didn't get as far as the case. The message says why."""
+    """The other process's test ended before it got to the case."""
+
+    def __init__(self, ending: Ended) -> None:
+        texts = {
+            "missing": "has no such test",
+            "passed": "has no such case in this test",
+            "skipped": f"skips the test ({ending.summary})",
+            "failed": f"fails before it gets to the case ({ending.summary})",
+        }
+        super().__init__(texts[ending.outcome])
+        self.ending = ending
+
+
+class CaseRaised(errors.CaseError):
+    """The case's own code raised in another process."""
+
+    def __init__(self, failure: messages.Failed) -> None:
+        super().__init__(failure.summary)
+        self.failure = failure
 
 
 class RemoteCase(messages.CaseProxy):
     """A case that is prepared in a group of workers."""
 
-    def __init__(self, group: WorkerGroup, opened: messages.Opened, code: str) -> None:
-        self._group, self.code = group, code
-        self.description, self.libraries = opened.description, opened.libraries
+    def __init__(self, group: WorkerGroup, opened: messages.Opened, options: CaseOptions) -> None:
+        self._group = group
+        self.code = options.code
+        self.max_time = options.max_time
+        self.description = opened.description
+        self.libraries = opened.libraries
 
     def _send(self, order: messages.CaseOrder) -> messages.Answer:
         answers = self._group.ask(order, allowance=10 * self.description.call_seconds)
@@ -43,8 +65,10 @@ class RemoteTest:
         wanted: Iterable[str | None] = (),
     ) -> None:
         """`wanted` names the cases that will be opened, where that is known."""
-        self.group, self._allowance = group, allowance
-        self.names: list[str | None] = []  # of the cases that it has offered
+        self.group = group
+        self.origin = origin
+        self._allowance = allowance
+        self.offered: list[CaseOptions] = []  # its cases so far
         names = tuple(filter(None, wanted))
         self._ask(messages.RunTest(origin.test, origin.device, origin.problem, names))
 
@@ -59,22 +83,11 @@ class RemoteTest:
         """Each rank's outcome, earliest first, once no case is left."""
         return cast(dict[int, Ended], self._answers)
 
-    @property
-    def absence(self) -> str:
-        """Why a case never came, once the test has ended."""
-        ending = self.endings[0]
-        return {
-            "missing": "has no such test",
-            "passed": "has no such case in this test",
-            "skipped": f"skips the test ({ending.summary})",
-            "failed": f"fails before it gets to the case ({ending.summary})",
-        }[ending.outcome]
-
     def open(self, request: Request) -> RemoteCase:
         offer = cast(Offer, self.offer)
         opened = _answer(self.group.ask(messages.Open(request), self._allowance))
         assert isinstance(opened, messages.Opened)
-        return RemoteCase(self.group, opened, offer.options.code)
+        return RemoteCase(self.group, opened, offer.options)
 
     def advance(self, result: Result | None = None) -> None:
         """Go on to the next case, or to the end."""
@@ -84,27 +97,20 @@ class RemoteTest:
         while self.offer:
             self.advance()
 
-    @contextlib.contextmanager
-    def held_at(self, name: str | None, request: Request) -> Iterator[RemoteCase]:
-        """Run the test up to the case of this name, and finish it afterwards."""
+    def has_offered(self, name: str | None) -> bool:
+        return any(options.name == name for options in self.offered)
+
+    def go_to(self, name: str | None) -> None:
+        """Run the test up to the case of this name."""
         while self.offer and self.offer.options.name != name:
             self.advance()
         if not self.offer:
-            raise CaseAbsent(self.absence)
-        try:
-            yield self.open(request)
-        except BaseException as error:
-            if not isinstance(error, Exception):  # Ctrl-C must not wait for the test
-                self.group.close()
-            raise
-        finally:
-            with contextlib.suppress(errors.CaseError):  # the samples stay valid, however it ends
-                self.finish()
+            raise CaseAbsent(self.endings[0])
 
     def _ask(self, order: Message) -> None:
         self._answers = self.group.ask(order, self._allowance)
         if offer := self.offer:
-            self.names.append(offer.options.name)
+            self.offered.append(offer.options)
 
 
 class GroupCase:
@@ -128,5 +134,7 @@ class GroupCase:
 def _answer(answers: dict[int, Message]) -> Message:
     """Rank 0's answer. If the ranks failed, the earliest failure is raised."""
     if isinstance(first := next(iter(answers.values())), messages.Failed):
+        if not first.error:
+            raise CaseRaised(first)
         raise getattr(errors, first.error, errors.CaseError)(first.summary)
     return answers[0]

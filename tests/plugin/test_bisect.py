@@ -116,3 +116,18 @@ def test_a_record_has_its_commit(repository):
 def test_outside_git_a_record_has_none(project):
     project.write("def test_it(devperf): devperf(steady, X)")
     assert project.run("--devperf").record["environment"]["commit"] is None
+
+
+def test_it_never_says_no_slower_of_a_case_that_it_could_not_judge(repository, capsys):
+    spent = "BATCHES = iter([X])\ndef run(x): return [steady(each) for each in BATCHES]"
+    change(repository, source=spent)
+    assert bisect(repository) == (1, None)
+    said = capsys.readouterr().out
+    assert ("Not judged: test_it.py::test_it (error)" in said, "no slower" in said) == (True, False)
+
+
+def test_a_commits_own_conftest_stands_in_for_todays(repository):
+    change(repository, source="", name="conftest.py")
+    culprit = change(repository, 2000)
+    repository.write("import library\nlibrary.added_today", "conftest.py")
+    assert bisect(repository, "--", "-k", "not other") == (0, culprit)

@@ -3,8 +3,6 @@
 import pytest
 from repositories import commit
 
-from pytest_devperf.cli import main
-
 NAMED = "def test_a(devperf):\n devperf.configure(name='{}'); devperf(kernel, X)"
 BY_ID = "@pytest.mark.parametrize('n', [1], ids=['{}'])\ndef test_a(devperf, n): devperf(kernel, X)"
 
@@ -28,45 +26,20 @@ def source(*names, shape="X"):
     ],
     ids=["renamed", "moved", "into a class", "another id", "another name"],
 )
-def test_a_renamed_case_is_judged_by_its_old_entry_which_an_update_moves(
-    project, before, after, file
-):
+def test_a_renamed_case_is_new_and_fails(project, before, after, file):
+    other = source("other")
     path = project.write(before)
-    project.run("--devperf-update", "--devperf-json=before.json")
-    old = project.baselines()
+    project.write(other, "test_other.py")
+    project.run("--devperf-update")
+    old = [key for key in project.baselines() if "other" not in key]
     path.unlink()
     project.write(after, file)
-    result = project.run("--devperf", SLOWDOWN=3)
-    assert (result.verdicts, result.record["gone"]) == (["regressed"] * len(old), [])
-    for case, key in zip(result.cases, old, strict=True):
-        assert f"judged as the renamed {key}" in case["reason"]
-    project.run("--devperf-json=after.json", SLOWDOWN=3)
-    assert main(["compare", "before.json", "after.json"]) == 1
-
-    assert project.run("--devperf-strict", "--devperf-prune").ret == 0
-    assert project.baselines() == old
-    assert project.run("--devperf-update-only=new").ret == 0
-    assert list(project.baselines()) == [case["id"] for case in result.cases]
-    assert list(project.baselines().values()) == list(old.values())
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "verdicts"),
-    [
-        (source("a"), source("b", "c"), ["new", "new"]),
-        (source("a", "b"), source("c"), ["new"]),
-        (source("a"), source("b", shape="X[1:]") + source("c"), ["new", "regressed"]),
-        (source("a"), source("a", "b"), ["regressed", "new"]),
-    ],
-    ids=["two new", "two gone", "one of another shape", "none gone"],
-)
-def test_only_an_unambiguous_match_counts(project, before, after, verdicts):
-    project.write(before)
-    project.run("--devperf-update")
-    project.write(after)
-    result = project.run("--devperf", SLOWDOWN=3)
-    assert result.verdicts == verdicts
-    assert ("too alike to tell" in result.text) == (set(verdicts) == {"new"})
+    result = project.run("--devperf")
+    assert (result.ret, result.verdicts.count("new")) == (1, len(old))
+    assert all(key in result.text for key in old)
+    assert project.run("--devperf-update-only=new", "--devperf-prune").ret == 0
+    assert project.run("--devperf-strict").ret == 0
+    assert not project.baselines().keys() & old
 
 
 PAIRED = """
@@ -117,7 +90,7 @@ def test_the_heads_test_runs_on_the_bases_code(changed):
 def test_either_way_can_be_forced(changed):
     options = "--devperf-against=HEAD", "-k", "reshaped"
     only_base = changed.run(*options, "--devperf-against-tests=base", process="forked")
-    assert only_base.verdicts == ["new"]
+    assert only_base.verdicts == ["error"]
     same = PAIRED.format(name="old", rows=0, own=1000).replace("library.run, inputs()", "steady, X")
     changed.write(same.replace("steady, X", "steady, X, 100"), "tests/test_it.py")
     assert changed.run(*options, process="forked").verdicts == ["improved"]

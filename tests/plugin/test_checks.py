@@ -120,13 +120,20 @@ def test_a_baseline_without_a_figure_is_not_judged_on_it_until_an_update(project
     library(True)
     result = project.run(CHECKS)
     assert result.verdicts == ["pass"] * 5
-    assert "not judged on mean, leak, compile, memory, syncs, whose figures" in result.text
+    assert "not judged on mean, leak, compile, memory, syncs, threads, whose figures" in result.text
     assert project.run("--devperf-checks=syncs").verdicts == ["new"] * 5
     library(False)
     project.run("--devperf-update", CHECKS)
     for key, entry in project.baselines().items():
-        assert entry.pop("checks").keys() == {"mean", "memory", "leak", "compile", "syncs"}
-        assert entry == old[key]
+        assert entry.pop("checks").keys() == {
+            "mean",
+            "memory",
+            "leak",
+            "compile",
+            "syncs",
+            "threads",
+        }
+        assert entry | {"revision": 0} == old[key] | {"revision": 0}
     text = project.baseline_file.read_text()
     project.run("--devperf-update", "--devperf-checks=no-leak")
     assert project.baseline_file.read_text() == text
@@ -148,7 +155,7 @@ def test_selecting_checks(project):
     project.run("--devperf-update")
     result = project.run("--devperf-checks=no-memory", SLOWDOWN=2)
     names = [[finding["check"] for finding in case["findings"]] for case in result.cases]
-    assert names == [["time", "mean", "leak"], ["time"], ["floor", "syncs"]]
+    assert names == [["time", "mean", "leak", "threads"], ["time", "threads"], ["floor", "syncs"]]
     assert result.verdicts == ["regressed", "regressed", "pass"]
     assert (
         "unknown check 'sync'; did you mean 'syncs'?" in project.run("--devperf-checks=sync").text

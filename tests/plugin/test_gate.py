@@ -99,7 +99,7 @@ def test_new_cases_pass_and_name_the_command(project):
 )
 def test_verdicts(recorded, environment, verdict, change):
     result = recorded.run("--devperf", "-k", "kernel", **environment)
-    assert (result.verdicts, result.ret) == ([verdict], int(verdict == "regressed"))
+    assert (result.verdicts, result.ret) == ([verdict], int(verdict not in ("pass", "improved")))
     assert result.cases[0]["change_pct"] == pytest.approx(change, abs=0.05)
     assert result.cases[0]["detectable_pct"] >= 10
 
@@ -199,7 +199,7 @@ def test_a_changed_case_is_new_and_says_how(recorded):
 def test_threads_make_another_class(recorded):
     result = recorded.run("--devperf-threads=2")
     assert result.verdicts == ["new", "new"]
-    assert "no baselines for cpu-virtual-2t, only for cpu-virtual-1t" in result.text
+    assert "this device class (cpu-virtual-2t), only on cpu-virtual-1t" in result.text
 
 
 def test_strict(recorded):

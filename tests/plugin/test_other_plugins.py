@@ -121,16 +121,35 @@ def test_under_xdist_tests_take_turns_and_the_update_is_whole(project):
     assert "automatically disabled" not in result.text
 
 
-def test_a_tracer_is_warned_of_and_records_nothing(project):
-    project.write(THREE)
-    refused = project.run("--devperf-update", "--cov=.", process="forked")
-    assert (refused.ret, "--no-cov" in refused.text) == (pytest.ExitCode.USAGE_ERROR, True)
-    assert not project.baseline_file.exists()
-    assert project.run("--devperf-update", "--cov=.", "--no-cov", process="forked").ret == 0
-    traced = project.run("--devperf", "--cov=.", process="forked", SLOWDOWN=2)
-    assert "warning: a tracer (coverage" in traced.text
-    assert "in 2 processes" in traced.cases[1]["reason"]
-    assert not any(case["recordable"] for case in traced.cases)
+def test_under_a_tracer_only_other_processes_count(project):
+    project.write("""
+        import sys
+        def traced(x): return steady(x, 9000 if sys.gettrace() else 1000 * factor("SLOWDOWN"))
+        def test_it(devperf): devperf(traced, X)
+
+        @pytest.mark.devperf(rerun=False)
+        def test_alone(devperf): devperf(traced, X)
+        from virtual_machine import factor
+    """)
+    recorded = project.run("--devperf-update", "--cov=.", process="forked")
+    assert recorded.verdicts == ["new", "error"]
+    assert "a tracer (coverage) slows the test's own process" in recorded.text
+    assert [entry["latency_us"] for entry in project.baselines().values()] == [1000]
+    options = "--devperf", "--cov=.", "-k", "not alone"
+    assert project.run(*options, process="forked").verdicts == ["pass"]
+    assert project.run(*options, process="forked", SLOWDOWN=2).cases[0]["change_pct"] == -50
+
+
+def test_a_rerun_plugin_gives_a_loss_no_second_chance(project):
+    project.write("""
+        RUNS = []
+        def test_it(devperf):
+            RUNS.append(1)
+            devperf(kernel if len(RUNS) == 1 else steady, X)
+    """)
+    project.run("--devperf-update")
+    result = project.run("--devperf", "--reruns=2", SLOWDOWN=2, PYTEST_ADDOPTS="", process="forked")
+    assert (result.ret, result.verdicts) == (1, ["regressed"])
 
 
 def test_stopping_early_random_order_and_a_time_limit(project):

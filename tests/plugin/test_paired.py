@@ -77,7 +77,7 @@ def test_cases_that_differ_between_the_sides(project):
         def test_broken(devperf): devperf(lambda x: 1 / 0, X)
     """)
     result = project.run("--devperf-against=main", "--devperf-against-tests=base")
-    assert result.verdicts == ["new", "new", "new", "error", "error"]
+    assert result.verdicts == ["new", "error", "error", "error", "error"]
     said = ["no such test", "input shapes changed", "ZeroDivision", "exited with code 3", "raised"]
     for case, words in zip(result.cases, said, strict=True):
         assert words in case["reason"]

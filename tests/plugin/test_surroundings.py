@@ -72,7 +72,7 @@ def test_compiling_is_not_repeated_or_else_the_case_says_so(project):
             devperf(lambda: (step(), spend(9000)))
     """)
     result = project.run("--devperf-threads=3", "-Wignore", process="forked")
-    assert (result.ret, result.verdicts) == (0, ["new", "new", "inconclusive"])
+    assert (result.ret, result.verdicts) == (1, ["new", "new", "error"])
     assert "torch.compile compiles them again" in result.cases[2]["reason"]
 
 
@@ -106,12 +106,12 @@ def test_a_case_whose_repeats_do_other_work_is_never_recorded_and_never_passes(p
     update = project.run("--devperf-update")
     assert (update.ret, update.verdicts, project.baseline_file.exists()) == (
         1,
-        ["inconclusive"],
+        ["error"],
         False,
     )
     assert "not recorded: its repeats do other work" in update.text
-    gate = project.run("--devperf-strict")
-    assert (gate.ret, gate.verdicts) == (1, ["inconclusive"])
+    gate = project.run("--devperf-allow=new,inconclusive")
+    assert (gate.ret, gate.verdicts) == (1, ["error"])
     assert "args[0] has run out. Give each call the same input" in gate.text
 
 

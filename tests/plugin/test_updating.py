@@ -157,7 +157,7 @@ SWAPPED = """
     ("pair", "ids", "call", "difference"),
     [
         ("double, halve", "'ab'", "given, X", "double in one, halve in another"),
-        ("(1, 2), (3, 4)", "None", "kernel, X", "given=(1, 2) in one"),
+        ("(1, 2), (3, 4)", "None", "kernel, X", "kernel given="),
         ("4, 8", "'ab'", "kernel, X[:given]", "input shapes changed"),
     ],
     ids=["callable", "parameter", "shape"],

@@ -20,7 +20,8 @@ import pytest
 from pytest_devperf.workers import forks, process
 
 # These plugins come with other test dependencies, and loading them would slow every pytest run.
-FEWER_PLUGINS = {"PYTEST_ADDOPTS": "-p no:anyio -p no:huggingface_hub -p no:hypothesispytest"}
+_UNUSED = "anyio", "huggingface_hub", "hypothesispytest", "rerunfailures"
+FEWER_PLUGINS = {"PYTEST_ADDOPTS": " ".join(f"-p no:{name}" for name in _UNUSED)}
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch", "pytest", "pytest_devperf.plugin.activation"])

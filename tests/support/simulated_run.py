@@ -11,7 +11,7 @@ import random
 
 from synthetic import DESCRIPTION
 
-from pytest_devperf.gate.base import Base
+from pytest_devperf.gate.base import Base, Variant
 from pytest_devperf.gate.case_count import CaseCount
 from pytest_devperf.gate.case_run import CaseRun
 from pytest_devperf.gate.fresh import FreshProcesses
@@ -111,11 +111,15 @@ class Pool:
     def group(self, target, slot, size):
         return Worker(self.machine, 1 if target.is_base else self.slowdown)
 
-    def has(self, target, slot, size):
-        return True
-
-    def release(self, target, slot, size):
+    def hand_fixtures_to(self, group):
         pass
+
+    def release_slot(self, slot, size):
+        pass
+
+
+def given_limit(description):
+    return PeakBandwidth(10, "given")
 
 
 def run(folder, machine, cases, slowdown=1.0, **options):
@@ -123,13 +127,16 @@ def run(folder, machine, cases, slowdown=1.0, **options):
     settings, store = Settings(str(folder), measure=True, **options), BaselineStore(folder)
     pool, names = Pool(machine, slowdown), [f"test_it.py::test_{n}" for n in range(cases)]
     head = FreshProcesses(pool, lambda: Target("a fresh process", "", {}, None))
-    base = FreshProcesses(pool, lambda: Target("the base", "", {}, None, is_base=True))
-    base = Base(base, None, lambda *libraries: None) if settings.paired else None
-    gate, results = Gate(store, CaseCount(names), head, base), []
+    at_base = FreshProcesses(pool, lambda: Target("the base", "", {}, None, is_base=True))
+    base = Base(lambda: [Variant(at_base, "own")], lambda *libraries: None)
+    gate = Gate(store, CaseCount(names), head, base if settings.paired else None)
+    trials = []
     for name in names:
         origin = Origin(name, None, "cpu", CLASS, "CPU", "Made up")
-        case, limit = Case(machine, slowdown), lambda description: PeakBandwidth(10, "given")
-        gate.run(CaseRun(name, origin, case, CaseOptions(), settings, limit, 0), results.append)
+        case_run = CaseRun(name, origin, CaseOptions(), settings, given_limit, 0)
+        trials.append(gate.begin(case_run, Case(machine, slowdown), lambda result: None))
+    gate.confirm(trials, lambda message: None)
+    results = [trial.result for trial in trials]
     if settings.update:
-        return Recorder(settings, head, lambda message: None).record(store, results)
+        return Recorder(settings, head, lambda message: None).record(store, results, 0)
     return results

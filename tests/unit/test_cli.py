@@ -44,8 +44,9 @@ def stored(folder="baselines"):
 def test_compare_judges_by_the_gates_rule(devperf, slowdown, code, tally):
     before = saved("a.json", result("k", processes=5), result("removed"))
     after = saved("b.json", result("k", slowdown), result("added"))
-    status, text = devperf("compare", before, after, "--markdown", "c.md")
+    status, text = devperf("compare", before, after, "--markdown", "c.md", "--allow", "new")
     assert (status, f"1 {tally}" in text, "1 new" in text) == (code, True, True)
+    assert devperf("compare", before, after)[0] == 1
     assert "Gone: 1 case" in text
     assert "no noise estimate" not in text
     assert "against a.json" in Path("c.md").read_text("utf-8")
@@ -61,7 +62,8 @@ def test_compare_takes_a_tolerance_and_owns_up_to_a_guess(devperf):
 def test_compare_fails_a_case_that_no_longer_runs(devperf):
     skipped = result("k", verdict="skipped", reason="out of memory", measurement=None)
     status, text = devperf("compare", saved("a.json", result("k")), saved("b.json", skipped))
-    assert (status, "it ran before" in text) == (1, True)
+    assert (status, "out of memory" in text) == (1, True)
+    assert devperf("compare", "a.json", "b.json", "--allow=skipped")[0] == 0
 
 
 def test_compare_reads_bytemlperfs_own_results(devperf):
@@ -125,14 +127,63 @@ def test_merge_joins_records_and_keeps_what_a_hook_added(devperf):
     assert json.loads(Path("all.json").read_text())["commit"] == "abc"
 
 
-def test_merge_keeps_each_shards_update(devperf):
+@pytest.fixture
+def shards(devperf):
+    """Each has updated one of the two entries."""
     start = saved("start.json", result("one"), result("two"))
     for folder in ("baselines", "first", "second"):
         devperf("accept", start, "--baselines", folder)
     devperf("accept", saved("a.json", result("one", 2)), "--baselines", "first")
     devperf("accept", saved("b.json", result("two", 3)), "--baselines", "second")
-    assert devperf("merge", "first", "second", "-o", "baselines")[0] == 0
-    assert stored() == {"one": stored("first")["one"], "two": stored("second")["two"]}
+    return {"one": stored("first")["one"], "two": stored("second")["two"]}
+
+
+@pytest.mark.parametrize("output", ["baselines", "first", "second", "fresh"])
+def test_merge_keeps_each_shards_update_however_often_it_runs(devperf, shards, output):
+    for _ in range(2):
+        assert devperf("merge", "first", "second", "-o", output)[0] == 0
+        assert stored(output) == shards
+
+
+def test_shards_can_be_merged_one_by_one(devperf, shards):
+    for shard in ("second", "first", "second"):
+        devperf("merge", shard, "-o", "baselines")
+    assert stored() == shards
+
+
+def test_shards_without_revisions_merge_into_their_origin_or_say_that_they_cannot(devperf, shards):
+    for folder in ("baselines", "first", "second"):
+        entries = {k: dataclasses.replace(e, revision=None) for k, e in stored(folder).items()}
+        BASELINES.write(Path(folder, CLASS_FILE), entries)
+    for _ in range(2):
+        assert devperf("merge", "first", "second", "-o", "baselines")[0] == 0
+        assert stored() == shards
+    before = stored("first")
+    assert devperf("merge", "first", "second", "-o", "first")[0] == 1
+    assert stored("first") == before
+
+
+def test_an_entry_that_two_shards_changed_fails_the_merge(devperf, shards):
+    devperf("accept", saved("c.json", result("one", 4)), "--baselines", "second")
+    status, text = devperf("merge", "first", "second", "-o", "baselines")
+    assert (status, "disagree on 1 entry" in text, stored()) == (1, True, shards)
+
+
+def test_a_few_processes_never_narrow_a_baselines_spread(devperf):
+    devperf("accept", saved("a.json", result("k", processes=10)))
+    wide = dataclasses.replace(stored()["k"], spread_pct=9)
+    BASELINES.write(Path("baselines", CLASS_FILE), {"k": wide})
+    devperf("accept", saved("b.json", result("k", 2, processes=2)))
+    assert (stored()["k"].processes, stored()["k"].spread_pct) == (2, 9)
+
+
+def test_too_little_memory_is_bad_input(devperf, monkeypatch):
+    def exhausted(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(record, "read", exhausted)
+    status, text = devperf("report", saved("a.json", result("k")))
+    assert (status, "more memory than is free" in text) == (2, True)
 
 
 @pytest.mark.parametrize(("theirs", "clean"), [("b", True), ("a", False)])

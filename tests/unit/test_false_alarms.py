@@ -60,8 +60,8 @@ def test_a_state_that_the_baseline_never_saw_fails_nothing(runs, weights):
     assert total(runs(1, 50, now={"busy": 1}, busy=0, weights=weights))["regressed"] == 0
 
 
-def test_a_noisy_case_is_inconclusive_and_a_wild_one_is_not_recorded(runs):
-    assert total(runs(1, 100, process_scale=0.1))["inconclusive"] >= 10
+def test_a_noisy_case_passes_and_a_wild_one_is_not_recorded(runs):
+    assert total(runs(1, 100, process_scale=0.1))["pass"] >= 85
     assert total(runs(1, 100, process_scale=0.6))["new"] >= 85
 
 

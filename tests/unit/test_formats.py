@@ -21,11 +21,12 @@ from pytest_devperf.store.baselines import BASELINES
 from pytest_devperf.store.tuning_table import TUNING, TuningTable
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "v1"
+RELEASES = pytest.mark.parametrize("folder", sorted(SAMPLES.parent.iterdir()), ids=lambda f: f.name)
 KINDS = {"baselines": BASELINES, "tuning": TUNING}
 
 
-def sample(name):
-    return (SAMPLES / f"{name}.json").read_text("utf-8")
+def sample(name, folder=SAMPLES):
+    return (folder / f"{name}.json").read_text("utf-8")
 
 
 def holds(opened, stored):
@@ -37,17 +38,26 @@ def holds(opened, stored):
     return opened == stored
 
 
+@RELEASES
 @pytest.mark.parametrize("name", KINDS)
-def test_stored_entries_open_whole(name):
-    stored = json.loads(sample(name))
+def test_stored_entries_open_whole(name, folder):
+    stored = json.loads(sample(name, folder))
     schemas.validate(name, stored)
     assert stored[name]
-    assert holds(encode(KINDS[name].read(SAMPLES / f"{name}.json")), stored[name])
+    assert holds(encode(KINDS[name].read(folder / f"{name}.json")), stored[name])
 
 
+@RELEASES
+def test_a_stored_record_still_judges(folder):
+    run = record.read(folder / "run-record.json")
+    results = compared_runs(run, run, {}, "itself").results
+    assert {result.verdict for result in results if result.measurement} == {"pass"}
+
+
+@RELEASES
 @pytest.mark.parametrize("name", ["run-record", "paired-run-record"])
-def test_a_stored_record_opens_whole_and_gives_every_format(name, tmp_path):
-    stored, run = json.loads(sample(name)), record.read(SAMPLES / f"{name}.json")
+def test_a_stored_record_opens_whole_and_gives_every_format(name, folder, tmp_path):
+    stored, run = json.loads(sample(name, folder)), record.read(folder / f"{name}.json")
     schemas.validate("run-record", stored)
     del stored["tool_version"]
     assert holds(record.to_record(run), stored)

@@ -1,5 +1,6 @@
 """Steps and drift, in made-up series and in records from a made-up machine."""
 
+import dataclasses
 import json
 import random
 from pathlib import Path
@@ -117,3 +118,26 @@ def test_the_first_releases_records_are_read(tmp_path, capsys):
     paths = [str(path) for path in samples.rglob("*.json") if '"cases"' in path.read_text()]
     assert main(["history", *paths]) == 0
     assert "left out" not in capsys.readouterr().out
+
+
+def test_a_step_is_shown_though_the_inputs_changed_or_the_case_lost_its_verdict(tmp_path, capsys):
+    doubled = dataclasses.replace(synthetic.DESCRIPTION.signature, dtypes="float64")
+    paths = []
+    for day in range(1, 13):
+        results = [synthetic.result(name, 20 if day > 6 else 1) for name in ("dtype", "drifts")]
+        if day > 6:
+            description = dataclasses.replace(synthetic.DESCRIPTION, signature=doubled)
+            changes = [{"description": description}, {"details": {"drift": "it grows"}}]
+            results = [
+                dataclasses.replace(each, measurement=dataclasses.replace(each.measurement, **own))
+                for each, own in zip(results, changes, strict=True)
+            ]
+        paths.append(tmp_path / f"{day}.json")
+        paths[-1].write_text("".join(record.render([synthetic.run(*results, day=day)])))
+    answer = history(paths)
+    assert {each["id"]: round(each["change_pct"]) for each in answer["changes"]} == {
+        "dtype": -95,
+        "drifts": -95,
+    }
+    assert [each["id"] for each in answer["unjudged"]] == ["drifts"]
+    assert "its inputs changed from [256, 1024] float32 cold to" in capsys.readouterr().out

@@ -213,12 +213,14 @@ def stores():
         return bytes(1 << 14)
 
     kept, recent, last = [], collections.deque(maxlen=300), {}
+    window = collections.deque(maxlen=100_000)
     weight, total = torch.ones(4096, requires_grad=True), [0]
     return {
         "tensors": (lambda: kept.append(torch.ones(4096)), 1 << 14),
         "floats": (lambda: kept.append(random.random()), 32),
         "a graph": (lambda: total.__setitem__(0, total[0] + weight.exp().sum()), 1 << 14),
         "a bounded queue": (lambda: recent.append(torch.ones(4096)), 0),
+        "a long window": (lambda: window.append(random.random()), 0),
         "a bounded cache": (lambda: cached(object()), 0),
         "a buffer": (lambda: kept.clear() if len(kept) > 70 else kept.append(Cycle()), 0),
         "the last value": (lambda: last.update(value=Cycle()), 0),
@@ -254,3 +256,14 @@ def test_a_rare_call_is_not_taken_for_the_typical_one():
         assert observed("memory", call, X).peak_bytes == 0
         assert observed("syncs", call, X).count == 0
         Counter.shared += 1
+
+
+def test_a_call_that_keeps_its_argument_leaks_its_size():
+    kept = []
+
+    def call(x):
+        kept.append(x)
+        spend(1000)
+
+    x = torch.ones(4096)
+    assert observed("leak", call, x, max_time=1.5).bytes == pytest.approx(x.nbytes, rel=0.1)

@@ -18,9 +18,9 @@ from pytest_devperf.ops import Catalogue
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
 from pytest_devperf.store.baselines import BASELINES
-from pytest_devperf.store.entry_file import merged
+from pytest_devperf.store.merging import by_revision, three_way
 from pytest_devperf.store.tunableop import read_tunableop, write_tunableop
-from pytest_devperf.store.tuning_table import TUNING, TuningTable
+from pytest_devperf.store.tuning_table import TUNING, TunedKernel, TuningTable
 from pytest_devperf.workloads import read_workload
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "v1"
@@ -166,14 +166,24 @@ def test_packed_readings_come_back(readings):
     assert list(PackedReadings.decoded(PackedReadings(readings).encoded())) == readings
 
 
-tables = st.dictionaries(st.sampled_from("abc"), st.integers(0, 2))
+entries = st.builds(
+    TunedKernel, st.just("sum"), st.just(""), st.sampled_from("xyz"), revision=st.integers(0, 2)
+)
+tables = st.dictionaries(st.sampled_from("abc"), entries)
 
 
 @quick
 @given(tables, tables)
 def test_a_merge_with_an_unchanged_side_is_the_other_side(base, side):
-    assert merged(base, [base, side], deletions=True) == (side, [])
-    assert merged(base, [side, base], deletions=False) == (base | side, [])
+    assert three_way(base, [base, side]) == (side, [])
+
+
+@quick
+@given(tables, st.lists(tables, min_size=1, max_size=3))
+def test_a_second_merge_changes_nothing_and_no_entry_is_lost(output, shards):
+    once, _ = by_revision(output, shards, output_is_a_shard=False)
+    assert once.keys() == set(output).union(*shards)
+    assert by_revision(once, shards, output_is_a_shard=False)[0] == once
 
 
 @quick

@@ -31,10 +31,10 @@ class Target:
         return self.seconds * self.machine(len(self.log))
 
 
-def take(turns, slowdown=1.0, machine=lambda number: 1, seconds=1e-3, next_is_running=True):
+def take(turns, slowdown=1.0, machine=lambda number: 1, seconds=1e-3):
     log = []
     base, head = Target("A", seconds, log, machine), Target("B", seconds * slowdown, log, machine)
-    turns.take(base, head, next_is_running)
+    turns.take(base, head)
     return log
 
 
@@ -74,12 +74,9 @@ def test_a_slow_call_stays_within_its_budget():
     assert len(take(Turns(DecisionRule(5), max_time=10), 1.05, seconds=2)) * 2 <= 2 * 10
 
 
-def test_a_doubtful_pair_is_sampled_longer_if_that_may_save_starting_one():
-    lengths = [
-        len(take(Turns(DecisionRule(5), 10), 1.05, next_is_running=running))
-        for running in (True, False)
-    ]
-    assert lengths[1] >= 4 * lengths[0]
+def test_a_doubtful_pair_is_sampled_longer_since_that_may_save_starting_one():
+    clear, doubtful = (len(take(Turns(DecisionRule(5), 10), slowdown)) for slowdown in (1, 1.05))
+    assert doubtful >= 4 * clear
 
 
 @pytest.mark.parametrize(

@@ -38,12 +38,27 @@ def test_a_state_that_few_blocks_saw_is_learnt_and_not_taken_for_strays(seed):
     assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.3)
 
 
-def test_a_suspect_on_a_disturbed_machine_gets_every_process():
-    def disturbed(loss):
-        return Estimate((loss,) * 3, 0.02, systematic_sd=0.09, correction_sd=0.09)
+def test_a_case_is_inconclusive_only_after_every_process():
+    def disturbed(processes):
+        return Estimate((0.11,) * processes, 0.02, systematic_sd=0.09, correction_sd=0.09)
 
-    assert needs_another_process(DecisionRule(10), disturbed(0.2))
-    assert not needs_another_process(DecisionRule(10), disturbed(0.11))
+    assert DecisionRule(10).verdict(disturbed(8)) == "inconclusive"
+    assert needs_another_process(DecisionRule(10), disturbed(7))
+    assert not needs_another_process(DecisionRule(10), disturbed(8))
+
+
+@pytest.mark.parametrize(
+    ("loss", "error", "verdict"),
+    [
+        (0.12, 0.06, "pass"),  # beyond the tolerance, but no loss is shown
+        (0.0, 0.15, "pass"),
+        (0.0, 0.17, "inconclusive"),
+        (0.2, 0.07, "inconclusive"),
+        (0.2, 0.05, "regressed"),
+    ],
+)
+def test_a_pass_rules_out_three_times_the_tolerance(loss, error, verdict):
+    assert DecisionRule(10).verdict(Estimate((loss,) * 4, 0, systematic_sd=error)) == verdict
 
 
 def test_such_a_state_counts_as_disturbed():

@@ -5,8 +5,9 @@ measured in another process, so a check must settle after a bounded number of th
 """
 
 from ...records.finding import Finding
+from ...stats import parameters as params
 from ..evidence import Evidence
-from . import compile, floor, host_time, leak, mean, memory, overlap, speedup, syncs, time
+from . import compile, floor, host_time, leak, mean, memory, overlap, speedup, syncs, threads, time
 
 CHECKS = {
     "time": time.check,
@@ -16,6 +17,7 @@ CHECKS = {
     "memory": memory.check,
     "leak": leak.check,
     "compile": compile.check,
+    "threads": threads.check,
     "syncs": syncs.check,
     "launch": host_time.launch,
     "first_call": host_time.first_call,
@@ -56,6 +58,8 @@ def _unmeasured(name: str, evidence: Evidence) -> Finding | None:
         return None
     why = evidence.measurement.obstacles.get(name, _OBSTACLES.get(name, "no process took it"))
     reason = f"{name}: it couldn't be measured: {why}"
-    if name == "launch":  # a busy host may fail to keep the queue full
-        return Finding(name, "inconclusive", reason)
+    # A busy host may fail to keep the queue full, and first calls are timed in later passes.
+    if name in ("launch", "first_call") and name not in evidence.measurement.obstacles:
+        settled = evidence.processes >= params.BEST_OF_PROCESSES
+        return Finding(name, "inconclusive", reason, settled=settled)
     return Finding(name, "error", f'{reason}. To do without it, set checks="no-{name}"')

@@ -38,10 +38,11 @@ def check(evidence: Evidence) -> Finding | None:
         return Finding("mean", "improved" if extra < -rule.threshold else "pass", reason, figures)
     if extra < 0:
         return Finding("mean", "pass", reason, figures)
-    certain = rule.verdict(estimate) == "regressed"
+    verdict = rule.verdict(estimate)
+    certain = verdict == "regressed"
     processes = params.WITNESSES if certain else params.BEST_OF_PROCESSES + 1
     reason += f". That is {-change:.1f}% less speed, " + (
         f"beyond the tolerance of {rule.tolerance_pct:g}%" if certain else "which may be noise"
     )
     settled = evidence.processes >= processes + (extra < params.GROSS_RARE_COST)
-    return Finding("mean", "regressed" if certain else "inconclusive", reason, figures, settled)
+    return Finding("mean", verdict, reason, figures, settled)

@@ -19,7 +19,7 @@ _PROCESSES = "process", "processes"
 def check(evidence: Evidence) -> Finding:
     estimate, rule = evidence.estimate, evidence.rule
     if evidence.drift:
-        return Finding("time", "inconclusive", evidence.drift)
+        return Finding("time", "error", evidence.drift)
     if not (estimate and evidence.baseline):
         return Finding("time", "new", evidence.absence)
     verdict = rule.verdict(estimate)
@@ -32,10 +32,8 @@ def check(evidence: Evidence) -> Finding:
         "cases": evidence.cases,
     }
     reason = _reason(verdict, evidence, estimate, evidence.baseline)
-    if evidence.renamed_from:
-        reason += f"; judged as the renamed {evidence.renamed_from}, whose entry an update moves"
-    if evidence.new_tests:
-        reason += "; the head's test ran on the base's code"
+    if evidence.remark:
+        reason += f"; {evidence.remark}"
     return Finding("time", verdict, reason, figures, not needs_another_process(rule, estimate))
 
 
@@ -62,7 +60,9 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     elif verdict == "improved":
         text += f", beyond {allowed}"
     elif size > rule.tolerance_pct:
-        text += ", which is not certain enough to count as a gain"
+        text += (
+            f", which is not certain enough to count as a {'loss' if estimate.loss > 0 else 'gain'}"
+        )
     else:
         text += f", within {allowed}"
     return "; ".join(filter(None, [text, trace_difference(*traces)]))
@@ -78,10 +78,5 @@ def _why_inconclusive(evidence: Evidence, estimate: Estimate, baseline: Baseline
         return f"it is {raw:+.1f}% without the probes, which can't be relied on alone here"
     if estimate.low > critical:
         return "the fresh processes alone don't show that drop"
-    if estimate.loss > rule.threshold:
-        noise = f"only a drop of over {-change_pct(critical):.1f}% would stand out from the noise"
-    else:
-        noise = f"the noise could hide a drop of {-change_pct(rule.upper_bound(estimate)):.1f}%"
-    if estimate.disturbed:
-        return f"the machine stayed disturbed, and {noise}"
-    return noise if estimate.paired else f"{noise}; recording it again on a calm machine may help"
+    noise = f"the noise could hide a drop of {-change_pct(rule.upper_bound(estimate)):.1f}%"
+    return f"the machine stayed disturbed, and {noise}" if estimate.disturbed else noise

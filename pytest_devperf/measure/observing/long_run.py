@@ -16,11 +16,14 @@ from ...torch_compat import recompile_guard
 from ...units import GIB, KIB, counted, format_seconds, significant
 from ..changes import Place
 from ..first_call import FirstCall
+from ..rotation import Rotation
 from ..sampler import Sampler
 from .background import Background
 from .state import FreeState, HiddenState
 
 _QUICK_SECONDS, _QUICK_BATCHES, _QUICK_EXTENSION = 0.012, 32, 0.1
+_RARE_SECONDS = 0.1  # a call with state is watched for a rarer cost for so long
+_TIMER_SECONDS, _MOST_BATCHES = 1.0, 50_000  # and one that reads a clock for so long
 _FILLING_CALLS, _FILLING_BYTES = 4096, GIB  # a cache that holds more than either counts as a leak
 _LEAST_WINDOWS = 2  # before the one that decides
 _OBJECT_BYTES = 32  # Python counts its small objects and not their sizes, and most have this one
@@ -32,8 +35,16 @@ class LongRun:
     """A call that shows no state gets a quick look. Only a suspicion makes the run long."""
 
     def __init__(
-        self, first: FirstCall, sampler: Sampler, free: FreeState, background: Background
+        self,
+        first: FirstCall,
+        rotation: Rotation,
+        sampler: Sampler,
+        free: FreeState,
+        hidden: HiddenState,
+        background: Background,
     ) -> None:
+        self._rotation = rotation
+        self._hidden = hidden
         self._conditions, self._device = first.conditions, first.conditions.device
         self._sampler, self._free, self._background = sampler, free, background
         self._budget = self._conditions.max_time / 2
@@ -44,9 +55,7 @@ class LongRun:
         self._ended = False
         self._suspect = False
 
-    def observe(
-        self, hidden: HiddenState, checks: Collection[str], may_grow: bool
-    ) -> dict[str, Observation]:
+    def observe(self, checks: Collection[str], may_grow: bool) -> dict[str, Observation]:
         """With `may_grow` the baseline leaks too, so a cache isn't given the time to fill."""
         self._background.settle(always=True)
         threads, began = self._background.seconds(), clock.now()
@@ -54,10 +63,14 @@ class LongRun:
             self._take(1)  # what it replaces is saved, and so isn't freed
         held, start, size = self._held(), len(self._times), self._sampler.batch_calls
         self._take(_QUICK_BATCHES, _QUICK_SECONDS - self._elapsed)
-        changed = hidden.changed()
+        changed = self._hidden.changed()
         period = math.ceil(params.LONGEST_PERIOD / size) + 1
         if has_state := self._conditions.on_any_rank(self._free.counts or changed):
             self._take(period - len(self._times))
+            self._take(params.RAREST_PERIOD // size - len(self._times), _RARE_SECONDS)
+        if self._conditions.on_any_rank(self._hidden.reads_a_clock):
+            has_state = True
+            self._take(_MOST_BATCHES, _TIMER_SECONDS)
         growth = self._growth(held, len(self._times) - start)
         observations = {}
         if "mean" in checks:
@@ -106,13 +119,15 @@ class LongRun:
         self._running = self._free.places
         self._ended = self._conditions.on_any_rank(failed)
         self._cpu_times.pop() if self._ended else self._times.append(max(seconds, 1e-10))
+        self._hidden.note_lengths()
         gc.collect(0)  # it is paused, and a cycle may hold tensors
 
     def _look_for_repeats(self, has_state: bool) -> None:
         share = -self._device.least(-unexplained_share(self._times)) if self._times else 0
         self._suspect = share > params.RARE_SHARE * (1 if has_state else 2)
         if self._suspect and self._elapsed < self._budget:
-            wanted = (params.LEAST_LAPS + 1) * params.LONGEST_PERIOD - len(self._times)
+            longest = min(max(len(self._times), params.LONGEST_PERIOD), params.RAREST_PERIOD)
+            wanted = (params.LEAST_LAPS + 1) * longest - len(self._times)
             if has_state:
                 self._take(wanted)
             elif params.LEAST_LAPS * 2 * statistics.median(self._times) < _QUICK_EXTENSION:
@@ -125,6 +140,8 @@ class LongRun:
             # The host spins while another tenant has the GPU, so there CPU time tells nothing.
             alone = self._device.device.type == "cpu" and not self._conditions.comm
             cpu_times = self._cpu_times if alone and has_state else []
+            if alone and self._hidden.reads_a_clock:  # what a timer sets off may only wait
+                cpu_times = self._times
             ratio, period, events = rare_cost(self._times, cpu_times, bool(self._free.places))
             error = abs(ratio - 1) / math.sqrt(events) if events else 0.0
             if ratio != 1:
@@ -149,9 +166,15 @@ class LongRun:
 
     def _held(self, collect: bool = False) -> tuple[int, int, int]:
         """Bytes on an accelerator, in the host's heap, and in Python's small objects."""
+        self._hidden.drain_buffers()
         gc.collect(2 if collect else 0)  # a full one is slow, so only the deciding window gets it
         self._device.synchronize()
-        return *self._device.held_memory(), sys.getallocatedblocks() * _OBJECT_BYTES
+        device, heap = self._device.held_memory()
+        return (
+            device,
+            heap + self._rotation.referenced_bytes(),
+            sys.getallocatedblocks() * _OBJECT_BYTES,
+        )
 
     def _growth(
         self, before: tuple[int, ...], batches: int, collect: bool = False

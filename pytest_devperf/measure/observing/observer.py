@@ -52,6 +52,8 @@ def observe(
             found["syncs"] = min(seen, key=lambda each: each.figures.get("count", math.inf))
         if "launch" in checks and (launch := sampler.launch_figures()):
             found["launch"] = Observation(launch, varies=True)
+    if "threads" in checks and first.conditions.imported_threads:
+        found["threads"] = first.conditions.imported_threads
     return found
 
 
@@ -60,7 +62,7 @@ def _of_python(
 ) -> tuple[Observations, int]:
     """Also returns how many calls the other checks must look at."""
     checks, conditions = set(request.checks), first.conditions
-    if not checks - {"launch", "first_call"}:
+    if not checks - {"launch", "first_call", "threads"}:
         return {}, 1
     if conditions.options.graph:  # a replay runs no Python, so all are alike
         checks -= {"mean"}
@@ -73,8 +75,8 @@ def _of_python(
         # Compiling for other state would change the code that is timed afterwards.
         free = FreeState(first, rotation)
         with compile_stance("fail_on_recompile"), gc_paused(), free.released():
-            run = LongRun(first, sampler, free, background)
-            found = run.observe(hidden, checks, request.may_leak)
+            run = LongRun(first, rotation, sampler, free, hidden, background)
+            found = run.observe(checks, request.may_leak)
         guard = free.unstable_guard
         if background.outlasts and not conditions.comm:
             sampler.before = background.settle  # or the work that calls leave would pile up

@@ -23,6 +23,7 @@ from .frames import Frame, is_users
 _Groups = collections.defaultdict[str, set[Place]]
 _CONTAINERS = list, dict, set, collections.deque
 _TORCHS_COUNTERS = ("step']", "num_batches_tracked']")  # they cause no rare work
+_CLOCKS = {"time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns"}
 _MOST_TRIALS, _MOST_ITEMS, _DEPTH = 8, 32, 3
 
 
@@ -113,12 +114,41 @@ def _lie_apart(one: Tensor, other: Tensor) -> bool:
     return bool(one.any() and other.any() and not (one & other).any())
 
 
+class _Sequence:
+    """A list or a deque. It is bounded if it has a limit, or if calls empty it now and then."""
+
+    def __init__(self, items: list[Any] | collections.deque[Any]) -> None:
+        self.items = items
+        self.first_length = len(items)
+        self.last_length = len(items)
+        self.is_bounded = getattr(items, "maxlen", None) is not None
+
+
 class HiddenState:
     """Watches the counters and containers that the call's code names, and that we don't restore."""
 
     def __init__(self, frames: Iterable[Frame]) -> None:
         self._frames = [frame for frame in frames if is_users(frame.code.co_filename)]
-        self._before, self._random = self._counts(), random.getstate()
+        self._sequences: dict[int, _Sequence] = {}
+        self._before = self._counts()
+        self._random = random.getstate()
+
+    @property
+    def reads_a_clock(self) -> bool:
+        """Whether a timer may set rare work off."""
+        return any(_CLOCKS.intersection(frame.code.co_names) for frame in self._frames)
+
+    def note_lengths(self) -> None:
+        for sequence in self._sequences.values():
+            length = len(sequence.items)
+            sequence.is_bounded |= length < sequence.last_length
+            sequence.last_length = length
+
+    def drain_buffers(self) -> None:
+        """Take out what calls have added to bounded sequences, whose memory is no leak."""
+        for sequence in self._sequences.values():
+            while sequence.is_bounded and len(sequence.items) > sequence.first_length:
+                sequence.items.pop()
 
     def changed(self) -> list[str]:
         """Their names, with the one that grew most first."""
@@ -135,6 +165,9 @@ class HiddenState:
             found += [(id(value), "", value) for value in values if type(value) not in ATOMS]
             for _ in range(_DEPTH):
                 counts |= {(o, name): n for o, name, v in found if (n := _count(v)) is not None}
+                for _, _, value in found:
+                    if type(value) in (list, collections.deque):
+                        self._sequences.setdefault(id(value), _Sequence(value))
                 found = [part for _, _, value in found for part in _parts(value, names)]
         return counts
 

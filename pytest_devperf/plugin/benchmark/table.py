@@ -10,6 +10,7 @@ from pytest_benchmark.stats import Metadata
 
 from ...records.result import Result
 from .. import compat
+from ..fingerprint import digest
 
 ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
 
@@ -21,10 +22,20 @@ def labels_of(item: pytest.Item) -> dict[str, Any]:
     marker, spec = item.get_closest_marker("benchmark"), getattr(item, "callspec", None)
     labels: dict[str, Any] = {"name": item.name, "path": str(item.path), "extra_info": {}}
     labels["group"] = marker.kwargs.get("group") if marker else None
-    labels["param"], labels["params"] = (spec.id, spec.params) if spec else (None, None)
+    labels["param"] = spec.id if spec else None
+    labels["params"] = _without_secrets(spec.params, spec.id) if spec else None
     if fixture := item.stash.get(ADOPTED, None):
         labels |= {"group": fixture.group, "extra_info": fixture.extra_info}
     return dict(json.loads(json.dumps(labels, default=lambda v: repr(v)[:100], skipkeys=True)))
+
+
+def _without_secrets(parameters: dict[str, Any], id: str) -> dict[str, Any]:
+    """Only a value that the test's id shows already is kept."""
+    shown = {}
+    for name, value in parameters.items():
+        is_in_id = isinstance(value, str | int | float | None) and str(value) in id
+        shown[name] = value if is_in_id else digest(value)
+    return shown
 
 
 def entry_for(fixture: Any, result: Result) -> Metadata:

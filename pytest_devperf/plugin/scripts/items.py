@@ -11,13 +11,19 @@ import pytest
 from ..identity import DEVICE, KEY, SOURCE, file_key
 from ..runtime import Runtime
 from ..workload_items import GeneratedItem
+from .outputs import writes_undone
 from .run import ScriptRun
 from .timers import timers_replaced
 
 
 def run_script(device_context: Any, request: pytest.FixtureRequest) -> None:
     __tracebackhide__ = True
-    ScriptRun(request.node).run()
+    item = request.node
+    if Runtime.of(item.config).serving:
+        with writes_undone([item.config.rootpath, Path.cwd(), item.path.parent]):
+            ScriptRun(item).run()
+    else:
+        ScriptRun(item).run()
 
 
 class ScriptFile(pytest.File):
@@ -42,7 +48,8 @@ class Scripts:
 
     def __init__(self, runtime: Runtime) -> None:
         self._files = set(map(Path, runtime.settings.script))
-        self._missed = set() if runtime.serving else set(self._files)
+        self._runtime = runtime
+        self._missed = set(self._files)
         if importlib.util.find_spec("triton"):  # now, since a module may import them by name
             stack = contextlib.ExitStack()
             stack.enter_context(timers_replaced())
@@ -65,7 +72,7 @@ class Scripts:
         return found
 
     def pytest_collection_modifyitems(self, config: pytest.Config) -> None:
-        if self._missed and not config.getoption("lf", False):
+        if self._missed and not (self._runtime.serving or config.getoption("lf", False)):
             raise pytest.UsageError(
                 f"--devperf-script: pytest ignores {min(self._missed)} inside the folder that is "
                 "named too. Name the tests' own folder, or gate the script in a run of its own"

@@ -7,6 +7,7 @@ import runpy
 import statistics
 import traceback
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -48,6 +49,7 @@ class ScriptRun:
         self._wanted = set(item.stash.get(WANTED, ()))
         self._names: collections.Counter[str] = collections.Counter()
         self._places: collections.Counter[str] = collections.Counter()
+        self._sites: collections.Counter[str] = collections.Counter()
         self._point: Point | None = None
         self._place = ""  # the name of the point, made unique
         self._results = item.stash[RESULTS] = []
@@ -129,11 +131,12 @@ class ScriptRun:
         call = Call(fn, setup=clear_gradients if gradients else None).without_partial()
         reached = [tensor for tensor in call.captured if tensor.numel() > 1]
         name = _numbered(self._names, self._place if self._point else _described(call, reached))
+        site = self._place if self._point else _numbered(self._sites, _line_in(self._item.path))
         if self._wanted and name not in self._wanted:
             return self._rough_time(call)
         # Triton flushes the cache before each call, but not inside a graph.
         captures = graph and self._device.device.type != "cpu"
-        options = CaseOptions(name=name, graph=captures, cache="warm" if graph else "cold")
+        options = CaseOptions(name, graph=captures, cache="warm" if graph else "cold", site=site)
         conditions = self._runtime.conditions(device_of(self._item), options)
         operator = self._point.plot if self._point else name.partition("[")[0]
         case = _PointCase(CallableCase(call, conditions, operator, reached), self._point)
@@ -177,6 +180,13 @@ class _PointCase(WrappedCase):
 def _numbered(counts: collections.Counter[str], name: str) -> str:
     counts[name] += 1
     return name + f" #{counts[name]}" * (counts[name] > 1)
+
+
+def _line_in(script: Path) -> str:
+    """The line of the script that is running."""
+    frames = traceback.extract_stack()
+    lines = [frame.lineno for frame in frames if frame.filename == str(script)]
+    return f"line {lines[-1] if lines else 0}"
 
 
 def _described(call: Call, reached: list[Any]) -> str:

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +14,7 @@ from ...workers import checkout
 from ...workers.binaries import NativeSources, project_libraries
 from ...workers.build import build, install
 from ...workers.installs import Repository, require_current
-from ...workers.overlay import overlay
+from ...workers.overlay import conftest_choices, lay_tests_over
 from ...workers.protocol import Side
 from ..failures import usage_errors
 from ..runtime import Runtime
@@ -73,30 +75,16 @@ class BaseTree:
     def _rootdir(self) -> Path:
         return self._runtime.config.rootpath.resolve()
 
-    def with_tests(self, tests: Iterable[str]) -> Side:
+    def conftest_choices(self, tests: list[Path]) -> list[frozenset[Path]]:
+        return conftest_choices(self.top, Path(self.side.tree), tests)
+
+    def with_tests(self, tests: list[Path], left_out: Collection[Path]) -> Side:
         """The same code, in a tree that has these test files as the head has them."""
         base = Path(self.side.tree)
-        tree, paths = (
-            base.parent.with_name("with-new-tests") / base.name,
-            (Path(t).resolve() for t in tests),
-        )
-        borrowed = overlay(self.top, base, self.commit, paths, tree)
+        tree = Path(tempfile.mkdtemp(dir=base.parent.parent), base.name)
+        shutil.copytree(base, tree, symlinks=True, copy_function=os.link)
+        borrowed = lay_tests_over(self.top, self.commit, tests, tree, left_out)
         return replace(self.side, tree=str(tree), borrowed=tuple(borrowed))
-
-    def moved_variables(self, variables: Mapping[str, str], tree: str) -> dict[str, str]:
-        """Those that name a place in the working tree, with the same place in this one."""
-
-        def moved(name: str, entry: str) -> str:
-            place = Path(entry).resolve() if os.path.isabs(entry) else None  # noqa: PTH117
-            if not place or place.is_relative_to(Path(sys.prefix).resolve()):
-                return entry
-            inside = (place.relative_to(top) for top in self._others if place.is_relative_to(top))
-            own = next((Path(tree, path) for path in inside), None)
-            return str(own) if own and (name in _SEARCH_PATHS or own.exists()) else entry
-
-        entries = {name: value.split(os.pathsep) for name, value in variables.items()}
-        new = {n: os.pathsep.join(moved(n, entry) for entry in each) for n, each in entries.items()}
-        return {name: value for name, value in new.items() if value != variables[name]}
 
     def verify_binaries(self, on_ranks: _Files, at_base: _Files | None, device: str) -> None:
         """The head's are this process's and its ranks'. `at_base` is None if the base can't run."""
@@ -110,3 +98,24 @@ class BaseTree:
                 )
         if at_base is not None:
             self._sources.verify(at_head, at_base, on_cpu=device == "cpu")
+
+
+def moved_variables(variables: Mapping[str, str], side: Side) -> dict[str, str]:
+    """Those that name a place in the working tree, with the same place in the side's tree."""
+
+    def moved(name: str, entry: str) -> str:
+        place = Path(entry).resolve() if os.path.isabs(entry) else None  # noqa: PTH117
+        if not place or place.is_relative_to(Path(sys.prefix).resolve()):
+            return entry
+        for top in side.other_trees:
+            if place.is_relative_to(top):
+                own = side.tree / place.relative_to(top)
+                return str(own) if name in _SEARCH_PATHS or own.exists() else entry
+        return entry
+
+    changed = {}
+    for name, value in variables.items():
+        new = os.pathsep.join(moved(name, entry) for entry in value.split(os.pathsep))
+        if new != value:
+            changed[name] = new
+    return changed

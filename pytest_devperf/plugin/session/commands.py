@@ -5,7 +5,7 @@ import pytest
 from ..options import OPTIONS
 
 _MEASURING = "device", "threads", "peak", "link_peak", "max_memory", "max_time"
-_JUDGING = "baselines", "tolerance", "memory_tolerance", "checks"
+_JUDGING = "baselines", "tolerance", "memory_tolerance", "checks", "allow"
 
 
 def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:

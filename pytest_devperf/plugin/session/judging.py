@@ -1,62 +1,56 @@
-"""Turning verdicts into test outcomes."""
+"""The controller's run: each test once, then further passes for the cases that are unclear."""
 
 import contextlib
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import pytest
 
 from ... import clock
 from ...files.writing import machine_lock
 from ...gate.case_count import CaseCount
-from ...gate.fresh import FreshProcesses
+from ...gate.case_run import CaseRun
 from ...gate.gate import Gate
-from ...gate.renames import Renames
 from ...gate.update import refused
-from ...measure import tracers
+from ...measure.case import Case
 from ...records.result import Result
-from ...reports.explanation import explain
-from ...store.baselines import BaselineStore, possible_tests
+from ...store.baselines import BaselineStore
+from ...workers.remote import RERUN_MARGIN
+from .. import compat
 from ..benchmark.table import labels_of
 from ..case_runs import RESULTS, STARTED
-from ..failures import GateFailure, PerformanceRegression, usage_errors
+from ..failures import GateFailure, usage_errors
 from ..forking import fork_server
-from ..identity import device_of, group_of, key_of, may_rerun, measures
+from ..identity import device_of, group_of, key_of, measures
 from ..runtime import Runtime
 from . import junit
-from .commands import repeated_arguments
 from .delivery import CaseResults, Delivery
-from .stale import StaleEntries, stored_classes
+from .expected import Expected
+from .outcomes import Outcome
+from .stale import stored_classes
 from .targets import Targets
-
-_FAILED_BY_ITSELF = pytest.StashKey[bool]()
 
 
 class Judging:
     """Deselects what measures nothing, installs the gate, and fails tests by their verdicts."""
 
     def __init__(
-        self, runtime: Runtime, stale: StaleEntries, store: BaselineStore, delivery: Delivery
+        self, runtime: Runtime, expected: Expected, store: BaselineStore, delivery: Delivery
     ) -> None:
-        self._stale = stale
-        self._runtime, self._settings = runtime, runtime.settings
+        self._runtime = runtime
+        self._settings = runtime.settings
         self._targets = Targets.of(runtime)
-        self._store, self._delivery = store, delivery
+        self._expected = expected
+        self._store = store
+        self._delivery = delivery
+        self._current: Outcome | None = None
+        self._waiting: list[Outcome] = []  # for other processes to measure their cases
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        """Refuse a tracer or a damaged file now, before anything is measured."""
-        option = session.config.getoption  # under xdist, pytest-cov starts tracing after this
-        covered = option("cov_source", None) and not option("no_cov", False)
-        tracer = "coverage" if covered else tracers.active_tracer()
-        if self._settings.update and tracer:
-            raise pytest.UsageError(
-                f"--devperf-update: a tracer ({tracer}) slows Python code, so no baseline is "
-                "recorded under it. Run without it, as with --no-cov"
-            )
-        if self._settings.paired:
-            return
-        with usage_errors():
-            for name in stored_classes(self._runtime, self._store):
-                self._store.entries(name)
+    def pytest_sessionstart(self) -> None:
+        """Refuse a damaged file now, before anything is measured."""
+        if not self._settings.paired:
+            with usage_errors():
+                for name in stored_classes(self._runtime, self._store):
+                    self._store.entries(name)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         if others := [item for item in items if not measures(item)]:
@@ -65,95 +59,157 @@ class Judging:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        runtime, settings, targets = self._runtime, self._settings, self._targets
-        base = targets.base() if settings.paired else None
-        if (
-            base
-            and session.items
-            and not (session.config.option.collectonly or session.testsfailed)
-        ):
-            targets.prepare(base)
-        if session.items:
-            fork_server(runtime.config).wait_until_idle()
-        count = CaseCount(map(key_of, session.items))
-        for name in () if settings.paired else stored_classes(runtime, self._store):
-            for key in self._store.entries(name):
-                for test, case in possible_tests(key):
-                    count.add(test, case)
-        head = FreshProcesses(runtime.pool, targets.head)
-        tests = {(key_of(item), group_of(item)): may_rerun(item) for item in session.items}
-        renames = Renames(self._store, head, lambda keys: self._stale.gone(keys, (), ()), tests)
-        runtime.run_case = Gate(self._store, count, head, base, renames).run
-        return (yield)
+        self._install_gate(session)
+        try:
+            outcome = yield
+            self._confirm(session)
+        except (session.Failed, session.Interrupted):  # -x, or a plugin that stops the run
+            self._confirm(session)
+            raise
+        finally:
+            self._give_up()
+        return outcome
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # waiting is outside a test's time-out
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+    def _install_gate(self, session: pytest.Session) -> None:
+        targets = self._targets
+        if session.items and not session.config.option.collectonly:
+            if targets.base:
+                targets.start_base()
+            fork_server(session.config).wait_until_idle()
+        count = CaseCount(map(key_of, session.items))
+        if not targets.base:
+            for test, entries in self._expected.entries_by_test.items():
+                count.add(test, *(name for _, name in entries))
+        head = targets.head_processes
+        self._gate = Gate(self._store, count, head, targets.base, self._expected.absence)
+        self._policy = self._settings.policy(self._expected.is_first_look(session.items))
+        self._runtime.run_case = self._run_case
+
+    def _run_case(self, run: CaseRun, case: Case, keep: Callable[[Result], None]) -> None:
+        assert self._current
+        if trial := self._gate.begin(run, case, keep):
+            self._current.trials.append(trial)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_around_a_test(self, item: pytest.Item) -> Generator[None, object, object]:
+        """What is done here lies outside a test's time-out."""
+        with self._device_locks(item):
+            item.stash[STARTED] = clock.now()
+            outcome = Outcome(item)
+            self._current = outcome
+            handled = yield
+            self._current = None
+            self._complete(outcome)
+            if outcome.settled:
+                self._report(outcome)
+            else:
+                self._waiting.append(outcome)
+                if _needs_verdicts_at_once(item.config):
+                    self._confirm(item.session)
+            return handled
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """It comes before any plugin that reruns a test, which would keep the luckiest verdict."""
+        assert self._current
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        self._current.reports = compat.run_unreported(item, nextitem)
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        """If workers come next, tear all down now, so that an error belongs to this test."""
+        try:
+            return (yield)
+        finally:
+            outcome = self._current
+            if outcome and not outcome.settled and _needs_verdicts_at_once(item.config):
+                compat.tear_down_fixtures(item.session)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.excinfo and isinstance(call.excinfo.value, GateFailure):
+            report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        if self._current and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            self._current.raised_in.add(call.when)
+        return report
+
+    def _device_locks(self, item: pytest.Item) -> contextlib.ExitStack:
+        """Under xdist, tests on one device take turns."""
         with contextlib.ExitStack() as locks:
             if xdist := getattr(item.config, "workerinput", None):
                 name = device_of(item)
                 for device in self._runtime.rank_devices(name) if group_of(item) > 1 else [name]:
                     locks.enter_context(machine_lock(f"{xdist['testrunuid']} {device}"))
-            item.stash[STARTED] = clock.now()
-            item.stash[_FAILED_BY_ITSELF] = False
-            return (yield)
+            return locks.pop_all()
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        __tracebackhide__ = True
-        try:
-            yield
-        except pytest.skip.Exception:  # a later case's skip doesn't excuse an earlier one
-            self._raise_failures(item)
-            raise
-        except BaseException:
-            item.stash[_FAILED_BY_ITSELF] = True
-            raise
-        self._raise_failures(item)
+    def _complete(self, outcome: Outcome) -> None:
+        """Take the test's results over, and add the cases that it never got to."""
+        item = outcome.item
+        outcome.first_results = list(item.stash.get(RESULTS, []))
+        outcome.labels = labels_of(item)
+        item.stash[RESULTS] = []
+        if outcome.failed_by_itself:
+            outcome.first_results = outcome.first_results or [self._expected.failed(item)]
+        elif outcome.ran_its_body:
+            allowance = RERUN_MARGIN * (clock.now() - item.stash[STARTED])
+            outcome.first_results += self._expected.unreached(
+                item, outcome.first_results, outcome.trials, outcome.skip_reason, allowance
+            )
 
-    def _raise_failures(self, item: pytest.Item) -> None:
-        __tracebackhide__ = True
-        failed = list(filter(self._fails, item.stash.get(RESULTS, [])))
-        if failed:
-            arguments = repeated_arguments(item.config)
-            regressed = any(result.verdict == "regressed" for result in failed)
-            message = "\n\n".join(explain(result, arguments) for result in failed)
-            raise (PerformanceRegression if regressed else GateFailure)(message) from None
+    def _confirm(self, session: pytest.Session) -> None:
+        if not self._waiting:
+            return
+        self._runtime.hand_over(session)
+        trials = [trial for outcome in self._waiting for trial in outcome.trials]
+        self._gate.confirm(trials, self._runtime.progress)
+        while self._waiting:
+            self._report(self._waiting.pop(0), announce=True)
 
-    def _fails(self, result: Result) -> bool:
-        if result.verdict in ("new", "inconclusive"):
-            if self._settings.records(result.verdict):  # it fails only if it can't be recorded
-                return bool(result.measurement and result.measurement.drift)
-            return self._settings.strict
-        if result.verdict == "regressed":  # if recording it fails, the whole run will
-            return not (self._settings.accepts_drops and result.recordable)
-        return result.verdict == "error"
+    def _give_up(self) -> None:
+        """Report the tests that still wait when the run is interrupted."""
+        while self._waiting:
+            outcome = self._waiting.pop(0)
+            for trial in outcome.trials:
+                if not trial.settled:
+                    trial.interrupt()
+            self._report(outcome, announce=True)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if report.failed and call.excinfo and isinstance(call.excinfo.value, GateFailure):
-            report.longrepr = call.excinfo.getrepr(style="value", chain=False)
-        if call.when == "setup" and call.excinfo:
-            item.stash[_FAILED_BY_ITSELF] = True
-        if call.when == "teardown" and RESULTS in item.stash:
-            results = item.stash[RESULTS]
-            del item.stash[RESULTS]
-            failed = bool(call.excinfo or item.stash[_FAILED_BY_ITSELF])
-            results = [self._with_fitness(result, failed) for result in results]
-            junit.add_to_test(item.config, report, results)
-            self._delivery.send(report, CaseResults(results, labels_of(item)))
-        return report
+    def _report(self, outcome: Outcome, announce: bool = False) -> None:
+        item = outcome.item
+        results = list(map(self._policy.applied, outcome.results))
+        failing = list(filter(self._policy.fails, results))
+        if failing and not outcome.failed_by_itself:
+            outcome.fail(failing)
+        if results:
+            results = [self._with_fitness(result, bool(outcome.raised_in)) for result in results]
+            junit.add_to_test(item.config, outcome.reports[-1], results)
+            self._delivery.send(outcome.reports[-1], CaseResults(results, outcome.labels))
+        if announce:
+            item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for report in outcome.reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
     def _with_fitness(self, result: Result, test_failed: bool) -> Result:
         """A case can become a baseline only if its test is sound, which the teardown decides."""
         if not result.measurement or (result.recordable and not test_failed):
             return result
-        floors = " and ".join(result.failed_floors)
-        cause = f"it is below {floors}" if floors else "it ran under a tracer"
-        cause = (
-            "its repeats do other work than its first call" if result.measurement.drift else cause
-        )
-        cause = "its test failed" if test_failed else cause
-        return refused(result, cause if self._settings.records(result.verdict) else "")
+        if not self._settings.records(result.verdict):
+            return refused(result, "")
+        if test_failed:
+            return refused(result, "its test failed")
+        if result.failed_floors:
+            return refused(result, f"it is below {' and '.join(result.failed_floors)}")
+        if result.measurement.drift:
+            return refused(result, "its repeats do other work than its first call")
+        return refused(result, "one of its checks couldn't be measured")
+
+
+def _needs_verdicts_at_once(config: pytest.Config) -> bool:
+    """-x must stop at the first failure, and xdist takes a test's reports only while it runs."""
+    stops_early = config.getoption("maxfail") or config.getoption("stepwise", False)
+    return bool(stops_early) or hasattr(config, "workerinput")

@@ -30,8 +30,12 @@ class StartedRanks:
         self._runtime, self._targets = runtime, Targets.of(runtime)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Fixtures are held by this process or by the ranks, and never by both."""
         if isinstance(item, pytest.Function) and marked_options(item).group > 1:
-            item.fixturenames = []  # only the ranks set the fixtures up
+            item.fixturenames = []
+            compat.tear_down_fixtures(item.session)
+        else:
+            self._runtime.pool.hand_fixtures_to(None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
@@ -49,7 +53,9 @@ class StartedRanks:
 
     def _run_test(self, item: pytest.Function, origin: Origin) -> None:
         __tracebackhide__ = True
-        test = RemoteTest(self._group(origin, None), origin)
+        group = self._group(origin, None)
+        self._runtime.pool.hand_fixtures_to(group)
+        test = RemoteTest(group, origin)
         while offer := test.offer:
             case, options = GroupCase(offer.work, lambda: test), offer.options
             result = run_case(item, case, options, origin_of(item, options))

@@ -10,8 +10,8 @@ import pytest
 
 from ...devices import device_class, host, software
 from ...errors import InputError
-from ...gate.fresh import FreshProcesses
 from ...gate.recording import Recorder
+from ...records.finding import JUDGED
 from ...records.result import Result, Run
 from ...reports import terminal
 from ...store.baselines import WORKLOAD_PREFIX, BaselineStore
@@ -25,8 +25,6 @@ from .delivery import Delivery
 from .outputs import write_outputs
 from .stale import StaleEntries, stored_classes
 from .targets import Targets
-
-_JUDGED = ("pass", "improved", "regressed")
 
 
 class Reporting:
@@ -42,6 +40,8 @@ class Reporting:
         self._code = state_of(self._config.rootpath)  # now, before an update changes the tree
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
         self._labels: dict[str, dict[str, Any]] = {}
+        self._places: dict[str, int] = {}  # of the tests, in the order in which they began
+        self._tests: dict[str, str] = {}  # the node id of each result's test
         self._passed_nodes: set[str] = set()
         self._passed_tests: dict[str, set[str]] = collections.defaultdict(set)  # by class
         self._problems: list[str] = []  # what fails the run, though no test failed
@@ -55,6 +55,9 @@ class Reporting:
             lines.append(f"devperf: {device.device} ({device.name}), {against}")
         return lines
 
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._places.setdefault(nodeid, len(self._places))
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" and report.passed:
             self._passed_nodes.add(report.nodeid)
@@ -62,6 +65,7 @@ class Reporting:
             return
         for result in parcel.results:
             self._results[result.id], self._labels[result.id] = result, parcel.labels
+            self._tests[result.id] = report.nodeid
             if not result.origin.test.startswith(WORKLOAD_PREFIX):
                 self._targets.files[parcel.labels["path"]] = None
             if report.nodeid in self._passed_nodes:
@@ -75,21 +79,28 @@ class Reporting:
         except BaseException as error:
             # -x ends the run early, but what was measured by then is sound. Ctrl-C records nothing.
             if isinstance(error, session.Failed) or session.shouldfail or _stopped_by_xdist(error):
-                self._finish_measuring()
+                self._finish_measuring(session)
             raise
         else:
-            self._finish_measuring()
+            self._finish_measuring(session)
             return outcome
         finally:
-            self._runtime.pool.dismiss(hurry=not self._complete)
+            if self._complete:
+                self._runtime.pool.dismiss()
+            else:
+                self._runtime.pool.interrupt()
 
-    def _finish_measuring(self) -> None:
+    def _finish_measuring(self, session: pytest.Session) -> None:
         settings, runtime = self._settings, self._runtime
         if settings.update:
-            runtime.pool.dismiss(keep=lambda group: group.slot > 0)  # slot 0 was the first process
-            head = FreshProcesses(runtime.pool, self._targets.head)
+            runtime.hand_over(session)
+            runtime.pool.dismiss()
+            head = self._targets.head_processes
             wanted = list(filter(self._wanted, self._results.values()))
-            results = Recorder(settings, head, runtime.progress).record(self._store, wanted)
+            started = datetime.fromisoformat(self._started).timestamp()
+            results = Recorder(settings, head, runtime.progress).record(
+                self._store, wanted, started
+            )
             self._results |= {result.id: result for result in results}
             if left_out := [result for result in results if result.not_recorded]:
                 cases, first = counted(len(left_out), "case"), left_out[0]
@@ -119,7 +130,9 @@ class Reporting:
         return (yield)
 
     def _conclude(self) -> Run:
-        settings, results = self._settings, tuple(self._results.values())
+        settings = self._settings
+        ids = sorted(self._results, key=lambda id: self._places.get(self._tests[id], 0))
+        results = tuple(self._results[id] for id in ids)
         gone = self._gone() if (complete := self._complete) else {}
         if settings.update and not complete:
             self._problems.append("the run was interrupted, so no baseline was recorded")
@@ -143,12 +156,21 @@ class Reporting:
                 run = replace(run, pruned=True)
             except InputError as error:
                 self._problems.append(f"no baseline was pruned: {error}")
-        if settings.strict and self._complete:
-            if run.gone and not (run.pruned or settings.paired):
-                self._problems.append("--devperf-strict: some baselines have no test any more")
-            if not any(result.verdict in _JUDGED or self._wanted(result) for result in results):
-                self._problems.append("--devperf-strict: this run judged no case")
-        return replace(run, notes=tuple(self._notes(run)))
+        if complete:
+            self._problems += self._omissions(run)
+        return replace(run, notes=tuple(self._runtime.notes))
+
+    def _omissions(self, run: Run) -> Iterator[str]:
+        """What fails the run, though each test may have passed."""
+        settings = self._settings
+        if settings.strict and run.gone and not (run.pruned or settings.paired):
+            yield "--devperf-strict: some baselines have no test any more"
+        if any(result.verdict in JUDGED or self._wanted(result) for result in run.results):
+            return
+        if settings.strict:
+            yield "--devperf-strict: this run judged no case"
+        elif run.results and all(result.excuse == "never ran" for result in run.results):
+            yield "every test was skipped, and none judged. To allow it: --devperf-allow=skipped"
 
     def _gone(self) -> dict[str, list[str]]:
         if self._settings.paired:
@@ -165,15 +187,6 @@ class Reporting:
             else:  # a suite may define its tests on ranks only on machines with the devices
                 gone[name] = self._stale.deleted(keys)
         return gone
-
-    def _notes(self, run: Run) -> Iterator[str]:
-        yield from self._runtime.notes
-        if not (self._settings.paired or self._settings.update) and "new" in run.counts():
-            own = stored_classes(self._runtime, self._store)
-            others = [name for name in self._store.classes() if name not in own]
-            if others and not any(map(self._store.entries, own)):
-                lack = f"There are no baselines for {own[0]}, only for {', '.join(others[:3])}"
-                yield f"{lack}. --devperf-against=REF needs none."
 
     def _environment(self) -> dict[str, Any]:
         settings = self._settings

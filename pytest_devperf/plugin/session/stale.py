@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from ...store.baselines import WORKLOAD_PREFIX, BaselineStore, possible_tests
-from ..identity import file_key, key_of
+from ..identity import file_key, key_of, measures
 from ..runtime import Runtime
 
 
@@ -30,7 +30,8 @@ class StaleEntries:
         self._partial_files: set[str] = set()
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self.tests.add(key_of(item))
+        if measures(item):
+            self.tests.add(key_of(item))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:

@@ -1,13 +1,14 @@
 """A worker's connection to its controller."""
 
+import contextlib
 import os
 import queue
-import signal
 import sys
 import threading
 import traceback
 
 from ...workers.protocol import Message, ShowStack, Stack
+from .shutdown import Shutdown
 
 _STACK_DEPTH = 4
 
@@ -15,7 +16,8 @@ _STACK_DEPTH = 4
 class Channel:
     """Takes over the standard streams for messages. The process ends when the controller does."""
 
-    def __init__(self) -> None:
+    def __init__(self, shutdown: Shutdown) -> None:
+        self._shutdown = shutdown
         # The tests read from the null device instead, and print to the log.
         self._orders = os.fdopen(os.dup(0), "rb", buffering=1 << 16)
         self._answers = os.fdopen(os.dup(1), "wb")
@@ -28,12 +30,16 @@ class Channel:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, message: Message) -> None:
-        with self._sending:
+        with self._sending, contextlib.suppress(BrokenPipeError):  # `receive` will notice
             self._answers.write(message.to_line())
             self._answers.flush()
 
     def receive(self) -> Message:
-        return Message.from_line(self._inbox.get())
+        line = self._inbox.get()
+        if not line:
+            self._inbox.put(line)  # a test may catch the interruption, and go on to another case
+            self._shutdown.interrupt()
+        return Message.from_line(line)
 
     def call_ended(self, ending: Message) -> None:
         """The controller waits only for the end of the whole test."""
@@ -48,10 +54,8 @@ class Channel:
                 self.send(Stack(tuple(shown), frames[-1].filename, _collectives()))
             else:
                 self._inbox.put(line)
-        # The controller has ended, so end this process and all that it started.
-        if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
-            os.killpg(0, signal.SIGKILL)
-        os._exit(1)
+        self._inbox.put(b"")
+        self._shutdown.controller_left()
 
 
 def _collectives() -> int | None:

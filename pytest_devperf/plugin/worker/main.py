@@ -1,23 +1,33 @@
 """The start of a worker process: it reads its `Start` message, and becomes a pytest run."""
 
-import contextlib
 import os
 import sys
 from pathlib import Path
 
 import pytest
 
+from ...workers.process import TEARDOWN_SECONDS
 from ...workers.protocol import PROTOCOL_VERSION, Start
 from ..redirection import Redirection
 from .channel import Channel
+from .shutdown import Shutdown
 
 
 def main(controllers_version: int) -> None:
     if controllers_version != PROTOCOL_VERSION:
         sys.exit("Its pytest-devperf is another release; install the same in both environments")
-    channel = Channel()
+    shutdown = Shutdown()
+    try:
+        code = _run(Channel(shutdown), shutdown)
+    except KeyboardInterrupt:  # before pytest had started
+        code = pytest.ExitCode.INTERRUPTED
+    shutdown.exit(code)
+
+
+def _run(channel: Channel, shutdown: Shutdown) -> int:
     start = channel.receive()
     assert isinstance(start, Start)
+    shutdown.patience = max(start.settings["timeout"], TEARDOWN_SECONDS)
     os.chdir(start.folder)
     os.environ.update(start.variables)
     sys.path[:] = [*start.path, *(sys.path if start.own_environment else ())]
@@ -35,11 +45,7 @@ def main(controllers_version: int) -> None:
     own.append("-Wignore:Module already imported:pytest.PytestAssertRewriteWarning")
     end = start.arguments.index("--") if "--" in start.arguments else len(start.arguments)
     arguments = [*start.arguments[:end], *own, *start.arguments[end:]]
-    code = pytest.main(arguments, plugins=[WorkerSetup(channel, start, redirection)])
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(int(code))  # unloading torch takes half a second
+    return pytest.main(arguments, plugins=[WorkerSetup(channel, start, redirection), shutdown])
 
 
 def _move(start: Start, redirection: Redirection) -> None:

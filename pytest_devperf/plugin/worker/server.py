@@ -1,33 +1,40 @@
 """A process that runs tests, and samples cases, as another one orders."""
 
 import contextlib
-import traceback
-from collections.abc import Callable, Generator, Iterator
+import os
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 import pytest
 
-from ...errors import CaseError, Infeasible, first_line
+from ...errors import CaseError, Infeasible
 from ...gate.case_run import CaseRun
+from ...measure import tracers
 from ...measure.case import Case
 from ...measure.options import CaseOptions
+from ...measure.prepared import PreparedCase, Request
 from ...records.codec import decode
 from ...records.result import Result
 from ...workers import messages
 from ...workers.binaries import project_libraries
+from ...workers.forks import has_changed
 from ...workers.messages import Ended
 from ...workers.protocol import Fatal, Message, Quit, Ready
 from .. import compat
-from ..identity import WANTED, device_of, key_of, measures
+from ..identity import LEFT_TO_RANKS, WANTED, device_of, key_of, measures
 from ..runtime import Runtime
+from .endings import Phase, collection_ending, ending_of, failure_of
 
 # These options of pytest and its plugins would write the controller's files, or pick other tests.
 _SWITCHED_OFF: dict[str, Any] = {
-    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "log_file", "pastebin", "debug"]),
+    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "pastebin", "debug"]),
     **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "deselect"]),
     **dict.fromkeys(["usepdb", "trace", "lf", "failedfirst", "stepwise", "store_durations"], False),
     **dict.fromkeys(["json_report", "looponfail", "distload", "benchmark_only"], False),
     **dict.fromkeys(["numprocesses", "maxfail", "timeout", "reruns"], 0),
+    "log_file": os.devnull,  # None would leave the ini file's in force
     "dist": "no",
     "tx": [],
     "benchmark_compare": [],
@@ -56,12 +63,20 @@ class Server:
     """Replaces pytest's test loop with one that obeys orders. It judges and reports nothing."""
 
     def __init__(
-        self, runtime: Runtime, channel: Connection, check_imports: Callable[[], str] = lambda: ""
+        self,
+        runtime: Runtime,
+        channel: Connection,
+        check_imports: Callable[[], str] = lambda: "",
+        environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self._runtime, self._channel, self._check_imports = runtime, channel, check_imports
-        self._collection_errors: dict[str, str] = {}
+        """`environment` is what the process started with."""
+        self._runtime = runtime
+        self._channel = channel
+        self._check_imports = check_imports
+        self._environment = environment
+        self._collection_errors: dict[str, Ended] = {}  # by file or folder
         self._collected: list[pytest.Item] = []
-        self._reports: list[pytest.TestReport] = []
+        self._phases: list[Phase] = []
         self.exit_code: int | None = None
         runtime.serving = True
         if runtime.settings.measure:
@@ -75,33 +90,58 @@ class Server:
         """Given fewer files, a plugin that shards would deselect other tests than it did there."""
         self._collected.append(item)
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._collection_errors[report.nodeid.partition("::")[0]] = report.longreprtext
+    def pytest_exception_interact(
+        self, call: pytest.CallInfo[Any], report: pytest.CollectReport | pytest.TestReport
+    ) -> None:
+        if isinstance(report, pytest.CollectReport) and call.excinfo:
+            path = report.nodeid.partition("::")[0]
+            self._collection_errors[path] = collection_ending(report, call.excinfo.value)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         known = filter(measures, [*self._collected, *session.items])
         items = {(key_of(item), device_of(item)): item for item in known}
         self._verify_imports()
-        self._channel.send(Ready(tuple(sorted({*map(key_of, filter(measures, session.items))}))))
-        while not isinstance(order := self._channel.receive(), Quit):
-            if not isinstance(order, messages.RunTest):
-                continue  # left over from a test that this rank has failed
-            if order.problem:
-                self._channel.send(self._run_problem(session, order.device, order.problem))
-            elif item := items.get((order.test, order.device)):
-                self._reports, item.stash[WANTED] = [], order.wanted
-                compat.run_test(item)
-                self._runtime.own_device(device_of(item)).release_memory()
-                self._verify_imports()  # a module that it lacked may be why it failed or skipped
-                self._channel.send(_ending(self._reports))
-            elif error := self._collection_errors.get(order.test.partition("::")[0]):
-                self._channel.send(Ended("failed", _last_line(error), error))
-            else:
-                self._channel.send(Ended("missing"))
-        self.exit_code = order.exit_code
-        return True
+        tests = {key_of(item) for item in session.items if measures(item)}
+        self._channel.send(Ready(tuple(sorted(tests)), has_changed(self._environment)))
+        while True:
+            match order := self._channel.receive():
+                case Quit():
+                    self.exit_code = order.exit_code
+                    return True
+                case messages.TearDown():
+                    self._channel.send(self._tear_down(session))
+                case messages.RunTest() if order.problem:
+                    self._channel.send(self._run_problem(session, order.device, order.problem))
+                case messages.RunTest():
+                    item = items.get((order.test, order.device))
+                    self._channel.send(self._run_test(item, order))
+                # Any other order is left over from a test that this rank has failed.
+
+    def _run_test(self, item: pytest.Item | None, order: messages.RunTest) -> Ended:
+        if item is None:
+            file = PurePosixPath(order.test.partition("::")[0])
+            for path in (file, *file.parents):
+                if ending := self._collection_errors.get(str(path)):
+                    return ending
+            return Ended("missing")
+        self._phases = []
+        item.stash[WANTED] = order.wanted
+        item.stash[LEFT_TO_RANKS] = []
+        compat.run_test(item)
+        self._runtime.own_device(device_of(item)).release_memory()
+        self._verify_imports()  # a module that it lacked may be why it failed or skipped
+        ending = ending_of(self._phases)
+        self._phases = []  # their tracebacks hold the test's tensors
+        return replace(ending, on_ranks=tuple(item.stash[LEFT_TO_RANKS]))
+
+    def _tear_down(self, session: pytest.Session) -> Ended:
+        try:
+            compat.tear_down_fixtures(session)
+        except Exception as error:
+            failure = failure_of(error)
+            return Ended("failed", failure.summary, failure.report, "teardown")
+        return Ended("passed")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -109,11 +149,13 @@ class Server:
             session.exitstatus = self.exit_code
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        self._reports.append(report)
+        self._phases.append(Phase(report, call.excinfo))
         if report.when == "call" or (report.when == "setup" and not report.passed):
-            self._channel.call_ended(_ending(self._reports))
+            self._channel.call_ended(ending_of(self._phases))
         return report
 
     def _run_problem(self, session: pytest.Session, device: str, order: dict[str, Any]) -> Ended:
@@ -124,11 +166,14 @@ class Server:
             case = self._runtime.operator_case(device, operator, problem, options)
             self._serve(case, options) if self._runtime.settings.measure else case.run_once()
         except Exception as error:
-            return Ended("skipped" if isinstance(error, Infeasible) else "failed", *_texts(error))
+            failure = failure_of(error)
+            if isinstance(error, Infeasible):
+                return Ended("skipped", failure.summary, failure.report)
+            return Ended("failed", failure.summary, failure.report, lacks_code=failure.lacks_code)
         return Ended("passed")
 
-    def _run_case(self, run: CaseRun, keep: Callable[[Result], None]) -> None:
-        if result := self._serve(run.case, run.options):
+    def _run_case(self, run: CaseRun, case: Case, keep: Callable[[Result], None]) -> None:
+        if result := self._serve(case, run.options):
             keep(result)
 
     def _serve(self, case: Case, options: CaseOptions) -> Result | None:
@@ -136,7 +181,7 @@ class Server:
         self._channel.send(messages.Offer(options, case.work))
         order = self._channel.receive()
         if isinstance(order, messages.Open):
-            with self._failures_sent(), case.prepared(order.request) as prepared:
+            with self._failures_sent(), _untraced(case, order.request) as prepared:
                 self._verify_imports()
                 libraries = project_libraries() if self._runtime.settings.against else ()
                 self._channel.send(messages.Opened(prepared.description, libraries))
@@ -153,8 +198,7 @@ class Server:
         try:
             yield
         except Exception as error:
-            kind = type(error).__name__ if isinstance(error, CaseError) else ""
-            self._channel.send(messages.Failed(kind, *_texts(error)))
+            self._channel.send(failure_of(error))
             self._channel.receive()
             raise
 
@@ -164,25 +208,7 @@ class Server:
             self._channel.receive()  # the controller ends this process
 
 
-def _texts(error: Exception) -> tuple[str, str]:
-    """A summary and a full report."""
-    if isinstance(error, CaseError):
-        return str(error), str(error)
-    return f"it raised {first_line(error)}", traceback.format_exc()
-
-
-def _ending(reports: list[pytest.TestReport]) -> Ended:
-    failed = (report for report in reports if report.failed)
-    report = next(failed, None) or next((r for r in reports if not r.passed), None)
-    if report is None:
-        return Ended("passed")
-    if isinstance(report.longrepr, tuple):
-        return Ended("skipped", report.longrepr[2].removeprefix("Skipped: "))
-    crash = getattr(report.longrepr, "reprcrash", None)
-    summary = crash.message.partition("\n")[0] if crash else _last_line(report.longreprtext)
-    output = "".join(f"\n--- {title} ---\n{text}" for title, text in reports[-1].sections)
-    return Ended("failed", summary, report.longreprtext + output, report.when)
-
-
-def _last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].removeprefix("E ").strip()
+def _untraced(case: Case, request: Request) -> contextlib.AbstractContextManager[PreparedCase]:
+    if tracer := tracers.active_tracer():
+        raise CaseError(f"a tracer ({tracer}) slows all Python code. Run without it")
+    return case.prepared(request)

@@ -1,5 +1,6 @@
 """Configuring a worker's pytest run."""
 
+import os
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ class WorkerSetup:
 
     def __init__(self, channel: Channel, start: Start, redirection: Redirection | None) -> None:
         self._channel, self._start, self._redirection = channel, start, redirection
+        self._environment = dict(os.environ)  # before any of the project's code has run
 
     def pytest_addoption(self, parser: pytest.Parser) -> None:
         """A worker overrides this key, which is unknown under `-p no:cacheprovider`."""
@@ -52,5 +54,5 @@ class WorkerSetup:
         if size > 1:
             runtime.world = World.of_workers(home, rank, size, runtime.settings.timeout)
         check = self._redirection.violation if self._redirection else lambda: ""
-        config.pluginmanager.register(Server(runtime, self._channel, check))
+        config.pluginmanager.register(Server(runtime, self._channel, check, self._environment))
         return (yield)

@@ -1,0 +1,28 @@
+"""The `threads` check: whether importing the code now lowers torch's thread count.
+
+Tests start with --devperf-threads whatever was imported, so no timing would show it.
+"""
+
+from ...records.finding import Finding
+from ...stats import parameters as params
+from ...units import counted
+from ..evidence import Evidence
+
+
+def check(evidence: Evidence) -> Finding | None:
+    compared = evidence.observed("threads", "count")
+    if not compared:
+        return None
+    before, seen = compared
+    # The first process has imported every test file, and the others only those that measure.
+    now = max(seen, key=lambda each: each.figures["count"])
+    old = int(before["count"])
+    new = int(now.figures["count"])
+    figures: dict[str, float] = {"baseline_threads": old, "threads": new}
+    reason = f"threads: the imports leave torch {counted(new, 'thread')}, and left it {old}"
+    if new >= min(old, now.figures["cores"]):  # a smaller machine has fewer threads too
+        was_lowered = old < min(new, before["cores"])
+        return Finding("threads", "improved" if was_lowered else "pass", reason, figures)
+    if "count" in now.remarks:
+        reason += f"; {now.remarks['count']} sets that"
+    return Finding("threads", "regressed", reason, figures, evidence.processes >= params.WITNESSES)

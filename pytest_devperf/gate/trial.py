@@ -1,0 +1,198 @@
+"""One case on its way to a verdict, from its first process to its last."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from ..errors import CaseError, InputError, first_line
+from ..files.writing import safe_name
+from ..measure.prepared import PreparedCase, Request
+from ..records.finding import Finding
+from ..records.result import Origin, Result
+from ..stats import parameters as params
+from .case_run import CaseRun
+from .evidence import Evidence
+from .fresh import CannotConfirm, FreshProcesses, Visit, require_same_case
+from .suspicions import suspicions
+from .verdict import judge
+
+
+class Source(Protocol):
+    """Where a case's evidence comes from: a stored baseline, or the base of a paired run."""
+
+    @property
+    def ran_before(self) -> bool: ...
+
+    @property
+    def request(self) -> Request:
+        """How the first process is to prepare the case."""
+
+    @property
+    def further_request(self) -> Request: ...
+
+    @property
+    def evidence(self) -> Evidence:
+        """All of it so far."""
+
+    def begin(self, case: PreparedCase) -> None:
+        """Sample the test's own process."""
+
+    def begin_again(self, case: PreparedCase, visit: Visit) -> None:
+        """Drop the evidence so far, and take this process for the first."""
+
+    def add_process(self, case: PreparedCase, visit: Visit) -> None: ...
+
+    def add_first_call(self) -> None:
+        """Time the first call once more, in a process of its own."""
+
+    def locate(self, case: PreparedCase) -> None:
+        """Add where the time goes in the process that was sampled last. It is costly."""
+
+
+class Trial:
+    """Judges a case after each process. Until it is `settled`, its result is provisional."""
+
+    def __init__(self, run: CaseRun, source: Source, head: FreshProcesses) -> None:
+        self.run = run
+        self.source = source
+        self.allowance = 0.0
+        self._head = head
+        self._void = ""  # why the evidence so far doesn't count, if it doesn't
+        self._has_ended = False
+
+    @property
+    def origin(self) -> Origin:
+        return self.run.origin
+
+    @property
+    def settled(self) -> bool:
+        return self._has_ended or not (self.wants_process or self.wants_first_call)
+
+    @property
+    def wants_process(self) -> bool:
+        if self._has_ended:
+            return False
+        return bool(self._void) or not all(finding.settled for finding in self.result.findings)
+
+    @property
+    def wants_first_call(self) -> bool:
+        """It gets one such time for each of its processes, up to a few."""
+        if self._has_ended or self._void or "first_call" not in self.run.checks:
+            return False
+        evidence = self.source.evidence
+        if "first_call" in evidence.measurement.obstacles:
+            return False
+        taken = len(evidence.measurement.observations("first_call"))
+        return taken < min(evidence.processes, params.BEST_OF_PROCESSES)
+
+    def begin(self, case: PreparedCase, tracer: str = "") -> None:
+        """`tracer` names the one that slows the test's own process, if one does."""
+        self.source.begin(case)
+        self._identify(case)
+        self._judge(case)
+        self.allowance = self.run.rerun_seconds()
+        if tracer:
+            self.begin_again(f"a tracer ({tracer}) slows the test's own process")
+        if self.origin.only_here and not self.settled:
+            if self.wants_first_call:
+                self.add_first_call()  # which notes why there is none
+            self._end(self.origin.only_here)
+            self._save_profile(case)
+
+    def begin_again(self, why: str) -> None:
+        """Have the next process be the first."""
+        self._void = why
+
+    def add_first_call(self) -> None:
+        self.source.add_first_call()
+        self.result = self._judged(self.source.evidence)
+
+    def add_process(self, visit: Visit) -> None:
+        try:
+            self._head.require_intact()
+            with self._head.confirming():
+                self._measure(visit)
+        except CannotConfirm as error:
+            self._end(str(error))
+        except CaseError as error:
+            self._fail(str(error))
+
+    def interrupt(self) -> None:
+        """What no other process has confirmed is not a verdict."""
+        self._has_ended = True
+        findings = (Finding("time", "inconclusive", "the run ended before it was confirmed"),)
+        self.result = replace(self.result, findings=findings, recordable=False)
+
+    def _measure(self, visit: Visit) -> None:
+        request = self.source.request if self._void else self.source.further_request
+        case = self._head.open(self.origin, visit, request)
+        if self._void:
+            require_same_case(case, self.run.options.code, case.description)
+            self.source.begin_again(case, visit)
+            self._identify(case)
+            self._void = ""
+        else:
+            first = self.source.evidence.measurement.description
+            require_same_case(case, self.run.options.code, first)
+            self.source.add_process(case, visit)
+        self._judge(case)
+
+    def _identify(self, case: PreparedCase) -> None:
+        """Start the result from what the first process knows of the case."""
+        measurement = self.source.evidence.measurement
+        notes = (*case.description.notes, *measurement.details.get("notes", ()))
+        self._unjudged = self.run.result(
+            case.description.work,
+            "new",
+            "",
+            notes=notes,
+            recordable=not self.run.settings.paired,
+            compute_limit=self.run.compute_limit(measurement),
+        )
+
+    def _judge(self, case: PreparedCase) -> None:
+        self.result = self._judged(self.source.evidence)
+        is_slower = any(finding.check == "time" for finding in self.result.failures)
+        if is_slower or self.run.settings.records(self.result.verdict):
+            self.source.locate(case)
+            self.result = self._judged(self.source.evidence)
+        if not self.wants_process:
+            self._save_profile(case)
+
+    def _judged(self, evidence: Evidence) -> Result:
+        result = judge(self._unjudged, evidence)
+        return replace(result, notes=(*result.notes, *suspicions(result)))
+
+    def _end(self, why: str) -> None:
+        """Judge it on the processes that it has."""
+        if self._void:
+            self._fail(f"{self._void}, and no other can measure it: {why}")
+            return
+        if self.wants_process:
+            evidence = replace(self.source.evidence, can_confirm=False)
+            where = "in place" if evidence.processes == 1 else "on fewer processes than wanted"
+            self._add_note(f"judged {where}: {why}")
+            self.result = self._judged(evidence)
+        self._has_ended = True
+
+    def _fail(self, reason: str) -> None:
+        self.result = self.run.result(self.result.work, "error", reason)
+        self._has_ended = True
+
+    def _add_note(self, note: str) -> None:
+        self._unjudged = replace(self._unjudged, notes=(*self._unjudged.notes, note))
+        self.result = replace(self.result, notes=(*self.result.notes, note))
+
+    def _save_profile(self, case: PreparedCase) -> None:
+        folder = self.run.settings.profile
+        name = safe_name(f"{self.origin.key}@{self.origin.device}")
+        if not folder or self.result.verdict != "regressed":
+            return
+        path = Path(folder, f"{name}.trace.json")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            case.save_profile(str(path))
+        except (OSError, RuntimeError, InputError, CaseError) as error:
+            self._add_note(f"no profile was saved: {first_line(error)}")
+        else:
+            self._add_note(f"profile: {path}")

@@ -22,8 +22,9 @@ from .background import Background
 from .state import FreeState, HiddenState
 
 _QUICK_SECONDS, _QUICK_BATCHES, _QUICK_EXTENSION = 0.012, 32, 0.1
-_RARE_SECONDS = 0.1  # a call with state is watched for a rarer cost for so long
-_TIMER_SECONDS, _MOST_BATCHES = 1.0, 50_000  # and one that reads a clock for so long
+_RARE_SECONDS = 0.1  # a call with state, or one that reads a clock, is watched for so long
+_TIMER_SECONDS, _MOST_BATCHES = 1.0, 50_000  # once a timer seems to set something off
+_GROSS_SHARE = 0.2  # of the time; only so large a cost is followed up beyond the usual period
 _FILLING_CALLS, _FILLING_BYTES = 4096, GIB  # a cache that holds more than either counts as a leak
 _LEAST_WINDOWS = 2  # before the one that decides
 _OBJECT_BYTES = 32  # Python counts its small objects and not their sizes, and most have this one
@@ -69,8 +70,7 @@ class LongRun:
             self._take(period - len(self._times))
             self._take(params.RAREST_PERIOD // size - len(self._times), _RARE_SECONDS)
         if self._conditions.on_any_rank(self._hidden.reads_a_clock):
-            has_state = True
-            self._take(_MOST_BATCHES, _TIMER_SECONDS)
+            self._take(_MOST_BATCHES, _RARE_SECONDS)
         growth = self._growth(held, len(self._times) - start)
         observations = {}
         if "mean" in checks:
@@ -125,13 +125,18 @@ class LongRun:
     def _look_for_repeats(self, has_state: bool) -> None:
         share = -self._device.least(-unexplained_share(self._times)) if self._times else 0
         self._suspect = share > params.RARE_SHARE * (1 if has_state else 2)
-        if self._suspect and self._elapsed < self._budget:
-            longest = min(max(len(self._times), params.LONGEST_PERIOD), params.RAREST_PERIOD)
-            wanted = (params.LEAST_LAPS + 1) * longest - len(self._times)
-            if has_state:
-                self._take(wanted)
-            elif params.LEAST_LAPS * 2 * statistics.median(self._times) < _QUICK_EXTENSION:
-                self._take(wanted, _QUICK_EXTENSION)
+        if not self._suspect or self._elapsed > self._budget:
+            return
+        laps = params.LEAST_LAPS + 1
+        if share > _GROSS_SHARE and self._conditions.on_any_rank(self._hidden.reads_a_clock):
+            self._take(_MOST_BATCHES, _TIMER_SECONDS)
+        elif share > _GROSS_SHARE and has_state:
+            self._take(laps * min(len(self._times), params.RAREST_PERIOD) - len(self._times))
+        wanted = laps * params.LONGEST_PERIOD - len(self._times)
+        if has_state:
+            self._take(wanted)
+        elif params.LEAST_LAPS * 2 * statistics.median(self._times) < _QUICK_EXTENSION:
+            self._take(wanted, _QUICK_EXTENSION)
 
     def _mean(self, threads: float, has_state: bool, draws: bool) -> Observation:
         size, count = self._sampler.batch_calls, len(self._times)

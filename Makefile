@@ -3,11 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test devices gpu perf lint accuracy benchmarks
+.PHONY: test quick devices gpu perf lint accuracy benchmarks
 
 # The tests start many processes, and each would compile the same files again without a cache.
 test: $(READY)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+# For everyday work: the engine and one pass through the plugin, without the long simulations.
+quick: $(READY)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal tests/unit tests/plugin/test_gate.py \
+		--ignore=tests/unit/test_false_alarms.py $(ARGS)
 
 devices: $(READY)
 	$(BIN)/pytest tests/device $(ARGS)

@@ -5,13 +5,13 @@ from functools import partial
 
 import torch
 
+from pytest_devperf.calls.call import Call
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.calls.prepared import Request
+from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices import open_device
-from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.callable_case import CallableCase
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.limit import memory_limit
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.prepared import Request
+from pytest_devperf.timing.limit import memory_limit
 
 NO_GPU = "skipped: it needs a CUDA device"
 

@@ -3,16 +3,13 @@
 import random
 
 from pytest_devperf.records.finding import Criteria, Finding
-from pytest_devperf.records.measurement import (
-    CaseInfo,
-    Measurement,
-    PeakBandwidth,
-    Signature,
-    Trace,
-)
+from pytest_devperf.records.limits import PeakBandwidth
+from pytest_devperf.records.measurement import CaseInfo, Measurement, Signature, Trace
+from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
-from pytest_devperf.records.result import Origin, Result, Run
+from pytest_devperf.records.result import Result
+from pytest_devperf.records.run import Run
 
 DEVICE_CLASS = "cpu-made-up-1t"
 PROBES = "cache", "clock", "dispatch", "latency", "matmul", "memory", "paging", "write"

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from .devices.description import DeviceType as DeviceType
     from .devices.streams import Event as Event
     from .devices.streams import Stream as Stream
+    from .harness.failures import PerformanceRegression as PerformanceRegression
     from .ops.operator import Operator as Operator
     from .pipelines.step import Step as Step
     from .plugin.api import Devperf as Devperf
-    from .plugin.failures import PerformanceRegression as PerformanceRegression
     from .records.result import Result as Result
     from .tuning import TuneSettings as TuneSettings
     from .tuning import tuned as tuned
@@ -32,7 +32,7 @@ _HOMES = {
     ".ops.operator": ["Operator"],
     ".pipelines.step": ["Step"],
     ".plugin.api": ["Devperf"],
-    ".plugin.failures": ["PerformanceRegression"],
+    ".harness.failures": ["PerformanceRegression"],
     ".tuning": ["TuneSettings", "tuned"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

@@ -61,7 +61,8 @@ def blaming(source: object, remedy: str = "") -> Iterator[None]:
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a name that isn't among the known ones, with the nearest as a suggestion."""
     choices = sorted(known)
-    if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    if nearest:
         return InputError(f"unknown {kind} {name!r}; did you mean {nearest[0]!r}?")
     return InputError(f"unknown {kind} {name!r}; choose from: {', '.join(choices) or 'none'}")
 

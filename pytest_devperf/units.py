@@ -3,12 +3,17 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .errors import InputError
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+MOST_NAMED = 6  # in a sentence; more would bury its point
+MOST_LISTED = 10  # on lines of their own
+OUTPUT_SHOWN = 3000  # characters of another process's output, which hold a traceback
 
 _QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(.*)", re.ASCII)
 _SIZE_UNITS = {"": 1, "b": 1} | {
@@ -52,7 +57,8 @@ def parse_factor(value: object) -> float:
 
 
 def parse_number(value: object) -> float:
-    if not 0 <= (number := _quantity(value, {"": 1})) < math.inf:
+    number = _quantity(value, {"": 1})
+    if not 0 <= number < math.inf:
         raise InputError(f"expected a number from 0 up, got {value!r}")
     return number
 
@@ -118,3 +124,9 @@ def shortened(text: str, most: int = 200) -> str:
     """A long text's start and a hash, so that different texts stay different."""
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:8]
     return text if len(text) <= most else f"{text[:most]}... #{digest}"
+
+
+def listed(names: Sequence[str], most: int = MOST_NAMED) -> str:
+    """Such as `a, b and 3 others`."""
+    text = ", ".join(names[:most])
+    return f"{text} and {counted(len(names) - most, 'other')}" if len(names) > most else text

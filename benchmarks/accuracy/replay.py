@@ -1,6 +1,6 @@
 """Judging saved samples again, to try another rule or model without measuring."""
 
-from pytest_devperf.gate.evidence import Evidence
+from pytest_devperf.checks.evidence import Evidence
 from pytest_devperf.gate.verdict import judge
 from pytest_devperf.reports.record import from_record
 from pytest_devperf.stats.fitting import fit_baseline

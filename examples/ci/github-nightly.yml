@@ -26,7 +26,7 @@ jobs:
           "${TORCH_PYTHON:=python3}" -m venv --clear "$RUNNER_TEMP/venv"
           site=$(echo "$RUNNER_TEMP"/venv/lib/python*/site-packages)
           "$TORCH_PYTHON" -c 'import torch; print(torch.__path__[0] + "/..")' > "$site/torch.pth"
-          "$RUNNER_TEMP/venv/bin/python" -m pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" --editable ".[test]"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" plotly --editable ".[test]"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - run: >-
           flock "/tmp/devperf-gpu${CUDA_VISIBLE_DEVICES:-}.lock"

@@ -19,7 +19,7 @@ jobs:
       - name: Install # editable, so that the base can import its own copy
         env:
           DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
-        run: pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" --editable ".[test]"
+        run: pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" plotly --editable ".[test]"
       - run: >-
           pytest --devperf-against=HEAD^1
           --devperf-markdown=devperf/summary.md --devperf-html=devperf/report.html

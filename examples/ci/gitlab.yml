@@ -8,7 +8,7 @@ devperf:
     GIT_DEPTH: "0" # so that the clone has the base
   script:
     # Editable, so that the base can import its own copy.
-    - pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" --editable ".[test]"
+    - pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" plotly --editable ".[test]"
     # In a merged-results pipeline the head holds the target branch's tip, so that is the base.
     - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
     - >-

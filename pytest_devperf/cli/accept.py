@@ -9,12 +9,11 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..gate.update import accept, propose
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from ..store.baselines import BaselineStore
-from ..units import counted
+from ..units import MOST_LISTED, counted
 from . import arguments
-
-_MOST_LISTED = 20
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +26,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     arguments.check_output("--baselines", options.baselines, options.records, folder=True)
-    runs, store = arguments.read_records(options.records), BaselineStore(options.baselines)
+    runs = arguments.read_records(options.records)
+    store = BaselineStore(options.baselines)
     if any("against" in run.environment for run in runs):
         raise InputError(
             "a paired run's record has no probes, so it can't become a baseline; "
@@ -35,11 +35,12 @@ def run(options: argparse.Namespace) -> int:
         )
     fit, unfit = _pooled(runs, options.k, store)
     if not fit and not unfit:
-        holding = f" whose id holds {options.k!r}" * bool(options.k)
+        holding = f" whose id holds {options.k!r}" if options.k else ""
         raise InputError(f"the records have no measured case{holding}, so nothing was accepted")
     started = datetime.fromisoformat(runs[-1].started).timestamp()
     results = accept(store, propose(fit, drops=True), started)
-    if unwritten := [result for result in results if result.recordable and result.not_recorded]:
+    unwritten = [result for result in results if result.recordable and result.not_recorded]
+    if unwritten:
         raise InputError(unwritten[0].not_recorded)
     noisy = [result for result in results if not result.recordable]
     print(*_account([r for r in results if r.recordable], [*noisy, *unfit], store), sep="\n")
@@ -52,19 +53,21 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
     for result in (result for run in runs for result in run.results):
         if text in result.id and result.verdict != "skipped":
             cases[result.origin.device_class, result.origin.key].append(result)
-    fit, unfit = [], []
+    fit = []
+    unfit = []
     for (device_class, key), results in cases.items():
         latest = results[-1]
         if not (latest.recordable and latest.measurement and latest.limit):
             unfit.append(latest)
             continue
-        signature, readings = latest.measurement.description.signature, []
+        signature = latest.measurement.description.signature
+        readings = []
         alike = (r.measurement for r in results if r.recordable and r.code == latest.code)
         for measurement in alike:
             if measurement and measurement.description.signature == signature:
                 # A copy of a record must not count as a further process.
                 readings += [new for new in measurement.readings if new not in readings]
-        stored = store.entries(device_class).get(latest.renamed_from or key)
+        stored = store.entries(device_class).get(key)
         baseline = (
             stored if stored and not stored.mismatch(latest.measurement.description) else None
         )
@@ -74,8 +77,8 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
 
 def _account(results: list[Result], unfit: list[Result], store: BaselineStore) -> Iterator[str]:
     recorded = [result for result in results if result.recorded]
-    yield from (f"accepted  {result.id}" for result in recorded[:_MOST_LISTED])
-    for result in unfit[:_MOST_LISTED]:
+    yield from (f"accepted  {result.id}" for result in recorded[:MOST_LISTED])
+    for result in unfit[:MOST_LISTED]:
         cause = result.not_recorded or "it failed, was below its floor, or ran under a tracer"
         yield f"left out  {result.id}: {result.reason if result.verdict == 'error' else cause}"
     alone = [r for r in recorded if r.measurement and len(r.measurement.readings) == 1]

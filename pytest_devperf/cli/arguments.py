@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError, blaming
 from ..files.writing import check_writable
-from ..records.result import Run
+from ..records.run import Run
 from ..reports import FORMATS, record, terminal
 
 
@@ -36,7 +36,8 @@ def require_one_class(runs: dict[Path, Run]) -> None:
 
 def declare_outputs(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
     for name in names:
-        metavar, text = FORMATS[name].metavar, f"write {FORMATS[name].what}"
+        metavar = FORMATS[name].metavar
+        text = f"write {FORMATS[name].what}"
         parser.add_argument(f"--{name}", dest=name, type=Path, metavar=metavar, help=text)
 
 
@@ -45,6 +46,8 @@ def wanted_outputs(options: argparse.Namespace, inputs: Sequence[Path]) -> dict[
     taken = list(inputs)
     for name, path in outputs.items():
         check_output(f"--{name}", path, taken, FORMATS[name].folder)
+        with blaming(f"--{name}"):
+            FORMATS[name].check(path)
         taken.append(path)
     return outputs
 

@@ -8,17 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..bisection.repository import Repository
-from ..bisection.search import Culprit, Search
+from ..base import checkout
 from ..errors import InputError
 from ..files.writing import write_atomically
-from ..units import counted
-from ..workers import checkout
+from ..locate.bisection.repository import Repository
+from ..locate.bisection.search import Culprit, Search
+from ..units import MOST_LISTED, OUTPUT_SHOWN, counted
 from ..workers.janitor import scratch_folder
 from . import arguments
-
-_MOST_LISTED = 10
-_TAIL = 2500  # of pytest's output
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
             "unjudged": {result.id: result.verdict for result in repository.unjudged},
         }
         write_atomically(options.json, [json.dumps(answer, indent=1), "\n"])
-    for result in repository.unjudged[:_MOST_LISTED]:
+    for result in repository.unjudged[:MOST_LISTED]:
         print(f"Not judged: {result.id} ({result.verdict}): {result.reason}")
     if whole:
         print(*_account(repository, culprits), sep="\n")
@@ -64,7 +61,8 @@ def run(options: argparse.Namespace) -> int:
         unjudged = counted(len(repository.unjudged), "case")
         print(f"{unjudged} couldn't be judged; {repository.cleared:,} showed no loss.")
     else:
-        print(f"No loss was found, but pytest failed:\n{repository.last_ending.output[-_TAIL:]}")
+        output = repository.last_ending.output[-OUTPUT_SHOWN:]
+        print(f"No loss was found, but pytest failed:\n{output}")
     return 0 if is_green else 1
 
 
@@ -94,5 +92,6 @@ def _account(repository: Repository, culprits: list[Culprit]) -> Iterator[str]:
         if culprit.skipped:
             names = ", ".join(commit[:10] for commit in culprit.skipped)
             yield f"  These commits just before it can't run, and may be the cause: {names}"
-    if others := repository.others:
+    others = repository.others
+    if others:
         yield f"Also slower, and not followed: {', '.join(others[:5])}. Select one to bisect it."

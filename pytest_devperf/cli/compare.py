@@ -4,13 +4,14 @@ import argparse
 import dataclasses
 from pathlib import Path
 
+from ..checks.selection import parse_selection
 from ..errors import InputError, blaming
 from ..files.reading import read_json
 from ..gate.offline import compared_rows, compared_runs, with_checks
-from ..gate.policy import Policy, parse_allowed
-from ..records.checks import parse_selection
-from ..records.result import Run
+from ..gate.policy import Policy
+from ..records.run import Run
 from ..reports import FORMATS, record, result_files
+from ..settings import parsers
 from ..units import parse_tolerance
 from . import arguments
 
@@ -35,14 +36,16 @@ def run(options: argparse.Namespace) -> int:
         with blaming("--tolerance"):
             given["tolerance_pct"] = parse_tolerance(options.tolerance)
     with blaming("--allow"):
-        policy = Policy(() if options.allow is None else parse_allowed(options.allow))
+        policy = Policy(() if options.allow is None else parsers.allowed(options.allow))
     before, after = map(_read, paths)
     if options.checks is not None:
         with blaming("--checks"):
             after = with_checks(after, parse_selection(options.checks))
     sides = dict(zip(paths, (before, after), strict=True))
-    if bare := [str(path) for path, run in sides.items() if "device_class" not in run.environment]:
-        judged, rule = compared_rows(before, after, given), "one latency against another"
+    bare = [str(path) for path, run in sides.items() if "device_class" not in run.environment]
+    if bare:
+        judged = compared_rows(before, after, given)
+        rule = "one latency against another"
         note = f"There is no noise estimate in {' and '.join(bare)}, so each verdict is {rule}."
         judged = dataclasses.replace(judged, notes=(note, *judged.notes))
     else:

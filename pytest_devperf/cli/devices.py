@@ -19,8 +19,8 @@ def run(options: argparse.Namespace) -> int:
     import pytest
 
     from ..devices import select_devices
+    from ..harness.runtime import register_device_types
     from ..plugin import hookspecs
-    from ..plugin.runtime import register_device_types
 
     plugins = pytest.PytestPluginManager()  # vendors' packages are pytest plugins
     plugins.add_hookspecs(hookspecs)
@@ -39,10 +39,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _described(name: str, threads: int) -> dict[str, Any]:
+    from ..calls.global_state import threads_set
     from ..devices import device_class, open_device
     from ..devices.published import published_peak
-    from ..measure.global_state import threads_set
-    from ..measure.limit import host_link_limit, memory_limit
+    from ..timing.limit import host_link_limit, memory_limit
 
     device = open_device(name, threads)
     gbps, source = published_peak(device.name) or (None, None)
@@ -55,7 +55,7 @@ def _described(name: str, threads: int) -> dict[str, Any]:
 
 def _table(device: dict[str, Any]) -> str:
     caches = ", ".join(f"{name} {format_size(n)}" for name, n in device["cache_bytes"].items())
-    memory = device["memory_bytes"] and format_size(device["memory_bytes"])
+    memory = format_size(device["memory_bytes"]) if device["memory_bytes"] else None
     shown = device | {"cache_bytes": caches or None, "memory_bytes": memory}
     labels = {key: key.removesuffix("_bytes").replace("_gbps", " (GB/s)") for key in shown}
     rows = ((labels[key].replace("_", " "), value) for key, value in shown.items())

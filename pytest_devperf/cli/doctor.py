@@ -23,7 +23,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     with blaming("--timeout"):
         timeout = parse_seconds(options.timeout)
-    if "," in (named := (options.device or "").strip().lower()) or named == "all":
+    named = (options.device or "").strip().lower()
+    if "," in named or named == "all":
         raise InputError("--device: the doctor checks one device at a time; name one, as in cuda:0")
     if options.json:
         arguments.check_output("--json", options.json, [])
@@ -38,7 +39,8 @@ def run(options: argparse.Namespace) -> int:
             checks.append({"name": check.name, "outcome": check.outcome, "detail": check.detail})
             detail = check.detail.replace("\n", "\n" + " " * 19)
             print(f"  {check.name:<8} {check.outcome:<7} {detail}", flush=True)
-    if tolerance := examination.tolerance_pct:
+    tolerance = examination.tolerance_pct
+    if tolerance:
         print(f"With stored baselines this runner supports --devperf-tolerance={tolerance:g}.")
     if examination.advice:
         print("To improve it:", *examination.advice, sep="\n  - ")

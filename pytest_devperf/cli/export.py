@@ -21,7 +21,8 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"--format={options.format} holds one run; join shards with devperf merge")
     if options.output:
         arguments.check_output("--output", options.output, options.records)
-    kind, runs = FORMATS[options.format], arguments.read_records(options.records)
+    kind = FORMATS[options.format]
+    runs = arguments.read_records(options.records)
     if options.output:
         kind.write(runs, options.output)
     else:

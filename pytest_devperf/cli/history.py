@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..files.writing import write_atomically
-from ..history import findings, page
-from ..history.summaries import Summary, summaries
-from ..history.trends import trends_of
+from ..locate.history import findings, page
+from ..locate.history.summaries import Summary, summaries
+from ..locate.history.trends import trends_of
 from ..units import counted
 from . import arguments
 
@@ -57,7 +57,9 @@ def _of_the_runs(runs: Sequence[Summary]) -> Iterator[str]:
         classes[each.environment.get("device_class")].append(str(each.path))
     usual, *others = sorted(classes, key=lambda name: -len(classes[name]))
     for name in others:
-        files = ", ".join(classes[name][:3]) + ", ..." * (len(classes[name]) > 3)
+        files = ", ".join(classes[name][:3])
+        if len(classes[name]) > 3:
+            files += ", ..."
         yield f"from another device class, {name}, and so compared apart: {files}"
     if len(classes[usual]) < _LEAST_RUNS:
         yield f"a step needs two runs on each side, so give at least {_LEAST_RUNS} records"

@@ -17,11 +17,10 @@ from ..store.entry_file import EntryFormat
 from ..store.merging import by_revision, three_way
 from ..store.tunableop import read_tunableop, write_tunableop
 from ..store.tuning_table import TUNING, TuningTable
-from ..units import counted
+from ..units import MOST_LISTED, counted
 from . import arguments
 
 _CLASS_NAME = re.compile(r"cpu-.+-\d+t(-.+)?|(cuda|xpu|mps)-.+")
-_MOST_LISTED = 10
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +33,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    files, output, base = options.files, options.output, options.base
-    if missing := next((path for path in [*files, base] if path and not path.exists()), None):
+    files = options.files
+    output = options.output
+    base = options.base
+    missing = next((path for path in [*files, base] if path and not path.exists()), None)
+    if missing:
         raise InputError(f"{missing} does not exist; name records, baselines or tuning tables")
     folders = all(path.is_dir() for path in files)
     arguments.check_output("--output", output, [], folder=folders)
@@ -57,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _merge_files(files: list[Path], output: Path, base: Path | None) -> int:
-    existing = [output] * (output.exists() and output.stat().st_size > 0)
+    existing = [output] if output.exists() and output.stat().st_size > 0 else []
     kinds = {_kind(path): path for path in [*existing, *files]}
     if len(kinds) > 1:
         found = " and ".join(f"{path} holds {kind}" for kind, path in kinds.items())
@@ -102,7 +104,7 @@ def _merge_records(files: list[Path], output: Path) -> int:
     }
     write_atomically(output, record.render_document(joined))
     repeats = sum(len(run.results) for run in runs.values()) - len(cases)
-    replaced = f"; a later file replaced {counted(repeats, 'result')}" * bool(repeats)
+    replaced = f"; a later file replaced {counted(repeats, 'result')}" if repeats else ""
     print(f"{output}: {counted(len(cases), 'case')}{replaced}")
     return 0
 
@@ -158,7 +160,7 @@ def _reported(conflicts: list[str]) -> int:
         return 0
     count = counted(len(conflicts), "entry", "entries")
     print(f"The files disagree on {count}. The earliest file's stays; record again:")
-    for key in conflicts[:_MOST_LISTED]:
+    for key in conflicts[:MOST_LISTED]:
         print(f"  {key}")
     return 1
 

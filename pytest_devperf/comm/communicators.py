@@ -33,8 +33,11 @@ class Comm:
     """
 
     def __init__(self, device: Device, ranks_per_node: int, timeout: timedelta) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self._device, self._ranks_per_node, self._timeout = device, ranks_per_node, timeout
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        self._device = device
+        self._ranks_per_node = ranks_per_node
+        self._timeout = timeout
         self._rings = [cast(ProcessGroup, dist.group.WORLD)]
         self._named: dict[str, ProcessGroup] = {}
         self._hierarchies: dict[int, Hierarchy] = {}
@@ -70,7 +73,8 @@ class Comm:
         if inner not in self._hierarchies:
             starts = range(0, self.size, inner)
             nodes = [self._new(range(start, start + inner)) for start in starts]
-            own, leaders = nodes[self.rank // inner], self._new(starts)
+            own = nodes[self.rank // inner]
+            leaders = self._new(starts)
             leaders = leaders if self.rank in starts else None
             self._hierarchies[inner] = Hierarchy(own, leaders, inner, len(starts))
         return self._hierarchies[inner]

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from ..devices.protocol import Device
-from ..records.measurement import PeakBandwidth
+from ..records.limits import PeakBandwidth
 from ..units import MIB, significant
 from .reference import ReferenceCollective
 
@@ -26,11 +26,16 @@ class GroupDevice:
     batch_seconds = 4e-3  # ranks leave a barrier at slightly different times
 
     def __init__(self, own: Device, control: dist.ProcessGroup, ranks_per_node: int) -> None:
-        self.own, self._control, self.ranks_per_node = own, control, ranks_per_node
-        self.rank, self.size = control.rank(), control.size()
+        self.own = own
+        self._control = control
+        self.ranks_per_node = ranks_per_node
+        self.rank = control.rank()
+        self.size = control.size()
         self.rank_seconds: list[float] = []  # of the last `time`
         self.reference: ReferenceCollective | None = None  # for the case in hand
-        self._start, self._now, self._pool = own.now(), 0.0, 0
+        self._start = own.now()
+        self._now = 0.0
+        self._pool = 0
         self.cache_bytes = int(self.least(own.cache_bytes))
         self.refresh()
 
@@ -49,7 +54,8 @@ class GroupDevice:
         table[self.rank] = torch.tensor(own, dtype=torch.float64, device="cpu")
         self._control.allreduce([table]).wait()  # a test may have wrapped `dist.all_reduce`
         rows = table.tolist()
-        self._now, self._pool = max(row[0] for row in rows), int(sum(row[1] for row in rows))
+        self._now = max(row[0] for row in rows)
+        self._pool = int(sum(row[1] for row in rows))
         return [row[2:] for row in rows]
 
     def least(self, value: float) -> float:

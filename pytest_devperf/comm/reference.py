@@ -14,8 +14,10 @@ import torch
 from ..stats.probe_model import COLLECTIVE_PROBE
 from ..units import KIB, MIB
 
-_LEAST_BYTES, _MOST_BYTES = 4 * KIB, 8 * MIB
-_BYTES_AT_ONCE, _MOST_CALLS = 4 * MIB, 8
+_LEAST_BYTES = 4 * KIB
+_MOST_BYTES = 8 * MIB
+_BYTES_AT_ONCE = 4 * MIB
+_MOST_CALLS = 8
 # By a pattern of the operator's name. Each takes the functions, a buffer and a spare one.
 _KINDS: dict[str, Callable[[Any, torch.Tensor, torch.Tensor], object]] = {
     "allreduce": lambda c10d, x, spare: c10d.all_reduce(x),

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..compat.torch_internals import abort_process_groups
 from ..devices.protocol import Device
-from ..torch_compat import abort_process_groups
 from .communicators import Comm
 from .group_device import GroupDevice
 from .scheduling import new_threads_wait_their_turn
@@ -31,7 +31,10 @@ class World:
     """All the ranks of one launch. The first so many of them can form the default group."""
 
     def __init__(self, store: Any, rank: int, size: int, per_node: int, timeout: float) -> None:
-        self.store, self.rank, self.size, self.per_node = store, rank, size, per_node
+        self.store = store
+        self.rank = rank
+        self.size = size
+        self.per_node = per_node
         self.timeout = timedelta(seconds=timeout)
         self.patience = timeout  # for a rank's answer, in seconds
         self._joined: tuple[int, str] | None = None
@@ -72,7 +75,8 @@ class World:
             self.leave()
             self._joins[size] += 1
             store = dist.PrefixStore(f"group{size}/{self._joins[size]}", self.store)
-            per_node, backend = min(size, self.per_node), device.collective_backend
+            per_node = min(size, self.per_node)
+            backend = device.collective_backend
             # Or barriers, and tensors on plain "cuda", would land on the first device.
             device.make_current()
             own = {"device_id": device.device} if backend == "nccl" else {}
@@ -80,7 +84,9 @@ class World:
             with new_threads_wait_their_turn(per_node):
                 dist.init_process_group(backend, **place, **own)
                 control = dist.new_group(backend="gloo", timeout=self.timeout)
-            self.patience = self.timeout.total_seconds() + _WATCHDOG_SECONDS * (backend != "gloo")
+            self.patience = self.timeout.total_seconds()
+            if backend != "gloo":
+                self.patience += _WATCHDOG_SECONDS
             comm = Comm(device, per_node, self.timeout)
             self._membership = Membership(comm, GroupDevice(device, control, per_node))
             self._joined = size, device.device.type
@@ -89,7 +95,8 @@ class World:
     def leave(self) -> None:
         """End this rank's groups without waiting for another rank, which may be stuck or gone."""
         if self._joined:
-            self._joined, device = None, self._membership.device.own
+            self._joined = None
+            device = self._membership.device.own
             del self._membership
             device.release_graphs()  # NCCL waits for every graph that holds one of its calls
             if dist.is_initialized():

@@ -24,7 +24,8 @@ def register(kind: DeviceType) -> None:
     except (AttributeError, RuntimeError) as error:
         raise InputError(f"torch has no device type for {kind!r:.80}: {error}") from None
     required = ("is_available", "device_count", "synchronize", "Event")
-    if missing := [name for name in required if not hasattr(module, name)]:
+    missing = [name for name in required if not hasattr(module, name)]
+    if missing:
         raise InputError(f"the module torch.{kind.name} lacks {', '.join(missing)}; add them")
     BACKENDS[kind.name] = functools.partial(Accelerator, kind)
 
@@ -38,7 +39,10 @@ def present_devices() -> list[str]:
     """The names of this machine's devices, accelerators first."""
     names = []
     for kind in BACKENDS:
-        if kind != "cpu" and (module := torch.get_device_module(kind)).is_available():
+        if kind == "cpu":
+            continue
+        module = torch.get_device_module(kind)
+        if module.is_available():
             names += [f"{kind}:{index}" for index in range(module.device_count())]
     return [*names, "cpu"]
 

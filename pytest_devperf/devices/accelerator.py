@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..torch_compat import spin_kernel
+from ..compat.torch_internals import spin_kernel
 from ..units import GIB, MIB
 from . import heap, host, nvidia
 from .description import DeviceType, MemoryStats, Properties
@@ -21,7 +21,8 @@ from .timers import EventTimer, HostTimer, QueueTimer, Timing
 _ASSUMED_CACHE = 64 * MIB
 # ROCm reports only the L2 cache, and an MI300X has 256 MiB more behind it.
 _ROCM_CACHE = 256 * MIB
-_PROBE_LEAD, _PROBE_CYCLES = 400e-6, 1 << 16
+_PROBE_LEAD = 400e-6
+_PROBE_CYCLES = 1 << 16
 
 
 class Accelerator(Device):
@@ -34,7 +35,8 @@ class Accelerator(Device):
     def __init__(
         self, kind: DeviceType, device: torch.device, threads: int, module: Any = None
     ) -> None:
-        self.device, self._index = device, device.index or 0
+        self.device = device
+        self._index = device.index or 0
         self._module = module or torch.get_device_module(device.type)
         self._spin = spin_kernel(self._module)
         describe = getattr(self._module, "get_device_properties", None)
@@ -47,7 +49,9 @@ class Accelerator(Device):
         self.name = str(self._property("name") or host.cpu_model())  # MPS is part of the CPU
         self._reported_cache = self._property("L2_cache_size", "last_level_cache_size")
         is_rocm = device.type == "cuda" and not self._is_nvidia
-        self.cache_bytes = max(self._reported_cache or _ASSUMED_CACHE, _ROCM_CACHE * is_rocm)
+        self.cache_bytes = self._reported_cache or _ASSUMED_CACHE
+        if is_rocm:
+            self.cache_bytes = max(self.cache_bytes, _ROCM_CACHE)
         # Slices of one card share its name, and differ in these.
         self._units = self._property("multi_processor_count", "max_compute_units")
         memory = self._property("total_memory")
@@ -82,7 +86,8 @@ class Accelerator(Device):
                 return nvidia.attribute(self._index, attribute)
             return self._property(*names)
 
-        major, grid = self._property("major"), tuple(map(limit, nvidia.MAX_GRID_SIZE))
+        major = self._property("major")
+        grid = tuple(map(limit, nvidia.MAX_GRID_SIZE))
         threads = limit(nvidia.MAX_THREADS, "max_threads_per_block", "max_work_group_size")
         shared = limit(nvidia.SHARED_MEMORY, "shared_memory_per_block", "local_mem_size")
         return Properties(
@@ -127,7 +132,8 @@ class Accelerator(Device):
         self._side_streams.expected = [s for s in streams if s.device.type == self.device.type]
 
     def pool_size(self) -> int:
-        if quick := getattr(self._module, "memory_stats_as_nested_dict", None):  # ten times faster
+        quick = getattr(self._module, "memory_stats_as_nested_dict", None)
+        if quick:  # ten times faster
             reserved = quick(self._index).get("reserved_bytes", {})
             return int(reserved.get("all", {}).get("current", 0))
         return self._ask("memory_reserved", "driver_allocated_memory")
@@ -144,7 +150,8 @@ class Accelerator(Device):
         return own, heap.held_bytes()
 
     def peak_of(self, work: Callable[[], object]) -> int | None:
-        if before := self._requested():
+        before = self._requested()
+        if before:
             self._module.reset_peak_memory_stats(self._index)
         work()
         return self._requested()["peak"] - before["current"] if before else None
@@ -158,7 +165,8 @@ class Accelerator(Device):
         allocated = self._ask("memory_allocated", "current_allocated_memory")
         with contextlib.suppress(AttributeError, RuntimeError):  # some XPU drivers can't tell
             return int(self._module.mem_get_info(self._index)[0]) + self.pool_size() - allocated
-        return total - allocated if (total := self._total_memory()) else host.free_memory()
+        total = self._total_memory()
+        return total - allocated if total else host.free_memory()
 
     def _total_memory(self) -> int:
         return int(self._property("total_memory") or self._ask("recommended_max_memory"))

@@ -59,7 +59,8 @@ class DeviceContext:
             return torch.empty(tuple(shape), dtype=dtype, device="cpu", pin_memory=pin)
         if memory != "unified":
             raise unknown("kind of memory", memory, ("device", "pinned", "unified"))
-        if (raw := self._backend.unified_bytes(math.prod(shape) * dtype.itemsize)) is None:
+        raw = self._backend.unified_bytes(math.prod(shape) * dtype.itemsize)
+        if raw is None:
             raise InputError(f"{self.name} has no unified memory; use memory='pinned'")
         return raw.view(dtype).view(tuple(shape))
 

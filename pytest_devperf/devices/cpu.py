@@ -45,7 +45,8 @@ class Cpu(Device):
         self.versions = {}
         self.streams = StreamPool(functools.partial(ThreadStream, clock=self.now))
         self._last_seconds = 0.0
-        self._faults = self._resident = 0
+        self._faults = 0
+        self._resident = 0
         self._cores = host.alike_cores()[:4]
 
     def properties(self) -> Properties:
@@ -69,7 +70,8 @@ class Cpu(Device):
 
     def pool_size(self) -> int:
         # Reading the resident size is slow, and it can only grow through page faults.
-        if (faults := heap.usage()[0]) > self._faults + _FEW_FAULTS:
+        faults = heap.usage()[0]
+        if faults > self._faults + _FEW_FAULTS:
             self._resident = heap.resident_pages() * mmap.PAGESIZE
         self._faults = faults
         return self._resident
@@ -90,9 +92,11 @@ class Cpu(Device):
         start = clock.now()
         work()
         self.streams._join()
-        seconds = self._last_seconds = clock.now() - start
+        seconds = clock.now() - start
+        self._last_seconds = seconds
         if watched:  # the CPU time is a lower bound, and includes threads that the call starts
-            used, waited = clock.cpu_time() - used, host.seconds_without_a_core() - waited
+            used = clock.cpu_time() - used
+            waited = host.seconds_without_a_core() - waited
             return min(seconds, max(seconds - waited, used))
         return seconds
 
@@ -117,7 +121,8 @@ class Cpu(Device):
     def relocate(self, step: int) -> None:
         if torch.get_num_threads() == 1 and hasattr(os, "sched_setaffinity"):
             allowed = os.sched_getaffinity(0)
-            if (core := self._cores[step % len(self._cores)]) in allowed:
+            core = self._cores[step % len(self._cores)]
+            if core in allowed:
                 with contextlib.suppress(OSError):
                     try:
                         os.sched_setaffinity(0, {core})

@@ -21,7 +21,8 @@ class _Mark:
     def wait(self, seconds: float) -> bool:
         start = clock.now()  # torch's own wait has no time-out
         while not self.event.query():
-            if (waited := clock.now() - start) >= seconds:
+            waited = clock.now() - start
+            if waited >= seconds:
                 return False
             if waited > _SPIN_SECONDS:
                 clock.sleep(_SPIN_SECONDS / 10)
@@ -52,7 +53,9 @@ class DeviceStream(Stream):
         self, name: str, priority: int, timeout: float, module: Any, index: int, events: bool
     ) -> None:
         super().__init__(name, priority, timeout)
-        self._module, self._index, self._has_events = module, index, events
+        self._module = module
+        self._index = index
+        self._has_events = events
         native = getattr(module, "Stream", None)
         self._native = native(index, priority=priority) if native else None
         self._callbacks: ThreadStream | None = None

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from ..compat.torch_internals import end_allocating_to_pool
 from ..errors import CaseError, Unsupported, first_line
-from ..torch_compat import end_allocating_to_pool
 
 _failed: list[object] = []  # torch's allocators may still point at these
 
@@ -19,16 +19,20 @@ class Graphs:
 
     def __init__(self, module: Any, device: torch.device, name: str) -> None:
         kinds = (getattr(module, name, None) for name in ("CUDAGraph", "XPUGraph", "Graph"))
-        if (kind := next(filter(None, kinds), None)) is None:
+        kind = next(filter(None, kinds), None)
+        if kind is None:
             raise Unsupported(f"graph=True needs a device that captures graphs, and {name} doesn't")
-        self._module, self._device, self._kind = module, device, kind
+        self._module = module
+        self._device = device
+        self._kind = kind
         self._stream = module.Stream(device.index or 0)  # the default one can't be captured
         self._last: Any = None  # keeps the memory pool that the next graph shares
         self._alive: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
         new_pool = getattr(self._module, "graph_pool_handle", lambda: None)
-        graph, pool = self._kind(), self._last.pool() if self._last else new_pool()
+        graph = self._kind()
+        pool = self._last.pool() if self._last else new_pool()
         self._alive.add(graph)
         try:
             self._capture(graph, pool, work)

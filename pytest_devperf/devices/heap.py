@@ -21,7 +21,8 @@ import torch
 from ..units import KIB, MIB
 
 ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD = -1  # from malloc.h
+_M_MMAP_THRESHOLD = -3  # from malloc.h
 _KEPT_FOR_NEXT_CASE = 256 * MIB
 _GROWTH_BEFORE_TRIMMING = 384 * MIB
 _changed: set[ctypes.CDLL] = set()  # holds the library while its settings are ours
@@ -33,8 +34,10 @@ def _glibc() -> ctypes.CDLL | None:
     if platform.libc_ver()[0] != "glibc":
         return None
     libc = ctypes.CDLL(None)
-    libc.malloc.argtypes, libc.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
-    libc.sbrk.argtypes, libc.sbrk.restype = [ctypes.c_ssize_t], ctypes.c_void_p
+    libc.malloc.argtypes = [ctypes.c_size_t]
+    libc.malloc.restype = ctypes.c_void_p
+    libc.sbrk.argtypes = [ctypes.c_ssize_t]
+    libc.sbrk.restype = ctypes.c_void_p
     libc.malloc_trim.argtypes = [ctypes.c_size_t]
     libc.free.argtypes = [ctypes.c_void_p]
     return libc
@@ -46,7 +49,8 @@ def settle() -> None:
     That saves page faults. It also keeps the same physical pages, whose placement can change the
     read rate by a fifth.
     """
-    if libc := _glibc():
+    libc = _glibc()
+    if libc:
         libc.mallopt(_M_MMAP_THRESHOLD, ALWAYS_MAPPED)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FOR_NEXT_CASE)
         _trim_if_grown(libc)
@@ -75,10 +79,12 @@ def _configured(name: str, default: int) -> int:
 @contextlib.contextmanager
 def large_blocks_fresh() -> Iterator[None]:
     """Give large blocks fresh pages, by occupying the free parts of the heap that fit them."""
-    if not (libc := _glibc()):
+    libc = _glibc()
+    if not libc:
         yield
         return
-    top, plugs = libc.sbrk(0), []
+    top = libc.sbrk(0)
+    plugs = []
     try:
         while plug := libc.malloc(ALWAYS_MAPPED):
             if not top - 64 * 1024 * MIB < plug < top:
@@ -132,7 +138,8 @@ def _tensor_bytes() -> int:
 
 def _bytes_in_use() -> int:
     """What all threads hold from malloc. It needs glibc 2.33, and is zero elsewhere."""
-    if not (read := getattr(_glibc(), "mallinfo2", None)):
+    read = getattr(_glibc(), "mallinfo2", None)
+    if not read:
         return 0
     read.restype = _Mallinfo
     info = read()

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..units import GIB, parse_size
 
-_CPUS, _CGROUPS = Path("/sys/devices/system/cpu"), Path("/sys/fs/cgroup")
+_CPUS = Path("/sys/devices/system/cpu")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def _read(path: Path) -> str:
@@ -128,7 +129,8 @@ def free_memory() -> int:
 
 
 def _system_memory() -> int:
-    if available := _fields(_read(Path("/proc/meminfo"))).get("MemAvailable"):
+    available = _fields(_read(Path("/proc/meminfo"))).get("MemAvailable")
+    if available:
         return int(available.split()[0]) * 1024
     return (total_memory() or 8 * GIB) // 2  # a guess, where the system reports no free memory
 
@@ -143,7 +145,8 @@ def _container_memory() -> list[int]:
     places.append((_CGROUPS / "memory", "memory.limit_in_bytes", "memory.usage_in_bytes"))
     room = [sys.maxsize]
     for folder, limit_file, usage_file in places:
-        limit, usage = _read(folder / limit_file), _read(folder / usage_file)
+        limit = _read(folder / limit_file)
+        usage = _read(folder / usage_file)
         if limit.isdigit() and usage.isdigit():
             reclaimable = _fields(_read(folder / "memory.stat"), None).get("inactive_file", "0")
             room.append(int(limit) - int(usage) + int(reclaimable))

@@ -9,9 +9,13 @@ from collections.abc import Callable
 import torch
 
 # CUdevice_attribute, from cuda.h
-MAX_THREADS, MAX_GRID_SIZE, SHARED_MEMORY = 1, (5, 6, 7), 8  # threads and memory are per block
-_CLOCK_KILOHERTZ, _MANAGED_MEMORY = 13, 83
-_COMPUTE_MODE, _EXCLUSIVE_PROCESS = 20, 3
+MAX_THREADS = 1
+MAX_GRID_SIZE = (5, 6, 7)
+SHARED_MEMORY = 8  # threads and memory are per block
+_CLOCK_KILOHERTZ = 13
+_MANAGED_MEMORY = 83
+_COMPUTE_MODE = 20
+_EXCLUSIVE_PROCESS = 3
 _ATTACH_GLOBAL = 1
 _THROTTLED_BELOW = 0.75  # of the default clock, as in nvbench
 
@@ -25,7 +29,9 @@ def _driver() -> ctypes.CDLL | None:
 
 
 def attribute(index: int, which: int) -> int | None:
-    driver, device, value = _driver(), ctypes.c_int(), ctypes.c_int()
+    driver = _driver()
+    device = ctypes.c_int()
+    value = ctypes.c_int()
     if not driver or driver.cuDeviceGet(ctypes.byref(device), index):
         return None
     return None if driver.cuDeviceGetAttribute(ctypes.byref(value), which, device) else value.value
@@ -37,7 +43,8 @@ def is_exclusive(index: int) -> bool:
 
 def driver_version() -> str | None:
     """The newest CUDA that the driver supports."""
-    driver, version = _driver(), ctypes.c_int()
+    driver = _driver()
+    version = ctypes.c_int()
     if not driver or driver.cuDriverGetVersion(ctypes.byref(version)):
         return None
     return f"{version.value // 1000}.{version.value % 1000 // 10}"
@@ -49,7 +56,8 @@ def throttle_check(index: int) -> Callable[[], bool] | None:
         torch.cuda.clock_rate(index)
     except Exception:  # nvidia-ml-py is missing, or NVML refuses in one of its own ways
         return None
-    if not (kilohertz := attribute(index, _CLOCK_KILOHERTZ)):
+    kilohertz = attribute(index, _CLOCK_KILOHERTZ)
+    if not kilohertz:
         return None
     return lambda: torch.cuda.clock_rate(index) * 1e3 < _THROTTLED_BELOW * kilohertz
 
@@ -58,7 +66,8 @@ class _Managed:
     """Unified memory that torch can wrap in a tensor. It is freed with that tensor."""
 
     def __init__(self, driver: ctypes.CDLL, size: int) -> None:
-        self._driver, self._address = driver, ctypes.c_uint64()
+        self._driver = driver
+        self._address = ctypes.c_uint64()
         address = ctypes.byref(self._address)
         if driver.cuMemAllocManaged(address, ctypes.c_size_t(size), _ATTACH_GLOBAL):
             raise torch.OutOfMemoryError(f"out of memory: {size} bytes of unified memory")
@@ -70,7 +79,8 @@ class _Managed:
 
 
 def unified_bytes(device: torch.device, size: int) -> torch.Tensor | None:
-    if not (driver := _driver()) or not attribute(device.index, _MANAGED_MEMORY):
+    driver = _driver()
+    if not driver or not attribute(device.index, _MANAGED_MEMORY):
         return None
     torch.cuda.synchronize(device)  # makes torch's context the current one
     return torch.as_tensor(_Managed(driver, size), device=device)

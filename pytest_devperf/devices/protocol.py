@@ -14,44 +14,13 @@ from .streams import StreamPool
 from .timers import QueueTimer
 
 
-class Device(Protocol):
-    """A backend: it owns the clock and the memory. The defaults here suit a simple device."""
-
-    device: torch.device
-    name: str  # the model
-    backend: str  # ByteMLPerf's word for the kind: CPU, GPU
-    cache_bytes: int  # of the last level
-    traits: tuple[str, ...]  # with the name, all that decides the device class
-    versions: Mapping[str, str]  # of its runtime: shown when they differ, never a new class
-    probe_versions: tuple[str, ...]  # the software on which the probes' own speed depends
-    batch_seconds: float  # calls are timed in batches of about this length
-    collective_backend: str
-    profiler_activity: ProfilerActivity | None = None
-    flush_instruction_cache: Callable[[], object] | None = None
-    streams: StreamPool
-
-    def properties(self) -> Properties: ...
+class Memory(Protocol):
+    """A device's allocator."""
 
     def memory_stats(self) -> MemoryStats: ...
 
     def unified_bytes(self, size: int) -> torch.Tensor | None:
         """Memory that the host and the device both reach, if there is any."""
-
-    def selected(self) -> AbstractContextManager[object]:
-        """Make this the current device."""
-        return nullcontext()
-
-    def make_current(self) -> None:
-        """As `selected`, for good."""
-        return
-
-    def admits_one_process(self) -> bool:
-        """Whether no other process can use it while this one lives."""
-        return False
-
-    def expect_streams(self, streams: Sequence[torch.Stream]) -> None:
-        """From now on, time these streams too."""
-        return
 
     def pool_size(self) -> int:
         """The bytes that the allocator holds. A call during which this grew is not typical."""
@@ -69,6 +38,14 @@ class Device(Protocol):
 
     def release_memory(self) -> None:
         """Hand cached, unused memory back, so that another process can have it."""
+        return
+
+
+class Timing(Protocol):
+    """A device's clock, and the ways to time work with it."""
+
+    def expect_streams(self, streams: Sequence[torch.Stream]) -> None:
+        """From now on, time these streams too."""
         return
 
     def synchronize(self) -> None: ...
@@ -99,11 +76,9 @@ class Device(Protocol):
         """Whether the device has lowered its clock just now."""
         return False
 
-    def least(self, value: float) -> float:
-        """The lowest of the values that the ranks give. Without ranks, it is the value."""
-        return value
 
-    def flush_cache(self) -> None: ...
+class Probing(Protocol):
+    """The state of the machine under a device."""
 
     def probe(self) -> dict[str, float]:
         """The seconds that each of some fixed pieces of work takes just now."""
@@ -115,3 +90,40 @@ class Device(Protocol):
     def relocate(self, step: int) -> None:
         """Move to another core for each step, as a busy sibling thread slows only one core."""
         return
+
+
+class Device(Memory, Timing, Probing, Protocol):
+    """A backend. The defaults here suit a simple device."""
+
+    device: torch.device
+    name: str  # the model
+    backend: str  # ByteMLPerf's word for the kind: CPU, GPU
+    cache_bytes: int  # of the last level
+    traits: tuple[str, ...]  # with the name, all that decides the device class
+    versions: Mapping[str, str]  # of its runtime: shown when they differ, never a new class
+    probe_versions: tuple[str, ...]  # the software on which the probes' own speed depends
+    batch_seconds: float  # calls are timed in batches of about this length
+    collective_backend: str
+    profiler_activity: ProfilerActivity | None = None
+    flush_instruction_cache: Callable[[], object] | None = None
+    streams: StreamPool
+
+    def properties(self) -> Properties: ...
+
+    def selected(self) -> AbstractContextManager[object]:
+        """Make this the current device."""
+        return nullcontext()
+
+    def make_current(self) -> None:
+        """As `selected`, for good."""
+        return
+
+    def admits_one_process(self) -> bool:
+        """Whether no other process can use it while this one lives."""
+        return False
+
+    def least(self, value: float) -> float:
+        """The lowest of the values that the ranks give. Without ranks, it is the value."""
+        return value
+
+    def flush_cache(self) -> None: ...

@@ -13,7 +13,9 @@ class SideStreams:
     """Watches each way to enter a stream that can be wrapped."""
 
     def __init__(self, module: Any, index: int, pool: StreamPool) -> None:
-        self._module, self._index, self._pool = module, index, pool
+        self._module = module
+        self._index = index
+        self._pool = pool
         # A plain `torch.Stream` is a native type, whose `with` can't be wrapped.
         self.expected: Sequence[Any] = ()
 
@@ -31,7 +33,10 @@ class SideStreams:
         streams = [module.current_stream(self._index)]
 
         def enter(stream: Any) -> None:
-            if stream is not None and (stream := self._of_the_module(stream)) not in streams:
+            if stream is None:
+                return
+            stream = self._of_the_module(stream)
+            if stream not in streams:
                 stream.wait_event(start)
                 streams.append(stream)
 
@@ -59,7 +64,8 @@ class SideStreams:
 @contextlib.contextmanager
 def _preceded(owner: Any, name: str, first: Callable[[Any], None]) -> Iterator[None]:
     """Have `first` see the stream before the function of this name does, if there is one."""
-    if not (original := getattr(owner, name, None)):
+    original = getattr(owner, name, None)
+    if not original:
         yield
         return
 

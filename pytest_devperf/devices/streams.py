@@ -31,7 +31,8 @@ class Event:
     """Fires when a stream gets to the place where the event was last recorded."""
 
     def __init__(self, name: str, timeout: float) -> None:
-        self.name, self._timeout = name, timeout
+        self.name = name
+        self._timeout = timeout
         self._recorded = threading.Event()
         self._mark: Mark | None = None
         self._stream: Stream | None = None
@@ -73,7 +74,9 @@ class Stream(abc.ABC):
     """An ordered queue of work. As in torch, a lower priority number is more urgent."""
 
     def __init__(self, name: str, priority: int, timeout: float) -> None:
-        self.name, self.priority, self._timeout = name, priority, timeout
+        self.name = name
+        self.priority = priority
+        self._timeout = timeout
         self._events = 0
         self._error: BaseException | None = None  # raised at the next synchronize
 
@@ -100,7 +103,8 @@ class Stream(abc.ABC):
     def record_event(self, event: Event | None = None) -> Event:
         self._events += 1
         event = event or Event(f"{self.name} #{self._events}", self._timeout)
-        event._mark, event._stream = self._mark(), self
+        event._mark = self._mark()
+        event._stream = self
         event._recorded.set()
         return event
 
@@ -108,7 +112,8 @@ class Stream(abc.ABC):
     def _mark(self) -> Mark: ...
 
     def _raise_pending(self) -> None:
-        error, self._error = self._error, None
+        error = self._error
+        self._error = None
         if error:
             raise error
 

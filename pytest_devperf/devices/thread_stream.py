@@ -19,7 +19,8 @@ _POLL_SECONDS = 0.1  # between checks of whether the stream is closing
 
 class _Mark:
     def __init__(self) -> None:
-        self.passed, self.time = threading.Event(), 0.0
+        self.passed = threading.Event()
+        self.time = 0.0
 
     def wait(self, seconds: float) -> bool:
         return self.passed.wait(seconds)
@@ -48,7 +49,8 @@ class ThreadStream(Stream):
     def launch(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = StreamFuture()
         # These modes are per thread, so the launching thread's are copied to the call.
-        inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+        inference = torch.is_inference_mode_enabled()
+        grad = torch.is_grad_enabled()
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
         threads = torch.get_num_threads()
 
@@ -71,7 +73,8 @@ class ThreadStream(Stream):
         mark = event._mark  # a later recording of the event doesn't count
 
         def wait() -> None:
-            self._awaited, deadline = event, now() + self._timeout
+            self._awaited = event
+            deadline = now() + self._timeout
             try:
                 while not (self._closing or _fired(event, mark)):
                     if now() > deadline:
@@ -90,7 +93,8 @@ class ThreadStream(Stream):
             done = self._progress.wait_for(self.query, seconds)
         self._raise_pending()
         if not done:
-            if event := self._awaited:
+            event = self._awaited
+            if event:
                 raise event._late(seconds)
             raise StreamTimeout(f"stream {self.name!r} is still working after {seconds:g} s")
 

@@ -5,13 +5,15 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..torch_compat import spin_kernel
+from ..compat.torch_internals import spin_kernel
 from .side_streams import SideStreams
 from .streams import Clock, StreamPool
 
 _SYNCHRONIZE_SECONDS = 1e-3  # even an idle device can take a good part of this to answer
 _CALIBRATION_CYCLES = 1 << 21
-_FIRST_LEAD, _LEAST_LEAD, _LONGEST_LEAD = 1e-3, 100e-6, 0.1
+_FIRST_LEAD = 1e-3
+_LEAST_LEAD = 100e-6
+_LONGEST_LEAD = 0.1
 _ATTEMPTS = 6  # the first calls may compile, or capture a graph of their own
 _NEGLIGIBLE = 0.01
 
@@ -28,7 +30,9 @@ class HostTimer:
     """Times work from one wait for the device to the next, so its launches count too."""
 
     def __init__(self, module: Any, streams: StreamPool, clock: Clock) -> None:
-        self._module, self._streams, self._clock = module, streams, clock
+        self._module = module
+        self._streams = streams
+        self._clock = clock
 
     def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
         self._module.synchronize()
@@ -45,7 +49,9 @@ class EventTimer:
     """Times work between two device events, including the other streams that it uses."""
 
     def __init__(self, module: Any, streams: SideStreams, clock: Clock) -> None:
-        self._module, self._streams, self._clock = module, streams, clock
+        self._module = module
+        self._streams = streams
+        self._clock = clock
         self._spin = spin_kernel(module)
 
     def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
@@ -61,12 +67,14 @@ class EventTimer:
         began = self._clock()
         with self._streams.joined(start, end, record_start):
             work()
-        launch_seconds, queued = self._clock() - began, bool(cycles) and not start.query()
+        launch_seconds = self._clock() - began
+        queued = bool(cycles) and not start.query()
         end.synchronize()
         # Work on a stream that we didn't see escapes the events, and shows as a longer wait.
         ended = self._clock()
         self._module.synchronize()
-        idle, seconds = self._clock(), float(start.elapsed_time(end)) / 1e3
+        idle = self._clock()
+        seconds = float(start.elapsed_time(end)) / 1e3
         if idle - ended > _SYNCHRONIZE_SECONDS + launch_seconds / 2:
             seconds = max(seconds, idle - began)
         return Timing(seconds, launch_seconds, queued)
@@ -82,8 +90,11 @@ class QueueTimer:
     """Holds the device back until a batch is launched, and learns the lead that a case needs."""
 
     def __init__(self, time: Callable[..., Timing], probe: Callable[[], dict[str, float]]) -> None:
-        self._time, self.probe = time, probe
-        self._lead, self._misses, self._ever_queued = _FIRST_LEAD, 0, False
+        self._time = time
+        self.probe = probe
+        self._lead = _FIRST_LEAD
+        self._misses = 0
+        self._ever_queued = False
         self.launch_seconds = math.inf  # of the last work
 
     @property
@@ -100,11 +111,13 @@ class QueueTimer:
         needed = min(max(2 * timing.launch_seconds, _LEAST_LEAD), _LONGEST_LEAD)
         if timing.queued or timing.launch_seconds < _NEGLIGIBLE * timing.seconds:
             self._lead = max(needed, 0.9 * self._lead)
-            self._misses, self._ever_queued = 0, True
+            self._misses = 0
+            self._ever_queued = True
             return timing.seconds
         self._misses += 2 if needed == _LONGEST_LEAD else 1  # slow calls get fewer attempts
         if self._misses < _ATTEMPTS:
             self._lead = needed
             return None
-        self._lead, self._misses = _FIRST_LEAD if self._ever_queued else 0, 0
+        self._lead = _FIRST_LEAD if self._ever_queued else 0
+        self._misses = 0
         return timing.seconds

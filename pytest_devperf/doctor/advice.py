@@ -11,8 +11,10 @@ _BUSY = 1.0  # the load that is more than the doctor's own
 
 
 def advice(device: Device) -> Iterator[str]:
-    cores, budget = len(host.usable_cores()), host.core_budget()
-    if hasattr(os, "getloadavg") and (load := os.getloadavg()[0]) > _BUSY + cores / 4:
+    cores = len(host.usable_cores())
+    budget = host.core_budget()
+    load = os.getloadavg()[0] if hasattr(os, "getloadavg") else 0
+    if load > _BUSY + cores / 4:
         yield f"Run nothing else meanwhile: the load is {load:.1f} on {cores} cores."
     if budget < cores:
         yield f"Give the container whole cores: its quota is {budget} of {cores}, so it is paused."
@@ -22,7 +24,8 @@ def advice(device: Device) -> Iterator[str]:
 
 
 def _for_the_cpu(cores: int) -> Iterator[str]:
-    if (governor := host.governor()) not in ("", "performance"):
+    governor = host.governor()
+    if governor not in ("", "performance"):
         yield f"Set the CPU's governor to `performance`: `{governor}` changes its clock."
     if host.is_virtual():
         yield "Use bare metal, or paired runs: a virtual machine shares its caches and memory."

@@ -36,7 +36,8 @@ def _size(device: torch.device) -> int:
 def test_timers(device: Device, record_property: Report) -> None:
     record_property("device", f"{device.device}, of the class {device_class(device)}")
     record_property("advice", json.dumps(list(advice(device))))
-    x = torch.rand(2, side := 384 * _size(device.device), side, device=device.device)
+    side = 384 * _size(device.device)
+    x = torch.rand(2, side, side, device=device.device)
 
     def work(calls: int) -> None:
         for _ in range(calls):
@@ -66,7 +67,8 @@ def test_streams(device_context: Any, streams: Any, record_property: Report) -> 
     device_context.synchronize()
     start = streams["compute"].record_event()
     streams["compute"].launch(torch.mm, x, x, out=product)
-    streams["other"].wait_event(end := streams["compute"].record_event())
+    end = streams["compute"].record_event()
+    streams["other"].wait_event(end)
     least = streams["other"].launch(torch.amin, product)
     streams["other"].synchronize()
     assert least.result().item() == 512, "a stream didn't wait for another's event"

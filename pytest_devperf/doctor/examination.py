@@ -15,11 +15,10 @@ from ..errors import InputError
 from ..records.result import Result
 from ..reports import record
 from ..store.baselines import BaselineStore
-from ..units import counted
+from ..units import OUTPUT_SHOWN, counted
 from ..workers.process import inherited_environment, kill_tree
 from .tolerance import supported_tolerance
 
-_OUTPUT_SHOWN = 1500
 _USAGE_ERROR = 4  # pytest's exit code
 _INI = "[pytest]\njunit_family = xunit1\naddopts = -q --tb=short -p no:cacheprovider\n"
 
@@ -36,10 +35,12 @@ class Examination:
     """The checks come one by one, and the attributes are whole after the last."""
 
     def __init__(self, folder: Path, device: str | None, timeout: float) -> None:
-        self._folder, self._timeout = folder, timeout
+        self._folder = folder
+        self._timeout = timeout
         self._options = [] if device is None else [f"--devperf-device={device}"]
         self._children: list[Popen[bytes]] = []
-        self.device, self.advice = device or "the default device", list[str]()
+        self.device = device or "the default device"
+        self.advice = list[str]()
         self.tolerance_pct: float | None = None
         shutil.copy(Path(__file__).with_name("checks.py"), folder / "test_doctor.py")
         (folder / "pytest.ini").write_text(_INI)
@@ -61,7 +62,8 @@ class Examination:
         if timers.outcome == "failed":
             yield from (Check(n, "skipped", "it needs the timers") for n in ("process", "noise"))
             return
-        yield (recorded := self._second_process())
+        recorded = self._second_process()
+        yield recorded
         has_baselines = (self._folder / "baselines").exists()
         yield self._noise() if has_baselines else Check("noise", "skipped", recorded.detail)
 
@@ -94,7 +96,8 @@ class Examination:
         return check, list(record.read(path).results) if check.outcome == "ok" else []
 
     def _run(self, name: str, test: str = "", *options: str) -> Check:
-        xml, log = self._folder / f"{name}.xml", self._folder / f"{name}.log"
+        xml = self._folder / f"{name}.xml"
+        log = self._folder / f"{name}.log"
         command = [sys.executable, "-m", "pytest", f"test_doctor.py::test_{test or name}"]
         command += [f"--junitxml={xml}", *self._options, *options]
         variables = inherited_environment() | {"PYTEST_ADDOPTS": "", "TMPDIR": str(self._folder)}
@@ -112,7 +115,7 @@ class Examination:
         finally:
             kill_tree(child)
             child.wait()
-        said = log.read_text(errors="replace").strip()[-_OUTPUT_SHOWN:]
+        said = log.read_text(errors="replace").strip()[-OUTPUT_SHOWN:]
         if code == _USAGE_ERROR and "--devperf-device: " in said:
             raise InputError(f"--device: {said.partition('--devperf-device: ')[2]}")
         if not xml.exists():

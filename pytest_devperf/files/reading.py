@@ -1,6 +1,7 @@
 """JSON files as people save them."""
 
-import functools
+import bisect
+import collections
 import itertools
 import json
 import math
@@ -12,15 +13,10 @@ from ..errors import InputError, blaming
 from ..units import MIB, format_size
 
 MAX_NESTING = 32
+_TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, the limit"
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
-_TOKEN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")\s*(:?)|[\[\]{}]|[-+.\w]+')
-_NUMBER = re.compile(r"NaN|-?Infinity|-?\d+(\.\d+)?([eE][-+]?\d+)?")
-_MOST_DIGITS = 300
-
-
-class _Refused(ValueError):
-    """Valid to Python's parser, but not to us. `_first_fault` then finds the place."""
+_MOST_DIGITS = 300  # of a whole number; a longer one is too large for a float
 
 
 def read_json(path: Path, max_bytes: int) -> Any:
@@ -30,16 +26,41 @@ def read_json(path: Path, max_bytes: int) -> Any:
 
 
 def parse_json(text: str) -> Any:
-    numbers: Any = {"parse_float": _finite, "parse_constant": _finite, "parse_int": _countable}
     try:
-        document = json.loads(text, object_pairs_hook=_unique_keys, **numbers)
-        _check_nesting(document)
+        document = _loads(text)
     except json.JSONDecodeError as error:
-        place = _place(text, error.pos)
+        place = f"line {error.lineno}, column {error.colno}"
         raise InputError(damage(text) or f"{place}: not valid JSON ({error.msg})") from None
-    except (_Refused, RecursionError):
-        raise InputError(_first_fault(text)) from None
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except InputError as error:
+        raise InputError(f"line {_refused_line(text)}: {error}") from None
+    _check_nesting(document)
     return document
+
+
+def _loads(text: str) -> Any:
+    return json.loads(
+        text,
+        object_pairs_hook=_unique_keys,
+        parse_float=_finite,
+        parse_constant=_finite,
+        parse_int=_countable,
+    )
+
+
+def _refused_line(text: str) -> int:
+    """The parser doesn't tell its hooks where they are, so find the shortest start that fails."""
+    lines = text.split("\n")
+
+    def is_refused(count: int) -> bool:
+        try:
+            _loads("\n".join(lines[:count]))
+        except ValueError as error:
+            return isinstance(error, InputError)
+        return False
+
+    return bisect.bisect_left(range(len(lines)), True, key=is_refused)
 
 
 def check_version(path: Path, document: Any, supported: int, remedy: str) -> None:
@@ -57,7 +78,8 @@ def check_version(path: Path, document: Any, supported: int, remedy: str) -> Non
 def read_text(path: Path, max_bytes: int) -> str:
     try:
         with path.open("rb") as file:
-            size, data = path.stat().st_size, bytearray()
+            size = path.stat().st_size
+            data = bytearray()
             # In pieces, since a pipe doesn't tell its size.
             while max(size, len(data)) <= max_bytes and (piece := file.read(MIB)):
                 data += piece
@@ -76,28 +98,36 @@ def damage(text: str) -> str:
         return "it is empty"
     if text.startswith("version https://git-lfs"):
         return "it is a Git LFS pointer; fetch the real file with `git lfs pull`"
-    if marker := _CONFLICT_MARKER.search(text):
+    marker = _CONFLICT_MARKER.search(text)
+    if marker:
         line = text.count("\n", 0, marker.start()) + 1
         return f"line {line} is a git conflict marker; resolve the conflict"
     return ""
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(result := dict(pairs)) < len(pairs):
-        raise _Refused
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        [(key, _)] = collections.Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"the key {key!r} appears twice in the object that ends here; keep one")
     return result
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise _Refused
+    number = float(text)
+    if not math.isfinite(number):
+        raise _not_finite(text)
     return number
 
 
 def _countable(text: str) -> int:
-    if len(text) > _MOST_DIGITS:  # it could not be converted to a float
-        raise _Refused
+    if len(text) > _MOST_DIGITS:
+        raise _not_finite(text)
     return int(text)
+
+
+def _not_finite(text: str) -> InputError:
+    return InputError(f"it contains {text:.20}; put a finite number in its place")
 
 
 def _check_nesting(document: Any) -> None:
@@ -106,31 +136,4 @@ def _check_nesting(document: Any) -> None:
         values = itertools.chain.from_iterable(v.values() if type(v) is dict else v for v in level)
         level = [value for value in values if type(value) in (dict, list)]
     if level:
-        raise _Refused
-
-
-def _first_fault(text: str) -> str:
-    open_keys: list[set[str]] = []
-    for token in _TOKEN.finditer(text):
-        word, at = token[0], functools.partial(_place, text, token.start())
-        if word in ("{", "["):
-            open_keys.append(set())
-            if len(open_keys) > MAX_NESTING:
-                return f"{at()}: it is nested more than {MAX_NESTING} deep, the limit"
-        elif word in ("}", "]"):
-            open_keys.pop()
-        elif token[2]:
-            if (key := json.loads(token[1])) in open_keys[-1]:
-                return f"{at()}: the key {key!r} appears twice in one object; keep one"
-            open_keys[-1].add(key)
-        elif number := _NUMBER.match(word):
-            try:
-                (_countable if number[0].lstrip("-").isdigit() else _finite)(number[0])
-            except _Refused:
-                return f"{at()}: it contains {word:.20}; put a finite number in its place"
-    return "it is nested too deeply"
-
-
-def _place(text: str, position: int) -> str:
-    line, start = text.count("\n", 0, position) + 1, text.rfind("\n", 0, position)
-    return f"line {line}, column {position - start}"
+        raise InputError(_TOO_DEEP)

@@ -10,7 +10,8 @@ from ..units import MIB, parse_bandwidth, parse_factor
 from .reading import read_json
 
 _PLACE = ("内存参数", "内存", "内存带宽(GB/s)")
-_COMPUTE, _UNITS = "算力参数", ("向量参数", "张量参数")  # vector and tensor units
+_COMPUTE = "算力参数"
+_UNITS = ("向量参数", "张量参数")  # vector and tensor units
 _RATE = re.compile(r"\s*([a-z]+\d+)\w*算力\(t(fl)?ops\)\s*", re.IGNORECASE)
 
 
@@ -22,11 +23,14 @@ def read_peak_gbps(path: Path) -> float:
 
 def read_peak_tflops(path: Path) -> dict[str, float]:
     """By dtype, of whichever unit is faster."""
-    sheet, rates = read_json(path, max_bytes=MIB), dict[str, float]()
+    sheet = read_json(path, max_bytes=MIB)
+    rates = dict[str, float]()
     for unit in _UNITS:
         fields = _at(sheet, _COMPUTE, unit)
         for key in fields if isinstance(fields, dict) else ():
-            if (found := _RATE.fullmatch(key)) and (value := _at(fields, key)) is not None:
+            found = _RATE.fullmatch(key)
+            value = _at(fields, key) if found else None
+            if found and value is not None:
                 with blaming(f"{path}: at {_COMPUTE} > {unit} > {key}"):
                     dtype = respelt(found[1]).replace("fp8", "float8")
                     rates[dtype] = max(rates.get(dtype, 0), parse_factor(value))

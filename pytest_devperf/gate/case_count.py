@@ -13,11 +13,17 @@ class CaseCount:
     def __init__(self, tests: Iterable[str]) -> None:
         self._runs = collections.Counter(tests)  # a test runs once for each device
         self._names: dict[str, set[str | None]] = collections.defaultdict(set)
-        self._all_runs, self._known_runs, self._known_cases = self._runs.total(), 0, 0
+        self._all_runs = self._runs.total()
+        self._known_runs = 0
+        self._known_cases = 0
 
     def add(self, test: str, *names: str | None) -> None:
         """Note cases that have a baseline, or that the base has."""
-        if test in self._runs and (new := set(names) - (known := self._names[test])):
+        if test not in self._runs:
+            return
+        known = self._names[test]
+        new = set(names) - known
+        if new:
             self._known_runs += 0 if known else self._runs[test]
             self._known_cases += len(new) * self._runs[test]
             known |= new

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import clock
-from ..measure.options import CaseOptions
-from ..records.checks import selected
+from ..calls.options import CaseOptions
+from ..checks.selection import selected
 from ..records.finding import Criteria, Finding, Verdict
-from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, PeakRate
-from ..records.result import Origin, Result
+from ..records.limits import PeakBandwidth, PeakRate
+from ..records.measurement import CaseInfo, Measurement
+from ..records.origin import Origin
+from ..records.result import Result
 from ..records.row import Work
+from ..settings import Settings
 from ..stats import parameters as params
 from ..workers.remote import RERUN_MARGIN
-from .settings import Settings
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class CaseRun:
 
     @property
     def criteria(self) -> Criteria:
-        own, settings = self.options, self.settings
+        own = self.options
+        settings = self.settings
         usual = params.PAIRED_TOLERANCE_PCT if settings.paired else params.TOLERANCE_PCT
         tolerance = next(v for v in (own.tolerance, settings.tolerance, usual) if v is not None)
         memory = settings.memory_tolerance if own.memory_tolerance is None else own.memory_tolerance

@@ -3,10 +3,10 @@
 import tempfile
 from dataclasses import replace
 
-from ..measure.prepared import Request
+from ..calls.prepared import Request
 from ..records.measurement import Measurement
 from ..records.observation import OBSTACLE, Observation
-from ..records.result import Origin
+from ..records.origin import Origin
 from ..stats import parameters as params
 from ..units import significant
 from ..workers.caches import own_caches

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ..calls.prepared import Request
 from ..errors import CaseError
-from ..measure.prepared import Request
 from ..records.measurement import CaseInfo
-from ..records.result import Origin
+from ..records.origin import Origin
 from ..workers.group import Target, WorkerDied, WorkerFault, WorkerGroup
 from ..workers.pool import Pool
 from ..workers.remote import CaseAbsent, RemoteCase, RemoteTest
@@ -30,7 +30,8 @@ class DifferentCode(CaseError):
 def require_same_case(other: RemoteCase, code: str, description: CaseInfo) -> None:
     if other.code != code:
         raise DifferentCode(f"{code} in one, {other.code} in another")
-    if change := other.description.signature.difference(description.signature):
+    change = other.description.signature.difference(description.signature)
+    if change:
         raise DifferentCode(f"its {change}")
 
 

@@ -4,15 +4,15 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..calls import tracers
+from ..cases.case import Case
 from ..errors import CaseError, Infeasible, OutOfMemory, Unsupported, first_line
-from ..measure import tracers
-from ..measure.case import Case
 from ..records.finding import NO_BASELINE
-from ..records.result import Origin, Result
+from ..records.origin import Origin
+from ..records.result import Result
 from ..store.baselines import BaselineStore
 from ..units import counted
 from ..workers.remote import RemoteCase
-from .base import Base
 from .case_count import CaseCount
 from .case_run import CaseRun
 from .fresh import FreshProcesses
@@ -20,6 +20,7 @@ from .paired import PairedSource
 from .passes import run_pass
 from .stored import StoredSource
 from .trial import Source, Trial
+from .variants import Base
 
 
 @dataclass(frozen=True)

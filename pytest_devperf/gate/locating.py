@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from ..calls.prepared import PreparedCase
 from ..errors import CaseError
-from ..measure.prepared import PreparedCase
 from ..records.measurement import Measurement
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from ..records.result import Origin
-from .base import Base
+from ..records.origin import Origin
 from .paired import PairedSource
 from .trial import Trial
+from .variants import Base
 
 
 def match_by_site(
@@ -21,7 +21,8 @@ def match_by_site(
         site = trial.run.options.site
         if not (site and trial.result.verdict == "new" and isinstance(trial.source, PairedSource)):
             continue
-        if variant := base.with_heads_tests():
+        variant = base.with_heads_tests()
+        if variant:
             for case in variant.cases_of(trial.origin, trial.allowance):
                 if case.site == site and case.name not in measured:
                     trial.source.compare_with(variant, case.name)

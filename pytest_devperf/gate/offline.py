@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ..checks.evidence import Evidence
+from ..checks.selection import CHECK_NAMES, Selection, selected
 from ..records.baseline import Baseline
-from ..records.checks import CHECK_NAMES, Selection, selected
 from ..records.dtypes import respelt
 from ..records.finding import NOT_MEASURED, Criteria
-from ..records.measurement import PeakBandwidth
-from ..records.result import Result, Run
+from ..records.limits import PeakBandwidth
+from ..records.result import Result
 from ..records.row import Work
+from ..records.run import Run
 from ..stats import parameters as params
 from ..stats.estimate import Estimate
 from ..stats.fitting import fit_baseline, with_known_spread
 from ..stats.stored import stored_estimates
 from ..units import counted
-from .evidence import Evidence
 from .verdict import judge, unreached
 
 _Cases = Mapping[str, Result]
@@ -35,7 +36,8 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
     def compare(old: Result, new: Evidence) -> Evidence:
         assert old.measurement
         baseline = with_known_spread(_baseline(old), old.baseline)
-        if mismatch := baseline.mismatch(new.measurement.description):
+        mismatch = baseline.mismatch(new.measurement.description)
+        if mismatch:
             return replace(new, absence=mismatch)
         if old.measurement.drift:
             return replace(new, absence="its repeats did other work in the earlier run")
@@ -46,7 +48,7 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
 
     old = _by_key(before)
     new = _by_key(after)
-    run = _compared(_renamed(old, new), _with_skipped(old, new), after, given, compare)
+    run = _compared(old, _with_skipped(old, new), after, given, compare)
     note = (
         f"There is no noise estimate in {label} for {counted(len(guessed), 'case')}, which one "
         "process measured, so the noise is a guess. The record of an update has a real one."
@@ -72,14 +74,15 @@ def compared_rows(before: Run, after: Run, given: _Given) -> Run:
 
     def compare(old: Result, new: Evidence) -> Evidence:
         assert old.measurement
-        seconds, software = old.measurement.seconds, new.measurement.description.software
+        seconds = old.measurement.seconds
+        software = new.measurement.description.software
         baseline = replace(_baseline(old), latency_us=seconds * 1e6, software=software)
         estimate = Estimate((math.log(new.measurement.seconds / seconds),), process_sd=0)
         return replace(new, baseline=baseline, estimate=estimate)
 
     run = _compared(_by_row(before), _by_row(after), after, given, compare)
     devices = [str(side.environment.get("device")) for side in (before, after)]
-    notes = [f"The devices differ: {' and '.join(devices)}."] * (len(set(devices)) > 1)
+    notes = [f"The devices differ: {' and '.join(devices)}."] if len(set(devices)) > 1 else []
     return replace(run, notes=tuple(notes))
 
 
@@ -101,21 +104,11 @@ def _compared(before: _Cases, after: _Cases, run: Run, given: _Given, compare: _
     return replace(run, results=tuple(results), gone=gone, pruned=False, updated=False)
 
 
-def _renamed(before: _Cases, after: _Cases) -> _Cases:
-    """The earlier cases. One whose baseline the later run found under another key gets that key."""
-    cases = dict(before)
-    for key, result in after.items():
-        old_key = f"{result.origin.device_class} {result.renamed_from}"
-        if key not in cases and old_key in cases:
-            cases[key] = cases.pop(old_key)
-    return cases
-
-
 def _with_skipped(before: _Cases, after: _Cases) -> _Cases:
     """The later cases, and the earlier ones that the same test no longer gets to."""
     cases = dict(after)
     by_test = {result.origin.test: result for result in after.values()}
-    for key, old in _renamed(before, after).items():
+    for key, old in before.items():
         sibling = by_test.get(old.origin.test)
         if sibling and key not in cases and old.measurement:
             reason = sibling.reason if sibling.verdict == "skipped" else NOT_MEASURED
@@ -134,7 +127,7 @@ def _by_key(run: Run) -> dict[str, Result]:
 
 def _by_row(run: Run) -> dict[str, Result]:
     def name(work: Work) -> str:
-        group = f" group={work.group}" * (work.group > 1)
+        group = f" group={work.group}" if work.group > 1 else ""
         return f"{work.operator.lower()} {respelt(work.dtype)} {json.dumps(work.shapes)}{group}"
 
     named = _numbered((name(result.work), result) for result in run.results)
@@ -147,5 +140,6 @@ def _numbered(named: Iterable[tuple[str, Result]]) -> dict[str, Result]:
     seen: collections.Counter[str] = collections.Counter()
     for name, result in named:
         seen[name] += 1
-        results[name + f" #{seen[name]}" * (seen[name] > 1)] = result
+        key = f"{name} #{seen[name]}" if seen[name] > 1 else name
+        results[key] = result
     return results

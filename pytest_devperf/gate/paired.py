@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+from ..calls.prepared import PreparedCase, Request
+from ..checks.evidence import Evidence
 from ..errors import CaseError
-from ..measure.prepared import PreparedCase, Request
 from ..records.measurement import CaseInfo, Measurement
 from ..records.packing import PackedReadings
 from ..stats.decision import DecisionRule
@@ -12,14 +13,13 @@ from ..stats.fitting import fit_baseline
 from ..stats.paired import launch_offset_sd
 from ..units import significant
 from ..workers.remote import RemoteCase
-from .base import Base, Search, Variant
 from .case_run import CaseRun
 from .cold_start import with_first_call
-from .evidence import Evidence
 from .fresh import FreshProcesses, Visit, require_same_case
 from .locating import with_breakdown
 from .stored import StoredSource
 from .turns import Turns
+from .variants import Base, Search, Variant
 
 
 class PairedSource:
@@ -174,11 +174,10 @@ class PairedSource:
 
     def _like(self, other: CaseInfo) -> Request:
         """For a first process, which measures in the same way as the other side."""
-        leak = other.observations.get("leak")
         return Request(
             batch_calls=other.batch_calls,
             checks=self._run.checks,
-            may_leak=bool(leak and leak.figures["bytes"]),
+            expected=other.figures,
             cache=None if other.cache_is_stated else other.signature.cache,
         )
 
@@ -189,7 +188,8 @@ class PairedSource:
 
     def _remarks(self) -> list[str]:
         remarks = []
-        if change := self._now.description.signature.difference(self._before.description.signature):
+        change = self._now.description.signature.difference(self._before.description.signature)
+        if change:
             remarks.append(f"its {change}")
         if self.name_at_base != self._run.origin.name:
             remarks.append(f"at the base, this line measures {self.name_at_base}")

@@ -7,7 +7,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from ..records.result import Origin
+from ..records.origin import Origin
 from .fresh import FreshProcesses, Visit
 
 

@@ -3,17 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from ..errors import unknown
 from ..records.finding import UNJUDGED, Excuse
 from ..records.result import Result
-
-
-def parse_allowed(text: str) -> tuple[str, ...]:
-    names = tuple(word.lower() for word in text.replace(",", " ").split())
-    for name in names or [text]:
-        if name not in UNJUDGED:
-            raise unknown("verdict", name, UNJUDGED)
-    return names
 
 
 @dataclass(frozen=True)

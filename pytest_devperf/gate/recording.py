@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ..measure.prepared import Request
+from ..calls.prepared import Request
 from ..records.measurement import Measurement
 from ..records.packing import PackedReadings
 from ..records.result import Result
+from ..settings import Settings
 from ..stats import parameters as params
 from ..store.baselines import BaselineStore
 from ..units import counted
@@ -17,7 +18,6 @@ from .cold_start import with_first_call
 from .fresh import CannotConfirm, DifferentCode, FreshProcesses, Visit, require_same_case
 from .passes import run_pass
 from .sampling import Sampling
-from .settings import Settings
 from .update import Proposal, accept, propose, refused
 
 _STARTED_TOGETHER = 4
@@ -108,7 +108,8 @@ class Recorder:
 
     def _add_first_calls(self, cases: list[_Candidate]) -> None:
         for case in cases:
-            if taken := len(case.measurement.observations("first_call")):
+            taken = len(case.measurement.observations("first_call"))
+            if taken:
                 for _ in range(taken, self._least):
                     case.measurement = with_first_call(case.measurement, self._head, case.origin)
 
@@ -133,7 +134,8 @@ class Recorder:
             self._start_ahead(slots[:_STARTED_TOGETHER])
         for slot in slots:
             # A case that was confirmed has some of its readings already.
-            if due := [case for case in cases if case.processes <= slot and not case.refusal]:
+            due = [case for case in cases if case.processes <= slot and not case.refusal]
+            if due:
                 count = counted(len(due), "case")
                 self._progress(f"measuring {count} for the baselines in process {slot + 1}")
                 run_pass(slot, due, [self._head])

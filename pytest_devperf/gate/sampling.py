@@ -1,6 +1,6 @@
 """How long one process samples a case."""
 
-from ..measure.prepared import PreparedCase
+from ..calls.prepared import PreparedCase
 from ..records.readings import Block, Reading
 from ..stats import parameters as params
 
@@ -9,7 +9,8 @@ class Sampling:
     """Collects one process's blocks, within its time budget."""
 
     def __init__(self, case: PreparedCase, max_time: float) -> None:
-        self._case, self._max_time = case, max_time
+        self._case = case
+        self._max_time = max_time
         self._blocks: list[Block] = []
         self.spent = 0.0
 

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from ..measure.prepared import PreparedCase, Request
+from ..calls.prepared import PreparedCase, Request
+from ..checks import CHECKS
+from ..checks.evidence import Evidence
 from ..records.baseline import Baseline
 from ..records.measurement import CaseInfo, Measurement
+from ..records.origin import Origin
 from ..records.packing import PackedReadings
 from ..records.readings import Reading
-from ..records.result import Origin
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.stopping import sampling_seconds
 from ..stats.stored import stored_estimates
 from .case_run import CaseRun
 from .cold_start import with_first_call
-from .evidence import Evidence
 from .fresh import FreshProcesses, Visit
 from .locating import with_breakdown
 from .sampling import Sampling
@@ -39,8 +40,7 @@ class StoredSource:
         self._head = head
         self._cases = cases
         self._absence = absence
-        self._key = run.origin.key if run.origin.key in entries else _other_key(run)
-        self._stored = entries.get(self._key)
+        self._stored = entries.get(run.origin.key)
 
     @property
     def ran_before(self) -> bool:
@@ -54,16 +54,18 @@ class StoredSource:
             return Request(call_limit=run.max_time, checks=run.checks)
         # A case that has become too slow for its budget has regressed, and must not be skipped.
         limit = None if stored.seconds <= run.max_time else run.max_time
-        leaks = bool((stored.checks or {}).get("leak", {}).get("bytes"))
-        cache = stored.inferred_cache
-        return Request(call_limit=limit, checks=run.checks, may_leak=leaks, cache=cache)
+        return Request(
+            call_limit=limit,
+            checks=run.checks,
+            expected=stored.checks or {},
+            cache=stored.inferred_cache,
+        )
 
     @property
     def further_request(self) -> Request:
         request = Request.further(self.evidence.measurement)
-        if "launch" in self._run.checks:  # the first process may have failed to take it
-            return replace(request, checks=tuple({*request.checks, "launch"}))
-        return request
+        retried = (c.name for c in CHECKS if c.takes_retries and c.name in self._run.checks)
+        return replace(request, checks=tuple({*request.checks, *retried}))
 
     def begin(self, case: PreparedCase) -> None:
         run = self._run
@@ -75,7 +77,7 @@ class StoredSource:
         criteria = run.criteria
         if baseline and not run.settings.accepts_drops:
             # Another --devperf-peak changes the row, but no verdict until an update stores it.
-            limit = run.settings.given_limit(description.work) or baseline.limit
+            limit = run.settings.given_limit(description.work.medium) or baseline.limit
             if limit != baseline.limit:
                 criteria = replace(criteria, floor_limit_gbps=baseline.limit.gbps)
         else:
@@ -90,7 +92,6 @@ class StoredSource:
             baseline,
             absence=absence,
             can_confirm=not run.origin.only_here,
-            renamed_from=self._key if baseline and self._key != run.origin.key else "",
         )
         self._update(measurement)
 
@@ -130,11 +131,3 @@ class StoredSource:
                 break
             sampling.take(max(3, len(sampling.reading) // 4))  # so that looks cost little time
         return sampling.reading
-
-
-def _other_key(run: CaseRun) -> str:
-    """The forward pass has its mode in its key only while the test has other modes too."""
-    key = run.origin.key
-    if run.options.timed != "forward":
-        return key
-    return f"{key}::forward" if run.options.mode == ("forward",) else key.removesuffix("::forward")

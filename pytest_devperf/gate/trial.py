@@ -4,14 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from ..calls.prepared import PreparedCase, Request
+from ..checks.evidence import Evidence
 from ..errors import CaseError, InputError, first_line
 from ..files.writing import safe_name
-from ..measure.prepared import PreparedCase, Request
 from ..records.finding import Finding
-from ..records.result import Origin, Result
+from ..records.origin import Origin
+from ..records.result import Result
 from ..stats import parameters as params
 from .case_run import CaseRun
-from .evidence import Evidence
 from .fresh import CannotConfirm, FreshProcesses, Visit, require_same_case
 from .suspicions import suspicions
 from .verdict import judge

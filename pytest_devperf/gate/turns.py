@@ -3,21 +3,23 @@
 from dataclasses import replace
 from typing import Any
 
-from ..measure.prepared import PreparedCase
-from ..measure.turns import rounds
+from ..calls.prepared import PreparedCase
 from ..records.readings import Reading
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
 from ..stats.paired import is_precise, paired_estimate
 from ..stats.stopping import sampling_rounds
+from ..timing.turns import rounds
 
 
 class Turns:
     """Collects each side's readings: one for each pair, with a block for each round."""
 
     def __init__(self, rule: DecisionRule, max_time: float, launch_sd: float = 0.0) -> None:
-        self._rule, self._max_time, self._launch_sd = rule, max_time, launch_sd
+        self._rule = rule
+        self._max_time = max_time
+        self._launch_sd = launch_sd
         self.base: list[Reading] = []
         self.head: list[Reading] = []
 
@@ -33,7 +35,8 @@ class Turns:
         for count, (old, new) in enumerate(rounds(base, head), 1):
             self.base[-1] += (old,)
             self.head[-1] += (new,)
-            spent += (cost := max(old.elapsed, new.elapsed))
+            cost = max(old.elapsed, new.elapsed)
+            spent += cost
             if spent + cost > self._max_time:
                 break
             if count % 2 == 0 and (count >= params.FIRST_LOOK or spent > params.SLOW_PAIR_SECONDS):
@@ -46,7 +49,8 @@ class Turns:
         """Each side's details. It also gives a pipeline's blocks their serial time."""
         details = [base.details(), head.details()]
         for readings, own in zip((self.base, self.head), details, strict=True):
-            if times := own.get("pipeline"):
+            times = own.get("pipeline")
+            if times:
                 speedup = times["serial_seconds"] / times["overlapped_seconds"]
                 readings[-1] = tuple(replace(b, serial=b.seconds * speedup) for b in readings[-1])
         return details

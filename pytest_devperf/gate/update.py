@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..checks import CHECKS
+from ..checks.evidence import Evidence
 from ..errors import InputError
 from ..records.baseline import Baseline
 from ..records.breakdown import shares_of
 from ..records.codec import decode
 from ..records.finding import Criteria
-from ..records.measurement import METHOD
 from ..records.result import Result
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule
@@ -22,7 +23,6 @@ from ..stats.stored import stored_estimates
 from ..store.baselines import BaselineStore
 from ..store.tuning_table import TUNING, TunedKernel, put_winner, table_path
 from ..units import counted, format_beside
-from .evidence import Evidence
 from .verdict import judge
 
 
@@ -44,11 +44,13 @@ class Proposal(NamedTuple):
     def is_a_change(self) -> bool:
         if self.too_noisy:
             return False
-        return bool(self.entry != self.result.baseline or self.winner or self.result.renamed_from)
+        return bool(self.entry != self.result.baseline or self.winner)
 
     def is_rough(self, processes: int) -> bool:
         """Whether it is a new entry from at least so many processes, which more would sharpen."""
-        old, entry, criteria = self.result.baseline, self.entry, self.result.criteria
+        old = self.result.baseline
+        entry = self.entry
+        criteria = self.result.criteria
         if self.too_noisy or entry.processes < processes or (old and old.probes == entry.probes):
             return False
         rule = DecisionRule(criteria.tolerance_pct if criteria else params.TOLERANCE_PCT)
@@ -62,7 +64,8 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
     Without `drops`, only gains and new cases move an entry.
     """
     compared = [(r.baseline, r.measurement) for r in results if r.baseline and r.measurement]
-    estimates, decided = iter(stored_estimates(compared)), []
+    estimates = iter(stored_estimates(compared))
+    decided = []
     for old in results:
         evidence = _evidence(old, next(estimates) if old.baseline else None, len(results))
         result = judge(old, evidence)
@@ -85,13 +88,14 @@ def _with_figures(proposal: Proposal) -> Proposal:
     assert result.measurement
     old = (result.baseline.checks or {}) if result.baseline else {}
     moved = {f.check for f in result.findings if f.verdict in ("regressed", "improved")}
-    if result.baseline and entry.latency_us != result.baseline.latency_us:
-        moved.add("mean")  # its figure is a multiple of that time
     now = figures_of(result.measurement)
-    if now.get("compile", {}).get("graphs") and not old.get("compile", {}).get("graphs"):
-        moved.add("compile")  # it passes, having been eager, and must be guarded from now on
+    time_has_moved = bool(result.baseline and entry.latency_us != result.baseline.latency_us)
+    for check in CHECKS:
+        if check.outdates(old.get(check.name, {}), now.get(check.name, {}), time_has_moved):
+            moved.add(check.name)
     checks = old | {name: own for name, own in now.items() if name in moved or name not in old}
-    if not entry.shares and (breakdown := result.measurement.breakdown):
+    breakdown = result.measurement.breakdown
+    if not entry.shares and breakdown:
         entry = replace(entry, shares=shares_of(breakdown))
     return Proposal(result, replace(entry, checks=checks or None), too_noisy)
 
@@ -136,8 +140,7 @@ def _write(
     if winners:
         TUNING.change(table_path(store.folder, device_class), put_winners)
     entries = {change.result.origin.key: change.entry for change in changes}
-    moved = [change.result.renamed_from for change in changes]
-    store.update(device_class, entries, moved, recorded)
+    store.update(device_class, entries, recorded=recorded)
 
 
 def refused(result: Result, cause: str) -> Result:
@@ -151,16 +154,19 @@ def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence
     criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
     known = result.measurement, result.limit, criteria, int(time.figures.get("cases", cases))
     can_confirm = not result.origin.only_here
-    evidence = Evidence(*known, result.baseline, estimate, time.reason, can_confirm=can_confirm)
-    return replace(evidence, renamed_from=result.renamed_from)
+    return Evidence(*known, result.baseline, estimate, time.reason, can_confirm=can_confirm)
 
 
 def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
     """The stored entry, if it should stay."""
-    old, estimate, limit = evidence.baseline, evidence.estimate, evidence.limit
+    old = evidence.baseline
+    estimate = evidence.estimate
+    limit = evidence.limit
     if not (old and estimate and limit):
         return None
-    new, rule, error = evidence.measurement, evidence.rule, estimate.standard_error
+    new = evidence.measurement
+    rule = evidence.rule
+    error = estimate.standard_error
     gained = -estimate.loss > max(params.GAIN_Z * error, params.RENEWAL_GAIN * rule.threshold)
     may_fail_next = estimate.high > max(rule.threshold - error, params.RENEWAL_LOSS_Z * error)
     probes = set(fitted_probes(new.readings.probes))
@@ -171,8 +177,6 @@ def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
         return None
     measured = all(each.source.startswith("measured") for each in (old.limit, limit))
     similar = measured and abs(math.log(limit.gbps / old.limit.gbps)) < params.SAME_PEAK
-    if drops and METHOD in new.description.software:  # or later state would make the case `new`
-        old = replace(old, software=old.software | {METHOD: new.description.software[METHOD]})
     if old.limit == limit or similar:
         return old
     utilization = round(new.description.work.utilization(old.seconds, limit.gbps), 2)

@@ -1,11 +1,12 @@
 """From a case's evidence to its result."""
 
-from ..records.checks import FLOORS
+from ..checks.evidence import Evidence
+from ..checks.findings import findings_of
+from ..checks.selection import FLOORS
 from ..records.finding import Finding
-from ..records.result import Origin, Result
+from ..records.origin import Origin
+from ..records.result import Result
 from ..records.row import Work
-from .checks import run_checks
-from .evidence import Evidence
 
 
 def unreached(id: str, origin: Origin, reason: str, ran_before: bool) -> Result:
@@ -16,7 +17,7 @@ def unreached(id: str, origin: Origin, reason: str, ran_before: bool) -> Result:
 
 def judge(case: Result, evidence: Evidence) -> Result:
     """The result gets its identity and notes from `case`, and no earlier conclusion."""
-    findings = run_checks(evidence)
+    findings = findings_of(evidence)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
     is_sound = all(finding.verdict != "error" for finding in findings)
     return Result(
@@ -30,7 +31,6 @@ def judge(case: Result, evidence: Evidence) -> Result:
         limit=evidence.limit,
         baseline=evidence.baseline,
         other_side=evidence.other_side,
-        renamed_from=evidence.renamed_from,
         code=case.code,
         recordable=case.recordable and is_sound and failed.isdisjoint(FLOORS),
         outgrown=bool(failed - {"time", *FLOORS}),

@@ -29,7 +29,8 @@ class Catalogue:
         """One name may stand for two operators: one that takes shapes, and one with named sizes."""
         tables = (self._named, self._operators) if named_sizes else (self._operators, self._named)
         for table in tables:
-            if operator := table.get(_spelling(str(name))):
+            operator = table.get(_spelling(str(name)))
+            if operator:
                 return operator
         raise unknown("operator", name, {op.name for table in tables for op in table.values()})
 

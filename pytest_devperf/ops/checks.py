@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from ..compat.torch_internals import tree_leaves
 from ..errors import WrongOutput
-from ..torch_compat import tree_leaves
 from .draw import torch_dtype
 from .problem import Problem
 
@@ -60,7 +60,8 @@ def paired_outputs(
     outcome: Outcome, dtype: torch.dtype | None = None
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Each output beside its reference, once their number, shapes and dtypes agree."""
-    actuals, references = tree_leaves(outcome.actual), tree_leaves(outcome.expected)
+    actuals = tree_leaves(outcome.actual)
+    references = tree_leaves(outcome.expected)
     if len(actuals) != len(references) or not all(map(torch.is_tensor, actuals)):
         returned = ", ".join(type(leaf).__name__ for leaf in actuals[:8]) or "nothing"
         raise WrongOutput(f"wrong output: expected {len(references)} tensor(s), got {returned}")
@@ -68,7 +69,8 @@ def paired_outputs(
     for actual, expected in zip(actuals, references, strict=True):
         # Whether a reduced dimension is kept makes no difference.
         if actual.squeeze().shape != expected.squeeze().shape:
-            got, want = list(actual.shape), list(expected.shape)
+            got = list(actual.shape)
+            want = list(expected.shape)
             raise WrongOutput(f"wrong output: shape {got}, expected {want}")
         wanted = dtype or _output_dtype(outcome.problem, expected)
         if actual.dtype != wanted:
@@ -99,7 +101,8 @@ def compare(
     By default that is the tolerance relative to a typical element.
     """
     if not expected.is_floating_point():
-        tolerance, absolute = 0, int(absolute or 0)
+        tolerance = 0
+        absolute = int(absolute or 0)
     elif absolute is None and tolerance:
         typical = expected.nan_to_num(0, 0, 0).norm().item() / math.sqrt(max(expected.numel(), 1))
         if expected.numel() < 64:  # too few to tell a typical size from a cancellation

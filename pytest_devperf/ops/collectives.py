@@ -20,7 +20,9 @@ from .problem import ONE_SHAPE, TWO_EQUAL_SHAPES, Layout, Problem
 
 Ranks = Sequence[Sequence[Tensor]]  # every rank's inputs
 _Reference = Callable[[Ranks, int], Tensor | None]
-_SPLITTING, _JOINING, _TWO_BUFFERS = ("whole", "share"), ("share", "whole"), ("whole", "whole")
+_SPLITTING = ("whole", "share")
+_JOINING = ("share", "whole")
+_TWO_BUFFERS = ("whole", "whole")
 
 
 @dataclass(frozen=True, kw_only=True)

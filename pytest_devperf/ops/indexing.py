@@ -26,7 +26,8 @@ def _permutation_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
 
 
 def _lookup_fits(problem: Problem) -> bool:
-    table, picked = problem.shapes[0], problem.shapes[-1]
+    table = problem.shapes[0]
+    picked = problem.shapes[-1]
     return len(problem.shapes) <= 2 and len(table) == 2 and picked[1:] in ((), table[1:])
 
 
@@ -37,7 +38,8 @@ def _lookup_traffic(problem: Problem) -> tuple[int, int]:
 
 
 def _lookup_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
-    table, picked = problem.shapes[0], problem.shapes[-1]
+    table = problem.shapes[0]
+    picked = problem.shapes[-1]
     return [draw.normal(table), draw.indices(picked[0], table[0])]
 
 

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..compat.torch_internals import int_mm
 from ..errors import Unsupported
 from ..records.dtypes import FLOATS
-from ..torch_compat import int_mm
 from .checks import check_close
 from .draw import Draw
 from .operator import Operator, family
@@ -71,7 +71,8 @@ def _group_inputs(problem: Problem, draw: Draw) -> list[list[Tensor]]:
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, causal: bool) -> Tensor:
-    outputs, heads = [], (tensor.flatten(0, 1) for tensor in (query, key, value))
+    outputs = []
+    heads = (tensor.flatten(0, 1) for tensor in (query, key, value))
     for q, k, v in zip(*heads, strict=True):  # head by head, as the scores are large
         scores = q @ k.T / math.sqrt(q.shape[-1])
         if causal:
@@ -88,7 +89,8 @@ def _attention_fits(problem: Problem) -> bool:
 
 
 def _attention_flops(problem: Problem) -> int:
-    queries, keys = problem.shapes[0][2], problem.shapes[1][2]
+    queries = problem.shapes[0][2]
+    keys = problem.shapes[1][2]
     pairs = queries * keys
     if problem.params["causal"]:
         diagonal = min(queries, keys)
@@ -113,7 +115,9 @@ OPERATORS = [
         layout=Layout(
             "a list of problems, each [[M, K], [K, N]]",
             lambda p: all(_multipliable(pair, 2) for pair in p.shapes),
-            of_size=lambda *size: tuple(((m, n := _side(*size)), (n, n)) for m in (32, 64, 96)),
+            of_size=lambda *size: tuple(
+                ((m, _side(*size)), (_side(*size),) * 2) for m in (32, 64, 96)
+            ),
             batch=lambda shapes: 1,
             nested=True,
         ),

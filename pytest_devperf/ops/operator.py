@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from ..compat.torch_internals import tree_leaves
 from ..errors import InputError, unknown
 from ..names import parameter_names
 from ..records.dtypes import FLOATS, dtype_name
 from ..records.row import Work
-from ..torch_compat import tree_leaves
 from ..units import parse_dimension
 from .checks import Check, check_close
 from .draw import Draw

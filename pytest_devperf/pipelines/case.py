@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..calls.call import Call, Setup
+from ..calls.conditions import Conditions
+from ..calls.prepared import PreparedCase, Request
+from ..calls.tensors import count_bytes, tensors_in
+from ..cases.callable_case import CallableCase
+from ..cases.case import LocalCase, WrappedCase
 from ..files.writing import write_atomically
-from ..measure.call import Call, Setup
-from ..measure.callable_case import CallableCase
-from ..measure.case import LocalCase, WrappedCase
-from ..measure.conditions import Conditions
-from ..measure.prepared import PreparedCase, Request
-from ..measure.tensors import count_bytes, tensors_in
 from ..records.codec import encode
 from ..records.readings import Block
 from ..units import significant
@@ -59,7 +59,8 @@ class PipelineCase(WrappedCase):
     def __init__(
         self, steps: Sequence[Step], inputs: Mapping[str, Any], conditions: Conditions, setup: Setup
     ) -> None:
-        self.schedule = schedule = Schedule(steps, inputs)
+        schedule = Schedule(steps, inputs)
+        self.schedule = schedule
         self.in_series = False
         self.spans: list[tuple[Any, Any]] | None = None
         self.figures: dict[str, Any] = {}
@@ -76,7 +77,8 @@ class PipelineCase(WrappedCase):
         if conditions.options.read_bytes is None:
             options = dataclasses.replace(conditions.options, read_bytes=read)
             conditions = dataclasses.replace(conditions, options=options)
-        self._case = self._callable = CallableCase(call, conditions, described_by=given)
+        self._callable = CallableCase(call, conditions, described_by=given)
+        self._case = self._callable
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
@@ -96,7 +98,8 @@ class _PreparedPipeline(LocalCase):
         self._pairs: list[tuple[float, float]] = []  # serial, overlapped
 
     def block(self) -> Block:
-        block, start = super().block(), self._device.now()
+        block = super().block()
+        start = self._device.now()
         serial = self._serial_sample()
         self._pairs.append((serial, block.seconds))
         elapsed = significant(block.elapsed + self._device.now() - start, 3)
@@ -126,13 +129,16 @@ class _PreparedPipeline(LocalCase):
         return super().details() | {"pipeline": {**self._case.figures, "plan": plan}}
 
     def _timeline(self) -> list[dict[str, Any]]:
-        case, device, work = self._case, self._device, self.one_call()
+        case = self._case
+        device = self._device
+        work = self.one_call()
         device.synchronize()
         # On ranks the group's clock stands still between exchanges.
         case.device = getattr(device, "own", device)
         origin = device.streams["compute"].record_event()
         origin.synchronize()
-        began, spans = case.device.now(), list[tuple[Any, Any]]()
+        began = case.device.now()
+        spans = list[tuple[Any, Any]]()
         case.spans = spans
         try:
             work()

@@ -63,7 +63,8 @@ def plan(accesses: Sequence[Access]) -> Plan:
     needed: list[dict[str, int]] = [{} for _ in accesses]
     for dependency in dependencies:
         if dependency.means != "direct":
-            latest, stream = needed[dependency.later], accesses[dependency.earlier].stream
+            latest = needed[dependency.later]
+            stream = accesses[dependency.earlier].stream
             latest[stream] = max(latest.get(stream, -1), dependency.earlier)
     seen: dict[tuple[str, str], int] = {}
     waits = []

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ..calls.tensors import by_storage, extent
 from ..devices.protocol import Device
 from ..devices.streams import Event
 from ..errors import InputError, unknown
-from ..measure.tensors import by_storage, extent
 from .planning import HOST, Access, plan
 from .step import Data, Step, listed
 
@@ -22,7 +22,8 @@ class Schedule:
     """Runs a list of steps on their streams, passing named values from one to the next."""
 
     def __init__(self, steps: Sequence[Step], inputs: Mapping[str, Any]) -> None:
-        self.steps, self._inputs = list(steps), dict(inputs)
+        self.steps = list(steps)
+        self._inputs = dict(inputs)
         _check(self.steps, set(inputs))
         pieces = _memory_pieces(self.tensors("reads", "writes"))
 
@@ -44,7 +45,8 @@ class Schedule:
 
     def run(self, device: Device, spans: list[tuple[Any, Any]] | None = None) -> Values:
         """With `spans`, each step's start and end are added: events, or times for a host step."""
-        pool, events = device.streams, dict[int, Event]()
+        pool = device.streams
+        events = dict[int, Event]()
         streams = {s.stream: pool[s.stream] for s in self.plan.steps if s.stream != HOST}
 
         def start(index: int, call: Callable[[], Values]) -> Future[Values]:
@@ -78,7 +80,9 @@ class Schedule:
         return {name: future.result()[name] for name, future in latest.items()}
 
     def _call(self, index: int, sources: Mapping[str, Future[Values]]) -> Callable[[], Values]:
-        step, names, arguments = self.steps[index], self._outputs[index], self._arguments[index]
+        step = self.steps[index]
+        names = self._outputs[index]
+        arguments = self._arguments[index]
 
         def call() -> Values:
             given = (sources[x].result()[x] if isinstance(x, str) else x for x in arguments)

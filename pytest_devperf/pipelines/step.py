@@ -57,7 +57,8 @@ class Step:
 
     @functools.cached_property
     def arguments(self) -> list[Data]:
-        reads, shapes = listed(self.reads), listed(self.shapes)
+        reads = listed(self.reads)
+        shapes = listed(self.shapes)
         written = (x for x in listed(self.writes) if isinstance(x, Tensor))
         filled = [x for x in written if all(x is not read for read in reads)]
         offered = [*reads, *filled, *shapes]

@@ -4,7 +4,8 @@ import pytest
 
 from .. import clock  # noqa: F401 - before a conftest can freeze the time
 from ..gc_pause import imports_frozen
-from . import environment, hookspecs, options
+from ..harness import environment, options
+from . import hookspecs
 from .fixtures import comm, device_context, devperf, pytest_generate_tests, stream, streams
 
 __all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream", "streams"]
@@ -31,7 +32,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Before a conftest can import the project."""
     serving = early_config.pluginmanager.has_plugin("devperf-worker")
     if not serving and options.against_a_revision(early_config):
-        from .session.clones import redirect_to_own_tree
+        from ..session.clones import redirect_to_own_tree
 
         redirect_to_own_tree(early_config)
 
@@ -39,7 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     if options.measuring(config) and not config.option.help:
-        from .forking import start_early
+        from ..harness.forking import start_early
 
         start_early(config)
         with imports_frozen():

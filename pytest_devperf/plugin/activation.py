@@ -5,24 +5,24 @@ from pathlib import Path
 import pytest
 
 from ..comm.world import World, launched_by_torchrun
+from ..dialects.benchmark import BenchmarkAdoption
+from ..dialects.scripts.items import Scripts
+from ..dialects.workloads import Workloads
+from ..harness.runtime import Runtime
+from ..roles.ranks.follower import Follower
+from ..roles.ranks.member import OwnRank
+from ..roles.ranks.rank_zero import RankZero
+from ..roles.worker.server import Server, switch_off_outputs
+from ..session.delivery import Delivery
+from ..session.expected import Expected
+from ..session.judging import Judging
+from ..session.ranks import StartedRanks
+from ..session.reporting import Reporting
+from ..session.stale import StaleEntries
+from ..session.stand_ins import StandIns
 from ..store.baselines import BaselineStore
-from .benchmark.adoption import BenchmarkAdoption
 from .compiling import Compiling
-from .ranks.follower import Follower
-from .ranks.member import OwnRank
-from .ranks.rank_zero import RankZero
-from .runtime import Runtime
-from .scripts.items import Scripts
-from .session.delivery import Delivery
-from .session.expected import Expected
-from .session.judging import Judging
-from .session.ranks import StartedRanks
-from .session.reporting import Reporting
-from .session.stale import StaleEntries
-from .session.stand_ins import StandIns
 from .threads import ThreadCount
-from .worker.server import Server, switch_off_outputs
-from .workload_items import Workloads
 
 
 def activate(config: pytest.Config) -> None:
@@ -50,25 +50,28 @@ def _torchrun_plugins(runtime: Runtime) -> list[object]:
             "under torchrun there are no other processes for --devperf-against or -n; "
             "run plain pytest, which starts the ranks itself"
         )
-    runtime.world = World.of_torchrun(runtime.settings.timeout)
-    if runtime.world.rank == 0:
+    runtime.devices.world = World.of_torchrun(runtime.settings.timeout)
+    if runtime.devices.world.rank == 0:
         ranks_plugin(runtime.config)  # now, as it must dismiss the others however the run ends
         return []
     switch_off_outputs(runtime.config)
-    return [Server(runtime, Follower(runtime.world))]
+    return [Server(runtime, Follower(runtime.devices.world))]
 
 
 def ranks_plugin(config: pytest.Config) -> StartedRanks | OwnRank:
     """What runs cases on groups in this process. It is made when the first such case is seen."""
     name = "devperf-ranks"
-    if (plugin := config.pluginmanager.get_plugin(name)) is None:
+    plugin = config.pluginmanager.get_plugin(name)
+    if plugin is None:
         runtime = Runtime.of(config)
-        if launched_by_torchrun() and not runtime.world:  # without --devperf, all run all tests
-            runtime.world = World.of_torchrun(runtime.settings.timeout)
-        if runtime.serving or (runtime.world and not runtime.settings.measure):
+        if (
+            launched_by_torchrun() and not runtime.devices.world
+        ):  # without --devperf, all run all tests
+            runtime.devices.world = World.of_torchrun(runtime.settings.timeout)
+        if runtime.serving or (runtime.devices.world and not runtime.settings.measure):
             plugin = OwnRank(runtime)
         else:
-            plugin = RankZero(runtime) if runtime.world else StartedRanks(runtime)
+            plugin = RankZero(runtime) if runtime.devices.world else StartedRanks(runtime)
         config.pluginmanager.register(plugin, name)
     assert isinstance(plugin, StartedRanks | OwnRank)
     return plugin

@@ -3,40 +3,43 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import pytest
 import torch
 
+from ..calls.call import Call
+from ..calls.conditions import Conditions
+from ..calls.options import CaseOptions, parse_modes
+from ..cases.callable_case import CallableCase
+from ..cases.case import Case
+from ..cases.operator_case import OperatorCase
 from ..errors import InputError
-from ..measure.call import Call
-from ..measure.callable_case import CallableCase
-from ..measure.case import Case
-from ..measure.changes import undone
-from ..measure.conditions import Conditions
-from ..measure.operator_case import OperatorCase
-from ..measure.options import CaseOptions, parse_modes
+from ..harness.case_runs import (
+    RESULTS,
+    end_test_unless_measured,
+    marked_options,
+    origin_of,
+    run_case,
+)
+from ..harness.failures import input_errors_fail
+from ..harness.fingerprint import fingerprint
+from ..harness.identity import LEFT_TO_RANKS, device_of
+from ..harness.runtime import Runtime
 from ..names import name_of, parameter_names
 from ..ops.operator import Operator
 from ..ops.problem import Problem
 from ..pipelines.case import PipelineCase, PipelineResult
 from ..pipelines.step import Step
-from ..records.finding import Finding
 from ..records.result import Result
-from ..records.row import Work
+from ..roles.ranks.rank_zero import RankZero
+from ..session.ranks import StartedRanks
+from ..state.snapshot import undone
 from ..tuning.case import TuningCase
 from ..tuning.outcome import TuneSettings, Tuning
 from ..tuning.signature import operator_signature
 from .activation import ranks_plugin
-from .case_runs import RESULTS, end_test_unless_measured, marked_options, origin_of, run_case
-from .failures import input_errors_fail
-from .fingerprint import fingerprint
-from .identity import LEFT_TO_RANKS, device_of
-from .ranks.rank_zero import RankZero
-from .runtime import Runtime
-from .session.ranks import StartedRanks
-from .unjudged import REASON, Unjudged
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Case)
@@ -50,12 +53,14 @@ class Devperf:
 
     def __init__(self, item: pytest.Item) -> None:
         self._item = item
-        self._runtime, self._device = Runtime.of(item.config), device_of(item)
-        self._marked = self._options = marked_options(item)
+        self._runtime = Runtime.of(item.config)
+        self._device = device_of(item)
+        self._marked = marked_options(item)
+        self._options = self._marked
         self._setup: Callable[[], object] | None = None
         self._names: set[str | None] = set()
-        self._results = item.stash[RESULTS] = []
-        self._unjudged: Unjudged | None = None
+        item.stash[RESULTS] = []
+        self._results = item.stash[RESULTS]
 
     def __call__(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Measure `fn(*args, **kwargs)`, and return what its first call returned."""
@@ -87,7 +92,8 @@ class Devperf:
         with input_errors_fail("devperf.op()"):
             operator = self._runtime.catalogue(self._item).find(name, named_sizes=shapes == ())
             if mode is not None and "mode" in operator.params:
-                params, mode = params | {"mode": mode}, None
+                params = params | {"mode": mode}
+                mode = None
             options = self._options.updated({"mode": mode} if mode else {})
             size = ranks if group == 1 and operator.bus_factor else group
             problem = operator.problem(shapes, dtype, params, size)
@@ -100,7 +106,8 @@ class Devperf:
                 raise InputError(f"{operator.name} has no backward pass; leave out the mode")
         if problem.group > ranks:
             return self._run_on_ranks(operator, problem)
-        given, setup = frozenset(params), self._setup
+        given = frozenset(params)
+        setup = self._setup
 
         def case(conditions: Conditions) -> OperatorCase:
             return OperatorCase(operator, problem, conditions, impl, given, setup)
@@ -173,8 +180,8 @@ class Devperf:
 
     @property
     def result(self) -> Result | None:
-        """The last result. Without --devperf it is `skipped`, and is measured if it is read."""
-        return self._results[-1] if self._results else cast(Result | None, self._unjudged)
+        """The last result. There is none without --devperf."""
+        return self._results[-1] if self._results else None
 
     def _conditions(self, options: CaseOptions) -> Conditions:
         return self._runtime.conditions(self._device, options, joined=True)
@@ -198,7 +205,8 @@ class Devperf:
     ) -> C:
         """One case for each mode, all from the same state. `call` is what can reach that state."""
         __tracebackhide__ = True
-        item, modes = self._item, self._take_options(code, options).by_mode()
+        item = self._item
+        modes = self._take_options(code, options).by_mode()
         for own in modes:
             case = make(self._conditions(own))
             ranked = self._runtime.on_ranks(case, self._device, own.group)
@@ -207,27 +215,13 @@ class Devperf:
             with _undone(None if own is modes[-1] else call):
                 result = run(item, ranked, own, origin_of(item, own))
             end_test_unless_measured(result)
-
-        @contextlib.contextmanager
-        def again() -> Iterator[Case]:
-            with _undone(call):
-                yield make(self._conditions(modes[-1]))
-
-        self._note_unjudged(case.work, modes[-1], again if options.group == 1 else None)
         return case
-
-    def _note_unjudged(self, work: Work, options: CaseOptions, case: Any = None) -> None:
-        id = "::".join(filter(None, [self._item.nodeid, options.name]))
-        plain = Result(
-            id, origin_of(self._item, options), work, (Finding("time", "skipped", REASON),)
-        )
-        self._unjudged = Unjudged(plain, self._runtime, case)
 
     def _run_on_ranks(self, operator: Operator, problem: Problem) -> None:
         __tracebackhide__ = True
         options = dataclasses.replace(self._take_options(None, self._options), group=problem.group)
-        self._note_unjudged(operator.work(problem), options)
-        plugin, world = ranks_plugin(self._item.config), self._runtime.world
+        plugin = ranks_plugin(self._item.config)
+        world = self._runtime.devices.world
         if isinstance(plugin, StartedRanks | RankZero):
             plugin.run_problem(self._item, operator, problem, options)
         elif world and not self._runtime.serving and world.rank < problem.group <= world.size:
@@ -253,7 +247,7 @@ class Devperf:
         return dataclasses.replace(options, code=fingerprint(self._item, code))
 
 
-def _undone(call: Call | None) -> contextlib.AbstractContextManager[None]:
+def _undone(call: Call | None) -> contextlib.AbstractContextManager[object]:
     return undone(call) if call else contextlib.nullcontext()
 
 

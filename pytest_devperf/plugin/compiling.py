@@ -6,15 +6,16 @@ import os
 
 import pytest
 
-from .. import triton_compat
-from .runtime import Runtime
+from ..compat import triton_internals
+from ..harness.runtime import Runtime
 
 
 class Compiling:
     """Tells which test compiled what, and shares the autotuners' choices among processes."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._history = runtime, runtime.compile_history
+        self._runtime = runtime
+        self._history = runtime.compile_history
         self._shares_choices = False
         # pytest would capture hundreds of its lines, which are meant for the file of TORCH_TRACE.
         if "TORCH_TRACE" not in os.environ:
@@ -25,9 +26,10 @@ class Compiling:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._history.begin(item.nodeid)
-        if triton_compat.autotuner_class() and not self._shares_choices:
-            self._shares_choices, stack = True, contextlib.ExitStack()
-            stack.enter_context(triton_compat.sharing_timings(lambda: self._runtime.choices))
+        if triton_internals.autotuner_class() and not self._shares_choices:
+            self._shares_choices = True
+            stack = contextlib.ExitStack()
+            stack.enter_context(triton_internals.sharing_timings(lambda: self._runtime.choices))
             self._runtime.config.add_cleanup(stack.close)
 
 

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 @pytest.hookimpl(trylast=True)  # so that the device ends the test's id
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "device_context" in metafunc.fixturenames:
-        from .identity import group_of
-        from .runtime import Runtime
+        from ..harness.identity import group_of
+        from ..harness.runtime import Runtime
 
         runtime = Runtime.of(metafunc.config)
-        if len(runtime.device_names) > 1:
-            names = runtime.devices_for(group_of(metafunc.definition))
+        if len(runtime.devices.names) > 1:
+            names = runtime.devices.of_a_case(group_of(metafunc.definition))
             metafunc.parametrize("device_context", names, indirect=True)
 
 
@@ -30,12 +30,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def device_context(request: pytest.FixtureRequest) -> Iterator[DeviceContext]:
     """The selected device. A test that uses it runs once for each of --devperf-device."""
     from ..devices.context import DeviceContext
-    from .case_runs import marked_options
-    from .identity import device_of
-    from .runtime import Runtime
+    from ..harness.case_runs import marked_options
+    from ..harness.identity import device_of
+    from ..harness.runtime import Runtime
 
     ranks = marked_options(request.node).group
-    backend = Runtime.of(request.config).own_device(device_of(request.node), ranks)
+    devices = Runtime.of(request.config).devices
+    name = device_of(request.node)
+    backend = devices.own(name) if ranks > 1 else devices.open(name)
     with backend.selected():
         yield DeviceContext(backend)
         backend.synchronize()  # what a stream raised is this test's error, not the next one's
@@ -56,13 +58,14 @@ def stream(streams: StreamPool) -> Stream:
 @pytest.fixture
 def comm(request: pytest.FixtureRequest, device_context: DeviceContext) -> Comm:
     """The rank, the group's size and its communicators, under @pytest.mark.devperf(group=N)."""
-    from .case_runs import marked_options
-    from .identity import device_of
-    from .runtime import Runtime
+    from ..harness.case_runs import marked_options
+    from ..harness.identity import device_of
+    from ..harness.runtime import Runtime
 
-    if (ranks := marked_options(request.node).group) == 1:
+    ranks = marked_options(request.node).group
+    if ranks == 1:
         pytest.fail("comm needs ranks: mark the test @pytest.mark.devperf(group=2)", pytrace=False)
-    return Runtime.of(request.config).join(device_of(request.node), ranks).comm
+    return Runtime.of(request.config).devices.join(device_of(request.node), ranks).comm
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from ..devices import host
+from ..harness.environment import initial_environment
+from ..harness.runtime import Runtime
 from ..records.observation import Figures, Observation
-from .environment import initial_environment
-from .runtime import Runtime
 
 
 class ThreadCount:
@@ -45,7 +45,8 @@ class ThreadCount:
         with mock.patch.object(torch, "set_num_threads", set_num_threads):
             outcome = yield
         self._runtime.imported_threads = self._observation()
-        if (count := torch.get_num_threads()) != self._count:
+        count = torch.get_num_threads()
+        if count != self._count:
             self._runtime.notes.append(
                 f"A module sets {count} threads when it is imported, and tests start with "
                 f"{self._count}. Use --devperf-threads={count}, or set it in a test or a fixture."

@@ -4,15 +4,8 @@ from dataclasses import dataclass, field
 
 from .breakdown import Shares
 from .codec import lower_keys
-from .measurement import (
-    METHOD,
-    CacheMode,
-    CaseInfo,
-    PeakBandwidth,
-    Signature,
-    Trace,
-    require_positive,
-)
+from .limits import PeakBandwidth, require_positive
+from .measurement import CacheMode, CaseInfo, Signature, Trace
 from .observation import Figures, require_figures
 
 
@@ -74,10 +67,9 @@ class Baseline:
 
     def mismatch(self, description: CaseInfo) -> str:
         """Why this entry can't judge the case, if it can't."""
-        if change := description.signature.difference(self.signature):
+        change = description.signature.difference(self.signature)
+        if change:
             return f"its {change}"
-        if description.retimed and METHOD not in self.software:
-            return f"its baseline was measured {description.retimed}, by an older pytest-devperf"
         return ""
 
     def probes_differ(self, description: CaseInfo) -> bool:

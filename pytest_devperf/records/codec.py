@@ -18,7 +18,8 @@ _NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or 
 
 
 def encode(value: Any) -> Any:
-    if (names := _field_names(type(value))) is not None:  # type: ignore[arg-type]
+    names = _field_names(type(value))  # type: ignore[arg-type]
+    if names is not None:
         value = {name: getattr(value, name) for name in names}
     if isinstance(value, dict):
         return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
@@ -31,7 +32,8 @@ def encode(value: Any) -> Any:
 
 def fields_of(record: Any) -> Any:
     """One level of `encode`. As the `default` of a JSON encoder, it is twice as quick."""
-    if (names := _field_names(type(record))) is not None:  # type: ignore[arg-type]
+    names = _field_names(type(record))  # type: ignore[arg-type]
+    if names is not None:
         return {name: getattr(record, name) for name in names}
     return encode(record)
 
@@ -69,7 +71,8 @@ def _decoder(kind: Any) -> _Decoder:
         return _record_decoder(kind)
     if hasattr(kind, "decoded"):
         return functools.partial(_decode_own_form, kind)
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):  # only `X | None` is used
         present = _decoder(arguments[0])
         return lambda data: None if data is None else present(data)
@@ -101,7 +104,8 @@ def _decode_scalar(kind: type, data: Any) -> Any:
 
 
 def _decode_choice(choices: tuple[str, ...], data: Any) -> Any:
-    if (choice := str(data).strip().lower()) not in choices:
+    choice = str(data).strip().lower()
+    if choice not in choices:
         raise _expected(" or ".join(choices), data)
     return sys.intern(choice)
 
@@ -127,7 +131,8 @@ def _decode_dict(item: _Decoder, data: Any) -> dict[str, Any]:
 
 def _record_decoder(kind: Any) -> _Decoder:
     fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
-    declared, missing = dataclasses.fields(kind), dataclasses.MISSING
+    declared = dataclasses.fields(kind)
+    missing = dataclasses.MISSING
     required = {f.name for f in declared if f.default is f.default_factory is missing}
 
     def decode_record(data: Any) -> Any:
@@ -152,9 +157,11 @@ def _record_decoder(kind: Any) -> _Decoder:
 
 def _with_known_keys(data: dict[str, Any], known: Set[str], required: Set[str]) -> dict[str, Any]:
     data = lower_keys(data)
-    if extra := data.keys() - known:
+    extra = data.keys() - known
+    if extra:
         raise unknown("key", min(extra), known)
-    if missing := required - data.keys():
+    missing = required - data.keys()
+    if missing:
         raise InputError(f"the key {min(missing)!r} is missing")
     return data
 
@@ -162,7 +169,8 @@ def _with_known_keys(data: dict[str, Any], known: Set[str], required: Set[str]) 
 def lower_keys(data: dict[str, T]) -> dict[str, T]:
     lowered: dict[str, T] = {}
     for key, value in data.items():
-        if (name := sys.intern(key.strip().lower())) in lowered:
+        name = sys.intern(key.strip().lower())
+        if name in lowered:
             raise InputError(f"the key {key!r} appears twice, in different case; keep one")
         lowered[name] = value
     return lowered

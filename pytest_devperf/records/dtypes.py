@@ -25,7 +25,9 @@ def respelt(dtype: object) -> str:
 
 def dtype_name(dtype: object) -> str:
     """The canonical name of a `torch.dtype`, or of any usual spelling of one."""
-    if (name := respelt(dtype)) not in (known := {*ITEM_SIZES, *PACKED_BITS}):
+    name = respelt(dtype)
+    known = {*ITEM_SIZES, *PACKED_BITS}
+    if name not in known:
         raise unknown("dtype", str(dtype), known)
     return name
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from .measurement import require_positive
+from .limits import require_positive
 
 # Worst first.
 Verdict = Literal["error", "regressed", "inconclusive", "new", "improved", "pass", "skipped"]

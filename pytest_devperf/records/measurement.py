@@ -11,14 +11,13 @@ import numpy as np
 from ..units import significant
 from .breakdown import Breakdown
 from .dtypes import respelt
-from .observation import OBSTACLE, Observation, Observations
+from .limits import PeakBandwidth
+from .observation import OBSTACLE, Figures, Observation, Observations
 from .packing import PackedReadings
 from .readings import Reading
 from .row import Work
 
 CacheMode = Literal["cold", "warm"]
-# This key of `software` has the version of our way of measuring. Version 1 didn't write it.
-METHOD = "devperf method"
 _CONTAMINATED = 1.3  # noise alone keeps the median closer to the lower quartile
 
 
@@ -56,29 +55,6 @@ class Signature:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class PeakBandwidth:
-    """The bandwidth that counts as 100% utilization."""
-
-    gbps: float
-    source: str
-
-    def __post_init__(self) -> None:
-        require_positive(gbps=self.gbps)
-
-
-@dataclass(frozen=True, slots=True)
-class PeakRate:
-    """The FLOP rate that counts as 100% utilization in one dtype."""
-
-    tflops: float
-    dtype: str
-    source: str
-
-    def __post_init__(self) -> None:
-        require_positive(tflops=self.tflops)
-
-
 @dataclass(frozen=True)
 class CaseInfo:
     """What is known about a case before its first sample."""
@@ -93,13 +69,16 @@ class CaseInfo:
     trace: Trace | None = None
     notes: tuple[str, ...] = ()
     link: PeakBandwidth | None = None  # between the ranks, as they measured it
-    retimed: str = ""  # how version 1 of the method timed this call wrongly, if it did
     observations: Observations = field(default_factory=dict)
     compute_dtype: str = ""  # in which most of its FLOPs are done
     whole_step: bool = False  # it is a model or a step of training, and not a kernel
     only_views: bool = False  # it moves none of the bytes that were counted
     units: dict[str, int] = field(default_factory=dict)  # the tokens or samples of one call
     cache_is_stated: bool = False  # by the test, and not inferred from what the code holds
+
+    @property
+    def figures(self) -> dict[str, Figures]:
+        return {check: seen.figures for check, seen in self.observations.items()}
 
 
 @dataclass(frozen=True)
@@ -171,9 +150,3 @@ class Measurement:
         """Up to half of the samples hold a rare cost already, if its state can't be restored."""
         usual = float(np.quantile(self.samples, 0.25)) if ratio > 1 else self.seconds
         return ratio * (usual if self.seconds > _CONTAMINATED * usual else self.seconds)
-
-
-def require_positive(**values: float) -> None:
-    for name, value in values.items():
-        if not 1e-9 <= value <= 1e15:  # beyond these, their products and squares would overflow
-            raise ValueError(f"{name} must be above zero, from 1e-9 to 1e15, not {value}")

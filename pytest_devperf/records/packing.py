@@ -41,7 +41,8 @@ class PackedReadings(Sequence[Reading]):
     def _fill(self, probes: list[str], processes: list[list[dict[str, Any]]]) -> None:
         self.probes = tuple(map(sys.intern, probes))
         self._counts = tuple(tuple(len(block["samples"]) for block in p) for p in processes)
-        self._numbers = numbers = array("q")
+        numbers = array("q")
+        self._numbers = numbers
         for block in itertools.chain.from_iterable(processes):
             times = block["samples"] + block["probes"]
             if not block["samples"] or len(block["probes"]) != len(probes) or min(times) <= 0:
@@ -51,10 +52,12 @@ class PackedReadings(Sequence[Reading]):
             raise ValueError("each process needs a block, and each probe its own name")
 
     def encoded(self) -> dict[str, Any]:
-        numbers, count = self._numbers.tolist(), len(self.probes)
+        numbers = self._numbers.tolist()
+        count = len(self.probes)
         processes = []
         for spans in self._layout.spans:
-            processes.append(blocks := list[dict[str, Any]]())
+            blocks: list[dict[str, Any]] = []
+            processes.append(blocks)
             for start, end in spans:
                 after = end + count
                 elapsed, serial = numbers[after : after + 2]
@@ -68,7 +71,8 @@ class PackedReadings(Sequence[Reading]):
 
     def points(self, probes: Sequence[str]) -> npt.NDArray[np.float64]:
         """A row for each block: the logarithm of its seconds, then those of these probes."""
-        layout, seconds = self._layout, self._seconds()
+        layout = self._layout
+        seconds = self._seconds()
         samples = seconds[layout.blocks]
         samples[layout.padding] = _LONGER_THAN_ANY
         samples.sort()
@@ -132,7 +136,8 @@ class _Layout:
         self.spans = [list(itertools.islice(spans, len(process))) for process in counts]
         self.samples = [np.array([i for span in own for i in range(*span)]) for own in self.spans]
         # A row for each block, as long as the longest.
-        columns, kept = np.arange(sizes.max()), np.vectorize(kept_by_trimming)(sizes)
+        columns = np.arange(sizes.max())
+        kept = np.vectorize(kept_by_trimming)(sizes)
         self.padding = columns >= sizes
         self.blocks = self.ends - sizes + columns * ~self.padding
         self.shares = (columns < kept) / kept  # the weights that give a sorted row's trimmed mean

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from .measurement import CaseInfo, PeakBandwidth, PeakRate
+from .limits import PeakBandwidth, PeakRate
+from .measurement import CaseInfo
 
 Bound = Literal["memory", "compute", "overhead"]
 
@@ -12,7 +13,8 @@ _OPERATOR_SECONDS = 2e-6
 
 def bound_of(case: CaseInfo, bandwidth: PeakBandwidth, rate: PeakRate | None) -> Bound:
     """The largest of the three least times. No timing is in it, so that noise can't change it."""
-    work, trace = case.work, case.trace
+    work = case.work
+    trace = case.trace
     operators = max(sum(trace.operators.values()), 1) if trace else 1
     temporaries = max(trace.allocated_bytes - work.write_bytes, 0) if trace else 0
     traffic = 0 if case.only_views else work.total_bytes + 2 * temporaries

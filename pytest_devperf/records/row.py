@@ -34,7 +34,8 @@ class Work:
 
     def __post_init__(self) -> None:
         for name in ("read_bytes", "write_bytes", "flops", "batch", "group", "bus_factor"):
-            if not 0 <= (value := getattr(self, name) or 0) < 1e60:
+            value = getattr(self, name) or 0
+            if not 0 <= value < 1e60:
                 raise InputError(f"{name} must be from 0 to 1e60, not {value!s:.20}")
 
     @property
@@ -74,6 +75,7 @@ def _row(
     if work.bus_factor is not None:
         bus = {"Bus bandwidth(GB/s)": round(gbps * work.bus_factor, 2)}
         return {**head, **size, "Group": work.group, **bandwidth, **bus, **tail}
-    read, written = round(work.read_bytes / MIB, 2), round(work.write_bytes / MIB, 2)
+    read = round(work.read_bytes / MIB, 2)
+    written = round(work.write_bytes / MIB, 2)
     traffic = {"Read IO Size(MB)": read, "Write IO Size(MB)": written}
     return {**head, **traffic, **size, **bandwidth, **tail, "QPS": round(qps, 2)}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from ..records.result import Run
+    from ..records.run import Run
 
 
 class Format(NamedTuple):
@@ -21,10 +21,23 @@ class Format(NamedTuple):
     what: str
     option: str | None = None  # --devperf-<option>, if pytest itself writes it
     folder: bool = False
+    needs: str | None = None  # a package that comes with the extra of the option's name
 
     @property
     def metavar(self) -> str:
         return "DIR" if self.folder else "FILE"
+
+    def check(self, path: Path) -> None:
+        """Refuse a report that can't be written, before anything is measured for it."""
+        from ..errors import InputError
+        from ..files.writing import check_writable
+
+        if self.needs and not importlib.util.find_spec(self.needs):
+            raise InputError(
+                f"this report needs {self.needs}: pip install {self.needs}, "
+                f"or install pytest-devperf with its {self.option} extra"
+            )
+        check_writable(path, folder=self.folder)
 
     def render(self, runs: Sequence[Run]) -> Iterable[str]:
         chunks: Iterable[str] = self._loaded().render(runs)
@@ -47,7 +60,7 @@ class Format(NamedTuple):
 FORMATS = {
     "json": Format("record", "the run record", option="json"),
     "bytemlperf": Format("bytemlperf", "ByteMLPerf result files", option="report", folder=True),
-    "html": Format("page", "a report for the browser, in one file", option="html"),
+    "html": Format("page", "a report for the browser, in one file", option="html", needs="plotly"),
     "markdown": Format("markdown", "a summary for a pull request or a job", option="markdown"),
     "csv": Format("spreadsheet", "a table with a line for each case"),
     "bencher": Format("bencher", "Bencher Metric Format"),

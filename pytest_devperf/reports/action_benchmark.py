@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from ..units import significant
 from .explanation import full_reason
 from .figures import quartiles

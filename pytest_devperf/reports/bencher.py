@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from ..units import significant
 from .figures import figures, quartiles
 
@@ -16,8 +17,10 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
 def _measures(result: Result) -> dict[str, dict[str, float]]:
     low, median, high = (significant(seconds * 1e9) for seconds in quartiles(result))
     measures = {"latency": {"value": median, "lower_value": low, "upper_value": high}}
-    if utilization := figures(result)["utilization_pct"]:
+    utilization = figures(result)["utilization_pct"]
+    if utilization:
         measures["bandwidth-utilization"] = {"value": utilization}
-    if (peak := result.peak_memory_bytes) is not None:
+    peak = result.peak_memory_bytes
+    if peak is not None:
         measures["peak-memory"] = {"value": peak}
     return measures

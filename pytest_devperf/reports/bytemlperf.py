@@ -9,14 +9,16 @@ from typing import Any
 
 from ..files import schemas
 from ..files.writing import safe_name, write_atomically
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from .record import tool_version
 
 _json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def write(runs: Sequence[Run], folder: Path) -> None:
-    run, version = runs[-1], tool_version()
+    run = runs[-1]
+    version = tool_version()
     files: dict[tuple[str, str, str], list[Result]] = collections.defaultdict(list)
     for result in run.results:
         if not result.was_reached:  # nothing says which operator it is

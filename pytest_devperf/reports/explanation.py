@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..records.finding import NOT_MEASURED
-from ..records.measurement import METHOD
 from ..records.result import Result
 from ..units import format_seconds
 from .where import ranking
@@ -35,7 +34,8 @@ def full_reason(result: Result) -> str:
 
 def explain(result: Result, arguments: Sequence[str] = ()) -> str:
     lines = [f"{_subject(result)} {_PREDICATES[result.verdict]}: {result.reason}"]
-    if names := ",".join(f"no-{finding.check}" for finding in result.failures):
+    names = ",".join(f"no-{finding.check}" for finding in result.failures)
+    if names:
         accept = (
             "Accept it with --devperf-update, or turn" if result.recordable else "To allow it, turn"
         )
@@ -71,15 +71,19 @@ def _cures(result: Result, arguments: Sequence[str]) -> Iterator[str]:
 def _figures(result: Result) -> list[str]:
     if not (result.measurement and result.limit):
         return []
-    work, limit, baseline = result.work, result.limit, result.baseline
+    work = result.work
+    limit = result.limit
+    baseline = result.baseline
     columns = {"now": result.measurement.seconds}
-    if before := result.baseline_seconds:
+    before = result.baseline_seconds
+    if before:
         columns = {"base" if result.other_side else "baseline": before, **columns}
     times = columns.values()
     rows = {"": list(columns)}
     description = result.measurement.description
     shows_bytes = work.total_bytes and not (description.whole_step or description.only_views)
-    if (rate := result.compute_limit) and work.flops:
+    rate = result.compute_limit
+    if rate and work.flops:
         rows["compute"] = [f"{work.flops / t / rate.tflops / 1e10:.4g}%" for t in times]
     for unit, count in description.units.items():
         rows[f"{unit}/s"] = [f"{count / t:.5g}" for t in times]
@@ -87,8 +91,9 @@ def _figures(result: Result) -> list[str]:
         rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
         rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
     rows["latency"] = [format_seconds(t) for t in times]
-    if (mean := result.measurement.mean_seconds) != result.measurement.seconds:
-        rows["mean"] = [*["-"] * bool(before), format_seconds(mean)]
+    mean = result.measurement.mean_seconds
+    if mean != result.measurement.seconds:
+        rows["mean"] = ["-", format_seconds(mean)] if before else [format_seconds(mean)]
     lines = [f"{label:<12}" + "".join(f"{c:>14}" for c in cells) for label, cells in rows.items()]
     if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
         stored = format_seconds(baseline.seconds)
@@ -104,6 +109,6 @@ def _figures(result: Result) -> list[str]:
 
 
 def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    names = sorted((before.keys() | now.keys()) - {METHOD})
+    names = sorted(before.keys() | now.keys())
     versions = ((name, before.get(name, "none"), now.get(name, "none")) for name in names)
     return ", ".join(f"{name} {old} -> {new}" for name, old, new in versions if old != new)

@@ -8,9 +8,11 @@ from ..units import format_seconds
 
 def leading(result: Result) -> tuple[str, str, str]:
     """What bounds it, and its figure now and in the baseline."""
-    if not (measurement := result.measurement):
+    measurement = result.measurement
+    if not measurement:
         return "-", "-", "-"
-    times, bound = (measurement.seconds, result.baseline_seconds), result.bound or "-"
+    times = (measurement.seconds, result.baseline_seconds)
+    bound = result.bound or "-"
     share = result.compute_utilization_pct if bound == "compute" else result.utilizations()[0]
     if measurement.description.whole_step or bound == "overhead" or not share:
         now, before = (format_seconds(seconds) if seconds else "-" for seconds in times)
@@ -24,7 +26,8 @@ def leading(result: Result) -> tuple[str, str, str]:
 
 def further_figures(result: Result) -> Iterator[str]:
     """Its throughput and its speed-up, where the test asks for them."""
-    if not (measurement := result.measurement):
+    measurement = result.measurement
+    if not measurement:
         return
     for unit, count in measurement.description.units.items():
         rate = count / measurement.mean_seconds

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from ..units import counted
 from . import terminal
 from .explanation import recording
 from .leading import further_figures
 
 # GitHub takes 65,536 characters in a comment. These budgets, in bytes, add up to less.
-_ATTENTION_BYTES, _OTHER_BYTES, _REMARK_BYTES, _COMMAND_BYTES = 36_000, 14_000, 6_000, 4_000
+_ATTENTION_BYTES = 36_000
+_OTHER_BYTES = 14_000
+_REMARK_BYTES = 6_000
+_COMMAND_BYTES = 4_000
 _LONGEST_TEXT = 400
 _MARKS = {"error": "❌", "regressed": "❌", "inconclusive": "❔", "new": "🆕", "improved": "🚀"}
 
@@ -23,9 +27,11 @@ def _lines(run: Run) -> Iterator[str]:
     yield f"### devperf: {terminal.headline(run)}\n"
     yield f"{terminal.tally(run)}. {_text(terminal.setting(run))}\n"
     ranked = run.worst_first()
-    if attention := [result for result in ranked if _needs_attention(result)]:
+    attention = [result for result in ranked if _needs_attention(result)]
+    if attention:
         yield from _table(attention, _ATTENTION_BYTES)
-    if others := [result for result in ranked if not _needs_attention(result)]:
+    others = [result for result in ranked if not _needs_attention(result)]
+    if others:
         yield f"<details><summary>{counted(len(others), 'case')} passed or skipped</summary>\n"
         yield from _table(others, _OTHER_BYTES)
         yield "</details>\n"
@@ -55,7 +61,8 @@ def _row(result: Result) -> str:
     if result.lacks_a_verdict:
         mark = _MARKS["error"]
     verdict = f"{mark} {result.verdict}".strip()
-    said: tuple[str, ...] = result.reason * terminal.reason_is_news(result), recording(result)
+    reason = result.reason if terminal.reason_is_news(result) else ""
+    said: tuple[str, ...] = reason, recording(result)
     said += tuple(further_figures(result))
     reason = "; ".join(map(_text, filter(None, said)))
     cells = verdict, _code(_shortened(result.id)), *terminal.cells(result), reason
@@ -65,7 +72,8 @@ def _row(result: Result) -> str:
 def _within(lines: Iterable[str], room: int) -> Iterator[str]:
     """The first lines, as far as they fit into so many bytes."""
     for line in lines:
-        if (room := room - len(line.encode(errors="backslashreplace")) - 1) < 0:
+        room = room - len(line.encode(errors="backslashreplace")) - 1
+        if room < 0:
             return
         yield line
 

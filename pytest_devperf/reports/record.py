@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.metadata
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,9 @@ from ..errors import InputError, blaming
 from ..files import schemas
 from ..files.reading import check_version, read_json
 from ..records.codec import decode, encode, fields_of
-from ..records.result import Result, Run
+from ..records.migrations import findings_from_conclusions, migrated_case
+from ..records.result import Result
+from ..records.run import Run
 from ..units import GIB, significant
 from .figures import roof_figures
 
@@ -22,7 +23,6 @@ VERSION = 1
 MAX_FILE_BYTES = 2 * GIB
 _RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 _CONCLUSIONS = "verdict", "reason", "change_pct", "detectable_pct", "tolerance_pct"
-_STATED_CRITERION = r"(?:beyond|below) (memory_tolerance|min_utilization)=(\d+(?:\.\d+)?)"
 _REMEDY = "Name a file that pytest --devperf-json=FILE wrote"
 
 
@@ -43,11 +43,13 @@ def tool_version() -> str:
 def _case(result: Result) -> dict[str, Any]:
     tflops = significant(result.tflops, 4) if result.tflops else None
     derived: dict[str, Any] = {"operator": result.operator, "row": result.row, "tflops": tflops}
-    if (peak := result.peak_memory_bytes) is not None:
+    peak = result.peak_memory_bytes
+    if peak is not None:
         derived["peak_memory_bytes"] = peak
     derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
     derived |= roof_figures(result)
-    if (bus := result.bus_utilization_pct) is not None:
+    bus = result.bus_utilization_pct
+    if bus is not None:
         derived["bus_utilization_pct"] = round(bus, 2)
     return {"id": result.id, **derived, **fields_of(result)}
 
@@ -61,29 +63,13 @@ def from_record(record: Record) -> Run:
     return dataclasses.replace(run, results=results)
 
 
-def _result(case: Record, place: str) -> Result:
+def _result(stored: Record, place: str) -> Result:
+    case = migrated_case(stored, place)
     fields = {name: case[name] for name in _RESULT_FIELDS if name in case}
-    if "findings" in case:
-        result = decode(Result, fields, place)
-        if all(getattr(result, name) == case.get(name) for name in _CONCLUSIONS):
-            return result
-    return decode(Result, fields | _from_conclusions(case, place), place)
-
-
-def _from_conclusions(case: Record, place: str) -> Record:
-    """Findings and criteria for a case from before there were any, or one that a hook changed."""
-    names = "change_pct", "detectable_pct"
-    present = {name: case[name] for name in names if case.get(name) is not None}
-    figures = decode(dict[str, float], present, place)
-    if "change_pct" in figures:  # it is rounded, so a gross drop can read -100
-        figures["time_ratio"] = 100 / max(100 + figures["change_pct"], 0.005)
-    finding = {"check": "time", "verdict": case.get("verdict"), "reason": case.get("reason")}
-    criteria = None
-    if (tolerance := case.get("tolerance_pct")) is not None:
-        # Such a case has its other criteria only in the reason of their failure.
-        stated = re.findall(_STATED_CRITERION, str(case.get("reason")))
-        criteria = {"tolerance_pct": tolerance} | {f"{name}_pct": float(n) for name, n in stated}
-    return {"findings": [finding | {"figures": figures}], "criteria": criteria}
+    result = decode(Result, fields, place)
+    if all(getattr(result, name) == case.get(name) for name in _CONCLUSIONS):
+        return result
+    return decode(Result, fields | findings_from_conclusions(case, place), place)
 
 
 def is_record(document: Any) -> bool:
@@ -107,7 +93,8 @@ def run_in(path: Path, document: Any) -> Run:
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    head, results = _head(runs[-1]), runs[-1].results
+    head = _head(runs[-1])
+    results = runs[-1].results
     # Validating every case would take longer than all else in a large record.
     one_of_each_kind = {(result.verdict, result.work.medium): result for result in results}
     schemas.validate("run-record", head | {"cases": encode(map(_case, one_of_each_kind.values()))})

@@ -10,11 +10,14 @@ from ..errors import InputError, blaming
 from ..files.reading import read_json
 from ..records.codec import decode
 from ..records.finding import Finding
-from ..records.measurement import CaseInfo, Measurement, PeakBandwidth, Signature
+from ..records.limits import PeakBandwidth
+from ..records.measurement import CaseInfo, Measurement, Signature
+from ..records.origin import Origin
 from ..records.packing import PackedReadings
 from ..records.readings import Block
-from ..records.result import Origin, Result, Run
+from ..records.result import Result
 from ..records.row import Work
+from ..records.run import Run
 from ..units import MIB
 
 _MAX_FILE_BYTES = 256 * MIB
@@ -55,7 +58,8 @@ def _results(document: dict[str, Any]) -> Iterator[Result]:
             reason = str(row.get("Error", "it has no latency"))
             yield Result("", origin, work, (Finding("time", "skipped", reason),))
             continue
-        seconds, utilization = microseconds / 1e6, _number(row, "Bandwidth Utilization(%)", place)
+        seconds = microseconds / 1e6
+        utilization = _number(row, "Bandwidth Utilization(%)", place)
         gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
         description = CaseInfo(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
         measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))

@@ -6,9 +6,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from .explanation import recording
-from .figures import figures, later_figures
+from .figures import check_figures, figures, roof_figures
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -35,7 +36,8 @@ def _columns(run: Run, result: Result) -> dict[str, Any]:
         "device_class": result.origin.device_class,
         "started": run.started,
         "recording": recording(result),
-        **later_figures(result),
+        **check_figures(result),
+        **roof_figures(result),
     }
 
 

@@ -1,11 +1,11 @@
 """The summary at the end of a run: the worst first, and the next command to type."""
 
 import collections
-import re
 from collections.abc import Iterator
 
 from ..records.finding import NO_BASELINE
-from ..records.result import Result, Run
+from ..records.result import Result
+from ..records.run import Run
 from ..units import counted, format_seconds, format_size
 from .explanation import command, recording, software_difference
 from .leading import further_figures, leading
@@ -13,7 +13,10 @@ from .leading import further_figures, leading
 Line = tuple[str, str]  # its text, and a colour or nothing
 
 COLUMNS = "bound", "now", "baseline", "change", "latency", "peak memory"
-_MOST_ROWS, _MOST_LISTED, _LONGEST_REASON = 20, 5, 400
+_MOST_ROWS = 20
+_MOST_LISTED = 5
+_LONGEST_REASON = 400
+_MOST_SKIP_REASONS = 5  # each case over a budget has its own, which states its size
 _URGENT = ("warning", "suspicious")
 _AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
 _AIMS |= {"new": "record the new cases"}
@@ -62,14 +65,18 @@ def _row(verdict: str, bound: str, *rest: str) -> str:
 
 def _details(result: Result, everything: bool) -> Iterator[str]:
     details = result.measurement.details if result.measurement else {}
-    if figures := "; ".join(further_figures(result)):
+    figures = "; ".join(further_figures(result))
+    if figures:
         yield figures
-    if (rare := rare_costs(result)) and "mean" not in (f.check for f in result.failures):
+    rare = rare_costs(result)
+    if rare and "mean" not in (f.check for f in result.failures):
         yield rare
-    if pipeline := details.get("pipeline"):
+    pipeline = details.get("pipeline")
+    if pipeline:
         serial = format_seconds(pipeline["serial_seconds"])
         yield f"overlap saves {pipeline['overlap_pct']:.0f}% of {serial} in series"
-    if tuning := details.get("tuning"):
+    tuning = details.get("tuning")
+    if tuning:
         yield f"{tuning['winner']} wins among {len(tuning['candidates'])}"
         for name, candidate in tuning["candidates"].items():
             if name != tuning["winner"] and (everything or candidate["status"] == "failed"):
@@ -79,7 +86,13 @@ def _details(result: Result, everything: bool) -> Iterator[str]:
 def rare_costs(result: Result) -> str:
     """Why the mean differs from the typical call's time, if it does."""
     measurement = result.measurement
-    if not measurement or measurement.mean_seconds == measurement.seconds:
+    if not measurement:
+        return ""
+    settled = [seen.figures.get("settled", 1) for seen in measurement.observations("mean")]
+    if settled and 1 not in settled:
+        later = format_seconds(measurement.seconds * min(settled))
+        return f"later calls take another path, and {later}; call it beforehand to time that path"
+    if measurement.mean_seconds == measurement.seconds:
         return ""
     causes = (seen.remarks.get("ratio") for seen in measurement.observations("mean"))
     cause = next(filter(None, causes), "some calls take longer")
@@ -88,16 +101,19 @@ def rare_costs(result: Result) -> str:
 
 def _blind_spots(result: Result) -> Iterator[str]:
     """What a selected check could not see."""
-    if not (measurement := result.measurement):
+    measurement = result.measurement
+    if not measurement:
         return
-    if reach := next((seen.remarks.get("reach") for seen in measurement.observations("mean")), ""):
+    reach = next((seen.remarks.get("reach") for seen in measurement.observations("mean")), "")
+    if reach:
         yield f"the mean may miss a rare cost: {reach}"
     yield from (
         f"{name} couldn't be measured: {why}" for name, why in measurement.obstacles.items()
     )
     if result.baseline and not (result.recorded or result.other_side):
         judged = {finding.check for finding in result.findings} | {*(result.baseline.checks or ())}
-        if lacking := [name for name in measurement.observed_checks if name not in judged]:
+        lacking = [name for name in measurement.observed_checks if name not in judged]
+        if lacking:
             yield f"not judged on {', '.join(lacking)}, whose figures --devperf-update adds"
 
 
@@ -109,7 +125,7 @@ def reason_is_news(result: Result) -> bool:
     if result.verdict == "new":
         return result.reason != NO_BASELINE
     gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
-    return result.verdict != "pass" or result.recorded or gain or bool(result.renamed_from)
+    return result.verdict != "pass" or result.recorded or gain
 
 
 def headline(run: Run) -> str:
@@ -133,7 +149,8 @@ def setting(run: Run) -> str:
     parts = [f"On {environment.get('device', 'an unknown device')}"]
     if "torch" in environment:
         parts.append(f"torch {environment['torch']}")
-    if isinstance(against := environment.get("against"), dict):
+    against = environment.get("against")
+    if isinstance(against, dict):
         sides = filter(None, map(against.get, ("revision", "python", "file")))
         parts.append(f"against {' in '.join(map(str, sides))}")
     return ", ".join(parts) + "."
@@ -147,15 +164,19 @@ def tally(run: Run) -> str:
 def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     """Notes, skips and gone cases. Cases with the same remark share a line."""
     cases = collections.defaultdict(list)
+    skip_reasons = dict.fromkeys(result.reason for result in run.results if _is_quiet(result))
+    shown_reasons = set(list(skip_reasons)[: None if everything else _MOST_SKIP_REASONS])
     for result in run.results:
         for note in (*result.notes, *_blind_spots(result)):
             cases[note].append(result.id)
-        if _is_quiet(result):  # all that are over one budget share a line
-            budget = re.search(r"over --devperf-\S+", result.reason)
-            cases[f"skipped: {budget[0] if budget else result.reason}"].append(result.id)
+        if _is_quiet(result) and result.reason in shown_reasons:
+            cases[f"skipped: {result.reason}"].append(result.id)
+        elif _is_quiet(result):
+            cases["skipped for further reasons, which -v lists"].append(result.id)
         if result.baseline and result.measurement:
             now = result.measurement.description.software
-            if change := software_difference(result.baseline.software, now):
+            change = software_difference(result.baseline.software, now)
+            if change:
                 cases[f"the environment differs from the baseline's: {change}"].append(result.id)
     ordered = sorted(cases.items(), key=lambda item: not item[0].startswith(_URGENT))
     shown = ordered if everything else ordered[: 2 * _MOST_LISTED]
@@ -175,7 +196,8 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
 def next_steps(run: Run) -> Iterator[str]:
     yield from _recording_steps(run)
     failing = (result for result in run.results if not result.recorded)
-    if failed := {finding.check for result in failing for finding in result.failures} - {"time"}:
+    failed = {finding.check for result in failing for finding in result.failures} - {"time"}
+    if failed:
         names = ",".join(f"no-{name}" for name in sorted(failed))
         yield f'To turn a check off for one test: @pytest.mark.devperf(checks="{names}")'
 
@@ -183,14 +205,18 @@ def next_steps(run: Run) -> Iterator[str]:
 def _recording_steps(run: Run) -> Iterator[str]:
     if "against" in run.environment:
         return
-    if recorded := sum(result.recorded for result in run.results):
+    recorded = sum(result.recorded for result in run.results)
+    if recorded:
         yield f"Recorded {counted(recorded, 'baseline')}. Commit the baselines folder."
     elif run.updated:
         yield "No baseline needed a change."
     waiting = [r for r in run.results if r.recordable and not (r.recorded or run.updated)]
     for verdict, aim in _AIMS.items():
-        if chosen := [result for result in waiting if result.verdict == verdict]:
-            flag = "--devperf-update" + f"-only={verdict}" * (verdict != "regressed")
+        chosen = [result for result in waiting if result.verdict == verdict]
+        if chosen:
+            flag = (
+                "--devperf-update" if verdict == "regressed" else f"--devperf-update-only={verdict}"
+            )
             yield f"To {aim}: " + command(flag, *run.arguments, *_selection(chosen, run))
     if run.gone and not run.pruned:
         prune = command("--devperf-prune", *run.arguments, *run.selection)

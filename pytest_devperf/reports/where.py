@@ -13,7 +13,8 @@ _Node = dict[str, Any]
 
 
 def _blames(result: Result) -> list[Blame]:
-    now, before = result.measurement, result.baseline_seconds
+    now = result.measurement
+    before = result.baseline_seconds
     slower = any(finding.check == "time" for finding in result.failures)
     if not (slower and now and now.breakdown and before and result.baseline):
         return []
@@ -22,8 +23,9 @@ def _blames(result: Result) -> list[Blame]:
 
 
 def ranking(result: Result) -> Iterator[str]:
-    located = result.measurement and result.measurement.breakdown
-    if found := _blames(result):
+    located = result.measurement.breakdown if result.measurement else None
+    found = _blames(result)
+    if found:
         yield "where the extra time went:"
     elif located and result.baseline and not (result.baseline.shares or result.other_side):
         yield "its baseline doesn't say where its time went; the next update adds that"
@@ -31,7 +33,7 @@ def ranking(result: Result) -> Iterator[str]:
         if blame.module:
             yield f"{blame.share:6.0%}  {blame.module}"
         for place in blame.places:
-            indent = "  " * bool(blame.module)
+            indent = "  " if blame.module else ""
             yield f"{indent}{place.share:6.0%}  {place.what}"
             if place.line:
                 yield f"{indent}{'':8}  {place.line}: {place.text}"
@@ -39,7 +41,8 @@ def ranking(result: Result) -> Iterator[str]:
 
 def tree(result: Result) -> _Node | None:
     """Each module's microseconds before and now, with its children and its own places."""
-    now, before = result.measurement, result.baseline_seconds
+    now = result.measurement
+    before = result.baseline_seconds
     shares = result.baseline.shares if result.baseline else None
     if not (result.failures and now and now.breakdown and before and shares):
         return None
@@ -50,7 +53,8 @@ def tree(result: Result) -> _Node | None:
         node[side] += microseconds
         for name in names:
             empty = {"name": name, "before": 0, "now": 0, "children": {}}
-            (node := node["children"].setdefault(name, empty))[side] += microseconds
+            node = node["children"].setdefault(name, empty)
+            node[side] += microseconds
 
     sides = (
         ("before", unpacked(shares.modules), before),

@@ -1,1 +1,1 @@
-"""The statistics behind a verdict, as pure functions. docs/verdicts.md has the equations."""
+"""The statistics behind a verdict, as pure functions. docs/verdicts.md has the model."""

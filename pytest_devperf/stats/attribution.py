@@ -22,7 +22,8 @@ from ..records.breakdown import (
 )
 from . import parameters as params
 
-_MOST_MODULES, _MOST_PLACES = 3, 3
+_MOST_MODULES = 3
+_MOST_PLACES = 3
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -41,7 +42,8 @@ def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:
     old = unpacked(before.modules)
     new = {path: share * ratio for path, share in module_shares(now).items()}
     variances = totals((place.module, (place.error * ratio) ** 2) for place in now)
-    paths, found = old.keys() | new.keys(), list[Blame]()
+    paths = old.keys() | new.keys()
+    found = list[Blame]()
     if sum(old[path] for path in old.keys() - new.keys()) > 1 / 3:  # they have been renamed
         paths = set()
     while paths and len(found) < _MOST_MODULES:
@@ -51,7 +53,8 @@ def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:
             if _stands_out(has - was, was, variance, ratio):
                 # The squared gain over the size is highest for the least that holds the gain.
                 scores[name] = round((has - was) ** 2 / has, 6), len(name), has - was
-        if not (name := max(scores, key=scores.__getitem__, default="")):
+        name = max(scores, key=scores.__getitem__, default="")
+        if not name:
             break
         inside = [place for place in now if name in _enclosing(place.module)]
         share = min(scores[name][2] / (ratio - 1), 1 - sum(blame.share for blame in found))
@@ -61,7 +64,8 @@ def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:
         paths -= _groups(paths)[name]
     rest = [p for p in now if not any(blame.module in _enclosing(p.module) for blame in found)]
     left = 1 - sum(blame.share for blame in found)
-    if left >= params.LEAST_BLAME and (places := _places(before, now, rest, ratio, left)):
+    places = _places(before, now, rest, ratio, left) if left >= params.LEAST_BLAME else None
+    if places:
         found.append(Blame("", min(sum(place.share for place in places), left), places))
     return sorted(found, key=lambda blame: -blame.share)
 
@@ -76,7 +80,8 @@ def _enclosing(path: str) -> Iterator[str]:
     """The module and those around it, also with `*` for their indices. The call itself is ""."""
     parts = path.split(".") if path else []
     for depth in range(len(parts) + 1):
-        yield (own := ".".join(parts[:depth]))
+        own = ".".join(parts[:depth])
+        yield own
         yield _INDEX.sub("*", own, 1)
 
 
@@ -104,7 +109,8 @@ def _places(
         has = ratio * sum(each.share for each in (place, *others))
         variance = sum((each.error * ratio) ** 2 for each in (place, *others))
         gains = (new[i][name] - old[i].get(name, 0) for i, name in enumerate(place.digests))
-        if _stands_out(gain := min(has, *gains), has - gain, variance, ratio):
+        gain = min(has, *gains)
+        if _stands_out(gain, has - gain, variance, ratio):
             found.append(replace(place, share=gain / (ratio - 1)))
     # A profiled call may have gained more than the timed ones did, and shares must add up.
     scale = most / max(sum(place.share for place in found), most)

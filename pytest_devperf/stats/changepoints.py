@@ -48,15 +48,19 @@ def _without_spikes(levels: Array, sd: float) -> Array:
 
 class _Search:
     def __init__(self, levels: Array, sd: float, z: float) -> None:
-        self._levels, self._sd, self._z = levels, sd, z
+        self._levels = levels
+        self._sd = sd
+        self._z = z
         self._cuts = [0, len(levels)]
         self._slopes: dict[tuple[int, int], float] = {}  # of the stretches that drift
 
     def split(self, start: int, end: int) -> None:
         own = self._levels[start:end]
-        step, places = self._best_step(own), np.arange(len(own)) - (len(own) - 1) / 2
+        step = self._best_step(own)
+        places = np.arange(len(own)) - (len(own) - 1) / 2
         slope = float(own @ places / (places @ places)) if len(own) >= _LEAST_DRIFTING else 0.0
-        rise, about_line = abs(slope) * (len(own) - 1), own - slope * places
+        rise = abs(slope) * (len(own) - 1)
+        about_line = own - slope * places
         error = math.sqrt(3) * float(self._error(len(own) / 2, len(own) / 2))  # of a line's rise
         drifts = rise > max(params.LEAST_CHANGE, self._z * error)
         if drifts and step:
@@ -76,10 +80,13 @@ class _Search:
 
     def _best_step(self, own: Array) -> int:
         """Zero if none stands out."""
-        cuts, sums = np.arange(_LEAST_RUNS, len(own) - _LEAST_RUNS + 1), np.append(0, own.cumsum())
-        best, place = 0.0, 0
+        cuts = np.arange(_LEAST_RUNS, len(own) - _LEAST_RUNS + 1)
+        sums = np.append(0, own.cumsum())
+        best = 0.0
+        place = 0
         for window in _WINDOWS if len(cuts) else ():
-            before, after = np.minimum(cuts, window), np.minimum(len(own) - cuts, window)
+            before = np.minimum(cuts, window)
+            after = np.minimum(len(own) - cuts, window)
             rise = (sums[cuts + after] - sums[cuts]) / after - (
                 sums[cuts] - sums[cuts - before]
             ) / before
@@ -88,7 +95,8 @@ class _Search:
             )
             scores = clear * rise**2 / (1 / before + 1 / after)
             if scores.max() > best:
-                best, place = scores.max(), int(cuts[scores.argmax()])
+                best = scores.max()
+                place = int(cuts[scores.argmax()])
         return place
 
     def changes(self) -> list[Change]:
@@ -109,7 +117,8 @@ class _Search:
 
     def _step(self, start: int, cut: int, end: int) -> tuple[Change, float]:
         """With its size over the least that counts."""
-        before, after = self._levels[start:cut], self._levels[cut:end]
+        before = self._levels[start:cut]
+        after = self._levels[cut:end]
         tilts = (
             self._slopes.get(span, 0) * (span[1] - span[0]) / 2
             for span in ((start, cut), (cut, end))

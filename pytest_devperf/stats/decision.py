@@ -44,7 +44,9 @@ class DecisionRule:
         return -estimate.high > self._gain
 
     def verdict(self, estimate: Estimate) -> Verdict:
-        low, high, error = estimate.low, estimate.high, estimate.standard_error
+        low = estimate.low
+        high = estimate.high
+        error = estimate.standard_error
         # The first process was selected for how it looked, so the others must agree without it.
         confirmed = hodges_lehmann(estimate.losses[1:] or estimate.losses) + low - estimate.loss
         if low > self.critical_loss(error) and confirmed > self.threshold:

@@ -31,12 +31,12 @@ class Estimate:
     @property
     def low(self) -> float:
         """The loss, or the raw loss if that counts and is smaller."""
-        return self.loss + min(self.correction * self.probes_may_differ, 0)
+        return self.loss + min(self.correction, 0) if self.probes_may_differ else self.loss
 
     @property
     def high(self) -> float:
         """The loss, or the raw loss if that counts and is larger."""
-        return self.loss + max(self.correction * self.probes_may_differ, 0)
+        return self.loss + max(self.correction, 0) if self.probes_may_differ else self.loss
 
     @property
     def disturbed(self) -> bool:

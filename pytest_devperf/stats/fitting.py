@@ -9,7 +9,8 @@ import numpy as np
 
 from ..records.baseline import Baseline, Probe
 from ..records.breakdown import shares_of
-from ..records.measurement import Measurement, PeakBandwidth
+from ..records.limits import PeakBandwidth
+from ..records.measurement import Measurement
 from ..records.observation import Figures, summary
 from ..units import significant
 from . import parameters as params
@@ -55,14 +56,16 @@ def _fitted(cases: list[_Case]) -> Iterator[Fit]:
     names = fitted_probes(first.probes)
     points = np.array([measurement.readings.points(names) for measurement, _ in cases])
     model = ProbeModel.prior(len(cases), len(names)).posterior(points)
-    if (sd := model.block_sd) is None:
+    sd = model.block_sd
+    if sd is None:
         sd = np.full((len(cases), 1), params.ASSUMED_BLOCK_SD)
     states = points[..., 1:].mean(axis=1, keepdims=True)
     levels = model.levels(points) + model.correction(states)  # in the machine's average state
     by_process = winsorized_means(levels, np.ones_like(levels), sd, first.processes)
     plain_sds = by_process.std(axis=1, ddof=len(first) > 1)
     microseconds = (np.exp(states[:, 0]) * 1e6).tolist()
-    weights, factors = model.weights.tolist(), np.linalg.cholesky(model.precision).tolist()
+    weights = model.weights.tolist()
+    factors = np.linalg.cholesky(model.precision).tolist()
     for index, case in enumerate(cases):
         probes = dict(_probes(names, microseconds[index], weights[index], factors[index]))
         baseline = _baseline(case, by_process[index].tolist(), sd[index].item(), probes)
@@ -80,7 +83,8 @@ def _probes(
 def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Probe]) -> Baseline:
     """`levels` has one for each process, and `sd` is that of a single block."""
     measurement, limit = case
-    description, speedup = measurement.description, measurement.readings.speedup
+    description = measurement.description
+    speedup = measurement.readings.speedup
     seconds = math.exp(hodges_lehmann(levels))
     least = params.MIN_PROCESS_SD if description.work.group == 1 else params.MIN_LAUNCH_SD
     spread = moderated_sd(levels, math.hypot(least, sd), params.PRIOR_DF)
@@ -94,7 +98,7 @@ def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Pro
         probes=probes,
         trace=description.trace,
         software=description.software,
-        speedup=speedup and significant(speedup, 3),
+        speedup=significant(speedup, 3) if speedup else None,
         cache_is_stated=description.cache_is_stated or None,
         checks=figures_of(measurement) or None,
         shares=shares_of(measurement.breakdown) if measurement.breakdown else None,

@@ -1,4 +1,12 @@
-"""The loss of the head against the base, from the turns that they took."""
+"""The loss of the head against the base, from the turns that they took.
+
+A pair of processes gives q log ratios, with a robust SD of s.
+
+    L[j]    the mean of two medians: of the ratios where the base went first, and where the head did
+    prior²  offset² + (OFFSET_PER_RATIO_SD s)² + PAIR_INEFFICIENCY² (1 + SMALL_SAMPLE_RATIOS/q) s²/q
+
+L and its standard error follow as in `stored.py`, with d = PRIOR_DF and no baseline's error.
+"""
 
 import itertools
 import math
@@ -49,7 +57,8 @@ def _pair(base: Reading, head: Reading) -> _Pair:
     orders = _log_ratios(base, head)
     # A drifting machine biases the two orders in opposite directions, so their mean cancels it.
     loss = statistics.fmean(map(statistics.median, orders))
-    sd, count = mad_sd([*itertools.chain(*orders)], loss), sum(map(len, orders))
+    sd = mad_sd([*itertools.chain(*orders)], loss)
+    count = sum(map(len, orders))
     if count < params.MIN_RATIOS:
         sd = max(sd, params.ASSUMED_RATIO_SD)
     short = base[0].seconds < params.SHORT_CALL_SECONDS

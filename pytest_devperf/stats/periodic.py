@@ -22,7 +22,8 @@ class RareCost(NamedTuple):
 def unexplained_share(times: Sequence[float]) -> float:
     """The share of the time that lies in batches much slower than a neighbour."""
     padded = np.array([math.inf, *times, math.inf])
-    own, beside = padded[1:-1], np.minimum(padded[:-2], padded[2:])
+    own = padded[1:-1]
+    beside = np.minimum(padded[:-2], padded[2:])
     return float((own - beside)[own > params.SPIKE * beside].sum() / own.sum())
 
 
@@ -64,8 +65,10 @@ def _periodic(times: Array, first_is_timed: bool) -> RareCost:
 
 def _chance(laps: Array, costly: NDArray[np.bool_], costs: Array) -> Array:
     """How often interruptions like those elsewhere would line up so, at any period up to this."""
-    (count, period), others = laps.shape, np.sort(laps[:, ~costly], axis=None)
-    shares, spared = 1 - np.searchsorted(others, costs) / len(others), (count - 1) // 4
+    (count, period) = laps.shape
+    others = np.sort(laps[:, ~costly], axis=None)
+    shares = 1 - np.searchsorted(others, costs) / len(others)
+    spared = (count - 1) // 4
     return np.asarray(float(math.comb(count, spared)) * shares ** (count - spared) * period**2)
 
 

@@ -1,5 +1,15 @@
 """How a case's time follows the state of the machine: log t = level + w · log p + noise.
 
+The weights w come from Bayesian linear regression, solved by iteratively reweighted least squares.
+An update starts from the prior below and stores the posterior, which is each later run's prior.
+With y = log t, x = log p, and x̃ for x centred:
+
+    prior   mean 1/k for each of k probes, precision P₀ = I/WEIGHT_SD² + 11ᵀ/WEIGHT_SUM_SD²
+    s       the robust SD of y - w·x, and r is that less its median
+    c[i]    1 / (1 + (r[i] / (CAUCHY_SCALE s))²)
+    P       P₀ + Σ c[i] x̃[i] x̃[i]ᵀ / (AUTOCORRELATION s)²
+    v(x)    xᵀP⁻¹x + (NONLINEARITY Σ|w x|)², the variance of the correction w·x
+
 Every array's first axis is the case, because numpy's overhead for one case would exceed the
 arithmetic. `points` is indexed by case, then by block, and holds log t followed by log p.
 """

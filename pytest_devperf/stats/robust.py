@@ -45,10 +45,12 @@ def median_and_sd(values: Array, least_sd: float = params.MIN_BLOCK_SD) -> tuple
 
 def winsorized_means(values: Array, weights: Array, sd: Array, groups: list[slice]) -> Array:
     """For each row, each group's weighted mean, after clipping around its weighted median."""
-    rows, means = np.arange(len(values))[:, None], []
+    rows = np.arange(len(values))[:, None]
+    means = []
     for group in groups:
         order = values[:, group].argsort(axis=1)
-        own, shares = values[:, group][rows, order], weights[:, group][rows, order]
+        own = values[:, group][rows, order]
+        shares = weights[:, group][rows, order]
         running = shares.cumsum(axis=1)
         median = own[rows, (running < running[:, -1:] / 2).sum(axis=1, keepdims=True)]
         reach = params.BLOCK_CLIP * np.maximum(sd, median_and_sd(own)[1])
@@ -57,5 +59,6 @@ def winsorized_means(values: Array, weights: Array, sd: Array, groups: list[slic
 
 
 def _median(values: Array) -> Array:
-    ordered, middle = np.sort(values), values.shape[1] // 2  # np.median is slow for one row
+    ordered = np.sort(values)  # np.median is slow for one row
+    middle = values.shape[1] // 2
     return (ordered[:, middle, None] + ordered[:, -1 - middle, None]) / 2

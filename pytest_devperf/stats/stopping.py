@@ -16,7 +16,8 @@ def max_processes(rule: DecisionRule, estimate: Estimate) -> int:
 
 
 def needs_another_process(rule: DecisionRule, estimate: Estimate) -> bool:
-    processes, most = len(estimate.losses), max_processes(rule, estimate)
+    processes = len(estimate.losses)
+    most = max_processes(rule, estimate)
     if processes < params.WITNESSES and rule.is_gain(estimate):
         return True  # an offset of the first process may look like one, and may hide a loss
     if processes >= most or _clearly_passes(rule, estimate):
@@ -67,7 +68,8 @@ def _is_clear(rule: DecisionRule, estimate: Estimate) -> bool:
 
 
 def _clearly_passes(rule: DecisionRule, estimate: Estimate) -> bool:
-    high, error = estimate.high, estimate.standard_error
+    high = estimate.high
+    error = estimate.standard_error
     if not estimate.paired:
         within = high + params.CLEAR_PASS_Z * error < rule.threshold
         return within and rule.upper_bound(estimate) < params.CLEARLY_RULED_OUT * rule.threshold

@@ -1,4 +1,13 @@
-"""The loss against a stored baseline, corrected for the machine's state."""
+"""The loss against a stored baseline, corrected for the machine's state.
+
+The baseline had m processes with an SD of s₀ between them, and this run has n. y, w, x, s and v
+are those of `probe_model.py`.
+
+    L[j]    the winsorized mean of y - w·x in process j, with weights 1 / (s² + STATE_PENALTY v(x))
+    L       the Hodges-Lehmann estimate of L[1..n]: the median of all pairwise means
+    s_p²    (Σ (L[j] - L)² + d prior²) / (n - 1 + d), where d = m + BASELINE_EXTRA_DF
+    SE²     s_p²/n + s₀²/m + v(mean x), plus a drift on ranks
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -34,11 +43,13 @@ def _shared_probes(baseline: Baseline, measurement: Measurement) -> tuple[str, .
 
 
 def _estimated(cases: list[_Case]) -> Iterator[Estimate]:
-    names, processes = cases[0].probes, cases[0].measurement.readings.processes
+    names = cases[0].probes
+    processes = cases[0].measurement.readings.processes
     origins, stored = _stored_models([case.baseline for case in cases], names)
     points = np.array([c.measurement.readings.points(names) for c in cases]) - origins[:, None]
     model = stored.posterior(points)
-    if (sd := model.block_sd) is None:
+    sd = model.block_sd
+    if sd is None:
         sd = np.array([[max(params.ASSUMED_BLOCK_SD, c.baseline.spread_pct / 100)] for c in cases])
 
     # Inverse-variance weights favour the blocks from a state like the baseline's.
@@ -55,11 +66,13 @@ def _estimated(cases: list[_Case]) -> Iterator[Estimate]:
 def _estimate(
     case: _Case, losses: list[float], block_sd: float, correction: float, variance: float
 ) -> Estimate:
-    baseline, description = case.baseline, case.measurement.description
+    baseline = case.baseline
+    description = case.measurement.description
     spread = baseline.spread_pct / 100
     prior_sd = max(spread, params.PRIOR_SD_SHARE * math.hypot(params.MIN_PROCESS_SD, block_sd))
     drift = params.REFERENCE_DRIFT_SD if has_reference(case.probes) else params.LAUNCH_DRIFT_SD
-    drift *= description.work.group > 1
+    if description.work.group == 1:
+        drift = 0.0
     other_torch = baseline.software.get("torch") != description.software.get("torch")
     # On ranks some of the probes are collectives.
     through_torch = "torch" in description.probe_versions or (bool(drift) and other_torch)
@@ -75,7 +88,10 @@ def _estimate(
 
 def _stored_models(baselines: list[Baseline], names: Sequence[str]) -> tuple[Array, ProbeModel]:
     """Each baseline as a point, and its model."""
-    count, microseconds, weights, triangles = len(names), [], [], []
+    count = len(names)
+    microseconds = []
+    weights = []
+    triangles = []
     for baseline in baselines:
         probes = [baseline.probes[name] for name in names]
         microseconds.append([baseline.latency_us, *[probe.microseconds for probe in probes]])

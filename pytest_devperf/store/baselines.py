@@ -8,6 +8,7 @@ from pathlib import Path
 from ..files.writing import safe_name
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
+from ..records.migrations import migrated_baseline
 from ..records.result import Result
 from .entry_file import EntryFormat, Snapshot, next_revision
 
@@ -17,7 +18,8 @@ _WORKLOAD_KEY = re.compile(rf"({WORKLOAD_PREFIX}[^[]+\[)([^]-]+)", re.IGNORECASE
 
 def canonical_key(key: str) -> str:
     """A baseline's key, with a workload's operator and dtype in one spelling."""
-    if start := _WORKLOAD_KEY.match(key):
+    start = _WORKLOAD_KEY.match(key)
+    if start:
         return start[1].lower() + respelt(start[2]) + key[start.end() :]
     return key
 
@@ -31,7 +33,12 @@ def possible_tests(key: str) -> Iterator[tuple[str, str | None]]:
 
 _REMEDY = "Restore the file from git, or delete it and record again with --devperf-update"
 BASELINES = EntryFormat(
-    "baselines", Baseline, version=1, remedy=_REMEDY, key_of=lambda key, entry: canonical_key(key)
+    "baselines",
+    Baseline,
+    version=1,
+    remedy=_REMEDY,
+    key_of=lambda key, entry: canonical_key(key),
+    migrate=migrated_baseline,
 )
 
 
@@ -54,7 +61,8 @@ class BaselineStore:
     def sharing(self, result: Result) -> Result:
         """Replace the result's copy of its baseline with ours, to save memory in large runs."""
         loaded = self._loaded.get(result.origin.device_class)
-        if loaded and (entry := loaded.entries.get(result.origin.key)) == result.baseline:
+        entry = loaded.entries.get(result.origin.key) if loaded else None
+        if entry and entry == result.baseline:
             return dataclasses.replace(result, baseline=entry)
         return result
 

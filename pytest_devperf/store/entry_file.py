@@ -39,6 +39,7 @@ class EntryFormat(Generic[T]):
     version: int
     remedy: str  # for a damaged file
     key_of: Callable[[str, T], str]  # an entry's key in our spelling, from the one in the file
+    migrate: Callable[[Any], Any] | None = None  # brings a stored entry up to date
 
     def read(self, path: Path) -> dict[str, T]:
         """A file's entries. A file that doesn't exist has none."""
@@ -74,14 +75,21 @@ class EntryFormat(Generic[T]):
             return entries
 
     def _entries(self, document: dict[str, Any]) -> dict[str, T]:
-        if extra := document.keys() - (known := {"schema_version", self.section}):
+        known = {"schema_version", self.section}
+        extra = document.keys() - known
+        if extra:
             raise unknown("key", min(extra), known)
-        if not isinstance(stored := document.get(self.section), dict):
+        stored = document.get(self.section)
+        if not isinstance(stored, dict):
             raise InputError(f"expected an object under {self.section!r}")
         entries: dict[str, T] = {}
         for key in list(stored):
             # Each is dropped once it is decoded, which halves the memory for a large file.
-            entry = decode(self.entry, stored.pop(key), f"at {key!r}")
+            fields = stored.pop(key)
+            if self.migrate:
+                with blaming(f"at {key!r}"):
+                    fields = self.migrate(fields)
+            entry = decode(self.entry, fields, f"at {key!r}")
             if entries.setdefault(self.key_of(key, entry), entry) is not entry:
                 raise InputError(f"at {key!r}: it repeats another entry's case; keep one")
         return entries

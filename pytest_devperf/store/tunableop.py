@@ -34,10 +34,12 @@ def read_tunableop(path: AnyPath, ordinal: int | None = None) -> TuningTable:
 
 
 def _parse(text: str) -> TuningTable:
-    if problem := damage(text):
+    problem = damage(text)
+    if problem:
         raise InputError(problem)
     # A spreadsheet may have saved it with another separator, which the validators' lines show.
-    separator = found[1] if (found := _VALIDATOR_LINE.search(text)) else ","
+    found = _VALIDATOR_LINE.search(text)
+    separator = found[1] if found else ","
     lines = text.splitlines(keepends=True)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
@@ -100,6 +102,7 @@ def _rows(table: TuningTable) -> Iterator[list[str]]:
         altered = any(cell != cell.strip() or cell.startswith('"') for cell in cells)
         if altered or entry.operator.lower() == "validator":
             raise InputError(f"{which} wouldn't read back alike; rename it")
-        if (time := entry.milliseconds) is not None:  # as torch prints it, if that loses no digit
+        time = entry.milliseconds
+        if time is not None:  # as torch prints it, if that loses no digit
             cells.append(f"{time:g}" if float(f"{time:g}") == time else repr(time))
         yield cells

@@ -53,7 +53,8 @@ class TunedKernel:
 
     def check(self, validators: Mapping[str, str], allow: Collection[str] = ()) -> None:
         for name in sorted((self.validators.keys() | validators.keys()) - set(allow)):
-            stored, current = self.validators.get(name), validators.get(name)
+            stored = self.validators.get(name)
+            current = validators.get(name)
             if stored != current:
                 raise ValidatorMismatch(
                     f"{self.key} was tuned with {name}={stored}, and here {name}={current}. "
@@ -118,7 +119,8 @@ class TuningTable:
     def _place(self, operator: str, params: str) -> tuple[str, str]:
         if (operator, params) in self._entries:
             return operator, params
-        exact, spelling = (operator, _respelt(params)), self._spellings.get(operator.lower())
+        exact = (operator, _respelt(params))
+        spelling = self._spellings.get(operator.lower())
         return exact if exact in self._entries or not spelling else (spelling, exact[1])
 
     def add(
@@ -129,7 +131,8 @@ class TuningTable:
 
     def delete(self, operator: str, params: str) -> None:
         with self._lock:
-            if entry := self._entries.pop(self._place(operator, params), None):
+            entry = self._entries.pop(self._place(operator, params), None)
+            if entry:
                 self._changed[entry.key] = None
 
     def merge(self, other: "TuningTable") -> None:
@@ -142,7 +145,8 @@ class TuningTable:
 
     def _put(self, entry: TunedKernel) -> None:
         with self._lock:
-            self._entries[entry.operator, entry.params] = self._changed[entry.key] = entry
+            self._entries[entry.operator, entry.params] = entry
+            self._changed[entry.key] = entry
 
     def __iter__(self) -> Iterator[TunedKernel]:
         with self._lock:

@@ -5,12 +5,12 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ..calls.call import Call
+from ..calls.conditions import Conditions
+from ..calls.options import MODES
+from ..calls.prepared import PreparedCase, Request
+from ..cases.callable_case import CallableCase
 from ..devices import heap
-from ..measure.call import Call
-from ..measure.callable_case import CallableCase
-from ..measure.conditions import Conditions
-from ..measure.options import MODES
-from ..measure.prepared import PreparedCase, Request
 from ..records.codec import encode
 from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
 from ..units import significant
@@ -34,7 +34,9 @@ class TuningCase:
     ) -> None:
         self._operator = operator_signature(candidates, operator)
         self._params = params_signature(*call.args, **call.kwargs)
-        self._candidates, self._call, self._conditions = candidates, call, conditions
+        self._candidates = candidates
+        self._call = call
+        self._conditions = conditions
         self._settings = settings or TuneSettings()
         self._validators = current_validators(conditions.device.name)
         self._stored = table.lookup(self._operator, self._params)
@@ -51,7 +53,8 @@ class TuningCase:
         except ValidatorMismatch as error:
             self._notes.append(f"the stored winner is set aside: {error}")
             return None
-        if (kernel := stored.kernel_among(self._candidates)) is None:
+        kernel = stored.kernel_among(self._candidates)
+        if kernel is None:
             self._notes.append(f"the stored winner {stored.kernel!r} is no candidate any more")
         return kernel
 
@@ -73,16 +76,19 @@ class TuningCase:
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
         self._conditions.check_budget(self.work.read_bytes)
         heap.settle()  # not in `race`, which also runs in production, where the change would last
-        settings, incumbent = self._settings, self._incumbent
+        settings = self._settings
+        incumbent = self._incumbent
         self._tuning = race(self._candidates, self._call, self._conditions, settings, incumbent)
         case = self._case_of(self._tuning.winner)
         with case.prepared(request) as prepared:
-            self.work, self.value = case.work, case.value
+            self.work = case.work
+            self.value = case.value
             prepared.extra |= self._details()
             yield prepared
 
     def _details(self) -> dict[str, Any]:
-        tuning, notes = self._tuning, list(self._notes)
+        tuning = self._tuning
+        notes = list(self._notes)
         time = significant((tuning.candidates[tuning.winner].seconds or 0) * 1e3, 4)
         entry = TunedKernel(self._operator, self._params, tuning.winner, time, self._validators)
         options = self._conditions.options

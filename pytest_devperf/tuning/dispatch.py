@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ..calls.call import Call
+from ..calls.conditions import Conditions
+from ..calls.options import CaseOptions
 from ..devices import device_class, open_device
 from ..devices.protocol import Device
 from ..errors import CaseError, InputError, unknown
-from ..measure.call import Call
-from ..measure.conditions import Conditions
-from ..measure.options import CaseOptions
 from ..store.tuning_table import TuningTable, ValidatorMismatch, table_path
 from .outcome import TuneSettings
 from .race import race
@@ -62,11 +62,13 @@ def tuned(
         key: Any = tuple(map(_key, args))
         if kwargs:
             key = key, *kwargs, *map(_key, kwargs.values())
-        if (kernel := chosen.get(key)) is None:
+        kernel = chosen.get(key)
+        if kernel is None:
             if len(chosen) >= _MOST_REMEMBERED:
                 chosen.clear()
             name = chooser.choose(Call(dispatch, args, kwargs))
-            kernel = chosen[key] = candidates[name or default]
+            kernel = candidates[name or default]
+            chosen[key] = kernel
         return kernel(*args, **kwargs)
 
     return dispatch
@@ -113,7 +115,8 @@ class _Chooser:
 
     def _table(self, where: torch.device) -> tuple[Device, Path, TuningTable]:
         if where not in self._tables:
-            device, path = open_device(str(where), torch.get_num_threads()), self._place
+            device = open_device(str(where), torch.get_num_threads())
+            path = self._place
             if path.suffix.lower() != ".json":
                 path = table_path(path, device_class(device))
             if not (path.exists() or self._racing):
@@ -123,7 +126,8 @@ class _Chooser:
         return self._tables[where]
 
     def _stored(self, table: TuningTable, params: str) -> str | None:
-        if (entry := table.lookup(self._operator, params)) is None:
+        entry = table.lookup(self._operator, params)
+        if entry is None:
             _log.info("%s(%s) is not in the table", self._operator, params)
             return None
         try:
@@ -131,7 +135,8 @@ class _Chooser:
         except ValidatorMismatch as error:
             _log.warning("%s", error)
             return None
-        if (kernel := entry.kernel_among(self._candidates)) is None:
+        kernel = entry.kernel_among(self._candidates)
+        if kernel is None:
             _log.warning("%s: the stored winner %r is no candidate", entry.key, entry.kernel)
             return None
         _log.debug("%s uses %s", entry.key, entry.kernel)

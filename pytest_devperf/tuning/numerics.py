@@ -1,10 +1,22 @@
 """Checking each candidate against the first, on buffers of its own."""
 
+from collections.abc import Callable
+from typing import Any
+
+from ..calls.call import Call
+from ..calls.conditions import Conditions
+from ..calls.tensors import is_plain
+from ..cases.agreement import (
+    ANY_DTYPE,
+    Tolerances,
+    require_gradients,
+    require_something,
+    require_values,
+)
+from ..cases.effects import Effects, effects_of
 from ..errors import CaseError, WrongOutput, first_line, is_unsupported
-from ..measure.agreement import ANY_DTYPE, Tolerances, require_gradients, require_values
-from ..measure.call import Call
-from ..measure.conditions import Conditions
-from ..measure.effects import Effects, effects_of
+from ..state.reach import Reach
+from ..state.snapshot import Snapshot
 from .outcome import Candidate, TuneSettings
 from .signature import Candidates
 
@@ -14,30 +26,81 @@ Statuses = dict[str, Candidate]
 def vet(
     candidates: Candidates, call: Call, settings: TuneSettings, conditions: Conditions
 ) -> Statuses:
-    """Each candidate's status, from one call on its own copy of the arguments."""
-    options, statuses = conditions.options, Statuses()
-    # The table has one winner for all the modes, so it must be right in all of them.
-    backward = options.mode != ("forward",)
-    relative = {} if settings.tolerance is None else {ANY_DTYPE: settings.tolerance}
-    tolerances = Tolerances((options.rtol or {}) | relative, options.atol or {})
-    expected: Effects | None = None
-    for name, fn in candidates.items():
-        try:
-            actual = effects_of(call, fn, conditions.device, backward, expected)
-            if settings.check and expected:
-                require_values(actual, expected, tolerances, expected.arguments)
-                require_gradients(actual, expected, tolerances)
-            expected = expected or actual
-            statuses[name] = Candidate("ok")
-        except Exception as error:
-            reason = str(error) if isinstance(error, WrongOutput) else first_line(error)
-            statuses[name] = Candidate("unsupported" if is_unsupported(error) else "failed", reason)
-            if expected is None and settings.check:
-                raise CaseError(
-                    f"no candidate is known to be correct: the first, {name!r}, is the reference, "
-                    f"and it raised {reason}"
-                ) from None
-    if expected is None:
+    """Each candidate's status."""
+    examiner = _Examiner(call, settings, conditions)
+    if settings.check:
+        examiner.take_as_reference(*next(iter(candidates.items())))
+    statuses = {name: examiner.status_of(fn) for name, fn in candidates.items()}
+    if not any(status.status == "ok" for status in statuses.values()):
         reasons = "; ".join(f"{name}: {status.reason}" for name, status in statuses.items())
         raise CaseError(f"no candidate ran ({reasons})")
     return statuses
+
+
+class _Examiner:
+    """Compares one call, and a second that finds other values at the same addresses."""
+
+    def __init__(self, call: Call, settings: TuneSettings, conditions: Conditions) -> None:
+        options = conditions.options
+        relative = {} if settings.tolerance is None else {ANY_DTYPE: settings.tolerance}
+        self._tolerances = Tolerances((options.rtol or {}) | relative, options.atol or {})
+        # The table has one winner for all the modes, so it must be right in all of them.
+        self._backward = options.mode != ("forward",)
+        self._call = call
+        self._device = conditions.device
+        self._reference: Callable[..., Any] | None = None
+        self._expected: Effects | None = None
+        self._expected_again: Effects | None = None
+
+    def take_as_reference(self, name: str, fn: Callable[..., Any]) -> None:
+        try:
+            self._expected = effects_of(self._call, fn, self._device, self._backward)
+        except Exception as error:
+            raise CaseError(
+                f"no candidate is known to be correct: the first, {name!r}, is the reference, "
+                f"and it raised {first_line(error)}"
+            ) from None
+        require_something(self._expected, self._expected)
+        self._reference = fn
+        try:
+            self._expected_again = effects_of(self._call, fn, self._device, False, before=_refill)
+        except Exception:  # it needs its very inputs, such as a matrix that is positive definite
+            self._expected_again = None
+
+    def status_of(self, fn: Callable[..., Any]) -> Candidate:
+        try:
+            if fn is not self._reference:
+                self._examine(fn)
+        except Exception as error:
+            reason = str(error) if isinstance(error, WrongOutput) else first_line(error)
+            return Candidate("unsupported" if is_unsupported(error) else "failed", reason)
+        return Candidate("ok")
+
+    def _examine(self, fn: Callable[..., Any]) -> None:
+        actual = effects_of(self._call, fn, self._device, self._backward, self._expected)
+        if self._expected:
+            require_values(actual, self._expected, self._tolerances)
+            require_gradients(actual, self._expected, self._tolerances)
+        expected = self._expected_again
+        if expected:
+            actual = effects_of(self._call, fn, self._device, False, expected, _call_and_refill)
+            try:
+                require_values(actual, expected, self._tolerances)
+            except WrongOutput as error:
+                raise WrongOutput(f"with new values at the same addresses, {error}") from None
+
+
+def _call_and_refill(call: Call) -> None:
+    """The arguments are put back, but what the candidate itself remembers stays."""
+    snapshot = Snapshot(Reach({"arguments": (call.args, call.kwargs)}))
+    call.invoke()
+    snapshot.changes().undo()
+    _refill(call)
+
+
+def _refill(call: Call) -> None:
+    """Halving keeps signs, zeros and order, and rounds nothing."""
+    for tensor in call.inputs:
+        is_writable = is_plain(tensor) and all(tensor.stride()) and not tensor.is_inference()
+        if is_writable and tensor.is_floating_point() and tensor.element_size() > 1:
+            tensor.detach().mul_(0.5)

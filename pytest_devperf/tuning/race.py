@@ -6,19 +6,19 @@ import math
 import statistics
 from collections.abc import Callable
 
+from ..calls.call import Call
+from ..calls.conditions import Conditions
+from ..calls.global_state import Randomness
+from ..cases.effects import on_copies
+from ..cases.modes import first_calls
 from ..devices import heap
 from ..devices.protocol import Device
 from ..errors import CaseError, first_line
 from ..gc_pause import gc_paused
-from ..measure.call import Call
-from ..measure.changes import undone
-from ..measure.conditions import Conditions
-from ..measure.effects import on_copies
-from ..measure.global_state import Randomness
-from ..measure.modes import first_calls
-from ..measure.rotation import Rotation
-from ..measure.sampler import Sampler
+from ..state.snapshot import undone
 from ..stats import parameters as params
+from ..timing.rotation import Rotation
+from ..timing.sampler import Sampler
 from ..units import counted, significant
 from .numerics import Statuses, vet
 from .outcome import Candidate, TuneSettings, Tuning
@@ -41,21 +41,33 @@ def race(
         cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
         flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
 
-        def rotation_of(name: str) -> Rotation:
-            stack.enter_context(undone(own := on_copies(call, candidates[name])))
+        def rotation_of(own: Call) -> Rotation:
+            stack.enter_context(undone(own))
             first = stack.enter_context(first_calls(own, conditions)).timed
             stack.enter_context(first.repeatable())
             return Rotation(first, cache, settings.rotating_bytes)
 
-        if conditions.options.timed == "forward":
-            # One set of copies serves all: their inputs are the same, and so are their effects.
-            shared = rotation_of(runners[0])
-            samplers = {n: Sampler(shared, device, candidates[n], before=flush) for n in runners}
-        else:
-            samplers = {n: Sampler(rotation_of(n), device, before=flush) for n in runners}
+        samplers = {}
+        shared = None
+        for name in runners:
+            own = on_copies(call, candidates[name])
+            if conditions.options.timed != "forward" or _keeps_state(own):
+                samplers[name] = Sampler(rotation_of(own), device, before=flush)
+            else:  # one set of copies serves these: their inputs and their effects are the same
+                shared = shared or rotation_of(own)
+                samplers[name] = Sampler(shared, device, candidates[name], before=flush)
         with gc_paused(), heap.large_blocks_fresh():
             winner = _Race(samplers, statuses, settings, device).run(incumbent)
         return Tuning(winner, statuses, incumbent)
+
+
+def _keeps_state(call: Call) -> bool:
+    """Whether it changes an object of its own, which must be put back as the gate would."""
+    with undone(call) as snapshot, contextlib.suppress(Exception):  # the race will report it
+        call.prepare()
+        call.invoke()
+        return bool(snapshot.changes().cells)
+    return False
 
 
 class _Race:
@@ -64,12 +76,15 @@ class _Race:
     def __init__(
         self, samplers: dict[str, Sampler], statuses: Statuses, limits: TuneSettings, device: Device
     ) -> None:
-        self._samplers, self._statuses = samplers, statuses
-        self._settings, self._device = limits, device
+        self._samplers = samplers
+        self._statuses = statuses
+        self._settings = limits
+        self._device = device
         self._times: dict[str, list[float]] = {name: [] for name in samplers}
 
     def run(self, incumbent: str | None) -> str:
-        settings, spent = self._settings, 0.0
+        settings = self._settings
+        spent = 0.0
         self._each(lambda _, s: s.warm_up(settings.warmup_ms / 1e3, settings.warmup_iterations))
         for number in itertools.count(1):
             self._device.relocate(number // 4)
@@ -100,9 +115,12 @@ class _Race:
             raise CaseError(f"every candidate failed; the last {self._statuses[name].reason}")
 
     def _retire(self, name: str, standings: Standings, winner: str) -> None:
-        times, gap = self._times.pop(name), math.expm1(standings.gap(name) - standings.gap(winner))
+        times = self._times.pop(name)
+        gap = math.expm1(standings.gap(name) - standings.gap(winner))
         reason = f"{gap:.1%} slower than {winner} after {counted(len(times), 'turn')}"
         if gap <= 0:
-            reason = f"not faster than the stored {winner} beyond the noise" * (name != winner)
+            reason = (
+                f"not faster than the stored {winner} beyond the noise" if name != winner else ""
+            )
         seconds = significant(statistics.median(times))
         self._statuses[name] = Candidate("ok", reason, seconds, len(times))

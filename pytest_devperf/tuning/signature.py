@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from ..compat.torch_internals import tree_leaves
 from ..errors import InputError
-from ..torch_compat import tree_leaves
 
 Candidates = Mapping[str, Callable[..., Any]]
 

@@ -20,7 +20,7 @@ from .caches import own_caches
 
 _BOOT = (
     "import sys; sys.path[:] = filter(None, sys.path); "  # `-c` adds the working directory
-    "from pytest_devperf.plugin.worker.fork_server import serve; serve()"
+    "from pytest_devperf.roles.worker.fork_server import serve; serve()"
 )
 # These take seconds to import, and start neither a thread nor a device.
 _SLOW_IMPORTS = "torch", "transformers", "sympy"
@@ -47,8 +47,11 @@ class Fork:
     """A worker that the server has forked, with as much of `Popen` as `Process` needs."""
 
     def __init__(self, stdin: IO[bytes], stdout: IO[bytes], status: IO[bytes]) -> None:
-        self.stdin, self.stdout, self._status = stdin, stdout, status
-        self.pid = self.returncode = 0
+        self.stdin = stdin
+        self.stdout = stdout
+        self._status = status
+        self.pid = 0
+        self.returncode = 0
 
     def await_start(self) -> bool:
         if select.select([self._status], [], [], _IMPORT_SECONDS)[0]:
@@ -72,7 +75,8 @@ class ForkServer:
     """Starts when first needed. If it finds that forking isn't safe it ends, and forks no more."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
-        self._folder, self._environment = folder, environment
+        self._folder = folder
+        self._environment = environment
         self._path = list(map(os.path.abspath, sys.path))
         self._server: Popen[bytes] | None = None
         self.unfit_for: set[str] = set()  # the labels of targets whose workers must start afresh
@@ -105,7 +109,9 @@ class ForkServer:
         request = {"folder": str(folder), "environment": dict(environment)}
         line = json.dumps(request | {"modules": self._slow_imports()}).encode() + b"\n"
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
-            (orders, stdin), (stdout, answers), (status, report) = _pipe(), _pipe(), _pipe(0)
+            (orders, stdin) = _pipe()
+            (stdout, answers) = _pipe()
+            (status, report) = _pipe(0)
             for own, other in ((stdin, orders), (stdout, answers), (status, report)):
                 ours.enter_context(own)
                 theirs.enter_context(other)
@@ -115,7 +121,8 @@ class ForkServer:
                 self._socket.sendall(line)
             theirs.close()
             self._usable = False  # after Ctrl-C here, too, its state is unknown
-            if (fork := Fork(stdin, stdout, status)).await_start():
+            fork = Fork(stdin, stdout, status)
+            if fork.await_start():
                 self._usable = True
                 ours.pop_all()
         return fork if self._usable else None

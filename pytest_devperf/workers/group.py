@@ -170,7 +170,8 @@ class WorkerGroup:
         if isinstance(message, Fatal):
             return f"{self.who(rank)} can't run: {message.reason}"
         process = self._processes[rank]
-        ending, output = process.ending(), process.last_output
+        ending = process.ending()
+        output = process.last_output
         if "No module named 'pytest_devperf" in output:
             cause = f"{self.target.python} has no pytest-devperf, or another release of it"
             return f"{cause}; install this one in that environment too"
@@ -178,7 +179,8 @@ class WorkerGroup:
 
     def _disagreement(self, answers: Mapping[int, Message], timeout: float) -> str:
         for rank, message in answers.items():  # in order of arrival, so the cause comes first
-            if report := _failure_report(message):
+            report = _failure_report(message)
+            if report:
                 return f"{self.who(rank)} failed:\n{report}"
         silent = [rank for rank in range(self.size) if rank not in answers]
         if not silent:

@@ -8,8 +8,8 @@ import abc
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
-from ..measure.options import CaseOptions
-from ..measure.prepared import PreparedCase, Request
+from ..calls.options import CaseOptions
+from ..calls.prepared import PreparedCase, Request
 from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo
 from ..records.readings import Block

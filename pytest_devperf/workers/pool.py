@@ -15,7 +15,8 @@ class Pool:
     """Owns every worker and their scratch folder, and leaves none behind when it is closed."""
 
     def __init__(self, timeout: float, progress: Callable[[str], None]) -> None:
-        self._timeout, self._progress = timeout, progress
+        self._timeout = timeout
+        self._progress = progress
         self._groups: dict[tuple[str, int, int], WorkerGroup] = {}
         self._cleanup = contextlib.ExitStack()
 

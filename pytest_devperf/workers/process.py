@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from subprocess import PIPE, Popen, TimeoutExpired
 
+from ..units import OUTPUT_SHOWN
 from .forks import Fork, ForkServer
 from .protocol import LINE_START, PROTOCOL_VERSION, Exited, Message
 
@@ -18,11 +19,10 @@ Inbox = queue.Queue[tuple[int, Message]]
 
 _BOOT = (
     "import sys; sys.path[:] = filter(None, sys.path); "  # `-c` adds the working directory
-    f"from pytest_devperf.plugin.worker.main import main; main({PROTOCOL_VERSION})"
+    f"from pytest_devperf.roles.worker.main import main; main({PROTOCOL_VERSION})"
 )
 # These variables describe this process, and would mislead a child.
 _OWN_NAMES = re.compile("PYTEST_(XDIST_|CURRENT_TEST)|COV_CORE_|COVERAGE_PROCESS_|TORCHELASTIC_")
-_LOG_TAIL = 3000
 TEARDOWN_SECONDS = 20.0  # the least that a process gets for its fixtures' teardown
 
 
@@ -77,7 +77,9 @@ class Process:
                 start_new_session=True,  # Ctrl-C is ours to handle, and its children die with it
             )
             stack.pop_all()
-        self._reader = threading.Thread(target=self._read, args=(rank, inbox), daemon=True)
+        self._reader = threading.Thread(
+            target=self._read, args=(rank, inbox), name="devperf-messages", daemon=True
+        )
         self._reader.start()
 
     def send(self, message: Message) -> None:
@@ -110,10 +112,10 @@ class Process:
         self._child.wait()
         self._reader.join(2)
         with self._log as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 10 * _LOG_TAIL))
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 10 * OUTPUT_SHOWN))
             text = log.read().decode(errors="replace")
         crash = text.rfind("Fatal Python error")  # its stack has the innermost frames first
-        tail = text[-_LOG_TAIL:] if crash < 0 else text[crash:][:_LOG_TAIL]
+        tail = text[-OUTPUT_SHOWN:] if crash < 0 else text[crash:][:OUTPUT_SHOWN]
         self.last_output = tail.strip()
 
     def _read(self, rank: int, inbox: Inbox) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 from .. import errors
-from ..measure.options import CaseOptions
-from ..measure.prepared import PreparedCase, Request
-from ..records.result import Origin, Result
+from ..calls.options import CaseOptions
+from ..calls.prepared import PreparedCase, Request
+from ..records.origin import Origin
+from ..records.result import Result
 from ..records.row import Work
 from . import messages
 from .group import WorkerGroup
@@ -109,7 +110,8 @@ class RemoteTest:
 
     def _ask(self, order: Message) -> None:
         self._answers = self.group.ask(order, self._allowance)
-        if offer := self.offer:
+        offer = self.offer
+        if offer:
             self.offered.append(offer.options)
 
 
@@ -119,7 +121,8 @@ class GroupCase:
     value: Any = None  # the outputs stay on the ranks
 
     def __init__(self, work: Work, test: Callable[[], RemoteTest]) -> None:
-        self.work, self._test = work, test
+        self.work = work
+        self._test = test
 
     def run_once(self) -> None:
         self._test()
@@ -133,7 +136,8 @@ class GroupCase:
 
 def _answer(answers: dict[int, Message]) -> Message:
     """Rank 0's answer. If the ranks failed, the earliest failure is raised."""
-    if isinstance(first := next(iter(answers.values())), messages.Failed):
+    first = next(iter(answers.values()))
+    if isinstance(first, messages.Failed):
         if not first.error:
             raise CaseRaised(first)
         raise getattr(errors, first.error, errors.CaseError)(first.summary)

@@ -27,9 +27,11 @@ def read_problems(root: Node, operator: Operator) -> Iterator[Problem]:
 
 
 def _problem(operator: Operator, values: dict[str, Any]) -> Problem:
-    if str(arg_type := values.pop("arg_type", "default")).lower() != "default":
+    arg_type = values.pop("arg_type", "default")
+    if str(arg_type).lower() != "default":
         raise InputError(f"arg_type {arg_type!r} is not supported; only 'default' is")
-    dtype, group = values.pop("dtype", "float32"), values.pop("world_size", 1)
+    dtype = values.pop("dtype", "float32")
+    group = values.pop("world_size", 1)
     params = {name: values.pop(name.lower()) for name in operator.params if name.lower() in values}
     sizes = {}
     for name, value in values.items():

@@ -22,7 +22,7 @@ class Node:
 
     def blamed(self) -> contextlib.AbstractContextManager[None]:
         """Give this place to errors raised inside."""
-        return blaming(self.place and f"at {self.place}")
+        return blaming(f"at {self.place}" if self.place else "")
 
     def fields(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
         """An object's values by lower-case key."""
@@ -33,7 +33,7 @@ class Node:
         for name, key in spellings.items():
             if known is not None and name not in known:
                 raise self.error(unknown("key", key, known))
-        prefix = self.place and f"{self.place}."
+        prefix = f"{self.place}." if self.place else ""
         return {name: Node(self.value[key], prefix + key) for name, key in spellings.items()}
 
     def items(self) -> list["Node"]:

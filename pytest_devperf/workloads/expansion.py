@@ -26,7 +26,8 @@ def axes_of(
 
     The list of a key in `whole` is one value.
     """
-    axes, seen = [], set()
+    axes = []
+    seen = set()
     for key, node in entry.fields().items():
         names = key.split(".")
         for name in names:
@@ -46,7 +47,8 @@ class Expansion:
 
     def __init__(self, repeats: int = 1) -> None:
         self._repeats = repeats  # cases per combination: its dtypes and groups
-        self._cases = self._dimensions = 0
+        self._cases = 0
+        self._dimensions = 0
 
     def cross(
         self, node: Node, axes: Sequence[Sequence[Any]], dimensions: int = 1

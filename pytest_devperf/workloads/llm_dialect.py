@@ -28,7 +28,8 @@ def is_its_form(root: Node) -> bool:
 
 
 def read_problems(root: Node, catalogue: Catalogue) -> Iterator[Problem]:
-    expansion, crossed = Expansion(), []
+    expansion = Expansion()
+    crossed = []
     for name, node in root.fields().items():
         with node.blamed():
             operator = catalogue.find(name, named_sizes=True)
@@ -43,13 +44,15 @@ def read_problems(root: Node, catalogue: Catalogue) -> Iterator[Problem]:
 
 
 def _problem(operator: Operator, values: dict[str, Any]) -> Problem:
-    if str(arg_type := values.pop("arg_type", "llm")).strip().lower() not in _ARG_TYPES:
+    arg_type = values.pop("arg_type", "llm")
+    if str(arg_type).strip().lower() not in _ARG_TYPES:
         raise unknown("arg_type", arg_type, _ARG_TYPES)
     dtype = values.pop("dtype", operator.dtypes[0])
     group = _size("world_size", values.pop("world_size", 1))
     if isinstance(operator, NamedOperator):
         return operator.problem((), dtype, values, group)
-    if missing := [name for name in _ROWS_AND_COLUMNS if name not in values]:
+    missing = [name for name in _ROWS_AND_COLUMNS if name not in values]
+    if missing:
         raise InputError(f"{operator.name} needs {' and '.join(missing)}")
     rows, columns = (_size(name, values.pop(name)) for name in _ROWS_AND_COLUMNS)
     return operator.problem(operator.layout.of_size(rows, columns), dtype, values, group)

@@ -10,8 +10,12 @@ from ..ops.problem import Problem
 _DENSE = {"hidden": 4096, "inner": 14336, "q_head_num": 32, "kv_head_num": 8}
 _MOE = {"hidden": 2048, "inner": 768, "q_head_num": 32, "kv_head_num": 4}
 _ROUTING = {"num_experts": 128, "topk": 8, "ep_size": 8}
-_PROMPT, _BATCH, _HEAD_DIM, _BLOCK = 4096, 64, 128, 64
-_CPU_WIDTH, _CPU_LENGTH = 4, 16  # a CPU gets these fractions of the widths and of the lengths
+_PROMPT = 4096
+_BATCH = 64
+_HEAD_DIM = 128
+_BLOCK = 64
+_CPU_WIDTH = 4  # a CPU gets this fraction of the widths
+_CPU_LENGTH = 16  # and this of the lengths
 
 _Case = tuple[str, str, dict[str, Any]]
 
@@ -28,7 +32,8 @@ class LlmSuite:
 def _cases(on_cpu: bool) -> Iterator[_Case]:
     narrower, shorter = (_CPU_WIDTH, _CPU_LENGTH) if on_cpu else (1, 1)
     dtype = "float32" if on_cpu else "bfloat16"  # most CPUs emulate 16-bit products
-    prompt, batch = _PROMPT // shorter, _BATCH // shorter
+    prompt = _PROMPT // shorter
+    batch = _BATCH // shorter
     phases: list[dict[str, Any]] = [
         {"attn_mode": "prefill", "batch_size": 1, "cache_len": 0, "q_len": prompt},
         {"attn_mode": "decode", "batch_size": batch, "cache_len": prompt, "q_len": 1},
@@ -59,8 +64,11 @@ def _dense(dtype: str, widths: dict[str, int], tokens: dict[str, int]) -> Iterat
 
 
 def _experts(dtype: str, widths: dict[str, int], tokens: dict[str, int]) -> Iterator[_Case]:
-    hidden, inner, experts = widths["hidden"], widths["inner"], _ROUTING["num_experts"]
-    states, routed = tokens | {"hidden_size": hidden}, tokens | _ROUTING
+    hidden = widths["hidden"]
+    inner = widths["inner"]
+    experts = _ROUTING["num_experts"]
+    states = tokens | {"hidden_size": hidden}
+    routed = tokens | _ROUTING
     yield "moe_gating_gemm", "float32", states | {"num_experts": experts}
     yield "moe_softmax_topk", "float32", tokens | {"num_experts": experts, "topk": _ROUTING["topk"]}
     yield "moe_scatter_dynamic_quant", dtype, states | routed

@@ -103,7 +103,9 @@ def _gemm_shapes(group: Node, fields: _Fields, expansion: Expansion) -> _Shapes:
     def shapes(choice: tuple[list[int], ...]) -> Any:
         size = dict(zip(letters, (value for part in choice for value in part), strict=True))
         lead = [size["b"]] if "b" in size else []
-        m, k, n = size["m"], size["k"], size["n"]
+        m = size["m"]
+        k = size["k"]
+        n = size["n"]
         pairs = [[[*lead, factor * m, k], [*lead, k, n]] for factor in factors or [1]]
         return pairs if grouped else pairs[0]
 

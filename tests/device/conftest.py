@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_devperf.devices import BACKENDS, open_device, present_devices
-from pytest_devperf.plugin.runtime import register_device_types
+from pytest_devperf.harness.runtime import register_device_types
 
 
 def pytest_generate_tests(metafunc):

@@ -7,8 +7,8 @@ import torch
 from measuring import measure_on
 from waits import WAITS, call_of
 
-from pytest_devperf.measure.observing.sync_model import predicted_waits
-from pytest_devperf.measure.observing.syncs import sync_observation
+from pytest_devperf.observing.sync_model import predicted_waits
+from pytest_devperf.observing.syncs import sync_observation
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import socket
 import torch
 
 from pytest_devperf.devices import device_class, software
-from pytest_devperf.measure.limit import host_link_limit, memory_limit
+from pytest_devperf.timing.limit import host_link_limit, memory_limit
 
 
 def test_describes_itself(device):

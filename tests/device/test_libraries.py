@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from measuring import Log
 
+from pytest_devperf.checks.selection import selected
 from pytest_devperf.comm.world import World
-from pytest_devperf.records.checks import selected
 
 measure_on = functools.partial(measuring.measure_on, checks=selected(on_accelerator=True))
 

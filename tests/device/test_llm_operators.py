@@ -4,11 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.calls.prepared import Request
+from pytest_devperf.cases.operator_case import OperatorCase
 from pytest_devperf.errors import CaseError, Unsupported, WrongOutput
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.operator_case import OperatorCase
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.prepared import Request
 from pytest_devperf.ops import Catalogue, llm
 from pytest_devperf.ops.draw import Draw
 

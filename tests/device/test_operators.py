@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.cases.operator_case import OperatorCase
 from pytest_devperf.errors import Unsupported, WrongOutput
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.operator_case import OperatorCase
-from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.ops import BUILT_IN, Catalogue
 from pytest_devperf.ops.collectives import Collective
 

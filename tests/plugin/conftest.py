@@ -90,7 +90,7 @@ def project(keep_torch_imported, pytester, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PYTEST_ADDOPTS", forked.FEWER_PLUGINS["PYTEST_ADDOPTS"])
     # A tracer on this suite doesn't slow the virtual clock.
-    monkeypatch.setattr("pytest_devperf.measure.tracers.active_tracer", lambda: "")
+    monkeypatch.setattr("pytest_devperf.calls.tracers.active_tracer", lambda: "")
     # Each run's fork server would import all that earlier tests have, which takes seconds.
     monkeypatch.setattr("pytest_devperf.workers.forks._SLOW_IMPORTS", ())
     for module in ("process", "forks"):

@@ -120,7 +120,7 @@ def test_a_baseline_without_a_figure_is_not_judged_on_it_until_an_update(project
     library(True)
     result = project.run(CHECKS)
     assert result.verdicts == ["pass"] * 5
-    assert "not judged on mean, leak, compile, memory, syncs, threads, whose figures" in result.text
+    assert "not judged on mean, leak, compile, memory, threads, syncs, whose figures" in result.text
     assert project.run("--devperf-checks=syncs").verdicts == ["new"] * 5
     library(False)
     project.run("--devperf-update", CHECKS)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_devperf.ops import BUILT_IN
-from pytest_devperf.plugin.options import OPTIONS
+from pytest_devperf.settings import OPTIONS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

@@ -172,7 +172,7 @@ def test_gits_variables_never_lead_a_command_to_the_users_repository(project, hi
         return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
 
     before = state()
-    monkeypatch.setattr("pytest_devperf.bisection.repository.Popen", forked.popen)
+    monkeypatch.setattr("pytest_devperf.locate.bisection.repository.Popen", forked.popen)
     places = {
         "DIR": home,
         "COMMON_DIR": home,

@@ -75,12 +75,14 @@ def test_wrong_numbers_fail_with_and_without_the_gate(project, options, fault, m
     assert result.verdicts[-1:] == ["error"] * len(options)
 
 
-def test_the_forward_pass_keeps_its_baseline_when_modes_come_and_go(project):
-    for before, after in [("MODES = None\n", ALL), (ALL, "MODES = None\n")]:
-        project.write(before + LIBRARY)
-        project.run("--devperf-update", "--devperf-prune")
-        project.write(after + LIBRARY)
-        assert project.run("--devperf", SLOWDOWN=1.3).verdicts[0] == "regressed"
+def test_the_forward_pass_is_new_when_other_modes_come(project):
+    project.write("MODES = None\n" + LIBRARY)
+    project.run("--devperf-update")
+    project.write(ALL + LIBRARY)
+    result = project.run("--devperf")
+    assert (result.ret, result.verdicts[0]) == (1, "new")
+    project.run("--devperf-update-only=new", "--devperf-prune")
+    assert project.run("--devperf").ret == 0
 
 
 @pytest.mark.parametrize(
@@ -152,19 +154,63 @@ def test_it(devperf):
     assert '"fused"' in next((project.path / "baselines/tuning").glob("*.json")).read_text()
 
 
-def test_the_result_can_be_read_without_the_gate(project):
+def test_there_is_a_result_only_with_the_gate(project):
     project.write("""
-        def test_it(devperf):
+        def test_it(devperf, pytestconfig):
             calls, x = [], X.clone()
             devperf.configure(reference=lambda x: spend(3000) or x + 1)
             devperf(lambda x: calls.append(1) or steady(x), x)
             result = devperf.result
-            if not result:
-                assert (result.verdict, result.change_pct, len(calls)) == ("skipped", None, 1)
-            assert result.row["Avg latency(us)"] == 1000
-            assert (result.speedup, result.peak_memory_bytes >> 20, len(calls)) == (3, 1, 1)
+            assert len(calls) == 1
+            if pytestconfig.getoption("devperf_json"):
+                assert result.row["Avg latency(us)"] == 1000
+                assert (result.speedup, result.peak_memory_bytes >> 20) == (3, 1)
+            else:
+                assert result is None
     """)
     assert project.run().ret == project.run("--devperf").ret == 0
+
+
+def test_a_reference_compares_results_of_any_shape_and_all_writes(project):
+    project.write("""
+        import dataclasses, types
+
+        @dataclasses.dataclass
+        class Output:
+            value: torch.Tensor
+
+        def as_dataclass(op):
+            return lambda x, state: Output(op(x))
+
+        def into_a_closure(op, out=torch.empty(8)):
+            return lambda x, state: out.copy_(op(x)) is None
+
+        def onto_an_argument(op):
+            return lambda x, state: setattr(state, "keys", op(x))
+
+        def dropped(op):
+            return lambda x, state: [op(x), None][1]
+
+        @pytest.mark.parametrize("op", [torch.sin, torch.cos])
+        @pytest.mark.parametrize("way", [as_dataclass, into_a_closure, onto_an_argument, dropped])
+        def test_it(devperf, way, op):
+            devperf.configure(reference=way(torch.sin))
+            devperf(way(op), torch.rand(8), types.SimpleNamespace())
+    """)
+    result = project.run("--devperf")
+    assert result.verdicts == ["new", "error"] * 3 + ["error"] * 2
+    assert "nothing to compare" in result.cases[-1]["reason"]
+
+
+def test_an_output_may_be_an_input_too(project):
+    project.write("""
+        @pytest.mark.parametrize("op", [torch.add, torch.mul])
+        def test_it(devperf, op):
+            x = torch.rand(8)
+            devperf.configure(reference=torch.add)
+            devperf(op, x, torch.rand(8), out=x)
+    """)
+    assert project.run("--devperf").verdicts == ["new", "error"]
 
 
 def test_the_example_library_is_right(project, pytestconfig):

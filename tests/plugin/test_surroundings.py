@@ -1,6 +1,6 @@
 """The right call is measured whatever the test sets up around it, or the run says that it isn't."""
 
-import json
+import sys
 
 import pytest
 
@@ -123,37 +123,6 @@ def test_a_repeat_that_raises_has_no_traceback_of_ours(project):
     assert "pytest_devperf/" not in result.text
 
 
-OLD = """
-    class State:
-        calls = 0
-
-    def counting(state):
-        state.calls += 1
-        kernel(X)
-
-    async def promised(): kernel(X)
-
-    def test_stateless(devperf): devperf(lambda state: kernel(X), State())
-    def test_stateful(devperf): devperf(counting, State())
-    def test_deferred(devperf): devperf(promised).close()
-"""
-
-
-def test_an_old_baseline_judges_what_was_timed_rightly_and_nothing_else(project):
-    project.write(OLD)
-    project.run("--devperf-update")
-    assert project.run("--devperf", SLOWDOWN=3).verdicts == ["regressed"] * 3
-    old = project.baseline_file.read_text().replace(', "devperf method": "2"', "")
-    project.baseline_file.write_text(old)
-    result = project.run("--devperf", SLOWDOWN=3)
-    assert result.verdicts == ["regressed", "new", "new"]
-    assert "measured without restoring args[0].calls between calls" in result.cases[1]["reason"]
-    assert "measured without finishing its coroutine" in result.cases[2]["reason"]
-    assert "the environment differs" not in result.text
-    project.run("--devperf-update")
-    assert json.dumps(project.baselines()).count("devperf method") == 3
-
-
 DISTRIBUTED = """
     import copy, torch.distributed as dist
     import torch.distributed._functional_collectives as functional
@@ -226,5 +195,47 @@ def test_ddp_fsdp_and_asynchronous_collectives(project):
     project.write(DISTRIBUTED)
     result = project.run("--devperf-max-time=0.05", "--devperf-link-peak=1", "-Wignore")
     assert (result.ret, result.verdicts) == (0, ["new"] * 6)
-    retimed = [case["measurement"]["description"]["retimed"] for case in result.cases]
-    assert retimed[-2:] == [f"without finishing its {k}" for k in ("Work", "functional collective")]
+
+
+def test_a_path_that_calls_settle_into_is_judged_too(project):
+    project.write("""
+        class Runner:
+            calls = 0
+
+            def __call__(self, x):
+                self.calls += 1
+                spend(5000 if self.calls <= 3 else 500 * float(os.environ.get("LATER", 1)))
+                return x
+
+        def test_it(devperf): devperf(Runner(), X)
+        def test_warmed(benchmark): benchmark.pedantic(Runner(), (X,), warmup_rounds=3)
+    """)
+    project.run("--devperf-update")
+    assert project.run("--devperf").verdicts == ["pass"] * 2
+    result = project.run("--devperf", LATER=6)
+    assert result.verdicts == ["regressed"] * 2
+    assert "later calls take another path" in result.text
+
+
+def test_a_tensor_on_an_object_is_as_cold_as_one_in_a_closure(project):
+    project.write("""
+        import types
+
+        def test_attribute(devperf):
+            state = types.SimpleNamespace(x=torch.ones(512, 512))
+            devperf(lambda state: spend(1000) or state.x.sum(), state)
+
+        def test_closure(devperf):
+            x = torch.ones(512, 512)
+            devperf(lambda: spend(1000) or x.sum())
+    """)
+    descriptions = [case["measurement"]["description"] for case in project.run("--devperf").cases]
+    assert [each["signature"]["cache"] for each in descriptions] == ["cold"] * 2
+
+
+def test_the_html_report_says_what_to_install_before_anything_is_measured(project, monkeypatch):
+    project.write("def test_it(devperf): devperf(kernel, X)")
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    result = project.run("--devperf-html=report.html")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "this report needs plotly: pip install plotly" in result.text

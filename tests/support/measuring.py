@@ -5,12 +5,12 @@ from types import ModuleType
 import torch
 from virtual_machine import VirtualCpu
 
-from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.callable_case import CallableCase
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.prepared import Request
-from pytest_devperf.records.checks import selected
+from pytest_devperf.calls.call import Call
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.calls.prepared import Request
+from pytest_devperf.cases.callable_case import CallableCase
+from pytest_devperf.checks.selection import selected
 
 DEFAULT_CHECKS = selected(on_accelerator=False)
 

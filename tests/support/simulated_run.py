@@ -11,17 +11,17 @@ import random
 
 from synthetic import DESCRIPTION
 
-from pytest_devperf.gate.base import Base, Variant
+from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.gate.case_count import CaseCount
 from pytest_devperf.gate.case_run import CaseRun
 from pytest_devperf.gate.fresh import FreshProcesses
 from pytest_devperf.gate.gate import Gate
 from pytest_devperf.gate.recording import Recorder
-from pytest_devperf.gate.settings import Settings
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.records.measurement import PeakBandwidth
+from pytest_devperf.gate.variants import Base, Variant
+from pytest_devperf.records.limits import PeakBandwidth
+from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.readings import Block
-from pytest_devperf.records.result import Origin
+from pytest_devperf.settings import Settings
 from pytest_devperf.store.baselines import BaselineStore
 from pytest_devperf.workers import messages
 from pytest_devperf.workers.group import Target

@@ -5,11 +5,14 @@ import math
 import random
 
 from pytest_devperf.records.finding import Criteria, Finding
-from pytest_devperf.records.measurement import CaseInfo, Measurement, PeakBandwidth, Signature
+from pytest_devperf.records.limits import PeakBandwidth
+from pytest_devperf.records.measurement import CaseInfo, Measurement, Signature
+from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
-from pytest_devperf.records.result import Origin, Result, Run
+from pytest_devperf.records.result import Result
 from pytest_devperf.records.row import Work
+from pytest_devperf.records.run import Run
 from pytest_devperf.stats.fitting import fit_baseline
 
 DESCRIPTION = CaseInfo(

@@ -13,11 +13,12 @@ import sys
 import pytest
 
 from pytest_devperf import devices
+from pytest_devperf.cases import case
 from pytest_devperf.comm.group_device import GroupDevice
+from pytest_devperf.compat.torch_internals import timeline
 from pytest_devperf.devices.cpu import Cpu
-from pytest_devperf.measure import case, limit
-from pytest_devperf.measure.where import profiles
-from pytest_devperf.torch_compat import timeline
+from pytest_devperf.timing import limit
+from pytest_devperf.where import profiles
 
 
 class Clock:
@@ -43,7 +44,7 @@ def steady(x, microseconds=1000):
 
 
 def in_worker():
-    return "pytest_devperf.plugin.worker.main" in sys.modules
+    return "pytest_devperf.roles.worker.main" in sys.modules
 
 
 class VirtualCpu(Cpu):

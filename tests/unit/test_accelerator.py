@@ -8,13 +8,13 @@ import pytest
 import torch
 from simulated_device import LAUNCH_SECONDS, SimulatedDevice
 
+from pytest_devperf.calls.call import Call
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.calls.prepared import Request
+from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices.published import published_peak
 from pytest_devperf.errors import CaseError
-from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.callable_case import CallableCase
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.prepared import Request
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ from measuring import Log, measure
 from torch import nn
 from virtual_machine import VirtualCpu, spend
 
+from pytest_devperf.calls.call import Call
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.cases.reference import require_agreement
 from pytest_devperf.errors import WrongOutput
-from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.reference import require_agreement
 from pytest_devperf.tuning import TuneSettings
 from pytest_devperf.tuning.numerics import vet
 
@@ -42,9 +42,10 @@ def test_tolerances_go_by_dtype(dtype, keywords, passes):
     assert (check(lambda x: x * 1.01, torch.clone, x, **keywords) == "") == passes
 
 
-def test_only_the_arguments_that_the_reference_changes_must_agree():
+def test_an_argument_that_either_call_changes_must_agree():
     x = torch.randn(512)
-    assert check(torch.Tensor.exp_, torch.exp, x) == ""
+    assert check(torch.Tensor.exp_, torch.Tensor.exp_, x) == ""
+    assert "output in argument 1" in check(torch.Tensor.exp_, torch.exp, x)
     assert "output in argument 1" in check(lambda x: None, lambda x: (x.add_(1), None)[1], x)
 
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from pytest_devperf.bisection.search import Comparison, Search
+from pytest_devperf.locate.bisection.search import Comparison, Search
 
 
 class Line:

@@ -11,12 +11,12 @@ from measuring import Log, measure
 from torch import nn
 from virtual_machine import VirtualCpu, spend
 
+from pytest_devperf.calls.call import Call
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.calls.prepared import Request
+from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.errors import Infeasible, OutOfMemory, OverMemoryBudget
-from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.callable_case import CallableCase
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.prepared import Request
 
 KIB = 1024
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pytest_devperf import clock
+from pytest_devperf.calls.global_state import threads_set
 from pytest_devperf.devices import cpu, host
-from pytest_devperf.measure.global_state import threads_set
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,6 @@ def test_lazy_work_is_timed_and_the_caller_gets_it_unstarted(fn, is_of_its_kind,
     assert (round(case.microseconds), case.drift, state.calls) == (500, "", 0)
     assert is_of_its_kind(case.value)
     assert (consume(case.value), state.calls) == (7, 1)
-    assert case.description.retimed.startswith("without finishing its")
 
 
 def test_inside_an_async_test():

@@ -30,9 +30,10 @@ def sample(name, folder=SAMPLES):
 
 
 def holds(opened, stored):
-    """Later versions may add keys, and lose none."""
+    """Later versions may add keys, and lose none but those that the migration drops."""
     if isinstance(stored, dict):
-        return all(key in opened and holds(opened[key], stored[key]) for key in stored)
+        keys = stored.keys() - {"devperf method", "retimed", "renamed_from"}
+        return all(key in opened and holds(opened[key], stored[key]) for key in keys)
     if isinstance(stored, list):
         return len(opened) == len(stored) and all(map(holds, opened, stored))
     return opened == stored
@@ -45,6 +46,11 @@ def test_stored_entries_open_whole(name, folder):
     schemas.validate(name, stored)
     assert stored[name]
     assert holds(encode(KINDS[name].read(folder / f"{name}.json")), stored[name])
+
+
+def test_a_peak_that_was_stored_only_in_the_trace_is_still_judged():
+    for entry in BASELINES.read(SAMPLES / "baselines.json").values():
+        assert entry.checks == {"memory": {"peak_bytes": entry.trace.peak_bytes}}
 
 
 @RELEASES
@@ -130,9 +136,9 @@ def test_a_vendor_sheet_as_people_save_it(encoding, value, tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "message"),
     [
-        (r'(?<="latency_us": )[\d.]+', "NaN", "line 6, column 18: it contains NaN"),
-        (r'(?<="latency_us": )[\d.]+', "1e999", "line 6, column 18: it contains 1e999"),
-        (r'(?<="processes": )\d+', "9" * 5000, r"line 9, column 17: it contains 9+;"),
+        (r'(?<="latency_us": )[\d.]+', "NaN", "line 6: it contains NaN"),
+        (r'(?<="latency_us": )[\d.]+', "1e999", "line 6: it contains 1e999"),
+        (r'(?<="processes": )\d+', "9" * 5000, r"line 9: it contains 9+;"),
         ('"processes"', '"Latency_us": 1, "processes"', "'Latency_us' appears twice"),
         (r'(?<="spread_pct": )[\d.]+', "1e300", "spread_pct must be above zero, from 1e-9"),
         (r'(?<="microseconds": )[\d.]+', "5e-324", "microseconds must be above zero, from 1e-9"),

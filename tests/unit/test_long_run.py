@@ -93,7 +93,7 @@ def test_a_cost_that_the_first_call_has_too(keeps_a_table):
         return x
 
     seen = observed("mean", call, X)
-    assert seen.typical == pytest.approx(1000 if keeps_a_table else 11_000)
+    assert seen.typical == pytest.approx(11_000)
     assert seen.mean == pytest.approx(2000, rel=0.01)
     assert state.calls == 1
 

@@ -12,7 +12,7 @@ from strict_nccl import StrictNccl
 from pytest_devperf.comm import world as world_module
 from pytest_devperf.comm.world import World, has_backend
 from pytest_devperf.errors import is_unsupported
-from pytest_devperf.plugin.ranks.follower import Follower
+from pytest_devperf.roles.ranks.follower import Follower
 from pytest_devperf.workers.group import _culprits
 from pytest_devperf.workers.messages import Ended
 from pytest_devperf.workers.protocol import Stack

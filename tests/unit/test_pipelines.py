@@ -6,11 +6,11 @@ import torch
 from simulated_device import SimulatedDevice
 
 from pytest_devperf import Step
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
+from pytest_devperf.calls.prepared import Request
 from pytest_devperf.devices import open_device
 from pytest_devperf.errors import InputError
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.options import CaseOptions
-from pytest_devperf.measure.prepared import Request
 from pytest_devperf.pipelines.case import PipelineCase
 from pytest_devperf.pipelines.schedule import Schedule
 

@@ -10,6 +10,8 @@ import itertools
 import queue
 import random
 import sqlite3
+import threading
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,7 +23,9 @@ from measuring import Log, measure
 from torch import nn
 from virtual_machine import spend
 
+from pytest_devperf.calls.call import Call
 from pytest_devperf.errors import CaseError
+from pytest_devperf.state.snapshot import undone
 
 
 class Plain:
@@ -250,13 +254,91 @@ def packed_once(x, state):
 
 def test_one_time_set_up_is_neither_undone_nor_timed():
     x, rotary = torch.ones(4), Rotary()
-    calls = [[rotary], [Rotary(table())], [memoized, {}], [with_scratch, Plain()]]
-    calls += [[filled_once, Plain(is_ready=False, buffer=torch.zeros(4))]]
-    calls += [[packed_once, Plain(packed=None, raw=torch.ones(4))]]
+    calls = [[rotary], [memoized, {}], [with_scratch, Plain()]]
     for fn, *args in calls:
         case = measure(fn, x, *args)
         assert (round(case.microseconds), case.drift) == (100, "")
     assert (rotary.calls, rotary.length) == (1, 4)
+
+
+@pytest.mark.parametrize("fn", [filled_once, packed_once])
+def test_a_change_in_place_is_timed_unless_the_test_has_made_it(fn):
+    x = torch.ones(4)
+    state = Plain(is_ready=False, buffer=torch.zeros(4), packed=None, raw=torch.ones(4))
+    assert round(measure(fn, x, state).microseconds) == 50_100
+    assert round(measure(fn, x, state).microseconds) == 100
+
+
+def test_a_list_that_is_sorted_in_place_is_unsorted_for_each_call():
+    def median(values):
+        spend(100 if values == sorted(values) else 3700)
+        values.sort()
+        return values[1]
+
+    values = [3, 1, 2]
+    assert round(measure(median, values).microseconds) == 3700
+    assert values == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: torch.eye(4).to_sparse(), lambda: torch.eye(4, dtype=torch.cfloat).conj()]
+)
+def test_sparse_and_conjugate_tensors_are_restored(make):
+    x = make()
+    measure(lambda: x.mul_(2))
+    assert x.to_dense()[0, 0] == 2
+
+
+def test_thread_locals_and_proxies_are_restored():
+    local, target = threading.local(), Plain(calls=1)
+    local.calls, proxy = 1, weakref.proxy(target)
+
+    def count():
+        local.calls += 1
+        proxy.calls += 1
+
+    measure(count)
+    assert (local.calls, target.calls) == (2, 2)
+
+
+def test_what_another_thread_writes_is_left_alone():
+    server, sent, stop = Plain(weight=torch.ones(4), inbox=[]), Log(), threading.Event()
+
+    def receive():
+        while not stop.wait(0.0002):
+            server.inbox.append(1)
+            sent.add(1)
+
+    def serve():
+        count = len(server.inbox)
+        while len(server.inbox) == count:  # so that each call overlaps with a write
+            stop.wait(0.0001)
+        spend(1000)
+        return server.weight + 1
+
+    thread = threading.Thread(target=receive)
+    thread.start()
+    try:
+        measure(serve)
+    finally:
+        stop.set()
+        thread.join()
+    assert len(server.inbox) == len(sent.all)
+
+
+def test_large_data_that_a_call_only_reaches_is_not_copied_in_memory():
+    state = Plain(data=torch.ones(16 << 20), step=torch.zeros(1))
+    call = Call(lambda: state, (), {})
+    with torch.profiler.profile(profile_memory=True) as profile, undone(call):
+        state.step += 1
+    assert max(event.cpu_memory_usage for event in profile.events()) < state.data.nbytes / 10
+    assert state.step == 0
+
+
+def test_a_limit_that_is_reached_is_named():
+    state = Plain(records=[Plain(index=index) for index in range(60_000)])
+    notes = " ".join(measure(lambda state: spend(1000), state).description.notes)
+    assert "too many objects: from args[0].records[" in notes
 
 
 def test_a_lazy_module_is_set_up_once_and_then_restored_like_any_other():

@@ -73,7 +73,7 @@ def test_a_full_disk_leaves_the_old_file(store, monkeypatch):
         ('"latency_us"', '"latncy_us"', "did you mean 'latency_us'"),
         ('"processes": 5', '"processes": "5"', "at 'a'.processes: expected"),
         ('"cold"', '"cool"', "expected cold or warm"),
-        ('"b": {', '"a": {', r"line \d+, column 3: the key 'a' appears twice"),
+        ('"b": {', '"a": {', r"line \d+: the key 'a' appears twice"),
     ],
 )
 def test_damage_is_named_and_never_written_over(store, old, new, message):

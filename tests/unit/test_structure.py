@@ -8,8 +8,8 @@ import pytest
 from synthetic import DESCRIPTION, result
 
 import pytest_devperf
+from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.errors import InputError
-from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.records.codec import encode
 from pytest_devperf.workers import messages
 from pytest_devperf.workers.protocol import Message
@@ -37,7 +37,17 @@ def test_private_parts_of_other_libraries_are_used_only_in_the_compat_files():
             dotted = [getattr(node, "module", ""), *(alias.name for alias in node.names)]
             names = ".".join(dotted).split(".")
         files |= {file for name in names if is_private(name)}
-    assert files - {"triton_compat.py"} == {"torch_compat.py", "plugin/compat.py"}
+    assert {file.partition("/")[0] for file in files} == {"compat"}
+
+
+def test_the_source_has_one_assignment_a_line():
+    def is_squeezed(node):
+        if not isinstance(node, ast.Assign):
+            return False
+        is_parallel = isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple)
+        return is_parallel or len(node.targets) > 1
+
+    assert [f"{file}:{node.lineno}" for file, node in NODES if is_squeezed(node)] == []
 
 
 def is_own(node):

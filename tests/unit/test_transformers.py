@@ -47,7 +47,6 @@ def test_a_kv_cache(model, kind, stage):
     assert (set(log.timed), case.drift) == ({log.all[0]}, "")
     assert cache.get_seq_length() == twin.get_seq_length() == 16 + (stage == "decode")
     assert torch.equal(cache.layers[1].keys, twin.layers[1].keys)
-    assert "past_key_values.layers[" in case.description.retimed
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])

@@ -12,12 +12,12 @@ from measuring import Log
 from virtual_machine import VirtualCpu, spend
 
 from pytest_devperf import devices
+from pytest_devperf.calls.call import Call
+from pytest_devperf.calls.conditions import Conditions
+from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.cli import main
 from pytest_devperf.errors import CaseError, InputError
 from pytest_devperf.files import schemas
-from pytest_devperf.measure.call import Call
-from pytest_devperf.measure.conditions import Conditions
-from pytest_devperf.measure.options import CaseOptions
 from pytest_devperf.tuning import (
     TuneSettings,
     TuningTable,
@@ -108,6 +108,19 @@ def test_a_stored_winner_yields_only_beyond_the_noise():
     assert run({"old": taking(1100), "new": taking(1000)}, incumbent="old").winner == "new"
 
 
+def test_a_candidate_that_remembers_results_by_address_cannot_win():
+    seen = {}
+
+    def remembering(x):
+        if x.data_ptr() not in seen:
+            seen[x.data_ptr()] = x.exp()
+        spend(10)
+        return seen[x.data_ptr()]
+
+    tuning = run({"honest": taking(1000), "remembering": remembering})
+    assert (tuning.winner, tuning.candidates["remembering"].status) == ("honest", "failed")
+
+
 def test_limits_rotation_and_the_instruction_cache():
     def turns(**settings):
         twins = {name: taking(1000, noise=0.3, seed=len(name)) for name in ("a", "bb")}
@@ -122,12 +135,12 @@ def test_limits_rotation_and_the_instruction_cache():
         device.flush_instruction_cache = lambda: flushes.append(1)
         settings = {"rotating_bytes": size, "warmup_iterations": 1}
         run(
-            {"a": taking(300, lambda x: log.add(x.data_ptr()))},
+            {"a": taking(300, lambda x: log.add(x.data_ptr()) or x)},
             settings=settings,
             device=device,
         )
-        assert len(flushes) == len(pointers) - 2  # all but the check and the first call
-        return len(set(pointers[2:]))
+        assert len(flushes) == len(pointers) - 4  # all but the checks and the first call
+        return len(set(pointers[4:]))
 
     assert (copies(0), copies(3 * X.nbytes)) == (1, 3)
 

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import DESCRIPTION, baseline, reading, result
 
-from pytest_devperf.gate.explain import slowdown_cause
-from pytest_devperf.records.measurement import Measurement, PeakBandwidth, Trace
+from pytest_devperf.checks.causes import slowdown_cause
+from pytest_devperf.records.limits import PeakBandwidth
+from pytest_devperf.records.measurement import Measurement, Trace
 from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
 from pytest_devperf.stats.decision import DecisionRule

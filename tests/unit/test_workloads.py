@@ -94,7 +94,7 @@ EXP = {"operator": "exp", "input_shape_list": [[8]]}
         ('{"group": NaN}', "contains NaN"),
         ('{\n<<<<<<< HEAD\n"a": 1', "line 2 is a git conflict marker"),
         ("version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        pytest.param("[" * 200_000, "column 33: it is nested more than 32 deep", id="nested"),
+        pytest.param("[" * 200_000, "it is nested more than 32 deep", id="nested"),
         ('{"a": 1,}', "line 1, column"),
         ("", "is empty"),
     ],

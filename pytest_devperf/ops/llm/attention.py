@@ -55,12 +55,14 @@ def _history(inputs: dict[str, Any], side: str, sequence: int) -> Tensor:
 
 
 def _reference(q: Tensor, lengths: Lengths, **inputs: Any) -> Tensor:
-    out, start = torch.empty_like(q, dtype=torch.float32), 0
+    out = torch.empty_like(q, dtype=torch.float32)
+    start = 0
     for index, (new, cached) in enumerate(lengths):
         keys, values = (_history(inputs, side, index) for side in "kv")
         slots = torch.arange(keys.shape[1], device=q.device)
         for head, first in itertools.product(range(q.shape[1]), range(0, new, _QUERIES_AT_ONCE)):
-            shared, last = head * len(keys) // q.shape[1], min(first + _QUERIES_AT_ONCE, new)
+            shared = head * len(keys) // q.shape[1]
+            last = min(first + _QUERIES_AT_ONCE, new)
             scores = q[start + first : start + last, head].float() @ keys[shared].T
             scores[slots > slots[cached + first : cached + last, None]] = -math.inf
             weights = (scores / math.sqrt(q.shape[2])).softmax(-1)
@@ -72,9 +74,12 @@ def _reference(q: Tensor, lengths: Lengths, **inputs: Any) -> Tensor:
 def _attention(q: Tensor, lengths: Lengths, dst_dtype: str, **inputs: Any) -> Tensor:
     """One call of torch's kernel for each run of sequences that have the same lengths."""
     table = inputs["block_table"] if "block_table" in inputs else inputs["slot_mapping"][:, None]
-    outputs, first, start = [], 0, 0
+    outputs = []
+    first = 0
+    start = 0
     for (new, cached), alike in itertools.groupby(lengths):
-        count, blocks = len(list(alike)), math.ceil((new + cached) / inputs["k_cache"].shape[2])
+        count = len(list(alike))
+        blocks = math.ceil((new + cached) / inputs["k_cache"].shape[2])
         rows = table[first : first + count, :blocks]
         keys, values = (_gathered(inputs, side, rows, new + cached, q.dtype) for side in "kv")
         queries = q[start : start + count * new].unflatten(0, (count, new)).transpose(1, 2)
@@ -83,14 +88,16 @@ def _attention(q: Tensor, lengths: Lengths, dst_dtype: str, **inputs: Any) -> Te
             queries, keys, values, mask, is_causal=not cached, enable_gqa=True
         )
         outputs.append(out.transpose(1, 2).flatten(0, 1))
-        first, start = first + count, start + count * new
+        first = first + count
+        start = start + count * new
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs)).to(torch_dtype(dst_dtype))
 
 
 def _gathered(
     inputs: dict[str, Any], side: str, rows: Tensor, length: int, dtype: torch.dtype
 ) -> Tensor:
-    cache, scale = inputs[f"{side}_cache"], inputs.get(f"{side}_scale")
+    cache = inputs[f"{side}_cache"]
+    scale = inputs.get(f"{side}_scale")
     blocks = as_bytes(cache).transpose(1, 2)[rows].view(cache.dtype)
     history = blocks.flatten(1, 2)[:, :length].to(dtype)
     return (history if scale is None else history.mul_(scale)).transpose(1, 2)

@@ -19,7 +19,8 @@ _FLOATS = "bfloat16", "float16", "float32"
 def _rotary_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
     fits = sizes.rope_offset + sizes.rope_dim <= sizes.head_dim
     require(fits and sizes.rope_dim % 2 == 0, "rope_dim must be even, and end within head_dim")
-    tokens, turned = new_tokens(sizes), sizes.q_head_num + sizes.kv_head_num
+    tokens = new_tokens(sizes)
+    turned = sizes.q_head_num + sizes.kv_head_num
     shape = tokens, turned + sizes.kv_head_num, sizes.head_dim
     packed = {"packed_qkv": Spec(sizes.dtype, shape, tokens * turned * sizes.head_dim)}
     table = Spec(sizes.dtype, (sequences.longest(sizes), sizes.rope_dim))
@@ -60,7 +61,8 @@ def _rotary_reference(
     result = packed_qkv.clone()
     real, imaginary = result[:, :-kv_head_num].narrow(2, rope_offset, rope_dim).chunk(2, 2)
     turned = torch.complex(real, imaginary) * turn
-    real[:], imaginary[:] = turned.real, turned.imag
+    real[:] = turned.real
+    imaginary[:] = turned.imag
     return result
 
 
@@ -73,7 +75,8 @@ def _sides(store_mode: str) -> str:
 
 
 def _store_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
-    tokens, width = new_tokens(sizes), sizes.kv_head_num * sizes.head_dim
+    tokens = new_tokens(sizes)
+    width = sizes.kv_head_num * sizes.head_dim
     shape = tokens, sizes.q_head_num * sizes.head_dim + 2 * width
     inputs = {"packed_qkv": Spec(sizes.dtype, shape, 2 * tokens * width)}
     inputs |= sequences.length_specs(sizes) | sequences.cache_specs(
@@ -96,7 +99,8 @@ def _new_rows(packed_qkv: Tensor, side: str, inputs: dict[str, Any]) -> Tensor:
 def _store(packed_qkv: Tensor, store_mode: str, block_size: int, **inputs: Any) -> None:
     sequence, place = _positions(len(packed_qkv), inputs)
     if block_size:
-        row, place = inputs["block_table"][sequence, place // block_size], place % block_size
+        row = inputs["block_table"][sequence, place // block_size]
+        place = place % block_size
     else:
         row = inputs["slot_mapping"][sequence]
     for side in _sides(store_mode):
@@ -111,9 +115,11 @@ def _store_reference(
     caches = []
     for side in _sides(store_mode):
         rows = unrounded(_new_rows(packed_qkv, side, inputs), cache_dtype)
-        caches.append(cache := inputs[f"{side}_cache"].to(rows.dtype, copy=True))
+        cache = inputs[f"{side}_cache"].to(rows.dtype, copy=True)
+        caches.append(cache)
         for index, own in enumerate(rows.split([new for new, _ in lengths])):
-            blocks, cached = rows_of(inputs, index), lengths[index][1]
+            blocks = rows_of(inputs, index)
+            cached = lengths[index][1]
             history = torch.cat(list(cache[blocks]), 1)
             history[:, cached : cached + len(own)] = own.transpose(0, 1)
             cache[blocks] = torch.stack(history.chunk(len(blocks), 1))

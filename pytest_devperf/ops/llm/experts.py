@@ -50,13 +50,16 @@ def _choice_reference(gating_output: Tensor, topk: int) -> tuple[Tensor, Tensor]
 def _by_expert(sizes: Sizes, pairs: list[Pair]) -> list[Pair]:
     """A token's experts may come in any order."""
     (experts, right_experts), (weights, right_weights) = pairs
-    own, right = experts.sort(), right_experts.sort()
+    own = experts.sort()
+    right = right_experts.sort()
     by_expert = weights.gather(1, own.indices), right_weights.gather(1, right.indices)
     return [(own.values, right.values), by_expert]
 
 
 def _scatter_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
-    tokens, hidden, sent = sizes.num_tokens, sizes.hidden_size, routing.scattered(sizes)
+    tokens = sizes.num_tokens
+    hidden = sizes.hidden_size
+    sent = routing.scattered(sizes)
     inputs = {
         "hidden_states": Spec(sizes.dtype, (tokens, hidden), min(tokens, sent) * hidden),
         "experts_smooth_scale": Spec("float32", (sizes.num_experts, hidden)),
@@ -81,10 +84,12 @@ def _scatter_inputs(sizes: Sizes, specs: Specs, draw: Draw) -> dict[str, Any]:
 def _scatter(
     counts: tuple[int, ...], ep_rank: int, topk: int, dst_dtype: str, **inputs: Any
 ) -> tuple[Tensor, ...]:
-    experts, first = inputs["selected_experts"].flatten(), ep_rank * len(counts)
+    experts = inputs["selected_experts"].flatten()
+    first = ep_rank * len(counts)
     own_first = (experts - first).remainder(len(inputs["experts_smooth_scale"])).sort(stable=True)
     deals = own_first.indices[: sum(counts)]
-    tokens, bounds = deals // topk, torch.arange(len(counts) + 1, device=experts.device)
+    tokens = deals // topk
+    bounds = torch.arange(len(counts) + 1, device=experts.device)
     offsets = torch.searchsorted(own_first.values, bounds.int(), out_int32=True)
     smoothed = inputs["hidden_states"][tokens] * inputs["experts_smooth_scale"][experts[deals]]
     weights = inputs["moe_weights"].flatten()[deals]
@@ -94,7 +99,10 @@ def _scatter(
 def _scatter_reference(
     num_experts: int, ep_size: int, ep_rank: int, dst_dtype: str, **inputs: Any
 ) -> tuple[Tensor, ...]:
-    rows, tokens, weights, own = [], [], [], num_experts // ep_size
+    rows = []
+    tokens = []
+    weights = []
+    own = num_experts // ep_size
     for expert in range(ep_rank * own, (ep_rank + 1) * own):
         chosen = inputs["selected_experts"] == expert
         tokens.append(chosen.any(1).nonzero().flatten())
@@ -132,7 +140,8 @@ def _gathering_inputs(sizes: Sizes, specs: Specs, draw: Draw) -> dict[str, Any]:
 
 
 def _gather(num_tokens: int, sp_size: int, sp_rank: int, res_scale: float, **inputs: Any) -> Tensor:
-    scattered, residual = inputs["scatter_tokens"], inputs["residual_tokens"]
+    scattered = inputs["scatter_tokens"]
+    residual = inputs["residual_tokens"]
     total = scattered.new_zeros(num_tokens, scattered.shape[1], dtype=torch.float32)
     own = total[sp_rank * len(residual) :][: len(residual)] if sp_size > 1 else total
     own.add_(residual[: len(own)], alpha=res_scale)
@@ -143,7 +152,8 @@ def _gather(num_tokens: int, sp_size: int, sp_rank: int, res_scale: float, **inp
 def _gather_reference(
     num_tokens: int, sp_size: int, sp_rank: int, res_scale: float, **inputs: Any
 ) -> Tensor:
-    scattered, residual = inputs["scatter_tokens"], inputs["residual_tokens"]
+    scattered = inputs["scatter_tokens"]
+    residual = inputs["residual_tokens"]
     token = torch.arange(num_tokens, device=scattered.device)
     is_own = (token // len(residual) == sp_rank) | (sp_size == 1)
     total: Tensor = res_scale * is_own[:, None] * residual[token % len(residual)]

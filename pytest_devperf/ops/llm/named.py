@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...compat.torch_internals import tree_leaves
 from ...errors import CaseError, InputError, WrongOutput, blaming, unknown
 from ...records.dtypes import PACKED_BITS, dtype_name, size_of
-from ...torch_compat import tree_leaves
 from ..checks import TOLERANCES, Outcome, compare
 from ..draw import Draw, torch_dtype
 from ..operator import Arguments, Operator
@@ -118,7 +118,8 @@ class NamedOperator(Operator):
 
     def lack(self, problem: Problem) -> str:
         dtypes = {k: v for k, v in vars(sizes_of(problem)).items() if k.endswith("dtype")}
-        if packed := sorted(PACKED_BITS.keys() & dtypes.values()):
+        packed = sorted(PACKED_BITS.keys() & dtypes.values())
+        if packed:
             return f"torch has no {packed[0]} tensors to compute with"
         for name, dtype in dtypes.items():
             if "compute" in name and dtype != problem.dtype:
@@ -165,7 +166,7 @@ def named_operator(
         specs = tensors(sizes)[1]
         pairs = comparable(sizes, _paired(specs, outcome))
         # No output is more exact than the least exact of the floats that it was made from.
-        floor = TOLERANCES.get(sizes.dtype, 0) * (size_of(sizes.dtype, 1) > 1)
+        floor = TOLERANCES.get(sizes.dtype, 0) if size_of(sizes.dtype, 1) > 1 else 0
         for (what, spec), pair in zip(specs.items(), pairs, strict=False):
             steps = 1 if spec.dtype == "int8" else None  # another rounding moves it by one
             compare(*pair, max(TOLERANCES.get(spec.dtype, 0), floor), steps, what)
@@ -173,7 +174,7 @@ def named_operator(
     return NamedOperator(
         name=name,
         tensors=tensors,
-        inputs=lambda problem, draw: inputs(s := sizes_of(problem), tensors(s)[0], draw),
+        inputs=lambda problem, draw: inputs(sizes_of(problem), tensors(sizes_of(problem))[0], draw),
         traffic=traffic,
         flops=lambda problem: flops(sizes_of(problem)),
         check=check,
@@ -182,12 +183,15 @@ def named_operator(
 
 
 def _paired(specs: Specs, outcome: Outcome) -> list[Pair]:
-    actuals, references = tree_leaves(outcome.actual), tree_leaves(outcome.expected)
+    actuals = tree_leaves(outcome.actual)
+    references = tree_leaves(outcome.expected)
     if len(actuals) != len(specs) or not all(map(torch.is_tensor, actuals)):
         returned = ", ".join(type(leaf).__name__ for leaf in actuals[:8]) or "nothing"
         raise WrongOutput(f"wrong output: expected {', '.join(specs)}; got {returned}")
     for (what, spec), actual in zip(specs.items(), actuals, strict=True):
-        allowed = torch_dtype(spec.dtype), *[torch.int64] * (spec.dtype == "int32")
+        allowed = [torch_dtype(spec.dtype)]
+        if spec.dtype == "int32":
+            allowed.append(torch.int64)
         if actual.squeeze().shape != tuple(n for n in spec.shape if n != 1):
             raise WrongOutput(f"wrong {what}: shape {[*actual.shape]}, expected {[*spec.shape]}")
         if actual.dtype not in allowed:

@@ -7,7 +7,9 @@ from ...errors import InputError, blaming, unknown
 from ...records.dtypes import dtype_name
 from ...units import parse_dimension, shortened
 
-REQUIRED, LIKE_DTYPE = object(), object()  # in place of a default
+# These stand in place of a default.
+REQUIRED = object()
+LIKE_DTYPE = object()
 PER_SEQUENCE = "q_lens", "cache_lens"
 
 _CHOICES = {
@@ -16,7 +18,8 @@ _CHOICES = {
     "compute_mode": ("pre-softmax", "post-softmax"),
 }
 _MAY_BE_ZERO = "cache_len", "cache_lens", "block_size", "ep_rank", "sp_rank", "rope_offset"
-_MOST_SEQUENCES, _LARGEST = 1 << 16, 1 << 31
+_MOST_SEQUENCES = 1 << 16
+_LARGEST = 1 << 31
 _LONGEST_LIST = 40  # characters in a name
 
 
@@ -24,7 +27,8 @@ def parsed(name: str, value: Any) -> Any:
     if name.endswith("dtype"):
         return dtype_name(value)
     if name in _CHOICES:
-        if (choice := str(value).strip().lower()) not in _CHOICES[name]:
+        choice = str(value).strip().lower()
+        if choice not in _CHOICES[name]:
             raise unknown("mode", value, _CHOICES[name])
         return choice
     if name == "res_scale":
@@ -41,9 +45,10 @@ def parsed(name: str, value: Any) -> Any:
 def _size(name: str, value: Any) -> int:
     if name in _MAY_BE_ZERO and value == 0:
         return 0
-    with blaming("", "Zero is allowed too" * (name in _MAY_BE_ZERO)):
+    with blaming("", "Zero is allowed too" if name in _MAY_BE_ZERO else ""):
         size = parse_dimension(value)
-    if size > (most := _MOST_SEQUENCES if name in ("batch_size", "num_experts") else _LARGEST):
+    most = _MOST_SEQUENCES if name in ("batch_size", "num_experts") else _LARGEST
+    if size > most:
         raise InputError(f"expected at most {most:,}, got {size:,}")
     return size
 

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...compat.torch_internals import int_mm, scaled_mm
 from ...errors import Unsupported
 from ...records.dtypes import FLOAT8
-from ...torch_compat import int_mm, scaled_mm
 from ..draw import Draw, torch_dtype
 from . import routing
 from .named import Sizes, Spec, Specs, drawn, named_operator
@@ -61,19 +61,24 @@ def _operands(sizes: Sizes, specs: Specs, draw: Draw) -> dict[str, Any]:
 
 
 def _matmul_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
-    m, k, n = rows_of(sizes), sizes.hidden_size, sizes.new_hidden_size
+    m = rows_of(sizes)
+    k = sizes.hidden_size
+    n = sizes.new_hidden_size
     inputs = {"hidden_states": Spec(sizes.dtype, (m, k)), "per_token_scale": Spec("float32", (m,))}
     inputs |= {"expert_weight": Spec(sizes.w_dtype, (n, k)), "expert_scale": Spec("float32", (n,))}
     return inputs, {"y": Spec(sizes.dst_dtype, (m, n))}
 
 
 def _matmul_operands(inputs: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    weight, scale = inputs["expert_weight"], inputs["expert_scale"]
+    weight = inputs["expert_weight"]
+    scale = inputs["expert_scale"]
     return inputs["hidden_states"], inputs["per_token_scale"], weight, scale
 
 
 def _gating_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
-    m, k, n = rows_of(sizes), sizes.hidden_size, sizes.num_experts
+    m = rows_of(sizes)
+    k = sizes.hidden_size
+    n = sizes.num_experts
     inputs = {
         "hidden_states": Spec(sizes.dtype, (m, k)),
         "gating_weight": Spec(sizes.dtype, (n, k)),
@@ -82,7 +87,9 @@ def _gating_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
 
 
 def group_tensors(sizes: Sizes) -> tuple[Specs, Specs]:
-    m, k, n = routing.scattered(sizes), sizes.hidden_size, sizes.new_hidden_size
+    m = routing.scattered(sizes)
+    k = sizes.hidden_size
+    n = sizes.new_hidden_size
     experts = sizes.num_experts // sizes.ep_size
     inputs = {
         "scatter_tokens": Spec(sizes.dtype, (m, k)),
@@ -102,12 +109,11 @@ def group_flops(sizes: Sizes) -> int:
 
 
 def group_product(counts: tuple[int, ...], dst_dtype: str, **inputs: Any) -> Tensor:
-    x, x_scale = inputs["scatter_tokens"], inputs["per_token_scale"]
-    weights, scales, dtype = (
-        inputs["experts_weight"],
-        inputs["experts_scale"],
-        torch_dtype(dst_dtype),
-    )
+    x = inputs["scatter_tokens"]
+    x_scale = inputs["per_token_scale"]
+    weights = inputs["experts_weight"]
+    scales = inputs["experts_scale"]
+    dtype = torch_dtype(dst_dtype)
     aligned = not (weights.shape[1] % 8 or weights.shape[2] % 8) and x.device.type in (
         "cpu",
         "cuda",
@@ -123,7 +129,9 @@ def group_product(counts: tuple[int, ...], dst_dtype: str, **inputs: Any) -> Ten
 
 def group_reference(**inputs: Any) -> Tensor:
     starts, counts = (inputs[f"experts_token_{name}"].tolist() for name in ("offset", "count"))
-    x, x_scale, products = inputs["scatter_tokens"], inputs["per_token_scale"], []
+    x = inputs["scatter_tokens"]
+    x_scale = inputs["per_token_scale"]
+    products = []
     for expert, (start, count) in enumerate(zip(starts, counts, strict=True)):
         own = inputs["experts_weight"][expert], inputs["experts_scale"][expert]
         rows = slice(start, start + count)

@@ -19,7 +19,8 @@ def step_for(dtype: str) -> float:
 
 
 def quantized(values: Tensor, dtype: torch.dtype) -> Tensor:
-    if largest := _LARGEST.get(dtype):
+    largest = _LARGEST.get(dtype)
+    if largest:
         values = (values.round() if dtype == torch.int8 else values).clamp(-largest, largest)
     return values.to(dtype)
 

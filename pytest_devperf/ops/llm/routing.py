@@ -47,13 +47,13 @@ def selected_experts(sizes: Sizes, draw: Draw) -> Tensor:
 
 
 def weights(sizes: Sizes, shape: tuple[int, ...], draw: Draw) -> Tensor:
-    spread = 0.5 * draw.irregular
+    spread = 0.5 if draw.irregular else 0.0
     return draw.of("float32").uniform(shape, 1 - spread, 1 + spread) / int(sizes.topk)
 
 
 def run_specs(sizes: Sizes, with_end: bool = False) -> Specs:
     experts = len(counts_of(sizes))
-    offsets = Spec("int32", (experts + with_end,))
+    offsets = Spec("int32", (experts + 1 if with_end else experts,))
     return {"experts_token_count": Spec("int32", (experts,)), "experts_token_offset": offsets}
 
 

@@ -43,7 +43,8 @@ def longest(sizes: Sizes) -> int:
 
 
 def length_specs(sizes: Sizes) -> Specs:
-    count, kinds = len(lengths_of(sizes)), ("q_lens", "cache_lens", "kv_lens")
+    count = len(lengths_of(sizes))
+    kinds = ("q_lens", "cache_lens", "kv_lens")
     sums = {f"accum_{kind}": Spec("int32", (count + 1,)) for kind in kinds}
     return dict.fromkeys(kinds, Spec("int32", (count,))) | sums
 
@@ -70,20 +71,19 @@ def slots_for(sizes: Sizes, counts: Iterable[int]) -> int:
 
 def cache_specs(sizes: Sizes, sides: str, touched: int) -> Specs:
     """The table of rows or blocks, and for "k", "v" or "kv" the caches and their scales."""
-    count, heads, dim = len(lengths_of(sizes)), sizes.kv_head_num, sizes.head_dim
-    if block := sizes.block_size:
+    count = len(lengths_of(sizes))
+    heads = sizes.kv_head_num
+    dim = sizes.head_dim
+    block = sizes.block_size
+    if block:
         most = math.ceil(longest(sizes) / block)
-        specs, shape = (
-            {"block_table": Spec("int32", (count, most))},
-            (count * most, heads, block, dim),
-        )
+        specs = {"block_table": Spec("int32", (count, most))}
+        shape = (count * most, heads, block, dim)
     else:
-        specs, shape = (
-            {"slot_mapping": Spec("int32", (count,))},
-            (count, heads, longest(sizes), dim),
-        )
+        specs = {"slot_mapping": Spec("int32", (count,))}
+        shape = (count, heads, longest(sizes), dim)
     specs |= {f"{side}_cache": Spec(sizes.cache_dtype, shape, touched) for side in sides}
-    scaled = sides * is_quantized(sizes.cache_dtype)
+    scaled = sides if is_quantized(sizes.cache_dtype) else ()
     return specs | {f"{side}_scale": Spec("float32", (heads, dim)) for side in scaled}
 
 
@@ -92,7 +92,8 @@ def cache_inputs(sizes: Sizes, specs: Specs, draw: Draw) -> dict[str, Any]:
     inputs = drawn(specs, draw, *(name for name in specs if name.endswith("_cache")))
     rows = len(next(iter(inputs.values())))
     order = iter(draw.indices(rows, rows).tolist() if draw.irregular else range(rows))
-    if block := sizes.block_size:
+    block = sizes.block_size
+    if block:
         width = specs["block_table"].shape[1]
         counts = (math.ceil(sum(each) / block) for each in lengths_of(sizes))
         table = [[*itertools.islice(order, count), *[-1] * (width - count)] for count in counts]

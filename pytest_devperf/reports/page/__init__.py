@@ -9,9 +9,7 @@ from importlib import resources
 from string import Template
 from typing import Any
 
-from plotly.offline import get_plotlyjs
-
-from ...records.result import Run
+from ...records.run import Run
 from . import content
 
 _SCRIPTS = ("dom.js", "charts.js", "overview.js", "case.js", "table.js")
@@ -25,6 +23,8 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
 def filled(
     template: str, scripts: Iterable[str], shown: dict[str, Any], cases: Iterable[object]
 ) -> Iterator[str]:
+    from plotly.offline import get_plotlyjs  # it is optional
+
     # Packed, the library takes a third of the room and isn't parsed before the verdicts show.
     library = gzip.compress(get_plotlyjs().encode(), compresslevel=4, mtime=0)
     parts = {"title": html.escape(shown["headline"]), "plotly": base64.b64encode(library).decode()}
@@ -33,7 +33,8 @@ def filled(
     before, after = (Template(text).substitute(parts) for text in halves)
     # Case by case, so that a large run's page is never in memory whole.
     yield f'{before}{_data(shown).removesuffix("}")},"cases":['
-    yield from ("," * bool(index) + _data(case) for index, case in enumerate(cases))
+    for index, case in enumerate(cases):
+        yield f",{_data(case)}" if index else _data(case)
     yield "]}" + after
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ...records.finding import VERDICTS
 from ...records.measurement import Measurement
-from ...records.result import Result, Run
+from ...records.result import Result
+from ...records.run import Run
 from ...units import format_size, significant
 from .. import terminal, where
 from ..explanation import full_reason
@@ -35,9 +36,14 @@ def cases(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
 
 
 def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
-    work, measurement = result.work, result.measurement
+    work = result.work
+    measurement = result.measurement
     utilization = result.utilizations()[0]
     details = measurement.details if measurement else {}
+    rate = result.compute_limit
+    speedup = result.speedup
+    baseline_seconds = result.baseline_seconds
+    peak = result.peak_memory_bytes
     case = {
         **{name: getattr(result, name) for name in ("id", "verdict", "operator")},
         "reason": full_reason(result),
@@ -48,21 +54,21 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "flops": work.flops,
         "group": work.group if work.group > 1 else None,
         "busFactor": work.bus_factor,
-        "limit": result.limit and result.limit.gbps,
+        "limit": result.limit.gbps if result.limit else None,
         "bound": result.bound,
-        "peakTflops": result.compute_limit and result.compute_limit.tflops,
-        "computeDtype": result.compute_limit and result.compute_limit.dtype,
+        "peakTflops": rate.tflops if rate else None,
+        "computeDtype": rate.dtype if rate else None,
         "leading": leading(result)[1:] if measurement else None,
         "figures": "; ".join(further_figures(result)) or None,
-        "speedup": result.speedup and {"ratio": result.speedup, "over": reference_of(result)},
-        "mode": result.speedup and measurement and measurement.description.signature.operator,
+        "speedup": {"ratio": speedup, "over": reference_of(result)} if speedup else None,
+        "mode": measurement.description.signature.operator if speedup and measurement else None,
         "us": _microseconds(result),
-        "baselineUs": (seconds := result.baseline_seconds) and significant(seconds * 1e6, 4),
-        "utilization": utilization and significant(utilization, 4),
+        "baselineUs": significant(baseline_seconds * 1e6, 4) if baseline_seconds else None,
+        "utilization": significant(utilization, 4) if utilization else None,
         "change": result.change_pct,
         "detectable": result.detectable_pct,
         "tolerance": result.tolerance_pct,
-        "peak": (peak := result.peak_memory_bytes) and format_size(peak),
+        "peak": format_size(peak) if peak else peak,
         "mean": terminal.rare_costs(result) or None,
         "checks": _checks(result),
         "ranking": "\n".join(where.ranking(result)) or None,

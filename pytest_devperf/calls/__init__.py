@@ -1,0 +1,1 @@
+"""A call as the user wrote it, with its options and the conditions that it runs under."""

@@ -1,0 +1,110 @@
+"""What torch.compile has made of the code that a call runs."""
+
+import collections
+import re
+from types import CodeType
+
+from ..compat import torch_internals
+from ..records.observation import Observation
+from .frames import Frame, Line, is_users
+
+_RESUMED = re.compile(r"resume_in_\w+_at_(\d+)")
+
+
+class CompileHistory:
+    """Which test caused each compiled version. torch keeps them from one test to the next."""
+
+    def __init__(self) -> None:
+        self._test = ""  # there is none during collection
+        self._makers: dict[int, tuple[CodeType, str]] = {}  # holding the code keeps its id unique
+
+    def begin(self, test: str) -> None:
+        versions = [version for version, _ in torch_internals.compiled_versions()]
+        self._makers = {id(each): (each, self._maker(each)) for each in versions}
+        self._test = test
+
+    def other_tests(self, versions: list[CodeType]) -> int:
+        return len(set(map(self._maker, versions)) - {"", self._test})
+
+    def _maker(self, version: CodeType) -> str:
+        return self._makers.get(id(version), (version, self._test))[1]
+
+
+def compile_observation(frames: list[Frame], history: CompileHistory, unstable: str) -> Observation:
+    """`unstable` is the guard that fails once the call's state runs on, if one does."""
+    originals = {}
+    versions = collections.defaultdict(list)
+    for version, original in torch_internals.compiled_versions():
+        originals[id(version)] = original
+        versions[id(original)].append(version)
+    compiled = [frame.code for frame in frames if id(frame.code) in originals]
+    eager = [
+        frame.code
+        for frame in frames
+        if id(frame.code) not in originals
+        and _fell_back(frame, originals, id(frame.code) in versions)
+    ]
+    functions = {id(code): code for code in (*(originals[id(c)] for c in compiled), *eager)}
+    used = {code: versions[key] for key, code in functions.items() if key in versions}
+    breaks = dict(filter(None, (_graph_break(frame.code) for frame in frames)))
+    recompiles = sum(len(own) - 1 for own in used.values())
+    if unstable:
+        recompiles += 1
+    figures: dict[str, float] = {
+        "graphs": sum(map(torch_internals.runs_a_graph, compiled)),
+        "breaks": len(breaks),
+        "recompiles": recompiles,
+        "eager": sum(not _RESUMED.search(code.co_name) for code in eager),
+        "other_tests": history.other_tests([each for own in used.values() for each in own]),
+    }
+    if not any(figures.values()):
+        return Observation({"graphs": 0})
+    sites = [(f"breaks: {line.text}", 1, f"{line} ({why})") for line, why in breaks.items()]
+    for code in eager:
+        why = _headline(torch_internals.why_not_compiled(code, id(code) in versions))
+        sites.append((f"eager: {code.co_name}", 1, f"{_named(code)} ({why})"))
+    for code, own in used.items():
+        guard = _headline(torch_internals.failed_guard(code))
+        sites.append((f"recompiles: {code.co_name}", len(own) - 1, f"{_named(code)} ({guard})"))
+    sites.append(
+        ("recompiles: as state moves on", bool(unstable), f"the next call ({_headline(unstable)})")
+    )
+    remarks = {}
+    for key, count, remark in sites:
+        if count:
+            figures[key] = figures.get(key, 0) + count
+            remarks[key] = remark
+    return Observation(figures, remarks)
+
+
+def _fell_back(frame: Frame, originals: dict[int, CodeType], has_versions: bool) -> bool:
+    """Whether torch.compile was asked to compile this code, which ran as it is."""
+    if not is_users(frame.code.co_filename):
+        return False
+    for caller in frame.callers:
+        if torch_internals.is_compile_wrapper(caller):
+            return True
+        if id(caller) in originals:
+            return has_versions
+        if is_users(caller.co_filename):
+            break
+    return False
+
+
+def _graph_break(code: CodeType) -> tuple[Line, str] | None:
+    """After a break, torch goes on in a function that it names after the line."""
+    resumed = _RESUMED.search(code.co_name)
+    if not resumed:
+        return None
+    file, number, reason = torch_internals.graph_break_at(code.co_filename, int(resumed[1]))
+    return Line(file, number), _headline(reason)
+
+
+def _named(code: CodeType) -> str:
+    return f"{code.co_name} at {Line(code.co_filename, code.co_firstlineno)}"
+
+
+def _headline(reason: str) -> str:
+    """Without torch's numbering of frames, and without the source that it quotes after a guard."""
+    line = re.sub(r"^(- )?\d+/\d+: |\s+# .*", "", reason.strip().partition("\n")[0])
+    return line[:160] or "no reason given"

@@ -1,0 +1,119 @@
+"""Which Python code one call runs, and whose it is."""
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import names
+from ..compat.torch_internals import never_compile
+
+_TORCH = str(Path(torch.__file__).parent) + os.sep
+_OURS = str(Path(names.__file__).parent) + os.sep
+_MOST_CALLERS = 16
+
+
+class Frame(NamedTuple):
+    """The first time that the call entered some code."""
+
+    code: CodeType
+    callers: list[CodeType]  # the nearest first
+    space: dict[str, Any]  # its globals
+    values: list[Any]  # its arguments and closure, without tensors
+
+
+def frames_of(work: Callable[[], object], most_events: float) -> list[Frame]:
+    """Watching slows Python several times, so it ends after so many events."""
+    seen: dict[int, tuple[Any, ...]] = {}
+
+    # It calls no Python function, since torch.compile would take that for the user's.
+    def watch(frame: FrameType, event: str, argument: object) -> None:
+        nonlocal most_events
+        most_events -= 1
+        if most_events < 0:
+            sys.setprofile(None)
+        code = frame.f_code
+        if event != "call" or id(code) in seen:
+            return
+        callers: list[CodeType] = []
+        values = []
+        caller = frame.f_back
+        if not code.co_filename.startswith(_TORCH):
+            while caller and len(callers) < _MOST_CALLERS:
+                callers.append(caller.f_code)
+                caller = caller.f_back
+            for value in frame.f_locals.values():
+                if not issubclass(type(value), torch.Tensor):
+                    values.append(value)
+        seen[id(code)] = code, callers, frame.f_globals, values
+
+    never_compile(watch)
+    before = sys.getprofile()
+    if before is not None and not callable(before):  # a native profiler can't be put back
+        work()
+        return []
+    sys.setprofile(watch)
+    try:
+        work()
+    finally:
+        sys.setprofile(before)
+    return [Frame(*fields) for fields in seen.values()]
+
+
+def lines_run_by(work: Callable[[], object]) -> int:
+    """The count differs where the code takes another path."""
+    count = 0
+
+    def trace(frame: FrameType, event: str, argument: object) -> Any:
+        nonlocal count
+        count += 1
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(never_compile(trace))
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+    return count
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """Whether it is a real source file, and not Python's, torch's or ours."""
+    in_package = not names.PACKAGE_FOLDERS.isdisjoint(Path(file).parts)
+    standard = file.startswith(sysconfig.get_path("stdlib") + os.sep) and not in_package
+    generated = file.startswith("<") or "torchinductor_" in file
+    return not (standard or generated or file.startswith((_TORCH, _OURS)))
+
+
+class Line(NamedTuple):
+    """A line of source code."""
+
+    file: str
+    number: int
+
+    @property
+    def text(self) -> str:
+        """It names the line in a baseline, since the number changes with each edit above it."""
+        return " ".join(linecache.getline(self.file, self.number).split())[:100]
+
+    def __str__(self) -> str:
+        path = Path(self.file)
+        here = Path.cwd()
+        return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{self.number}"
+
+
+def current_line() -> Line:
+    """The user's innermost line on this thread's stack. There is none in a backward thread."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Line(frame.f_code.co_filename, frame.f_lineno) if frame else Line("<backward>", 0)

@@ -1,0 +1,133 @@
+"""Finding the tensors that a call works on, and counting their bytes."""
+
+import contextlib
+import dataclasses
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from ..compat.torch_internals import sparse_parts, tree_leaves
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and not is_lazy(leaf)]
+
+
+def owned_tensors(tree: Any, depth: int = 4) -> Iterator[Tensor]:
+    """The tensors of the modules and dataclasses in a pytree, and of its methods' objects."""
+    for leaf in tree_leaves(tree):
+        owner = _unwrapped(leaf)
+        owner = owner.__self__ if inspect.ismethod(owner) else owner
+        if isinstance(owner, nn.Module):
+            tensors = *owner.parameters(), *owner.buffers()
+            yield from itertools.filterfalse(is_lazy, tensors)
+        elif dataclasses.is_dataclass(owner) and not isinstance(owner, type) and depth:
+            values = [getattr(owner, field.name, None) for field in dataclasses.fields(owner)]
+            yield from tensors_in(values)
+            yield from owned_tensors(values, depth - 1)
+
+
+def captured_tensors(fn: Any, depth: int = 3) -> Iterator[Tensor]:
+    """The tensors that a callable reaches by itself: through its closure, globals or object."""
+    fn = _unwrapped(fn)
+    if not depth or isinstance(fn, nn.Module | type) or inspect.ismodule(fn):
+        return
+    if isinstance(fn, functools.partial):
+        values = [fn.func, fn.args, fn.keywords]
+    elif inspect.isfunction(fn):
+        named = (fn.__globals__.get(name) for name in fn.__code__.co_names)
+        values = [value for value in named if isinstance(value, Tensor | nn.Module)]
+        values += [*_closure_values(fn), fn.__defaults__, fn.__kwdefaults__]
+    else:
+        owner = getattr(fn, "__self__", fn)
+        values = [owner] if isinstance(owner, Tensor) else [getattr(owner, "__dict__", None)]
+    try:
+        leaves = tree_leaves(values)
+    except RecursionError:  # a container that holds itself
+        return
+    yield from tensors_in(leaves)
+    yield from owned_tensors(leaves)
+    for leaf in leaves:
+        if inspect.isfunction(leaf) or isinstance(leaf, torch.optim.Optimizer):
+            yield from captured_tensors(leaf, depth - 1)
+
+
+def _unwrapped(value: Any) -> Any:
+    """The function inside decorators, such as `torch.compile` and `torch.no_grad`."""
+    return inspect.unwrap(value) if inspect.isfunction(value) else value
+
+
+def _closure_values(fn: Any) -> Iterator[Any]:
+    for cell in fn.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not assigned yet
+            yield cell.cell_contents
+
+
+def graph_leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors to whose `.grad` a backward pass from these would add."""
+    pending = [tensor.grad_fn for tensor in tensors if tensor.grad_fn]
+    seen = set(pending)
+    while pending:
+        new = {node for node, _ in pending.pop().next_functions if node} - seen
+        seen |= new
+        pending += new
+    return [node.variable for node in seen if hasattr(node, "variable")]
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether the tensor is just a strided view of memory, so that we can copy it bytewise."""
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    strided = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    if not strided or special or tensor.is_conj() or tensor.is_neg() or not tensor.numel():
+        return False
+    return tensor.untyped_storage().nbytes() > 0  # FSDP frees a storage and keeps its tensors
+
+
+def extent(tensor: Tensor) -> tuple[int, int]:
+    """The first byte of a plain tensor in its storage, and the byte after its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    start = int(tensor.storage_offset()) * tensor.element_size()
+    return start, start + (last + 1) * tensor.element_size()
+
+
+def by_storage(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
+    """The distinct plain tensors, grouped by the memory that they are views of."""
+    groups: dict[tuple[torch.device, int], dict[int, Tensor]] = {}
+    for tensor in filter(is_plain, tensors):
+        storage = tensor.device, tensor.untyped_storage().data_ptr()
+        groups.setdefault(storage, {})[id(tensor)] = tensor
+    return [list(group.values()) for group in groups.values()]
+
+
+def count_bytes(tensors: Iterable[Tensor]) -> int:
+    """Bytes of memory behind the tensors. What is given twice, or expanded, counts once."""
+    distinct = {id(tensor): tensor for tensor in tensors}.values()
+    total = sum(_special_bytes(tensor) for tensor in distinct if not is_plain(tensor))
+    for group in by_storage(distinct):
+        views = {(extent(tensor), _view_bytes(tensor)) for tensor in group}
+        covered = 0
+        end = 0
+        for (start, stop), _ in sorted(views):
+            covered += max(0, stop - max(start, end))
+            end = max(end, stop)
+        total += min(covered, sum(size for _, size in views))
+    return total
+
+
+def _view_bytes(tensor: Tensor) -> int:
+    sizes = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
+    return math.prod(sizes) * tensor.element_size()
+
+
+def _special_bytes(tensor: Tensor) -> int:
+    parts = sparse_parts(tensor)
+    if parts:
+        return count_bytes(parts)
+    return tensor.numel() * tensor.element_size()

@@ -1,0 +1,194 @@
+"""What all kinds of case share: from a first call to something that can be sampled."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from ..calls.global_state import is_tf32_allowed
+from ..calls.prepared import PreparedCase, Request
+from ..calls.tensors import by_storage, is_plain
+from ..devices import heap, software
+from ..devices.protocol import Device
+from ..errors import Infeasible
+from ..observing.counted_work import counted_work, is_whole_step
+from ..observing.subject import Subject
+from ..records.breakdown import Breakdown
+from ..records.measurement import CaseInfo, Signature, Trace
+from ..records.readings import Block
+from ..records.row import Work
+from ..state.first_call import FirstCall, as_repeat
+from ..timing.drift import DriftCheck
+from ..timing.rotation import Rotation
+from ..timing.sampler import Sampler
+from ..timing.trace import trace_call
+from ..units import counted, format_seconds
+from ..where.profiles import breakdown_of, save_profile
+
+_SLOW_CALL_SECONDS = 0.2
+
+
+class Case(Protocol):
+    """Something to measure: a callable, a catalogue operator, a pipeline or a race."""
+
+    work: Work  # as far as it is known yet
+    value: Any  # what the test gets back, once the case has run
+
+    def run_once(self) -> None:
+        """Run it untimed."""
+
+    def prepared(self, request: Request) -> contextlib.AbstractContextManager[PreparedCase]: ...
+
+
+class WrappedCase:
+    """A case that is prepared in its own way, and leaves all else to the one that it wraps."""
+
+    _case: Case
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._case, name)
+
+
+# An operator of the catalogue states its work, whether `impl` or torch itself runs it.
+Kind = Literal["callable", "impl", "torch"]
+
+
+def check_call_time(seconds: float, request: Request, verb: str = "takes") -> None:
+    if request.call_limit is not None and seconds > request.call_limit:
+        limit = f"--devperf-max-time={request.call_limit:g}"
+        raise Infeasible(f"one call {verb} {format_seconds(seconds)}, over {limit}")
+
+
+@contextlib.contextmanager
+def repeated(
+    first: FirstCall, work: Work, signature: Signature, request: Request, kind: Kind = "callable"
+) -> Iterator["LocalCase"]:
+    """A prepared case that repeats the first call. The signature gets the real cache mode.
+
+    One of torch's own operators neither compiles nor keeps state, so it needs fewer calls.
+    """
+    device = first.conditions.device
+    options = first.conditions.options
+    is_builtin = kind == "torch"
+    heap.settle()
+    device.expect_streams(first.reach.device_streams)
+    with first.conditions.repeating(), first.repeatable():
+        rotation = Rotation(first, options.cache, usual=request.cache)
+        with heap.large_blocks_fresh():
+            sampler = Sampler(rotation, device, graph=options.graph)
+            needs_no_warm_up = is_builtin and first.seconds > _SLOW_CALL_SECONDS
+            seconds = first.seconds if needs_no_warm_up else sampler.warm_up()
+            check_call_time(seconds, request)
+            if request.batch_calls:
+                sampler.match_batches(request.batch_calls)
+            drift = None
+            traced = None
+            if request.thorough and is_builtin:
+                traced = trace_call(rotation.one_call(), device)
+            elif request.thorough:
+                drift = DriftCheck(first, rotation, device, seconds, "memory" in request.checks)
+                traced = drift.traced
+            trace = traced.trace if traced else None
+            subject = Subject(first, rotation, sampler, request, traced, is_builtin)
+            observations = subject.observations()
+            dtype = work.dtype
+            whole_step = False
+            if traced:
+                work, dtype = counted_work(first, rotation, traced, work, kind != "callable")
+                whole_step = kind == "callable" and is_whole_step(first, traced, work)
+            units = {"tokens": options.tokens, "samples": options.samples}
+            description = CaseInfo(
+                work=work,
+                signature=dataclasses.replace(signature, cache=rotation.cache),
+                software=software(device),
+                probe_versions=device.probe_versions,
+                first_call_seconds=first.seconds,
+                call_seconds=seconds,
+                batch_calls=sampler.batch_calls,
+                trace=trace,
+                notes=tuple(_notes(first, work, rotation.cache != options.cache, seconds, trace)),
+                observations=observations,
+                compute_dtype=_with_precision(dtype, device) if work.flops else "",
+                whole_step=whole_step,
+                cache_is_stated=options.cache == "warm",
+                only_views=_returns_only_views(first, trace),
+                units={unit: count for unit, count in units.items() if count},
+            )
+            yield LocalCase(description, sampler, rotation, device, drift, is_builtin)
+
+
+def _with_precision(dtype: str, device: Device) -> str:
+    reduced = dtype == "float32" and device.device.type == "cuda" and is_tf32_allowed()
+    return "tfloat32" if reduced else dtype
+
+
+def _returns_only_views(first: FirstCall, trace: Trace | None) -> bool:
+    """A kernel that fills a buffer of its own returns no view of what it was given."""
+    call = first.call
+    outputs = first.outputs
+    if not (trace and outputs and all(map(is_plain, outputs))) or trace.allocated_bytes:
+        return False
+    given = [*call.inputs, *call.owned]
+    shared = len(by_storage([*given, *outputs])) == len(by_storage(given))
+    return shared and bool(trace.operators) and not first.written
+
+
+def _notes(
+    first: FirstCall, work: Work, warm: bool, seconds: float, trace: Trace | None
+) -> Iterator[str]:
+    if not work.total_bytes:
+        yield "gated on speed: no bytes were found; state read_bytes= and write_bytes="
+    elif warm:
+        yield "measured warm: its tensors can't be rotated, and are too small for a flush"
+    place = first.reach.limit_reached_at
+    if place:
+        yield f"it reaches too many objects: from {place} on, they are not put back between calls"
+    conditions = first.conditions
+    arguments = first.call.arguments
+    if conditions.own_threads:
+        yield f"measured with the {counted(conditions.threads, 'thread')} that the test has set"
+    device = conditions.device.device
+    if device.type != "cpu" and arguments and all(t.is_cpu for t in (*arguments, *first.outputs)):
+        yield f"its tensors are on the CPU, and not on {device}; use --devperf-device=cpu"
+    if trace and not trace.operators and seconds < min(5e-6, first.seconds / 30):
+        once = f"its first call, which took {format_seconds(first.seconds)}"
+        yield f"suspicious: it does no work after {once}. Is its result cached?"
+
+
+@dataclass
+class LocalCase:
+    """A prepared case that is sampled in this process."""
+
+    description: CaseInfo
+    _sampler: Sampler
+    _rotation: Rotation
+    _device: Device
+    _drift: DriftCheck | None
+    _is_one_operator: bool = False
+    extra: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `details`
+
+    def block(self) -> Block:
+        return self._sampler.block()
+
+    def turn(self, core: int, batches: int) -> float:
+        return self._sampler.turn(core, batches)
+
+    def details(self) -> dict[str, Any]:
+        notes = [*self.extra.get("notes", ()), *self._sampler.notes()]
+        drift = self._drift.verdict(self._sampler.slowing) if self._drift else ""
+        return (
+            self.extra | ({"notes": notes} if notes else {}) | ({"drift": drift} if drift else {})
+        )
+
+    def one_call(self) -> Callable[[], None]:
+        return self._rotation.one_call()
+
+    def breakdown(self) -> Breakdown:
+        if self._is_one_operator:
+            return ()
+        with as_repeat():
+            return breakdown_of(self.one_call, self._device, self.description.call_seconds)
+
+    def save_profile(self, path: str) -> None:
+        save_profile(self.one_call, self._device, path)

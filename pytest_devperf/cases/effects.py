@@ -1,0 +1,210 @@
+"""What one call does on copies of its arguments: results, writes and gradients."""
+
+import contextlib
+import dataclasses
+import types
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..calls.call import Call
+from ..calls.global_state import Randomness
+from ..calls.tensors import by_storage, is_plain, tensors_in
+from ..devices.protocol import Device
+from ..state.holders import ABSENT
+from ..state.reach import attributes_of
+from ..state.regions import regions_of
+from ..state.snapshot import Snapshot, undone
+from .modes import cotangents_for, differentiable, leaves_of, with_arguments
+
+
+class Written(NamedTuple):
+    """Copies of what one place held before a call and after it."""
+
+    name: str
+    before: list[Any]
+    after: list[Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Effects:
+    """Each part is a copy, under a key that is the same for another implementation."""
+
+    results: list[Any]
+    writes: dict[tuple[Hashable, Any], Written]  # by the object, and the key in it
+    reached: set[Hashable]  # the objects that it could have written to
+    dtypes: list[torch.dtype]  # of its arguments
+    gradients: dict[str, Tensor | None]  # of every tensor that asks for one
+    is_differentiable: bool
+
+
+def on_copies(call: Call, fn: Callable[..., Any]) -> Call:
+    twins: dict[int, Tensor] = {}
+    for region in regions_of(call.arguments):
+        twins |= region.copy(region.bytes)[1]
+    return dataclasses.replace(with_arguments(call, twins), fn=fn)
+
+
+def effects_of(
+    call: Call,
+    fn: Callable[..., Any],
+    device: Device,
+    backward: bool,
+    other: Effects | None = None,
+    before: Callable[[Call], object] | None = None,
+) -> Effects:
+    """`backward` demands gradients. Without it, there are those that arguments ask for, if any.
+
+    It leaves all as it was, and the random numbers too, so another implementation gets the same.
+    `before` gets the call on its copies first.
+    """
+    if backward:
+        call = differentiable(dataclasses.replace(call, fn=fn))
+    own = on_copies(call, fn)
+    grad_mode = torch.enable_grad() if backward else contextlib.nullcontext()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(Randomness(device).kept())
+        stack.enter_context(grad_mode)
+        if before or own.setup:
+            stack.enter_context(undone(own))
+            own.prepare()
+        if before:
+            before(own)
+        _poison_outputs(own, other)
+        snapshot = stack.enter_context(undone(own))
+        leaves = _named_leaves(own, backward)
+        values = list(parts_of(own.invoke()))
+        device.synchronize()
+        results = list(map(_copy, values))
+        keys = _keys(own, snapshot)
+        writes = dict(_writes(snapshot, keys))
+        outputs = [tensor for tensor in tensors_in(values) if tensor.requires_grad]
+        if outputs and (backward or leaves) and not _differentiate(outputs, leaves, backward):
+            outputs = []
+        device.synchronize()
+        gradients = {name: _copy(leaf.grad) for name, leaf in leaves.items()}
+    dtypes = [tensor.dtype for tensor in own.arguments]
+    return Effects(results, writes, set(keys.values()), dtypes, gradients, bool(outputs))
+
+
+def parts_of(value: Any, depth: int = 8) -> Iterator[Any]:
+    """The tensors and plain values in a result of any ordinary shape."""
+    parts: Any = None
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        yield torch.tensor(value.copy(), device="cpu")
+        return
+    if type(value) is dict:  # the order of its keys means nothing
+        parts = [value[key] for key in sorted(value, key=str)]
+    elif isinstance(value, Mapping):
+        parts = value.values()
+    elif isinstance(value, list | tuple):
+        parts = value
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif _is_a_plain_object(value):
+        parts = attributes_of(value).values()
+    if parts is None:
+        yield value
+    elif depth:
+        for part in parts:
+            yield from parts_of(part, depth - 1)
+
+
+def _is_a_plain_object(value: Any) -> bool:
+    """Whether it has attributes, and no way of its own to be compared."""
+    has_no_equality = type(value).__eq__ is object.__eq__  # type: ignore[comparison-overlap]
+    is_plain_object = has_no_equality or isinstance(value, types.SimpleNamespace)
+    return is_plain_object and not callable(value) and bool(attributes_of(value))
+
+
+def _keys(call: Call, snapshot: Snapshot) -> dict[int, Hashable]:
+    """By each object's id. An argument is a copy, so it goes by its name."""
+    keys: dict[int, Hashable] = {id(h.target): id(h.target) for h in snapshot.reach.contents}
+    for region in snapshot.regions:
+        keys |= {id(tensor): (tensor.data_ptr(), tensor.shape) for tensor in region.tensors}
+    for name, value in _arguments_by_name(call).items():
+        if isinstance(value, list | dict):
+            keys[id(value)] = f"{name} itself"
+    return keys | {id(tensor): name for name, tensor in _named_arguments(call).items()}
+
+
+def _writes(
+    snapshot: Snapshot, keys: dict[int, Hashable]
+) -> Iterator[tuple[tuple[Hashable, Any], Written]]:
+    """The tensors that were altered, and those that were put into an object."""
+    changes = snapshot.changes().alterations
+    for region, write in changes.writes.items():
+        for tensor in region.differing(write.before):
+            key = keys[id(tensor)]
+            name = key if isinstance(key, str) else snapshot.reach.paths.get(id(tensor), "a tensor")
+            yield (key, None), Written(name, [region.view(tensor, write.before)], [_copy(tensor)])
+    for cell in changes.cells:
+        after = list(map(_copy, parts_of(cell.after)))
+        if tensors_in(after) and not isinstance(cell.holder.target, Tensor):
+            old = [] if cell.before is ABSENT else list(map(_copy, parts_of(cell.before)))
+            yield (keys[id(cell.holder.target)], cell.key), Written(cell.path, old, after)
+
+
+def _differentiate(outputs: list[Tensor], leaves: dict[str, Tensor], demanded: bool) -> bool:
+    """False if there is no backward pass, and none is demanded."""
+    reached = set(map(id, leaves_of(outputs)))
+    inputs = [leaf for leaf in leaves.values() if id(leaf) in reached]
+    for leaf in inputs:
+        leaf.grad = None
+    try:
+        if inputs:
+            only = None if demanded else inputs  # checkpointing can't be limited in this way
+            torch.autograd.backward(outputs, cotangents_for(outputs), inputs=only)
+    except Exception:
+        if demanded:
+            raise
+        return False
+    return True
+
+
+def _arguments_by_name(call: Call) -> dict[str, Any]:
+    return {f"argument {n}": value for n, value in enumerate(call.args, 1)} | call.kwargs
+
+
+def _named_arguments(call: Call) -> dict[str, Tensor]:
+    named = {}
+    for name, value in _arguments_by_name(call).items():
+        tensors = tensors_in(value)
+        for index, tensor in enumerate(tensors):
+            named[f"{name}[{index}]" if len(tensors) > 1 else name] = tensor
+    return named
+
+
+def _named_leaves(call: Call, with_parameters: bool) -> dict[str, Tensor]:
+    """Parameters go by their names, which a fused module shares with the one that it replaces."""
+    named = _named_arguments(call)
+    module = getattr(call.fn, "__self__", call.fn)
+    if with_parameters:
+        others = {id(tensor): tensor for tensor in (*call.owned, *call.captured)}
+        named |= {f"a tensor of shape {list(t.shape)} #{key:x}": t for key, t in others.items()}
+        for name, parameter in module.named_parameters() if isinstance(module, nn.Module) else ():
+            named[f"the parameter {name.removeprefix('_orig_mod.')}"] = parameter
+    return {name: t for name, t in named.items() if t.requires_grad and t.is_leaf}
+
+
+def _poison_outputs(call: Call, other: Effects | None) -> None:
+    """`torch.empty` may hand back the memory in which another call left the right answer."""
+    made = (other.results, other.gradients) if other else ()
+    plain = filter(is_plain, tensors_in(made))
+    poisoned = [_poisoned(torch.empty_like(tensor)) for tensor in plain for _ in range(2)]
+    del poisoned
+    storages = len(by_storage(call.inputs))
+    for output in tensors_in(call.kwargs.get("out")):
+        if len(by_storage([*call.inputs, output])) > storages:  # or it is an input too
+            _poisoned(output)
+
+
+def _poisoned(tensor: Tensor) -> Tensor:
+    return tensor.detach().fill_(torch.nan if tensor.is_floating_point() else 113)
+
+
+def _copy(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, Tensor) else value

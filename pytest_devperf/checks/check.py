@@ -1,0 +1,43 @@
+"""What a check is."""
+
+import abc
+from typing import TYPE_CHECKING, Literal
+
+from ..records.finding import Finding, Verdict
+from ..records.observation import Figures, Observation
+from .evidence import Evidence
+
+if TYPE_CHECKING:  # a stored record is judged without torch
+    from ..observing.subject import Subject
+
+
+class Check(abc.ABC):
+    """One way in which a change can be worse: how that is observed, judged and explained.
+
+    While its finding isn't `settled`, the case is measured in another process. So a check must
+    settle after a bounded number of them.
+    """
+
+    name: str
+    # Where it is on by default. A test asks for some by a keyword; only `no-NAME` stops those.
+    default: Literal["always", "cpu", "accelerator", "never", "by keyword"] = "always"
+    floor = ""  # the keyword of its floor, if it judges by one. No update accepts a case below it
+    obstacle = "no process took it"  # the usual reason why it has no figures
+    takes_retries = False  # another process may get figures where the first got none
+
+    def observe(self, subject: "Subject") -> Observation | None:
+        """Its figures from one process. A baseline keeps them."""
+        return None
+
+    @abc.abstractmethod
+    def judge(self, evidence: Evidence) -> Finding | None:
+        """None where the check doesn't apply."""
+
+    def outdates(self, stored: Figures, now: Figures, time_has_moved: bool) -> bool:
+        """Whether an update stores the new figures, even if the check has passed."""
+        return False
+
+    def finding(
+        self, verdict: Verdict, reason: str, figures: Figures, settled: bool = True
+    ) -> Finding:
+        return Finding(self.name, verdict, reason, figures, settled)

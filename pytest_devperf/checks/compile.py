@@ -1,0 +1,70 @@
+"""The `compile` check: whether torch.compile does a worse job. The counts are exact."""
+
+from typing import TYPE_CHECKING
+
+from ..records.finding import Finding
+from ..records.observation import Figures, Observation
+from .check import Check
+from .evidence import Evidence
+from .places import new_places
+
+if TYPE_CHECKING:
+    from ..observing.subject import Subject
+
+_LABELS = {
+    "eager": "functions that fall back to eager",
+    "breaks": "graph breaks",
+    "recompiles": "recompiles",
+    "graphs": "graphs",
+}
+
+
+class Compile(Check):
+    name = "compile"
+    obstacle = "another profiler was running"
+
+    def observe(self, subject: "Subject") -> Observation | None:
+        if subject.is_builtin_operator:
+            return Observation({"graphs": 0.0})
+        return subject.compiled_code()
+
+    def outdates(self, stored: Figures, now: Figures, time_has_moved: bool) -> bool:
+        """Code that was eager passes once it is compiled, and must be guarded from then on."""
+        return bool(now.get("graphs")) and not stored.get("graphs")
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        compared = evidence.observed("compile", "graphs")
+        if not compared:
+            return None
+        before, [now, *_] = compared
+        counts = {
+            name: (int(before.get(name, 0)), int(now.figures.get(name, 0))) for name in _LABELS
+        }
+        if not any(map(any, counts.values())):
+            return None
+        figures: dict[str, float] = {name: new for name, (_, new) in counts.items()}
+        figures |= {f"baseline_{name}": old for name, (old, _) in counts.items()}
+        if not any(old for old, _ in counts.values()):  # the time tells whether that was a gain
+            return self.finding("pass", "compile: its baseline used no torch.compile", figures)
+        lost = counts["graphs"][0] > counts["graphs"][1] == 0
+        remark = ""
+        if before.get("other_tests", 0) != now.figures.get("other_tests", 0) and not lost:
+            # Each version that another test left changes how many more are needed, up to the limit.
+            counts = {"breaks": counts["breaks"]}
+            remark = "; the rest isn't compared, since other tests had compiled it differently"
+        worse = [
+            ": ".join(filter(None, [_change(name, old, new), new_places(before, now, f"{name}: ")]))
+            for name, (old, new) in counts.items()
+            if new > old
+        ]
+        if lost and counts["eager"][1] <= counts["eager"][0]:
+            worse.insert(0, f"it runs eagerly: {_change('graphs', *counts['graphs'])}")
+        if worse:
+            return self.finding("regressed", f"compile: {'; '.join(worse)}", figures)
+        better = [_change(name, old, new) for name, (old, new) in counts.items() if new < old]
+        reason = f"compile: {', '.join(better) or 'no count has changed'}{remark}"
+        return self.finding("improved" if better else "pass", reason, figures)
+
+
+def _change(name: str, old: int, new: int) -> str:
+    return f"{_LABELS[name]} {'rose' if new > old else 'fell'} from {old} to {new}"

@@ -1,0 +1,55 @@
+"""What the checks judge."""
+
+from dataclasses import dataclass
+
+from ..records.baseline import Baseline
+from ..records.finding import Criteria
+from ..records.limits import PeakBandwidth
+from ..records.measurement import Measurement
+from ..records.observation import Figures, Observation
+from ..stats import parameters as params
+from ..stats.decision import DecisionRule
+from ..stats.estimate import Estimate
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a case so far, in one form for stored, paired and offline runs."""
+
+    measurement: Measurement
+    limit: PeakBandwidth | None
+    criteria: Criteria
+    cases: int  # in the whole run
+    baseline: Baseline | None = None  # stored, or fitted to the base or to an earlier record
+    estimate: Estimate | None = None  # of the loss against it
+    absence: str = ""  # why there is no baseline, if there is none
+    other_side: Measurement | None = None  # the base, in a paired run
+    can_confirm: bool = True  # whether more processes could be asked
+    remark: str = ""  # on how the two sides were matched
+
+    @property
+    def rule(self) -> DecisionRule:
+        return DecisionRule(self.criteria.tolerance_pct, self.cases)
+
+    @property
+    def drift(self) -> str:
+        """Why either side's samples don't show the user's call, if they don't."""
+        at_base = self.other_side.drift if self.other_side else ""
+        return self.measurement.drift or (f"at the base, {at_base}" if at_base else "")
+
+    @property
+    def max_spread(self) -> float:
+        """The widest SD between processes with which a baseline can still judge the case."""
+        alone = self.measurement.description.work.group == 1
+        usual = params.MAX_SPREAD if alone else params.MAX_LAUNCH_SPREAD
+        return max(usual, params.MAX_SPREAD_PER_THRESHOLD * self.rule.threshold)
+
+    def observed(self, check: str, figure: str) -> tuple[Figures, list[Observation]] | None:
+        """The baseline's figures and each process's, if both sides have this one."""
+        before = (self.baseline.checks or {}).get(check, {}) if self.baseline else {}
+        seen = [each for each in self.measurement.observations(check) if figure in each.figures]
+        return (before, seen) if figure in before and seen else None
+
+    @property
+    def processes(self) -> int:
+        return len(self.measurement.readings)

@@ -1,0 +1,37 @@
+"""Running the selected checks on a case's evidence."""
+
+from ..records.finding import Finding
+from ..stats import parameters as params
+from . import CHECKS
+from .check import Check
+from .evidence import Evidence
+
+_NO_FIGURES = "its baseline has no figures for the selected checks"
+
+
+def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
+    selected = evidence.criteria.checks
+    names = [check.name for check in CHECKS] if selected is None else list(selected)
+    if evidence.drift:  # `time` says why the rest can't be judged; compiling may be the cause
+        names = ["time", *{"compile"}.intersection(names)]
+    checks = [check for check in CHECKS if check.name in names]
+    found = (check.judge(evidence) or _unmeasured(check, evidence) for check in checks)
+    findings = tuple(filter(None, found))
+    if "time" not in names and not (findings and evidence.baseline):
+        reason = _NO_FIGURES if evidence.baseline else evidence.absence
+        findings += (Finding(next(iter(names), "time"), "new", reason),)
+    return findings
+
+
+def _unmeasured(check: Check, evidence: Evidence) -> Finding | None:
+    """A selected check whose baseline has figures must not pass in silence."""
+    name = check.name
+    has_figures = evidence.baseline and name in (evidence.baseline.checks or {})
+    if not (has_figures and evidence.criteria.checks) or evidence.measurement.observations(name):
+        return None
+    obstacle = evidence.measurement.obstacles.get(name)
+    reason = f"{name}: it couldn't be measured: {obstacle or check.obstacle}"
+    if check.takes_retries and not obstacle:
+        settled = evidence.processes >= params.BEST_OF_PROCESSES
+        return check.finding("inconclusive", reason, {}, settled)
+    return check.finding("error", f'{reason}. To do without it, set checks="no-{name}"', {})

@@ -1,0 +1,71 @@
+"""The `launch` and `first_call` checks: times on the host, with one figure from each process.
+
+They are too noisy for the usual tolerance, and the best of a few processes is what counts.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+from ..records.finding import Finding
+from ..records.observation import Figures, Observation
+from ..stats import parameters as params
+from ..units import format_seconds
+from .check import Check
+from .evidence import Evidence
+
+if TYPE_CHECKING:
+    from ..observing.subject import Subject
+
+
+class _HostTime(Check):
+    takes_retries = True
+    sentence: str  # with places for the time now and before
+    slack_us: float
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        compared = evidence.observed(self.name, "us")
+        if not compared:
+            return None
+        before, seen = compared
+        old = max(before["us"], 1e-3)
+        new = min(each.figures["us"] / _host_slowing(before, each.figures) for each in seen)
+        spread = params.HOST_TIME_Z * before.get("spread", 0)
+        allowed = math.exp(max(params.HOST_TIME_THRESHOLD, evidence.rule.threshold, spread))
+        figures = {"baseline_us": old, "us": round(new, 3)}
+        times = format_seconds(new / 1e6), format_seconds(old / 1e6)
+        reason = f"{self.name}: {self.sentence.format(*times)}"
+        if new > old * allowed + self.slack_us:
+            reason += f". That is {new / old - 1:.0%} more, and {allowed - 1:.0%} is allowed"
+            settled = evidence.processes >= params.BEST_OF_PROCESSES
+            return self.finding("regressed", reason, figures, settled)
+        highest = max(each.figures["us"] * _host_slowing(each.figures, before) for each in seen)
+        gained = highest * allowed + self.slack_us < old
+        return self.finding("improved" if gained else "pass", reason, figures)
+
+
+class Launch(_HostTime):
+    name = "launch"
+    default = "accelerator"
+    obstacle = "the call waits for the device, or launches too much to queue"
+    sentence = "the host takes {} to launch a call, and took {}"
+    slack_us = 1.0
+
+    def observe(self, subject: "Subject") -> Observation | None:
+        figures = subject.launch_figures()
+        return Observation(figures, varies=True) if figures else None
+
+
+class FirstCall(_HostTime):
+    """It needs a process of its own for each figure, which `gate/cold_start.py` starts."""
+
+    name = "first_call"
+    default = "never"
+    sentence = "it takes {} in a new process with empty compiler caches, and took {}"
+    slack_us = 5000.0  # a new process meets page faults and disks
+
+
+def _host_slowing(before: Figures, now: Figures) -> float:
+    """By the dispatch probe. It only ever excuses, since launching follows it loosely."""
+    old = before.get("probe_us")
+    new = now.get("probe_us")
+    return max(new / old, 1) if old and new else 1

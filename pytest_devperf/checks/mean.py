@@ -1,0 +1,178 @@
+"""The `mean` check: whether a long run of calls has become slower than its first call shows.
+
+That happens through rare costs, through other threads, or on a path that later calls settle into.
+"""
+
+import math
+import statistics
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..records.finding import Finding
+from ..records.observation import Figures, Observation
+from ..stats import parameters as params
+from ..stats.estimate import change_pct
+from ..stats.periodic import RareCost, rare_cost, unexplained_share
+from ..units import counted, format_seconds, significant
+from .check import Check
+from .evidence import Evidence
+
+if TYPE_CHECKING:
+    from ..observing.long_run import LongRun
+    from ..observing.subject import Subject
+
+_GROSS_SHARE = 0.2  # of the time; only so large a cost is followed up beyond the usual period
+_TIMER_SECONDS = 1.0  # for a cost that a timer seems to set off
+_PATH_BATCHES = 5  # for the time of each path
+
+
+class Mean(Check):
+    """`ratio` is the mean over the typical call, and `settled` the later path over the first."""
+
+    name = "mean"
+
+    def observe(self, subject: "Subject") -> Observation | None:
+        if subject.is_builtin_operator:
+            return Observation({"ratio": 1.0, "settled": 1.0})
+        if subject.conditions.options.graph:  # a replay runs no Python, so all are alike
+            return None
+        run = subject.long_run
+        is_suspect = _follow_up_spikes(subject, run)
+        cost = _rare_cost(subject, run) if is_suspect else RareCost()
+        ratio = cost.ratio
+        causes = [_described(cost, run.batch_calls)] if ratio != 1 else []
+        threads = run.thread_seconds()
+        if threads and run.times and not subject.conditions.comm:
+            ratio += threads / len(run.times) / statistics.median(run.times)
+            causes.append(f"other threads work for {format_seconds(threads / run.calls)} a call")
+        remarks = {"ratio": " and ".join(causes)} if causes else {}
+        wanted = params.LONGEST_PERIOD * (params.LEAST_LAPS if is_suspect else 1)
+        if run.has_state and run.calls < wanted:
+            why = "its state ran out" if run.has_ended else "half of max_time was used up"
+            remarks["reach"] = f"after {counted(run.calls, 'call')} {why}"
+        # If the first call is the rare one, the ratio has that already.
+        settled = 1.0 if subject.conditions.on_any_rank(cost.ratio != 1) else _settled(subject, run)
+        figures = {"ratio": significant(ratio, 3), "settled": significant(settled, 3)}
+        if ratio != 1:
+            by_chance = abs(cost.ratio - 1) / math.sqrt(cost.events) if cost.events else 0.0
+            error = math.hypot(by_chance, params.RARE_COST_SD * (ratio - 1))
+            figures["error"] = significant(error, 2)
+        varies = ratio != 1 or settled != 1 or "random" in run.changed
+        return Observation(figures, remarks, varies)
+
+    def outdates(self, stored: Figures, now: Figures, time_has_moved: bool) -> bool:
+        """Its figures are multiples of the typical call's time."""
+        return time_has_moved or (now.get("settled", 1) != 1 and "settled" not in stored)
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        compared = evidence.observed(self.name, "ratio")
+        typical = evidence.estimate
+        if not (compared and typical):
+            return None
+        before, seen = compared
+        rule = evidence.rule
+
+        def factor(figures: Figures) -> float:
+            settled = figures.get("settled", 1) if "settled" in before else 1
+            return max(figures["ratio"] * settled, 1e-6)
+
+        least = min(seen, key=lambda each: factor(each.figures))  # interruptions only add
+        old = factor(before)
+        new = factor(least.figures)
+        extra = math.log(new / old)
+        error = math.hypot(_error(before), _error(least.figures), before.get("spread", 0))
+        estimate = replace(
+            typical,
+            losses=tuple(loss + extra for loss in typical.losses),
+            systematic_sd=math.hypot(typical.systematic_sd, error),
+        )
+        change = round(change_pct(estimate.loss), 2) + 0.0  # this turns -0.0 into 0.0
+        seconds = evidence.measurement.seconds_over_a_run(new)
+        figures = {"baseline_mean_ratio": old, "mean_ratio": new, "change_pct": change}
+        figures["mean_us"] = significant(seconds * 1e6)
+        was = format_seconds(evidence.measurement.seconds * old / typical.time_ratio)
+        reason = f"mean: a call takes {format_seconds(seconds)} over a long run, and took {was}"
+        if "ratio" in least.remarks:
+            reason += f"; {least.remarks['ratio']}"
+        if least.figures.get("settled", 1) != 1:
+            reason += "; later calls take another path than the first"
+        if abs(extra) <= max(params.RARE_SHARE, params.RARE_CHANGE_Z * error):
+            return self.finding("pass", reason, figures)  # any change is the typical call's
+        if estimate.loss <= rule.threshold:
+            return self.finding("improved" if extra < -rule.threshold else "pass", reason, figures)
+        if extra < 0:
+            return self.finding("pass", reason, figures)
+        verdict = rule.verdict(estimate)
+        reason += f". That is {-change:.1f}% less speed, "
+        if verdict == "regressed":
+            reason += f"beyond the tolerance of {rule.tolerance_pct:g}%"
+            processes = params.WITNESSES
+        else:
+            reason += "which may be noise"
+            processes = params.BEST_OF_PROCESSES + 1
+        if extra < params.GROSS_RARE_COST:
+            processes += 1
+        return self.finding(verdict, reason, figures, evidence.processes >= processes)
+
+
+def _error(figures: Figures) -> float:
+    """As a share of the mean."""
+    of_the_path = params.SETTLED_SD if figures.get("settled", 1) != 1 else 0
+    return math.hypot(figures.get("error", 0) / max(figures["ratio"], 1e-3), of_the_path)
+
+
+def _follow_up_spikes(subject: "Subject", run: "LongRun") -> bool:
+    """If there are any, take enough batches to see them come again. Returns whether there are."""
+    share = -subject.conditions.device.least(-unexplained_share(run.times)) if run.times else 0
+    if share <= params.RARE_SHARE * (1 if run.has_state else 2):
+        return False
+    if run.elapsed > run.budget:
+        return True
+    laps = params.LEAST_LAPS + 1
+    if share > _GROSS_SHARE and run.reads_a_clock:
+        run.take(sys.maxsize, _TIMER_SECONDS)
+    elif share > _GROSS_SHARE and run.has_state:
+        run.take_up_to(laps * min(len(run.times), params.RAREST_PERIOD))
+    if run.has_state:
+        run.take_up_to(laps * params.LONGEST_PERIOD)
+    elif params.LEAST_LAPS * 2 * statistics.median(run.times) < params.RARE_LOOK_SECONDS:
+        run.take_up_to(laps * params.LONGEST_PERIOD, params.RARE_LOOK_SECONDS)
+    return True
+
+
+def _rare_cost(subject: "Subject", run: "LongRun") -> RareCost:
+    # The host spins while another tenant has the GPU, so there CPU time tells nothing.
+    is_alone = subject.conditions.device.device.type == "cpu" and not subject.conditions.comm
+    own_times: list[float] = []
+    if is_alone and run.reads_a_clock:  # what a timer sets off may only wait
+        own_times = run.times.tolist()
+    elif is_alone and run.has_state:
+        own_times = run.cpu_times.tolist()
+    return rare_cost(run.times, own_times, first_is_timed=bool(run.state.places))
+
+
+def _described(cost: RareCost, batch_calls: int) -> str:
+    unit = "calls" if batch_calls == 1 else f"batches of {batch_calls} calls"
+    how_often = "about once" if cost.events else "once"
+    return f"a cost comes {how_often} in {cost.period:.0f} {unit}"
+
+
+def _settled(subject: "Subject", run: "LongRun") -> float:
+    """The time of the path that calls have settled into, over that of the first call's path."""
+    on_any_rank = subject.conditions.on_any_rank
+    if run.has_ended or not on_any_rank(run.state.counts):
+        return 1.0
+    later = statistics.median(run.times[-_PATH_BATCHES:])
+    lines = [run.lines_in_a_batch() for _ in range(3)]
+    run.restart()
+    first_lines = run.lines_in_a_batch()
+    usual = statistics.median(lines)
+    is_steady = lines.count(int(usual)) > 1
+    if run.has_ended or not on_any_rank(is_steady and usual != first_lines):
+        return 1.0
+    for _ in range(_PATH_BATCHES):
+        run.restart()
+        run.take(1)
+    ratio = later / statistics.median(run.times[-_PATH_BATCHES:])
+    return ratio if max(ratio, 1 / ratio) > params.SPIKE else 1.0

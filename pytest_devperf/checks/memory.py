@@ -1,0 +1,64 @@
+"""The `memory` check: whether a call's peak has grown, in tensors or in Python's heap."""
+
+from typing import TYPE_CHECKING
+
+from ..records.finding import Finding
+from ..records.observation import Figures, Observation
+from ..stats import parameters as params
+from ..units import format_size
+from .check import Check
+from .evidence import Evidence
+
+if TYPE_CHECKING:
+    from ..observing.subject import Subject
+
+_LABELS = {"peak_bytes": "peak memory", "heap_bytes": "peak in Python's heap"}
+
+
+class Memory(Check):
+    name = "memory"
+    obstacle = "another profiler was running"
+
+    def observe(self, subject: "Subject") -> Observation | None:
+        calls = subject.traced_calls()
+        peaks = [call.trace.peak_bytes for call in calls if call.trace]
+        if not peaks:
+            return None
+        heap = min(call.heap_bytes for call in calls)
+        figures: Figures = {"peak_bytes": min(peaks), "heap_bytes": heap}
+        return Observation(figures, varies=heap > params.HEAP_SLACK_BYTES)
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        given = evidence.criteria.memory_tolerance_pct
+        compared = evidence.observed("memory", "peak_bytes")
+        if not compared:
+            return None
+        before, seen = compared
+        tolerance = params.MEMORY_TOLERANCE_PCT if given is None else given
+        slack = {
+            "peak_bytes": params.SMALL_PEAK_BYTES if given is None else params.MEMORY_SLACK_BYTES
+        }
+        figures = Figures()
+        grown = {}
+        shrunk = []
+        for name, label in _LABELS.items():
+            if name not in before:
+                continue
+            old = before[name]
+            new = min(each.figures.get(name, 0) for each in seen)
+            figures |= {f"baseline_{name}": old, name: new}
+            change = f"from {format_size(old)} to {format_size(new)}"
+            margin = min(old, new) * tolerance / 100 + slack.get(name, params.HEAP_SLACK_BYTES)
+            if new > old + margin:
+                grown[name] = f"its {label} grew {change}, by {format_size(new - old)}"
+            elif new < old - margin:
+                shrunk.append(f"its {label} fell {change}")
+        if grown:
+            reason = f"memory: {'; '.join(grown.values())}, beyond memory_tolerance={tolerance:g}"
+            # Other threads allocate in Python's heap too.
+            settled = "peak_bytes" in grown or evidence.processes >= params.WITNESSES
+            return self.finding("regressed", reason, figures, settled)
+        if shrunk:
+            return self.finding("improved", f"memory: {'; '.join(shrunk)}", figures)
+        now, was = (format_size(figures[name]) for name in ("peak_bytes", "baseline_peak_bytes"))
+        return self.finding("pass", f"memory: its peak is {now}, and was {was}", figures)

@@ -1,0 +1,43 @@
+"""The `speedup` check: whether a kernel is below `min_speedup`. It needs no baseline."""
+
+import math
+import statistics
+
+from ..records.finding import Finding
+from ..stats import parameters as params
+from ..stats.robust import moderated_sd
+from ..units import counted, format_beside
+from .check import Check
+from .evidence import Evidence
+
+
+class Speedup(Check):
+    name = "speedup"
+    default = "by keyword"
+    floor = "min_speedup"
+
+    def judge(self, evidence: Evidence) -> Finding | None:
+        floor = evidence.criteria.min_speedup
+        speedup = evidence.measurement.speedup
+        if not (floor and speedup):
+            return None
+        seen = evidence.measurement.observations("speedup")
+        margins = [math.log(max(each.figures.get("ratio", 0), 1e-9) / floor) for each in seen]
+        prior = statistics.fmean(each.figures.get("error", 0) for each in seen)
+        error = moderated_sd(margins, prior, params.PRIOR_DF) / math.sqrt(len(seen))
+        clear = abs(math.log(speedup / floor)) > params.FLOOR_Z * error
+        witnessed = (
+            speedup >= floor or sum(margin < 0 for margin in margins) >= params.PAIRED_WITNESSES
+        )
+        settled = (clear and witnessed) or evidence.processes >= params.FLOOR_PROCESSES
+        reason = (
+            f"speedup: it is {format_beside(speedup, floor, significant_digits=3)}× as fast as "
+        )
+        reason += seen[0].remarks.get("reference", "its reference")
+        figures = {"speedup": speedup, "min_speedup": floor}
+        if speedup >= floor:
+            return self.finding(
+                "pass", f"{reason}, which meets min_speedup={floor:g}", figures, settled
+            )
+        reason += f" in {counted(len(seen), 'process', 'processes')}, below min_speedup={floor:g}"
+        return self.finding("regressed", reason, figures, settled)

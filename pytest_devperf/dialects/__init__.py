@@ -1,0 +1,1 @@
+"""Benchmarks that were written for other tools, gated as they stand."""

@@ -1,0 +1,50 @@
+"""Declaring the options to pytest, and what is known from them before they are read."""
+
+import contextlib
+from typing import Any
+
+import pytest
+
+from ..settings import OPTIONS
+
+# In a TOML table, pytest before 9.2 takes a number for these only in quotes.
+_TEXT_OR_NUMBER = str | int | float if pytest.version_tuple >= (9, 2) else "string"
+_ALSO_UNMEASURED = ("device", "timeout")  # these make sense without --devperf
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("devperf", "performance gate for PyTorch kernels")
+    for option in OPTIONS:
+        described = f"The default of {option.flag}"
+        if option.metavar is None:
+            group.addoption(option.flag, action="store_true", help=option.help)
+            parser.addini(option.key, described, type="bool", default=False)
+        else:
+            action = "append" if option.repeatable else "store"
+            group.addoption(option.flag, action=action, metavar=option.metavar, help=option.help)
+            kind: Any = "linelist" if option.repeatable else _TEXT_OR_NUMBER
+            parser.addini(option.key, described, kind, default=None)
+
+
+def against_a_revision(early_config: pytest.Config) -> bool:
+    """It is known before the conftests are loaded. A bad ini value is reported later."""
+    given = vars(early_config.known_args_namespace)
+    asked = any(given.get(option.key) for option in OPTIONS if option.name not in _ALSO_UNMEASURED)
+    with contextlib.suppress(TypeError, ValueError):
+        in_ini = early_config.getini("devperf_against") and (
+            asked or early_config.getini("devperf")
+        )
+        return bool(given.get("devperf_against") or in_ini)
+    return False
+
+
+def measuring(config: pytest.Config) -> bool:
+    """An option on the command line implies --devperf. An ini key doesn't, as it is always set."""
+    given = (config.getoption(o.key) for o in OPTIONS if o.name not in _ALSO_UNMEASURED)
+    if any(value not in (None, False) for value in given):
+        return True
+    try:
+        return bool(config.getini("devperf"))
+    except (TypeError, ValueError) as error:
+        message = f"devperf in {config.inipath}: {error}; use true or false"
+        raise pytest.UsageError(message) from None

@@ -1,0 +1,1 @@
+"""Finding when a case became slower: among commits, or among the records of many runs."""

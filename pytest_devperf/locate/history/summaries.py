@@ -1,0 +1,123 @@
+"""The little that a history needs of each record. Records are large, and there may be thousands."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from ...errors import InputError
+from ...files.reading import check_version, read_text
+from ...gc_pause import gc_paused
+from ...records.readings import kept_by_trimming
+from ...reports import record
+from ...units import MIB
+
+_MOST_BLOCKS = 12  # of a case in one run; more add little beside the spread between runs
+_WORTH_PROCESSES = 64 * MIB
+
+
+class SeriesKey(NamedTuple):
+    """Times are compared only where all of this is equal."""
+
+    device_class: str
+    key: str
+    probes: tuple[str, ...]
+
+
+class Table(NamedTuple):
+    """The cases of one run that have the same probes."""
+
+    keys: list[SeriesKey]
+    counts: list[int]  # of each one's rows
+    rows: npt.NDArray[np.float32]  # for each block: the logarithms of its time and its probes'
+
+
+class Summary(NamedTuple):
+    path: Path
+    started: str
+    order: tuple[datetime, int, datetime]
+    environment: dict[str, Any]
+    tables: list[Table]
+    names: dict[str, tuple[str, list[str]]]  # by key: the case's id, and what selects its test
+    signatures: dict[str, str]  # by key
+    unjudged: dict[str, str]  # by key: why the case's time is missing, or can't be relied on
+
+    @property
+    def commit(self) -> str | None:
+        commit = self.environment.get("commit")
+        return str(commit) if commit else None
+
+
+def summaries(paths: Sequence[Path]) -> Iterator[Summary | str]:
+    """For a record that can't be used, the reason."""
+    if sum(path.stat().st_size for path in paths if path.is_file()) < _WORTH_PROCESSES:
+        yield from map(_summary_or_fault, paths)
+        return
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        yield from pool.map(_summary_or_fault, paths)
+
+
+def _summary_or_fault(path: Path) -> Summary | str:
+    try:
+        with gc_paused():
+            return _summary(path, json.loads(read_text(path, record.MAX_FILE_BYTES)))
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+        try:
+            record.read(path)  # which is slow, and names the place and the cause
+        except InputError as error:
+            return str(error)
+        return f"{path}: its commit's time or its samples are not valid"
+
+
+def _summary(path: Path, document: Any) -> Summary:
+    check_version(path, document, record.VERSION, "")
+    environment = dict(document["environment"])
+    started = _time(document["started"])
+    committed = _time(environment.get("commit_time") or document["started"])
+    order = committed, int(environment.get("commit_depth") or 0), started
+    tables: dict[tuple[str, ...], tuple[list[SeriesKey], list[int], list[list[float]]]] = {}
+    names = {}
+    signatures = {}
+    unjudged = {}
+    for case in document["cases"]:
+        measurement = case["measurement"]
+        origin = case["origin"]
+        key = f"{origin['test']}::{origin['name']}" if origin["name"] else origin["test"]
+        names[key] = str(case["id"]), origin["selector"]
+        if not measurement or measurement["details"].get("drift"):
+            unjudged[key] = sys.intern(str(case["reason"]).partition("\n")[0])
+        if not measurement:
+            continue
+        readings = measurement["readings"]
+        signature = measurement["description"]["signature"]
+        signatures[key] = sys.intern(" ".join(filter(None, signature.values())))
+        probes = tuple(readings["probes"])
+        keys, counts, rows = tables.setdefault(probes, ([], [], []))
+        keys.append(SeriesKey(origin["device_class"], key, probes))
+        processes = readings["picoseconds"]
+        blocks = [
+            block for own in processes for block in own[: _MOST_BLOCKS // len(processes) or 1]
+        ]
+        counts.append(len(blocks))
+        for block in blocks:
+            samples = block["samples"]
+            kept = sorted(samples)[: kept_by_trimming(len(samples))]
+            rows.append([sum(kept) / len(kept), *block["probes"]])
+    with np.errstate(all="raise"):
+        logged = [
+            Table(k, c, np.log(np.array(rows, np.float32) / 1e12)) for k, c, rows in tables.values()
+        ]
+    return Summary(
+        path, document["started"], order, environment, logged, names, signatures, unjudged
+    )
+
+
+def _time(text: str) -> datetime:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).astimezone()

@@ -1,1 +1,0 @@
-"""Turning a callable or a catalogue operator into samples."""

@@ -1,1 +1,0 @@
-"""Observing what a typical call's time doesn't show. Each file serves one or two checks."""

@@ -1,0 +1,1 @@
+"""The instruments with which checks look at a case, beside timing it."""

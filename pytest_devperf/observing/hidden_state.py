@@ -1,0 +1,105 @@
+"""The counters and containers that a call's code names, and that are not put back."""
+
+import collections
+import itertools
+import random
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor
+
+from ..calls.frames import Frame, is_users
+from ..state.holders import ATOMS
+from ..state.reach import attributes_of
+
+_CONTAINERS = list, dict, set, collections.deque
+_CLOCKS = {"time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns"}
+_MOST_ITEMS = 32
+_DEPTH = 3
+
+
+class _Sequence:
+    """A list or a deque. It is bounded if it has a limit, or if calls empty it now and then."""
+
+    def __init__(self, items: list[Any] | collections.deque[Any]) -> None:
+        self.items = items
+        self.first_length = len(items)
+        self.last_length = len(items)
+        self.is_bounded = getattr(items, "maxlen", None) is not None
+
+
+class HiddenState:
+    """Looks a few steps beyond the variables of each function that the call runs."""
+
+    def __init__(self, frames: Iterable[Frame]) -> None:
+        self._frames = [frame for frame in frames if is_users(frame.code.co_filename)]
+        self._sequences: dict[int, _Sequence] = {}
+        self._before = self._counts()
+        self._random = random.getstate()
+
+    @property
+    def reads_a_clock(self) -> bool:
+        """Whether a timer may set rare work off."""
+        return any(_CLOCKS.intersection(frame.code.co_names) for frame in self._frames)
+
+    def note_lengths(self, was_restored: bool) -> None:
+        for sequence in self._sequences.values():
+            length = len(sequence.items)
+            sequence.is_bounded |= length < sequence.last_length and not was_restored
+            sequence.last_length = length
+
+    def drain_buffers(self) -> None:
+        """Take out what calls have added to bounded sequences, whose memory is no leak."""
+        for sequence in self._sequences.values():
+            while sequence.is_bounded and len(sequence.items) > sequence.first_length:
+                sequence.items.pop()
+
+    def changed(self) -> list[str]:
+        """Their names, with the one that grew most first."""
+        now = self._counts()
+        moved = [(now[key] - old, key[1]) for key, old in self._before.items() if key in now]
+        names = [name for growth, name in sorted(moved, reverse=True) if growth]
+        if random.getstate() != self._random:
+            names.append("random")
+        return names
+
+    def _counts(self) -> dict[tuple[int, str], int]:
+        counts: dict[tuple[int, str], int] = {}
+        for code, _, space, values in self._frames:
+            names = set(code.co_names)
+            found = [(id(space), name, space[name]) for name in names if name in space]
+            found += [(id(value), "", value) for value in values if type(value) not in ATOMS]
+            for _ in range(_DEPTH):
+                for owner, name, value in found:
+                    count = _count(value)
+                    if count is not None:
+                        counts[owner, name] = count
+                    if type(value) in (list, collections.deque):
+                        self._sequences.setdefault(id(value), _Sequence(value))
+                found = [part for _, _, value in found for part in _parts(value, names)]
+        return counts
+
+
+def _count(value: Any) -> int | None:
+    kind = type(value)
+    if kind is itertools.count:
+        return hash(repr(value))
+    if issubclass(kind, _CONTAINERS):
+        return int(next(base for base in _CONTAINERS if issubclass(kind, base)).__len__(value))
+    if kind.__name__ == "_lru_cache_wrapper":
+        return int(value.cache_info().misses)
+    return value if kind is int else None
+
+
+def _parts(value: Any, names: set[str]) -> list[tuple[int, str, Any]]:
+    """Each with its owner's id and its name."""
+    kind = type(value)
+    if kind in ATOMS or issubclass(kind, Tensor):
+        return []
+    if issubclass(kind, dict | list):
+        items: Any = dict.values(value) if issubclass(kind, dict) else list.__iter__(value)
+        first = itertools.islice(items, _MOST_ITEMS)
+        return [(id(value), f"[{index}]", item) for index, item in enumerate(first)]
+    classes = (value if issubclass(kind, type) else kind).__mro__
+    spaces = [(value, attributes_of(value)), *((each, vars(each)) for each in classes)]
+    return [(id(owner), name, own[name]) for owner, own in spaces for name in names & own.keys()]

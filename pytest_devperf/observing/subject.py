@@ -1,0 +1,126 @@
+"""A case as the checks see it, between its warm-up and its sampling."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+
+from ..calls.compiled import compile_observation
+from ..calls.frames import Frame, frames_of
+from ..calls.prepared import Request
+from ..checks import CHECKS
+from ..compat.torch_internals import compile_stance, compiled_versions
+from ..gc_pause import gc_paused
+from ..records.observation import Observation, Observations
+from ..state.first_call import FirstCall, as_repeat
+from ..timing.rotation import Rotation
+from ..timing.sampler import Sampler
+from ..timing.trace import Traced, trace_call
+from .background import Background
+from .hidden_state import HiddenState
+from .long_run import LongRun
+from .running_state import RunningState
+from .syncs import sync_observation
+
+_MOST_EVENTS = 50_000  # watching slows Python several times, and by then most code has been seen
+_LOOKS = 3  # at a call whose hidden state moves on, since any one call may be a rare one
+
+
+class Subject:
+    """Each instrument is set up when a check first asks for it."""
+
+    def __init__(
+        self,
+        first: FirstCall,
+        rotation: Rotation,
+        sampler: Sampler,
+        request: Request,
+        traced: Traced | None,
+        is_builtin_operator: bool,
+    ) -> None:
+        """`traced` is a call that was traced already. torch's own operators keep no state."""
+        self.conditions = first.conditions
+        self.is_builtin_operator = is_builtin_operator
+        self.expected = request.expected
+        self._checks = request.checks
+        self._first = first
+        self._rotation = rotation
+        self._sampler = sampler
+        self._traced = traced
+        self._background = Background()
+        self._running = contextlib.ExitStack()
+
+    def observations(self) -> Observations:
+        found = {}
+        with as_repeat(), self._running:
+            for check in CHECKS:
+                seen = check.observe(self) if check.name in self._checks else None
+                if seen:
+                    found[check.name] = seen
+        if self._background.outlasts and not self.conditions.comm:
+            self._sampler.before = self._background.settle  # or their work would pile up
+        return found
+
+    @functools.cached_property
+    def long_run(self) -> LongRun:
+        """Its state runs on until a check asks for a call from the restored state."""
+        hidden = self._hidden
+        state = RunningState(self._first, self._rotation)
+        run = LongRun(self._first, self._rotation, self._sampler, state, hidden, self._background)
+        # Compiling for other state would change the code that is timed afterwards.
+        self._running.enter_context(compile_stance("fail_on_recompile"))
+        self._running.enter_context(gc_paused())
+        if self.conditions.on_any_rank(state.places):
+            self._running.enter_context(self._first.later_changes_undone(run.replay))
+            state.choose()
+        run.begin()
+        return run
+
+    def launch_figures(self) -> dict[str, float]:
+        self._running.close()
+        return self._sampler.launch_figures()
+
+    def one_call(self) -> Callable[[], None]:
+        """Make ready for a call from the restored state, and return the function that makes it."""
+        self._running.close()
+        return self._rotation.one_call()
+
+    @functools.cached_property
+    def looks(self) -> int:
+        """How many calls an exact count must be taken from."""
+        if self.is_builtin_operator:
+            return 1
+        hidden = self._hidden
+        if "long_run" not in vars(self):
+            self.one_call()()
+        return _LOOKS if self.conditions.on_any_rank(hidden.changed()) else 1
+
+    def traced_calls(self) -> list[Traced]:
+        calls = [self._traced] if self._traced else []
+        with_heap = not self.is_builtin_operator
+        while len(calls) < self.looks:
+            calls.append(trace_call(self.one_call(), self.conditions.device, with_heap))
+        return calls
+
+    def waits(self) -> Observation:
+        """Where one call makes the host wait for the device."""
+        return sync_observation(self.one_call(), self.conditions.device)
+
+    def compiled_code(self) -> Observation | None:
+        """What torch.compile has made of the call. Under another profiler that can't be seen."""
+        if not compiled_versions():
+            return compile_observation(self._frames, self.conditions.compile_history, "")
+        guard = self.long_run.state.unstable_guard
+        if not self._frames:
+            return None
+        return compile_observation(self._frames, self.conditions.compile_history, guard)
+
+    @functools.cached_property
+    def _frames(self) -> list[Frame]:
+        frames = frames_of(self.one_call(), math.inf if compiled_versions() else _MOST_EVENTS)
+        self.conditions.device.synchronize()
+        return frames
+
+    @functools.cached_property
+    def _hidden(self) -> HiddenState:
+        return HiddenState(self._frames)

@@ -1,0 +1,157 @@
+"""Predicting which operators would wait on a GPU, for devices that don't report their waits."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..calls.frames import Line, current_line, is_users
+from ..calls.tensors import tensors_in
+from ..compat import torch_internals
+
+Wait = tuple[str, Line]  # its operator, and the user's line
+
+# Each of these must know a value, or the size of its output, before it can return.
+_WAITING = {
+    *("_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount"),
+    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
+    *("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "_to_sparse", "_to_sparse_csr"),
+}
+_WAITING_TWICE = {"bincount", "repeat_interleave"}  # they also check for negative values
+_READERS = "tolist", "numpy", "cpu", "to"  # on a CPU these run no operator
+_FACTORIES = (torch, "tensor"), (torch, "as_tensor"), (Tensor, "new_tensor")
+
+
+@contextlib.contextmanager
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """`wrapper` gets the original, and then the arguments."""
+    original = getattr(owner, name)
+    own = vars(owner).get(name)
+    setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    try:
+        yield
+    finally:
+        setattr(owner, name, own) if own else delattr(owner, name)
+
+
+@contextlib.contextmanager
+def explicit_waits(waits: list[Wait]) -> Iterator[None]:
+    """Notes each wait for a whole device or an event. torch's debug mode leaves those out."""
+
+    def noted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        waits.append(("synchronize", current_line()))
+        return original(*args, **kwargs)
+
+    with contextlib.ExitStack() as stack:
+        for owner in (torch.cuda, torch.cuda.Event, torch.cpu, torch.xpu, torch.mps):
+            stack.enter_context(
+                _wrapped(owner, "synchronize", torch_internals.never_compile(noted))
+            )
+        yield
+
+
+def predicted_waits(work: Callable[[], object], device: torch.device) -> list[Wait]:
+    """Compiled code runs eagerly for this call, since a mode would make it compile again."""
+    model = _Model(device)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch_internals.compile_stance("force_eager"))
+        stack.enter_context(explicit_waits(model.waits))
+        for name in _READERS:
+            stack.enter_context(_wrapped(Tensor, name, functools.partial(model.read, name)))
+        for owner, name in _FACTORIES:
+            stack.enter_context(_wrapped(owner, name, functools.partial(model.create, name)))
+        stack.enter_context(_wrapped(torch.nn.functional, "one_hot", model.one_hot))
+        with model:
+            work()
+    return model.waits
+
+
+class _Model(torch_internals.LeafOperatorMode):
+    """On a CPU, a tensor counts as the device's unless the call has put it on the host."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.waits: list[Wait] = []
+        self._is_cpu = device.type == "cpu"
+        self._on_host: Any = WeakIdKeyDictionary()
+
+    def _is_on_device(self, tensor: Tensor) -> bool:
+        return tensor not in self._on_host if self._is_cpu else not tensor.is_cpu
+
+    def _wait(self, operator: str) -> None:
+        self.waits.append((operator, current_line()))
+
+    def run(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:
+        inputs = tensors_in((args, kwargs))
+        on_device = any(map(self._is_on_device, inputs))
+        if on_device and _waits(name, args, kwargs) and not _in_torchs_optimizer():
+            for _ in range(2 if name in _WAITING_TWICE else 1):
+                self._wait("aten::item" if name == "_local_scalar_dense" else f"aten::{name}")
+        result = operator(*args, **kwargs)
+        if inputs and not on_device:
+            self._on_host.update((tensor, True) for tensor in tensors_in(result))
+        return result
+
+    def read(self, name: str, original: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(tensor, *args, **kwargs)
+        targets = [
+            each
+            for each in (*args, kwargs.get("device"))
+            if isinstance(each, str | torch.device | Tensor)
+        ]
+        if name == "to" and not targets:
+            return result
+        # Where the device is the CPU, only the literal "cpu" tells a copy to the host apart.
+        literal = "cpu" in targets[:1] and "cpu" in sys._getframe(2).f_code.co_consts
+        to_device = name == "to" and (not literal if self._is_cpu else not result.is_cpu)
+        if to_device != self._is_on_device(tensor):
+            if not kwargs.get("non_blocking"):
+                self._wait(f"Tensor.{name}")
+            if self._is_cpu and isinstance(result, Tensor):
+                result = result.view_as(result)
+                self._on_host.pop(result, None) if to_device else self._on_host.update({result: 1})
+        return result
+
+    def create(self, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if not tensors_in(args[name == "new_tensor" :]):
+            placed = kwargs.get("device") is not None or name == "new_tensor"
+            if placed if self._is_cpu else not result.is_cpu:
+                self._wait(name if name == "new_tensor" else f"torch.{name}")
+            else:
+                self._on_host[result] = True
+        return result
+
+    def one_hot(self, original: Any, /, input: Tensor, num_classes: int = -1) -> Any:
+        """Only the CPU checks the values' range."""
+        count = len(self.waits)
+        result = original(input, num_classes)
+        if num_classes == -1:  # finding the largest class is a real wait
+            count += 1
+        del self.waits[count:]
+        return result
+
+
+def _waits(name: str, args: Any, kwargs: Any) -> bool:
+    if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
+        masks = [i for i in args[1] if i is not None and i.dtype in (torch.bool, torch.uint8)]
+        fills = name != "index" and args[2].numel() == len(masks) == len(tensors_in(args[1])) == 1
+        return bool(masks) and not fills  # torch turns that into masked_fill
+    if name == "repeat_interleave":
+        return kwargs.get("output_size") is None
+    return name in _WAITING
+
+
+def _in_torchs_optimizer() -> bool:
+    """It reads its step counts, which stay on the host."""
+    frame = sys._getframe()
+    while frame.f_back and not is_users(frame.f_code.co_filename):
+        if str(frame.f_globals.get("__name__")).startswith("torch.optim."):
+            return True
+        frame = frame.f_back
+    return False

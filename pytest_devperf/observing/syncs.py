@@ -1,0 +1,72 @@
+"""Counting how often a call makes the host wait for the device."""
+
+import collections
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..calls.frames import Line, current_line
+from ..compat.torch_internals import never_compile
+from ..devices.protocol import Device
+from ..errors import first_line, is_out_of_memory
+from ..records.observation import OBSTACLE, Observation
+from ..timing.trace import MARK, operators_before_marks
+from .sync_model import Wait, explicit_waits, predicted_waits
+
+_WARNING = "called a synchronizing"
+
+
+def sync_observation(work: Callable[[], object], device: Device) -> Observation:
+    is_cuda = device.device.type == "cuda"
+    try:
+        waits = _reported_waits(work) if is_cuda else predicted_waits(work, device.device)
+    except Exception as error:  # some tensor types and backends don't bear a dispatch mode
+        if is_cuda or is_out_of_memory(error):
+            raise
+        return Observation({}, {OBSTACLE: f"watching its operators raised {first_line(error)}"})
+    figures: dict[str, float] = {"count": len(waits)}
+    places = collections.defaultdict(list)
+    for operator, line in waits:
+        key = f"{operator}: {line.text}"
+        figures[key] = figures.get(key, 0) + 1
+        places[key, operator].append(str(line))
+    remarks = {
+        key: f"{operator} at {' and '.join(dict.fromkeys(lines))}"
+        for (key, operator), lines in places.items()
+    }
+    return Observation(figures, remarks)
+
+
+def _reported_waits(work: Callable[[], object]) -> list[Wait]:
+    """From torch's sync debug mode. Its warning names no operator, so the profiler does."""
+    lines: list[Line] = []
+    explicit: list[Wait] = []
+
+    def note(message: Warning | str, *where: Any, **more: Any) -> None:
+        if _WARNING in str(message):
+            lines.append(current_line())
+            with torch.profiler.record_function(MARK):
+                pass
+
+    def watched() -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")
+            warnings.showwarning = never_compile(note)
+            with _debug_mode(), explicit_waits(explicit):
+                work()
+
+    operators = operators_before_marks(watched) + ["an operator"] * len(lines)
+    return [*zip(operators, lines, strict=False), *explicit]
+
+
+@contextlib.contextmanager
+def _debug_mode() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

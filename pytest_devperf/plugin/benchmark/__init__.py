@@ -1,1 +1,0 @@
-"""Gating the tests written for pytest-benchmark, and filling its reports."""

@@ -1,0 +1,90 @@
+"""How fast a case was, in the figures that reports show. No verdict rests on them."""
+
+from .finding import Finding
+from .limits import PeakBandwidth, PeakRate
+from .measurement import Measurement
+from .roof import Bound, bound_of
+from .row import Work
+
+
+class Performance:
+    """The figures of a `Result`. Each is None if the case wasn't measured."""
+
+    work: Work
+    findings: tuple[Finding, ...]
+    measurement: Measurement | None
+    limit: PeakBandwidth | None
+    compute_limit: PeakRate | None
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        """The most that one call holds in tensors, beyond its inputs."""
+        if not self.measurement:
+            return None
+        seen = self.measurement.observations("memory")
+        if seen:
+            return int(seen[0].figures.get("peak_bytes", 0))
+        trace = self.measurement.description.trace  # it is there with the check turned off too
+        return trace.peak_bytes if trace else None
+
+    @property
+    def change_pct(self) -> float | None:
+        """The change in utilization. Negative is slower."""
+        return self._time_figure("change_pct")
+
+    @property
+    def detectable_pct(self) -> float | None:
+        """The smallest drop that this run would have failed."""
+        return self._time_figure("detectable_pct")
+
+    @property
+    def baseline_seconds(self) -> float | None:
+        """The baseline's time as it was compared: scaled to the machine's state in this run."""
+        ratio = self._time_figure("time_ratio")
+        return self.measurement.seconds / ratio if self.measurement and ratio else None
+
+    def _time_figure(self, name: str) -> float | None:
+        return next((f.figures.get(name) for f in self.findings if f.check == "time"), None)
+
+    @property
+    def samples(self) -> tuple[float, ...]:
+        """Seconds per call."""
+        return self.measurement.samples if self.measurement else ()
+
+    @property
+    def bus_utilization_pct(self) -> float | None:
+        """Bus bandwidth over the limit, which is the figure that compares across group sizes."""
+        utilization = self.utilizations()[0]
+        factor = self.work.bus_factor
+        return None if utilization is None or factor is None else utilization * factor
+
+    @property
+    def tflops(self) -> float | None:
+        if self.measurement and self.work.flops:
+            return self.work.flops / self.measurement.seconds / 1e12
+        return None
+
+    @property
+    def compute_utilization_pct(self) -> float | None:
+        tflops = self.tflops
+        limit = self.compute_limit
+        return 100 * tflops / limit.tflops if tflops and limit else None
+
+    @property
+    def bound(self) -> Bound | None:
+        if not (self.measurement and self.limit):
+            return None
+        return bound_of(self.measurement.description, self.limit, self.compute_limit)
+
+    @property
+    def speedup(self) -> float | None:
+        """How many times as fast as its reference it is."""
+        return self.measurement.speedup if self.measurement else None
+
+    def utilizations(self) -> tuple[float | None, float | None]:
+        """Now and in the baseline, both by this run's limit and byte count."""
+        if not (self.limit and self.work.total_bytes and self.measurement):
+            return None, None
+        now = self.work.utilization(self.measurement.seconds, self.limit.gbps)
+        before = self.baseline_seconds
+        return now, self.work.utilization(before, self.limit.gbps) if before else None

@@ -1,0 +1,1 @@
+"""What a pytest process does when another one directs it: as a worker, or as a rank."""

@@ -1,0 +1,127 @@
+"""The base revision of a paired run: checked out, built and installed apart from the head."""
+
+import functools
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..base import checkout
+from ..base.binaries import NativeSources, project_libraries
+from ..base.build import build, install
+from ..base.installs import Repository, require_current
+from ..base.overlay import conftest_choices, lay_tests_over
+from ..errors import CaseError
+from ..harness.failures import usage_errors
+from ..harness.runtime import Runtime
+from ..workers.protocol import Side
+
+# These decide which code is loaded, so they point at the base even where it lacks the folder.
+_SEARCH_PATHS = "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH"
+_Files = Collection[str]
+
+
+class BaseTree:
+    """Makes the base's files when they are first asked for, and describes them to its workers."""
+
+    def __init__(self, runtime: Runtime, clones: Iterable[Path]) -> None:
+        self._runtime = runtime
+        self._settings = runtime.settings
+        with usage_errors("--devperf-against"):
+            self.top = checkout.repository_top(runtime.config.rootpath)
+            self.commit = checkout.resolve(self.top, self._settings.against or "")
+        self._others = [self.top, *clones]
+
+    @functools.cached_property
+    def side(self) -> Side:
+        runtime = self._runtime
+        settings = self._settings
+        runtime.progress(f"checking out {settings.against} ({self.commit[:10]})")
+        home = runtime.pool.scratch / "base"
+        tree = home / "tree" / self.top.name
+        site = home / "installed"
+        checkout.check_out(self.top, self.commit, tree)
+        self._sources = NativeSources(self.top, tree, self.commit, settings.against_ignore)
+        own = [] if settings.against_python else Repository(self.top, self._rootdir).installations()
+        copies = [each for each in own if each.is_copy]
+        for installation in copies:
+            require_current(installation)
+        python = settings.against_python or sys.executable
+        command = settings.against_build
+        if command:
+            runtime.progress(f"building the base: {command}")
+            rootdir = tree / self._rootdir.relative_to(self.top)
+            with usage_errors("--devperf-against-build"):
+                build(
+                    command,
+                    rootdir if rootdir.is_dir() else tree,
+                    python,
+                    DEVPERF_BASE_SITE=str(site),
+                )
+        for each in () if site.exists() else copies:
+            project = tree / each.folder.relative_to(self.top)
+            if project.is_dir():
+                runtime.progress(f"installing the base's {each.distribution.name} apart")
+                install(project, site, each.distribution.version)
+        modules = {module for each in copies for module in each.modules}
+        return Side(
+            str(tree),
+            other_trees=tuple(map(str, self._others)),
+            own_folders=(str(runtime.pool.scratch),),
+            copies=tuple(file for each in own for file in each.code_files),
+            site=str(site) if copies or site.exists() else "",
+            installed=tuple(modules),
+        )
+
+    @property
+    def _rootdir(self) -> Path:
+        return self._runtime.config.rootpath.resolve()
+
+    def conftest_choices(self, tests: list[Path]) -> list[frozenset[Path]]:
+        return conftest_choices(self.top, Path(self.side.tree), tests)
+
+    def with_tests(self, tests: list[Path], left_out: Collection[Path]) -> Side:
+        """The same code, in a tree that has these test files as the head has them."""
+        base = Path(self.side.tree)
+        tree = Path(tempfile.mkdtemp(dir=base.parent.parent), base.name)
+        shutil.copytree(base, tree, symlinks=True, copy_function=os.link)
+        borrowed = lay_tests_over(self.top, self.commit, tests, tree, left_out)
+        return replace(self.side, tree=str(tree), borrowed=tuple(borrowed))
+
+    def verify_binaries(self, on_ranks: _Files, at_base: _Files | None, device: str) -> None:
+        """The head's are this process's and its ranks'. `at_base` is None if the base can't run."""
+        at_head = {*project_libraries(self.side.copies), *on_ranks}
+        tree = Path(self.side.tree)
+        has_built = self._settings.against_build or self.side.site or at_base
+        for file in () if has_built else (Path(file) for file in sorted(at_head)):
+            if file.is_relative_to(self.top) and not (tree / file.relative_to(self.top)).exists():
+                raise CaseError(
+                    f"the head has loaded {file}, which the base lacks. Build it in the base's "
+                    "checkout too, with --devperf-against-build=COMMAND"
+                )
+        if at_base is not None:
+            self._sources.verify(at_head, at_base, on_cpu=device == "cpu")
+
+
+def moved_variables(variables: Mapping[str, str], side: Side) -> dict[str, str]:
+    """Those that name a place in the working tree, with the same place in the side's tree."""
+
+    def moved(name: str, entry: str) -> str:
+        place = Path(entry).resolve() if os.path.isabs(entry) else None  # noqa: PTH117
+        if not place or place.is_relative_to(Path(sys.prefix).resolve()):
+            return entry
+        for top in side.other_trees:
+            if place.is_relative_to(top):
+                own = side.tree / place.relative_to(top)
+                return str(own) if name in _SEARCH_PATHS or own.exists() else entry
+        return entry
+
+    changed = {}
+    for name, value in variables.items():
+        new = os.pathsep.join(moved(name, entry) for entry in value.split(os.pathsep))
+        if new != value:
+            changed[name] = new
+    return changed

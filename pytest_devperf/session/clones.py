@@ -1,0 +1,41 @@
+"""Making the head import its own tree, where the project is installed from another clone."""
+
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from ..base import checkout
+from ..base.installs import Repository
+from ..base.redirection import Redirection
+from ..errors import InputError
+from ..workers.protocol import Side
+
+HEAD_SIDE = pytest.StashKey[Side]()
+REDIRECTION = pytest.StashKey[Redirection]()
+
+
+def redirect_to_own_tree(config: pytest.Config) -> None:
+    """A git worktree shares its environment with the clone that `pip install -e` was run in."""
+    with contextlib.suppress(InputError):  # outside a repository, which is reported later
+        top = checkout.repository_top(config.rootpath)
+        clones = Repository(top, config.rootpath).other_clones()
+        if clones:
+            side = Side(str(top), tuple(map(str, clones)))
+            config.stash[HEAD_SIDE] = side
+            redirection = Redirection(side)
+            config.stash[REDIRECTION] = redirection
+            redirection.install()
+            config.add_cleanup(redirection.uninstall)
+
+
+def other_clones(config: pytest.Config) -> list[Path]:
+    return list(map(Path, config.stash[HEAD_SIDE].other_trees)) if HEAD_SIDE in config.stash else []
+
+
+def require_own_tree(config: pytest.Config) -> None:
+    if REDIRECTION in config.stash and config.stash[REDIRECTION].violation():
+        raise InputError(
+            f"the tests use files of {other_clones(config)[0]}, another clone, which this tree "
+            "lacks or which were loaded too early. Install this tree: pip install -e ."
+        )

@@ -1,0 +1,229 @@
+"""The controller's run: each test once, then further passes for the cases that are unclear."""
+
+import contextlib
+from collections.abc import Callable, Generator
+
+import pytest
+
+from .. import clock
+from ..cases.case import Case
+from ..checks.selection import FLOORS
+from ..compat import pytest_internals
+from ..files.writing import machine_lock
+from ..gate.case_count import CaseCount
+from ..gate.case_run import CaseRun
+from ..gate.gate import Gate
+from ..gate.policy import Policy
+from ..gate.update import refused
+from ..harness.benchmark_table import labels_of
+from ..harness.case_runs import RESULTS, STARTED
+from ..harness.failures import GateFailure, usage_errors
+from ..harness.forking import fork_server
+from ..harness.identity import device_of, group_of, key_of, measures
+from ..harness.runtime import Runtime
+from ..records.finding import VERDICTS
+from ..records.result import Result
+from ..store.baselines import BaselineStore
+from ..workers.remote import RERUN_MARGIN
+from . import junit
+from .delivery import CaseResults, Delivery
+from .expected import Expected
+from .outcomes import Outcome
+from .stale import stored_classes
+from .targets import Targets
+
+
+class Judging:
+    """Deselects what measures nothing, installs the gate, and fails tests by their verdicts."""
+
+    def __init__(
+        self, runtime: Runtime, expected: Expected, store: BaselineStore, delivery: Delivery
+    ) -> None:
+        self._runtime = runtime
+        self._settings = runtime.settings
+        self._targets = Targets.of(runtime)
+        self._expected = expected
+        self._store = store
+        self._delivery = delivery
+        self._current: Outcome | None = None
+        self._waiting: list[Outcome] = []  # for other processes to measure their cases
+
+    def pytest_sessionstart(self) -> None:
+        """Refuse a damaged file now, before anything is measured."""
+        if not self._settings.paired:
+            with usage_errors():
+                for name in stored_classes(self._runtime, self._store):
+                    self._store.entries(name)
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        others = [item for item in items if not measures(item)]
+        if others:
+            self._runtime.config.hook.pytest_deselected(items=others)
+            items[:] = filter(measures, items)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        self._install_gate(session)
+        try:
+            outcome = yield
+            self._confirm(session)
+        except (session.Failed, session.Interrupted):  # -x, or a plugin that stops the run
+            self._confirm(session)
+            raise
+        finally:
+            self._give_up()
+        return outcome
+
+    def _install_gate(self, session: pytest.Session) -> None:
+        targets = self._targets
+        if session.items and not session.config.option.collectonly:
+            if targets.base:
+                targets.start_base()
+            fork_server(session.config).wait_until_idle()
+        count = CaseCount(map(key_of, session.items))
+        if not targets.base:
+            for test, entries in self._expected.entries_by_test.items():
+                count.add(test, *(name for _, name in entries))
+        head = targets.head_processes
+        self._gate = Gate(self._store, count, head, targets.base, self._expected.absence)
+        self._policy = Policy(
+            allowed=self._settings.allow,
+            recorded=tuple(filter(self._settings.records, VERDICTS)),
+            paired=self._settings.paired,
+            first_look=self._expected.is_first_look(session.items),
+        )
+        self._runtime.runner = self
+
+    def run_case(self, run: CaseRun, case: Case, keep: Callable[[Result], None]) -> None:
+        assert self._current
+        trial = self._gate.begin(run, case, keep)
+        if trial:
+            self._current.trials.append(trial)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_around_a_test(self, item: pytest.Item) -> Generator[None, object, object]:
+        """What is done here lies outside a test's time-out."""
+        with self._device_locks(item):
+            item.stash[STARTED] = clock.now()
+            outcome = Outcome(item)
+            self._current = outcome
+            handled = yield
+            self._current = None
+            self._complete(outcome)
+            if outcome.settled:
+                self._report(outcome)
+            else:
+                self._waiting.append(outcome)
+                if _needs_verdicts_at_once(item.config):
+                    self._confirm(item.session)
+            return handled
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """It comes before any plugin that reruns a test, which would keep the luckiest verdict."""
+        assert self._current
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        self._current.reports = pytest_internals.run_unreported(item, nextitem)
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        """If workers come next, tear all down now, so that an error belongs to this test."""
+        try:
+            return (yield)
+        finally:
+            outcome = self._current
+            if outcome and not outcome.settled and _needs_verdicts_at_once(item.config):
+                pytest_internals.tear_down_fixtures(item.session)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.excinfo and isinstance(call.excinfo.value, GateFailure):
+            report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        if self._current and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            self._current.raised_in.add(call.when)
+        return report
+
+    def _device_locks(self, item: pytest.Item) -> contextlib.ExitStack:
+        """Under xdist, tests on one device take turns."""
+        with contextlib.ExitStack() as locks:
+            xdist = getattr(item.config, "workerinput", None)
+            if xdist:
+                name = device_of(item)
+                for device in (
+                    self._runtime.devices.of_a_group(name) if group_of(item) > 1 else [name]
+                ):
+                    locks.enter_context(machine_lock(f"{xdist['testrunuid']} {device}"))
+            return locks.pop_all()
+
+    def _complete(self, outcome: Outcome) -> None:
+        """Take the test's results over, and add the cases that it never got to."""
+        item = outcome.item
+        outcome.first_results = list(item.stash.get(RESULTS, []))
+        outcome.labels = labels_of(item)
+        item.stash[RESULTS] = []
+        if outcome.failed_by_itself:
+            outcome.first_results = outcome.first_results or [self._expected.failed(item)]
+        elif outcome.ran_its_body:
+            allowance = RERUN_MARGIN * (clock.now() - item.stash[STARTED])
+            outcome.first_results += self._expected.unreached(
+                item, outcome.first_results, outcome.trials, outcome.skip_reason, allowance
+            )
+
+    def _confirm(self, session: pytest.Session) -> None:
+        if not self._waiting:
+            return
+        self._runtime.hand_over(session)
+        trials = [trial for outcome in self._waiting for trial in outcome.trials]
+        self._gate.confirm(trials, self._runtime.progress)
+        while self._waiting:
+            self._report(self._waiting.pop(0), announce=True)
+
+    def _give_up(self) -> None:
+        """Report the tests that still wait when the run is interrupted."""
+        while self._waiting:
+            outcome = self._waiting.pop(0)
+            for trial in outcome.trials:
+                if not trial.settled:
+                    trial.interrupt()
+            self._report(outcome, announce=True)
+
+    def _report(self, outcome: Outcome, announce: bool = False) -> None:
+        item = outcome.item
+        results = list(map(self._policy.applied, outcome.results))
+        failing = list(filter(self._policy.fails, results))
+        if failing and not outcome.failed_by_itself:
+            outcome.fail(failing)
+        if results:
+            results = [self._with_fitness(result, bool(outcome.raised_in)) for result in results]
+            junit.add_to_test(item.config, outcome.reports[-1], results)
+            self._delivery.send(outcome.reports[-1], CaseResults(results, outcome.labels))
+        if announce:
+            item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for report in outcome.reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+    def _with_fitness(self, result: Result, test_failed: bool) -> Result:
+        """A case can become a baseline only if its test is sound, which the teardown decides."""
+        if not result.measurement or (result.recordable and not test_failed):
+            return result
+        if not self._settings.records(result.verdict):
+            return refused(result, "")
+        if test_failed:
+            return refused(result, "its test failed")
+        floors = [FLOORS[each.check] for each in result.failures if each.check in FLOORS]
+        if floors:
+            return refused(result, f"it is below {' and '.join(floors)}")
+        if result.measurement.drift:
+            return refused(result, "its repeats do other work than its first call")
+        return refused(result, "one of its checks couldn't be measured")
+
+
+def _needs_verdicts_at_once(config: pytest.Config) -> bool:
+    """-x must stop at the first failure, and xdist takes a test's reports only while it runs."""
+    stops_early = config.getoption("maxfail") or config.getoption("stepwise", False)
+    return bool(stops_early) or hasattr(config, "workerinput")

@@ -1,0 +1,224 @@
+"""The end of a run: the update, the pruning and the reports. Under xdist, the controller's job."""
+
+import collections
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import pytest
+
+from ..base.checkout import state_of
+from ..devices import device_class, host, software
+from ..errors import InputError
+from ..gate.recording import Recorder
+from ..harness import benchmark_table
+from ..harness.runtime import Runtime
+from ..records.finding import JUDGED
+from ..records.result import Result
+from ..records.run import Run
+from ..reports import terminal
+from ..store.baselines import WORKLOAD_PREFIX, BaselineStore
+from ..units import counted
+from . import junit
+from .commands import repeated_arguments, selecting_arguments
+from .delivery import Delivery
+from .outputs import write_outputs
+from .stale import StaleEntries, stored_classes
+from .targets import Targets
+
+
+class Reporting:
+    """Gathers the results, runs the update and the pruning, and writes every report."""
+
+    def __init__(
+        self, runtime: Runtime, stale: StaleEntries, store: BaselineStore, delivery: Delivery
+    ) -> None:
+        self._runtime = runtime
+        self._config = runtime.config
+        self._settings = runtime.settings
+        self._stale = stale
+        self._store = store
+        self._delivery = delivery
+        self._targets = Targets.of(runtime)
+        self._started = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._code = state_of(self._config.rootpath)  # now, before an update changes the tree
+        self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
+        self._labels: dict[str, dict[str, Any]] = {}
+        self._places: dict[str, int] = {}  # of the tests, in the order in which they began
+        self._tests: dict[str, str] = {}  # the node id of each result's test
+        self._passed_nodes: set[str] = set()
+        self._passed_tests: dict[str, set[str]] = collections.defaultdict(set)  # by class
+        self._problems: list[str] = []  # what fails the run, though no test failed
+        self._complete = False
+        self._run: Run | None = None
+
+    def pytest_report_header(self) -> list[str]:
+        lines = []
+        for device in map(self._runtime.devices.open, self._runtime.devices.names):
+            against = "paired" if self._settings.paired else self._store.path(device_class(device))
+            lines.append(f"devperf: {device.device} ({device.name}), {against}")
+        return lines
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._places.setdefault(nodeid, len(self._places))
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and report.passed:
+            self._passed_nodes.add(report.nodeid)
+        parcel = self._delivery.receive(report)
+        if not parcel:
+            return
+        for result in parcel.results:
+            self._results[result.id] = result
+            self._labels[result.id] = parcel.labels
+            self._tests[result.id] = report.nodeid
+            if not result.origin.test.startswith(WORKLOAD_PREFIX):
+                self._targets.files[parcel.labels["path"]] = None
+            if report.nodeid in self._passed_nodes:
+                self._passed_tests[result.origin.device_class].add(result.origin.test)
+            self._config.hook.pytest_devperf_result(config=self._config, result=result)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            outcome = yield
+        except BaseException as error:
+            # -x ends the run early, but what was measured by then is sound. Ctrl-C records nothing.
+            if isinstance(error, session.Failed) or session.shouldfail or _stopped_by_xdist(error):
+                self._finish_measuring(session)
+            raise
+        else:
+            self._finish_measuring(session)
+            return outcome
+        finally:
+            if self._complete:
+                self._runtime.pool.dismiss()
+            else:
+                self._runtime.pool.interrupt()
+
+    def _finish_measuring(self, session: pytest.Session) -> None:
+        settings = self._settings
+        runtime = self._runtime
+        if settings.update:
+            runtime.hand_over(session)
+            runtime.pool.dismiss()
+            head = self._targets.head_processes
+            wanted = list(filter(self._wanted, self._results.values()))
+            started = datetime.fromisoformat(self._started).timestamp()
+            results = Recorder(settings, head, runtime.progress).record(
+                self._store, wanted, started
+            )
+            self._results |= {result.id: result for result in results}
+            left_out = [result for result in results if result.not_recorded]
+            if left_out:
+                cases = counted(len(left_out), "case")
+                first = left_out[0]
+                self._problems.append(f"{cases} not recorded. {first.id}: {first.not_recorded}")
+        self._complete = True
+
+    def _wanted(self, result: Result) -> bool:
+        """Whether this run should record the case."""
+        return result.recordable and self._settings.records(result.verdict)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before pytest-benchmark saves its own
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if not self._config.option.collectonly and (self._complete or self._results):
+            self._run = self._conclude()
+            results = ((result, self._labels[result.id]) for result in self._run.results)
+            benchmark_table.publish(self._config, results)
+            self._problems += write_outputs(self._config, self._run, self._settings.outputs)
+            junit.add_to_suite(self._config, self._run.results, self._problems)
+            nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+            if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif nothing_ran and self._run.pruned:
+                session.exitstatus = pytest.ExitCode.OK
+        return (yield)
+
+    def _conclude(self) -> Run:
+        settings = self._settings
+        ids = sorted(self._results, key=lambda id: self._places.get(self._tests[id], 0))
+        results = tuple(self._results[id] for id in ids)
+        complete = self._complete
+        gone = self._gone() if complete else {}
+        if settings.update and not complete:
+            self._problems.append("the run was interrupted, so no baseline was recorded")
+            why = "the run was interrupted"
+            results = tuple(replace(r, not_recorded=why) if self._wanted(r) else r for r in results)
+        left_out = any(result.not_recorded for result in results)
+        run = Run(
+            self._started,
+            self._environment(),
+            results,
+            gone=tuple(sorted({key for keys in gone.values() for key in keys})),
+            updated=settings.update and complete and not (settings.update_only or left_out),
+            selection=selecting_arguments(self._config),
+            interrupted=not self._complete,
+            arguments=repeated_arguments(self._config),
+        )
+        if settings.prune and run.gone:
+            try:
+                for name, keys in gone.items():
+                    self._store.update(name, {}, dropped=keys)
+                run = replace(run, pruned=True)
+            except InputError as error:
+                self._problems.append(f"no baseline was pruned: {error}")
+        if complete:
+            self._problems += self._omissions(run)
+        return replace(run, notes=tuple(self._runtime.notes))
+
+    def _omissions(self, run: Run) -> Iterator[str]:
+        """What fails the run, though each test may have passed."""
+        settings = self._settings
+        if settings.strict and run.gone and not (run.pruned or settings.paired):
+            yield "--devperf-strict: some baselines have no test any more"
+        if any(result.verdict in JUDGED or self._wanted(result) for result in run.results):
+            return
+        if settings.strict:
+            yield "--devperf-strict: this run judged no case"
+        elif run.results and all(result.excuse == "never ran" for result in run.results):
+            yield "every test was skipped, and none judged. To allow it: --devperf-allow=skipped"
+
+    def _gone(self) -> dict[str, list[str]]:
+        if self._settings.paired:
+            return {"": self._stale.gone(self._targets.base_tests, (), ())}
+        runtime = self._runtime
+        gone = {}
+        seen: dict[str, set[str]] = collections.defaultdict(set)
+        for result in self._results.values():
+            seen[result.origin.device_class].add(result.origin.key)
+        measured = {r.origin.device_class for r in self._results.values() if r.measurement}
+        for name in stored_classes(runtime, self._store):
+            keys = self._store.entries(name)
+            if name in measured or name in map(runtime.devices.class_of, runtime.devices.names):
+                gone[name] = self._stale.gone(keys, seen[name], self._passed_tests[name])
+            else:  # a suite may define its tests on ranks only on machines with the devices
+                gone[name] = self._stale.deleted(keys)
+        return gone
+
+    def _environment(self) -> dict[str, Any]:
+        settings = self._settings
+        device = self._runtime.devices.open(self._runtime.devices.names[0])
+        tree = self._targets.tree
+        against = {"revision": settings.against, "commit": tree.commit if tree else None}
+        base = {"against": against | {"python": settings.against_python}} if settings.paired else {}
+        hardware = {"device_class": device_class(device), "device": device.name}
+        hardware["host"] = host.cpu_model()
+        return {**hardware, "threads": settings.threads, **software(device), **self._code, **base}
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._run is None:
+            return
+        terminalreporter.write_sep("=", "devperf")
+        everything = self._config.get_verbosity() > 0
+        for text, colour in terminal.summary(self._run, everything):
+            terminalreporter.write_line(text, **({colour: True} if colour else {}))
+        for problem in self._problems:
+            terminalreporter.write_line(f"FAILED {problem}", red=True)
+
+
+def _stopped_by_xdist(error: BaseException) -> bool:
+    """Under xdist, -x arrives as an interruption of its own kind."""
+    return type(error).__module__.startswith("xdist") and isinstance(error, KeyboardInterrupt)

@@ -1,0 +1,169 @@
+"""How to start this pytest run again: on the same code, or on the base of a paired run."""
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, cast
+
+import pytest
+
+from ..base.checkout import without_repository
+from ..base.tree_copy import copy_tree
+from ..errors import InputError
+from ..gate.fresh import FreshProcesses
+from ..gate.variants import Base, Variant
+from ..harness.environment import WORKER_INPUT, initial_environment
+from ..harness.forking import fork_server
+from ..harness.identity import key_of
+from ..harness.runtime import Runtime
+from ..records.codec import encode
+from ..store.baselines import WORKLOAD_PREFIX
+from ..workers.caches import CHOICES, own_caches
+from ..workers.forks import PRELOADED
+from ..workers.group import Target, WorkerFault
+from ..workers.process import inherited_environment
+from ..workers.protocol import Side, Start
+from .base_tree import BaseTree, moved_variables
+from .clones import HEAD_SIDE, other_clones, require_own_tree
+
+_CONFTESTS = "", ", with the base's conftests", ", with only the base's conftests"
+
+
+class Targets:
+    """Describes the workers of the head and of the base."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._config = runtime.config
+        self._settings = runtime.settings
+        self._environment = inherited_environment(initial_environment(self._config))
+        self._path = tuple(map(os.path.abspath, sys.path))  # now, since a test may change it
+        self._forks = None if self._settings.spawn else fork_server(self._config)
+        self.files: dict[str, None] = {}  # of the tests that a worker may be asked for
+        self.base_tests: tuple[str, ...] = ()
+        clones = other_clones(self._config)
+        self.tree = BaseTree(runtime, clones) if self._settings.against else None
+        self.head_processes = FreshProcesses(runtime.pool, self.head)
+
+    @staticmethod
+    def of(runtime: Runtime) -> "Targets":
+        manager = runtime.config.pluginmanager
+        if not manager.has_plugin("devperf-targets"):
+            manager.register(Targets(runtime), "devperf-targets")
+        return cast(Targets, manager.get_plugin("devperf-targets"))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[WORKER_INPUT] = json.dumps(self._environment)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.add_files(session.items)
+
+    def add_files(self, items: list[pytest.Item]) -> None:
+        own = (item for item in items if not key_of(item).startswith(WORKLOAD_PREFIX))
+        self.files |= {str(item.path): None for item in own}
+
+    def head(self) -> Target:
+        invoked = self._config.invocation_params
+        start = Start(
+            folder=str(invoked.dir),
+            arguments=tuple(map(str, invoked.args)),
+            rootdir=str(self._config.rootpath),
+            files=tuple(self.files),
+            settings=encode(self._settings),
+            path=self._path,
+            variables={CHOICES: str(self._runtime.choices)},
+            side=self._config.stash.get(HEAD_SIDE, None),
+        )
+        return Target(
+            "a fresh process", sys.executable, self._environment, start, forks=self._forks
+        )
+
+    @functools.cached_property
+    def base(self) -> Base | None:
+        if not self._settings.paired:
+            return None
+        if self.tree:
+            return Base(self._variants, self.tree.verify_binaries)
+        return Base(lambda: [Variant(self._processes(self._copy, ""), "copy")], lambda *_: None)
+
+    def start_base(self) -> None:
+        """Before any test, so that a fault in it is reported once."""
+        assert self.base
+        try:
+            require_own_tree(self._config)
+            for name in self._runtime.devices.names:
+                if self._runtime.devices.open(name).admits_one_process():
+                    raise InputError(
+                        f"{name} is in exclusive-process mode, and both sides need it at once. "
+                        "Run `nvidia-smi --compute-mode=DEFAULT`, or use stored baselines"
+                    )
+            self.base_tests = self.base.start()
+        except (InputError, WorkerFault) as error:
+            given = (key for key in ("against", "against_python") if vars(self._settings)[key])
+            options = " with ".join(f"--devperf-{key.replace('_', '-')}" for key in given)
+            raise pytest.UsageError(f"{options}: {error}") from None
+
+    def _variants(self) -> list[Variant]:
+        tree = self.tree
+        assert tree
+        variants = []
+        if self._settings.against_tests != "head":
+            variants.append(Variant(self._processes(lambda: tree.side, ""), "own"))
+        if self._settings.against_tests != "base":
+            tests = [Path(file).resolve() for file in self.files]
+            for left_out, remark in zip(tree.conftest_choices(tests), _CONFTESTS, strict=False):
+                side = functools.partial(tree.with_tests, tests, left_out)
+                processes = self._processes(side, f" under the head's tests{remark}")
+                variants.append(Variant(processes, "head's"))
+        return variants
+
+    def _copy(self) -> Side:
+        root = self._config.rootpath.resolve()
+        scratch = self._runtime.pool.scratch
+        copy = scratch / "copy" / root.name
+        copy_tree(root, copy)
+        return Side(str(copy), (str(root),), own_folders=(str(scratch),), is_copy=True)
+
+    def _processes(self, side: Callable[[], Side], remark: str) -> FreshProcesses:
+        """The side's tree is made when it is first needed."""
+        target = functools.cache(lambda: self._target(side(), remark))
+        return FreshProcesses(self._runtime.pool, target)
+
+    def _target(self, side: Side, remark: str) -> Target:
+        settings = self._settings
+        scratch = self._runtime.pool.scratch
+        folder = self._config.invocation_params.dir
+        start = self.head().start
+        start.side = side
+        if settings.against_python:  # it keeps its own packages, and gets only the project's paths
+            prefixes = (sys.prefix, sys.base_prefix)
+            start.own_environment = True
+            installed = {p for p in self._path if p.startswith(prefixes) or "-packages" in p}
+            start.path = tuple(p for p in self._path if p not in installed or Path(p) == folder)
+        paths = (folder / argument for argument in self._config.args)
+        start.searched = tuple(str(path) for path in paths if path.is_dir())
+        top = side.other_trees[0]
+        if folder.resolve().is_relative_to(top):
+            start.folder = str(side.tree / folder.resolve().relative_to(top))
+            Path(start.folder).mkdir(parents=True, exist_ok=True)
+        inherited = without_repository(self._environment)
+        start.variables = moved_variables(inherited, side) | own_caches(scratch / "base-caches")
+        # torch builds an extension in a folder of its name, so one side could load the other's.
+        start.variables["TORCH_EXTENSIONS_DIR"] = str(scratch / "built")
+        # A fork has loaded its libraries already, and the installed copy of what it has imported.
+        loads_others = any(name.startswith(("LD_", "DYLD_")) for name in start.variables)
+        replaces = not PRELOADED.isdisjoint(side.installed)
+        starts_afresh = settings.against_python or loads_others or replaces
+        names = ", ".join(filter(None, [settings.against, settings.against_python]))
+        return Target(
+            label=f"the base ({names}){remark}",
+            python=settings.against_python or sys.executable,
+            environment=inherited | start.variables,
+            start=start,
+            is_base=True,
+            forks=None if starts_afresh else self._forks,
+        )

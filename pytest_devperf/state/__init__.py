@@ -1,0 +1,1 @@
+"""Putting back what a call changes, so that every repeat does the first call's work."""

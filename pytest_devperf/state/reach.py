@@ -1,0 +1,276 @@
+"""The walk over all that a call can reach: its arguments, object, closure and globals."""
+
+import array
+import collections
+import functools
+import gc
+import io
+import queue
+import random
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..calls.call import Call
+from ..calls.tensors import graph_leaves, is_plain
+from ..compat.torch_internals import PRIVATE_MODULES, inner_tensors, sparse_parts
+from ..gc_pause import gc_paused
+from ..names import file_of, is_installed, names_in
+from . import holders
+from .holders import ATOMS, Content, Holder
+
+NO_ATTRIBUTES: dict[str, Any] = {}
+
+_MOST_OBJECTS = 400_000  # a large mixture of experts has about half as many
+_LARGE_CONTAINER = 1000  # items; it is likely a data set, so it comes last
+_MOST_IN_LARGE_CONTAINERS = 50_000  # each is read again after a call, so they cost time
+# The objects of these packages have further state in native code, threads or other processes, so
+# putting back only their attributes would break them. The same holds for the standard library.
+_NOT_ENTERED = (
+    *("_pytest.", "pluggy.", "pytest_devperf.", "pytest_benchmark.", "hypothesis.", "triton."),
+    *("torch.distributed.", "torch.fx.", "torch.library.", "torch.utils.data.dataloader."),
+    PRIVATE_MODULES,
+)
+_PLAIN_STANDARD_MODULES = {"types", "argparse", "collections"}
+_GENERATORS = torch.Generator, random.Random, np.random.Generator, np.random.RandomState
+_NO_STATE = type, types.ModuleType, threading.Thread, random.SystemRandom
+_CONSUMABLE = Iterator, queue.Queue, queue.SimpleQueue
+_METHODS = types.MethodType, types.BuiltinMethodType, types.MethodWrapperType
+
+
+class _Step(NamedTuple):
+    value: Any
+    path: str
+    is_argument: bool = False  # it is one, or plain containers lead to it from one
+
+
+class Reach:
+    """The mutable objects that some roots lead to, each with its content at the time."""
+
+    def __init__(self, roots: Mapping[str, Any], known: Collection[int] = ()) -> None:
+        """A root whose name starts with a dot is no argument. `known` ids are passed over."""
+        self.contents: dict[Holder, Content] = {}
+        self.tensors: list[Tensor] = []
+        self.arrays: list[Tensor] = []  # views of numpy's arrays
+        self.paths: dict[int, str] = {}  # where each object was first found, by its id
+        self.shared: set[int] = set()  # the ids of tensors that aren't only arguments
+        self.iterators: list[Any] = []  # and queues, which can't be put back
+        self.generators: list[Any] = []  # of random numbers
+        self.device_streams: list[torch.Stream] = []
+        self.has_lazy_module = False
+        self.limit_reached_at = ""  # a path
+        self._known = known
+        self._alive: list[Any] = []  # so that no id is used twice
+        self._pending: collections.deque[_Step] = collections.deque()
+        self._large: list[Iterator[_Step]] = []
+        self._globals: list[holders.Globals] = []
+        self._tensors_met = 0
+        with gc_paused():  # or it would walk the growing contents again and again
+            for name, value in roots.items():
+                self._walk(_Step(value, name.lstrip("."), not name.startswith(".")))
+            for module in self._globals:  # which grows meanwhile
+                self._walk_globals(module)
+            self._walk_large_containers()
+
+    @staticmethod
+    def of(call: Call) -> "Reach":
+        arguments = {f"args[{index}]": value for index, value in enumerate(call.args)}
+        others = {".steps": call.also_uses, ".fn": call.wraps}
+        return Reach({".": call.fn} | arguments | call.kwargs | others)
+
+    def _walk_globals(self, module: holders.Globals) -> None:
+        module.is_global = True
+        self.contents[module] = module.read()
+        for name, value in self.contents[module].items():
+            holders_before = len(self.contents)
+            tensors_before = self._tensors_met
+            self._walk(_Step(value, name))
+            added = len(self.contents) - holders_before
+            for holder, _ in zip(reversed(self.contents), range(added), strict=False):
+                holder.is_global = self._tensors_met == tensors_before
+
+    def _walk_large_containers(self) -> None:
+        limit = len(self.paths) + _MOST_IN_LARGE_CONTAINERS
+        for items in self._large:  # which grows meanwhile
+            for step in items:
+                if len(self.paths) > limit:
+                    self.limit_reached_at = self.limit_reached_at or step.path
+                    return
+                self._walk(step)
+
+    def _walk(self, root: _Step) -> None:
+        self._pending.append(root)
+        while self._pending:
+            step = self._pending.popleft()
+            value = step.value
+            kind = type(value)  # not isinstance, which a proxy object would intercept
+            if issubclass(kind, Tensor):
+                self._tensors_met += 1
+                if not step.is_argument:
+                    self.shared.add(id(value))
+            if kind in ATOMS or id(value) in self.paths or id(value) in self._known:
+                continue
+            if len(self.paths) >= _MOST_OBJECTS:
+                self.limit_reached_at = self.limit_reached_at or step.path
+                continue
+            self.paths[id(value)] = step.path
+            self._alive.append(value)
+            self._visit(step, kind)
+
+    def _visit(self, step: _Step, kind: type) -> None:
+        value = step.value
+        if issubclass(kind, Tensor):
+            self._visit_tensor(value, step.path)
+        elif kind is types.FunctionType:
+            self._visit_function(value, step.path)
+        elif kind in _METHODS:
+            self._follow(value.__self__, step.path or "self")
+            self._follow(getattr(value, "__func__", None), step.path)
+        elif issubclass(kind, _NO_STATE):
+            return
+        elif issubclass(kind, _GENERATORS):
+            self.generators.append(value)
+        elif kind is torch.Stream:
+            self.device_streams.append(value)
+        elif issubclass(kind, io.IOBase):
+            if not value.closed and value.readable() and value.seekable():
+                self._hold(holders.Whole(value, step.path))
+        elif issubclass(kind, nn.modules.lazy.LazyModuleMixin) and value.has_uninitialized_params():
+            self.has_lazy_module = True  # its first call changes it for good
+        else:
+            self._visit_content(step, kind)
+            self._visit_attributes(value, kind, step.path)
+
+    def _visit_content(self, step: _Step, kind: type) -> None:
+        value = step.value
+        if issubclass(kind, dict):
+            self._hold(holders.Entries(value, step.path), step.is_argument)
+        elif issubclass(kind, list | set | collections.deque | bytearray | array.array):
+            self._hold(holders.Whole(value, step.path), step.is_argument)
+        elif issubclass(kind, tuple | frozenset):
+            self._follow_items(tuple(value), step.path, step.is_argument)
+        elif issubclass(kind, np.ndarray) and _is_restorable(value):
+            try:
+                view = torch.from_numpy(np.asarray(value))
+            except (TypeError, ValueError):  # torch lacks its dtype, or its negative strides
+                self._hold(holders.Whole(value, step.path))
+            else:
+                self.arrays.append(view)
+                self.paths[id(view)] = step.path
+
+    def _visit_attributes(self, value: Any, kind: type, path: str) -> None:
+        is_entered = issubclass(kind, nn.Module | torch.optim.Optimizer | threading.local)
+        if is_entered or _is_entered(kind.__module__):
+            attributes = attributes_of(value)
+            if attributes is not NO_ATTRIBUTES and id(attributes) not in self.paths:
+                self.paths[id(attributes)] = path
+                self._hold(holders.Attributes(attributes, path))
+            if holders.Slots.of(kind):
+                self._hold(holders.Slots(value, path))
+        elif issubclass(kind, _CONSUMABLE) and kind not in weakref.ProxyTypes:
+            self.iterators.append(value)
+        self._follow(_stood_for(value, kind), path)
+
+    def _visit_tensor(self, tensor: Tensor, path: str) -> None:
+        if nn.parameter.is_lazy(tensor):
+            return
+        self.tensors.append(tensor)
+        if is_plain(tensor) or sparse_parts(tensor):
+            self._hold(holders.View(tensor, path))
+        if not is_plain(tensor):
+            self._follow(inner_tensors(tensor), path)
+        if not tensor.is_leaf:
+            self._follow(graph_leaves([tensor]), f"{path}.leaves")
+        elif tensor.requires_grad or tensor.grad is not None:
+            self._hold(holders.Gradient(tensor, path))
+        for name, value in vars(tensor).items():
+            self._follow(value, f"{path}.{name}")
+
+    def _visit_function(self, fn: types.FunctionType, path: str) -> None:
+        if not _is_entered(fn.__globals__.get("__name__")):
+            self._follow(vars(fn).get("__wrapped__"), path)
+            return
+        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            if id(cell) not in self.paths:
+                self.paths[id(cell)] = name
+                self._hold(holders.Whole(cell, name))
+        self._follow((fn.__defaults__, fn.__kwdefaults__), path)
+        self._hold(holders.Attributes(vars(fn), path))
+        if not is_installed(fn.__code__.co_filename):
+            names = names_in(fn.__code__)
+            named = (fn.__globals__.get(name) for name in names)
+            modules = [vars(value) for value in named if type(value) is types.ModuleType]
+            own = [module for module in modules if not is_installed(module.get("__file__"))]
+            self._globals += (holders.Globals(space, names) for space in (fn.__globals__, *own))
+
+    def _hold(self, holder: Holder, is_argument: bool = False) -> None:
+        content = holder.read()
+        self.contents[holder] = content
+        items = content.get(holders.WHOLE)
+        if type(items) is holders.Items:
+            self._follow_items(items, holder.path, is_argument)
+        elif type(items) is not holders.Layout and not ATOMS.issuperset(
+            map(type, content.values())
+        ):
+            steps = (_Step(v, holder.path_of(key), is_argument) for key, v in content.items())
+            self._enqueue(steps, len(content))
+
+    def _follow_items(self, items: tuple[Any, ...], path: str, is_argument: bool) -> None:
+        if not ATOMS.issuperset(map(type, items)):
+            steps = (_Step(item, f"{path}[{n}]", is_argument) for n, item in enumerate(items))
+            self._enqueue(steps, len(items))
+
+    def _enqueue(self, steps: Iterator[_Step], count: int) -> None:
+        if count > _LARGE_CONTAINER:
+            self._large.append(steps)
+        else:
+            self._pending.extend(steps)
+
+    def _follow(self, value: Any, path: str) -> None:
+        self._pending.append(_Step(value, path))
+
+
+def _stood_for(value: Any, kind: type) -> Any:
+    """What a proxy or a wrapper leads to, if the value is one."""
+    if issubclass(kind, functools.partial):
+        return value.func, value.args, value.keywords
+    if kind is types.MappingProxyType:
+        return tuple(gc.get_referents(value))
+    if issubclass(kind, weakref.ref):
+        return value()
+    try:
+        if kind in weakref.ProxyTypes:
+            return value.__repr__.__self__
+        return object.__getattribute__(value, "__wrapped__")
+    except (AttributeError, ReferenceError, RuntimeError):  # or it stands for nothing just now
+        return None
+
+
+def _is_restorable(values: np.ndarray[Any, Any]) -> bool:
+    """A mapped array is a file, which may be far larger than the memory."""
+    return values.flags.writeable and not (values.dtype.hasobject or isinstance(values, np.memmap))
+
+
+@functools.cache
+def _is_entered(module: str | None) -> bool:
+    top = str(module).partition(".")[0]
+    if top in sys.stdlib_module_names:
+        return top in _PLAIN_STANDARD_MODULES or not is_installed(file_of(sys.modules.get(top)))
+    return not f"{module}.".startswith(_NOT_ENTERED)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Without the object's own say in it. A thread-local gives those of this thread."""
+    base: Any = threading.local if issubclass(type(value), threading.local) else object
+    try:
+        attributes = base.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return NO_ATTRIBUTES
+    return attributes if isinstance(attributes, dict) else NO_ATTRIBUTES

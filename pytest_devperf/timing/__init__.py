@@ -1,0 +1,1 @@
+"""Repeating a call from a cold cache or a warm one, and timing it."""

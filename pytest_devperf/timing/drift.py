@@ -1,0 +1,146 @@
+"""Verifying that a late call still does the work of an early one."""
+
+from typing import Any, NamedTuple
+
+from ..calls.global_state import Randomness
+from ..compat.torch_internals import compilations
+from ..devices.protocol import Device
+from ..records.measurement import Trace
+from ..state.changes import Cell
+from ..state.first_call import FirstCall, as_repeat
+from ..state.holders import Entries, Items
+from ..state.iterators import spent_in
+from ..state.outcome import Outcome
+from ..state.reach import Reach
+from ..units import format_size
+from .rotation import Rotation
+from .trace import Traced, trace_call
+
+_CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
+_NOTABLE_SLOWING = 1.15  # beyond a quiet machine's noise, so it is worth a look
+_GROSS_SLOWING = 2.5  # a busy neighbour alone can give 1.7
+_SAME_BYTES = 256
+_SAME_SHARE = 0.02
+# One late call that is like the early one is enough. Either may be a periodic exception, so we
+# look for one among this many.
+_CHEAP_TRIES = 100
+_SLOW_TRIES = 10
+_FEW_COMPILES = 4  # a trial of set-up, or a shape that turns dynamic, causes one each
+_FIX = (
+    "Give each call the same input: pass data and not an iterator, keep state in an argument or "
+    "an attribute, or reset it in devperf.configure(setup=...)"
+)
+
+
+class _Observed(NamedTuple):
+    traced: Traced
+    outcome: Outcome
+    spent: set[str]  # the paths of iterators that were used up both before and after the call
+
+
+class DriftCheck:
+    """Compares calls after the warm-up and after the sampling, with the same random numbers."""
+
+    def __init__(
+        self, first: FirstCall, rotation: Rotation, device: Device, seconds: float, with_heap: bool
+    ) -> None:
+        self._first = first
+        self._rotation = rotation
+        self._device = device
+        self._on_any_rank = first.conditions.on_any_rank
+        self._has_iterators = bool(first.reach.iterators)
+        self._is_cheap = seconds < _CHEAP_SECONDS
+        self._early = self._observe(with_heap)
+        self.traced = self._early.traced
+
+    def verdict(self, slowing: float) -> str:
+        """Why the samples don't show the user's call, or nothing. `slowing` is late over early."""
+        first = self._first
+        if self._on_any_rank(
+            max((compilations() - first.compilations).values(), default=0) > _FEW_COMPILES
+        ):
+            return (
+                "repeats don't do the first call's work: torch.compile compiles them again, as it "
+                "does if the first call creates state. Call it once before you measure it"
+            )
+        causes = self._unrestored()
+        changed = self._early.outcome.difference(first.outcome, coarse=True)
+        hinted = causes or changed or self._has_iterators or slowing > _NOTABLE_SLOWING
+        problem = ""
+        tries = 0
+        if self._is_cheap:
+            tries = _CHEAP_TRIES
+        elif self._on_any_rank(hinted):
+            tries = _SLOW_TRIES
+        for _ in range(tries):
+            problem = self._problem(self._observe())
+            if not self._on_any_rank(problem):
+                break
+        else:
+            if self._on_any_rank(problem):
+                problem = problem or "its work changes from call to call on another rank"
+        grown = self._unrestored(grown=True) if slowing > _GROSS_SLOWING and not problem else []
+        if grown:
+            problem = f"late calls take {slowing:.1f} times as long as early ones"
+            causes = grown
+        if not problem:
+            return ""
+        culprit = ""
+        if causes:
+            culprit = f" Calls change {', '.join(causes[:3])}, which we can't put back."
+        return f"repeats don't do the first call's work: {problem}.{culprit} {_FIX}"
+
+    def _observe(self, with_heap: bool = False) -> _Observed:
+        results: list[Any] = []
+        generators = self._first.reach.generators
+        with as_repeat(), Randomness(self._device, generators).kept():
+            work = self._rotation.one_call(results.append)
+            spent = spent_in(Reach.of(self._first.call)) if self._has_iterators else set()
+            self._first.randomness.restore()
+            traced = trace_call(work, self._device, with_heap)
+            self._device.synchronize()
+        if spent:  # the call may have replaced one that it found spent
+            spent &= spent_in(Reach.of(self._first.call))
+        return _Observed(traced, Outcome.of(results[0]), spent)
+
+    def _problem(self, late: _Observed) -> str:
+        spent = sorted(late.spent - self._first.spent)
+        if spent:
+            return f"{spent[0] or 'an iterator'} has run out"
+        trace = late.traced.trace
+        change = _work_difference(self.traced.trace, trace)
+        if change:
+            return change
+        # A result that goes on changing comes from a live source. One that changed once doesn't.
+        settled = not late.outcome.difference(self._early.outcome)
+        uninitialized = trace and any("empty" in name for name in trace.operators)
+        if settled and not (uninitialized or self._has_iterators):
+            change = late.outcome.difference(self._first.outcome, coarse=True)
+            return f"they return {change}" if change else ""
+        return ""
+
+    def _unrestored(self, grown: bool = False) -> list[str]:
+        """The paths of what has changed and isn't restored; or only of containers that grew."""
+        restored = self._first.changes.places
+        cells = [c for c in self._first.snapshot.changed_cells() if c.place not in restored]
+        paths = [cell.holder.path for cell in cells if _is_container(cell)]
+        if not grown:
+            paths += [cell.path for cell in cells if not _is_container(cell)]
+        return list(dict.fromkeys(paths))
+
+
+def _is_container(cell: Cell) -> bool:
+    return type(cell.after) is Items or type(cell.holder) is Entries
+
+
+def _work_difference(early: Trace | None, late: Trace | None) -> str:
+    if early is None or late is None:
+        return ""
+    before, now = (sum(trace.operators.values()) for trace in (early, late))
+    if before != now:
+        return f"a late call runs {now} operators, and an early one ran {before}"
+    old = early.allocated_bytes
+    new = late.allocated_bytes
+    if abs(new - old) > _SAME_BYTES + _SAME_SHARE * old:
+        return f"a late call allocates {format_size(new)}, and an early one {format_size(old)}"
+    return ""

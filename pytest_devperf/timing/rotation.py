@@ -1,0 +1,256 @@
+"""Calling again and again on the same inputs, from a cold cache or a warm one."""
+
+import collections
+import functools
+import itertools
+import math
+import sys
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..calls.call import Call
+from ..calls.tensors import count_bytes, is_plain, tensors_in
+from ..compat.torch_internals import tree_flatten, tree_is_leaf, tree_unflatten
+from ..devices.heap import ALWAYS_MAPPED
+from ..devices.protocol import Device
+from ..records.measurement import CacheMode
+from ..state.changes import Place, place_of
+from ..state.first_call import FirstCall
+from ..state.regions import Region
+from ..units import KIB
+from .usage import used_tensors
+
+_MAX_COPIES = 256  # making more takes longer than a flush in each lap
+_MAX_COPIED_TENSORS = 4096  # likewise, for a call with many arguments
+_CACHES_TO_COVER = 2  # replacement isn't strictly oldest-first, so one cache's worth is too little
+# With less than this to evict, a flush before each call would time cold code, not cold data.
+_WORTH_A_FLUSH = 256 * KIB
+_WORTH_HOLDING = 16 * KIB
+_WARM_BYTES = 16 * KIB  # copies of changed inputs that stay in the nearest cache together
+
+
+class _Slot(NamedTuple):
+    """One set of arguments, and what must be reset after a call on it."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    memory: list[tuple[Tensor, Tensor]]  # bytes that a call changes, and their first content
+    leaves: list[tuple[Tensor, Tensor | None]]  # leaves whose gradient changes, and their first
+
+
+class Rotation:
+    """Cycles through copies of the arguments. Resets and flushes happen between batches."""
+
+    def __init__(
+        self,
+        first: FirstCall,
+        cache: CacheMode,
+        cover_bytes: int | None = None,
+        usual: CacheMode | None = None,
+    ) -> None:
+        """`usual` is the mode of the case's baseline, which a change in the code must not flip."""
+        call = first.call
+        self._first = first
+        self._call = call
+        self._changes = first.changes
+        self._device = first.conditions.device
+        self._cover = cover_bytes or _caches_to_cover(call) * self._device.cache_bytes
+        self._position = 0
+        self._used: list[_Slot] = []
+        may_be_cold = cache == "cold" and usual != "warm"
+
+        moving = self._movable_regions()
+        moved = {id(tensor) for region in moving for tensor in region.tensors}
+        used = used_tensors(first, _WORTH_A_FLUSH if may_be_cold else math.inf)
+        moving_bytes = count_bytes(tensor for tensor in used if id(tensor) in moved)
+        fixed_bytes = count_bytes(tensor for tensor in used if id(tensor) not in moved)
+        self.on_device = any(tensor.device == self._device.device for tensor in used)
+        self.flushes_always = may_be_cold and fixed_bytes >= _WORTH_A_FLUSH
+        mostly_moves = moving_bytes > 4 * fixed_bytes
+        cold = may_be_cold and (self.flushes_always or mostly_moves or usual == "cold")
+        self.cache: CacheMode = "cold" if cold else "warm"
+
+        changing = bool(self._changes.writes or self._changes.gradients)
+        rotating = cold and moving_bytes > 0 and not self.flushes_always
+        fresh = _fresh_outputs(first.outputs, used) if rotating else []
+        wanted = 1
+        if rotating:
+            wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
+        elif changing and moving and not cold:
+            wanted = _WARM_BYTES // moving_bytes
+        copies = self._affordable(wanted, moving)
+        self._flush_each_lap = rotating and copies < wanted
+        if copies > 1:
+            self._fixed = self._originals(moving)
+            self._slots = [self._copy(moving, number) for number in range(copies)]
+        else:
+            self._fixed = self._originals([])
+            self._slots = [_Slot(call.args, call.kwargs, [], [])]
+        # Results are held for a lap. Otherwise the allocator hands the same, cached memory back.
+        self._results: collections.deque[object] = collections.deque(
+            ([_touched(size, self._device) for size in fresh] for _ in range(copies - 1)),
+            maxlen=copies - 1 if fresh else 0,
+        )
+        resets_each_call = self._changes.cells or self._fixed.memory or self._fixed.leaves
+        if call.setup or self.flushes_always or resets_each_call:
+            self.longest_batch: float = 1
+        else:
+            self.longest_batch = copies if changing or rotating else math.inf
+
+    def batch(
+        self, calls: int, fn: Any = None, keep: Any = None, running: Collection[Place] = ()
+    ) -> Callable[[], None]:
+        """Make ready for so many calls, and return the function that makes them.
+
+        `fn` replaces the callable, and `keep` gets each result. `running` state isn't restored.
+        """
+        self._first.restore_objects(running)
+        for slot in (self._fixed, *self._used):
+            self._reset(slot, running)
+        self._call.prepare()
+        lap_ends = self._position + calls > len(self._slots)
+        if self.flushes_always or (self._flush_each_lap and lap_ends):
+            self._device.flush_cache()
+            self._position = 0
+        ahead = self._slots[self._position :] + self._slots[: self._position]
+        self._used = ahead[:calls]
+        self._position += calls
+        if not self._flush_each_lap:
+            self._position %= len(self._slots)
+        callee = fn or self._call.fn
+        hold = keep or self._results.append
+        finish = self._first.finish
+        arguments = [(s.args, s.kwargs) for s in itertools.islice(itertools.cycle(ahead), calls)]
+
+        def run() -> None:
+            for args, kwargs in arguments:
+                hold(callee(*args, **kwargs))
+
+        def run_and_finish() -> None:
+            for args, kwargs in arguments:
+                hold(finish(callee(*args, **kwargs)))
+
+        return run_and_finish if self._first.has_deferred_work else run
+
+    def one_call(self, keep: Callable[[Any], object] | None = None) -> Callable[[], None]:
+        """One call that frees no earlier result, since the profiler would warn of that."""
+        run = self.batch(1, keep=keep)
+
+        def keeping(earlier_results: tuple[object, ...] = tuple(self._results)) -> None:
+            run()
+
+        return keeping
+
+    def referenced_bytes(self) -> int:
+        """The arguments' bytes, once for each reference to them.
+
+        A call that keeps its argument would keep a new one each time, and here it gets old ones.
+        """
+        return sum(sys.getrefcount(tensor) * size for tensor, size in self._arguments)
+
+    @functools.cached_property
+    def _arguments(self) -> list[tuple[Tensor, int]]:
+        tensors = tensors_in([(slot.args, slot.kwargs) for slot in self._slots])
+        return [(tensor, count_bytes([tensor])) for tensor in tensors]
+
+    def _movable_regions(self) -> list[Region]:
+        """Those that the call reaches only through its arguments, which copies can replace."""
+        call = self._call
+        # `setup` and an autograd graph both refer to the caller's own tensors, not to copies.
+        if call.setup or any(t.grad_fn for t in call.arguments) or self._changes_arguments():
+            return []
+        held = set(map(id, (*call.owned, *call.captured)))
+        movable = set(map(id, call.arguments)) - held
+        without_gradient = {
+            id(c.holder.target) for c in self._changes.gradients if c.before is None
+        }
+        movable -= set(map(id, self._first.differentiated)) - without_gradient
+        seen = held | set(map(id, call.arguments))
+
+        def is_movable(region: Region) -> bool:
+            ids = set(map(id, region.tensors))
+            if region in self._changes.writes:  # another way to it would lead to the original
+                return ids <= movable and not ids & self._first.reach.shared
+            return bool(ids & movable) and ids & seen <= movable
+
+        return list(filter(is_movable, self._first.snapshot.regions))
+
+    def _changes_arguments(self) -> bool:
+        """Whether the call changes an argument's shape, or a container that copying rebuilds."""
+        changed = {id(cell.holder.target) for cell in self._changes.cells}
+        rebuilt: set[int] = set()
+
+        def visit(node: Any) -> bool:
+            if isinstance(node, Tensor) or not tree_is_leaf(node):
+                rebuilt.update((id(node), id(getattr(node, "__dict__", node))))
+            return False
+
+        if changed:
+            tree_flatten((self._call.args, self._call.kwargs), is_leaf=visit)
+        return bool(changed & rebuilt)
+
+    def _affordable(self, wanted: int, regions: list[Region]) -> int:
+        if not regions:
+            return 1
+        # A strided view needs all the memory between its elements copied too.
+        room = min(4 * self._cover, self._device.free_memory() // 2)
+        by_memory = room // sum(region.size for region in regions)
+        by_count = min(_MAX_COPIES, _MAX_COPIED_TENSORS // len(self._call.arguments))
+        return max(1, min(wanted, by_memory, by_count))
+
+    def _originals(self, moving: list[Region]) -> _Slot:
+        """What must be reset in the caller's own tensors."""
+        moved = {id(tensor) for region in moving for tensor in region.tensors}
+        writes = (write for region, write in self._changes.writes.items() if region not in moving)
+        memory = [(write.region.bytes, write.before) for write in writes]
+        leaves = [(cell.holder.target, cell.before) for cell in self._changes.gradients]
+        return _Slot((), {}, memory, [pair for pair in leaves if id(pair[0]) not in moved])
+
+    def _copy(self, regions: list[Region], number: int) -> _Slot:
+        twins: dict[int, Tensor] = {}
+        memory = []
+        for region in regions:
+            write = self._changes.writes.get(region)
+            copy, counterparts = region.copy(write.before if write else region.bytes, number)
+            twins |= counterparts
+            if write:
+                memory.append((copy, write.before))
+        values, structure = tree_flatten((self._call.args, self._call.kwargs))
+        args, kwargs = tree_unflatten([twins.get(id(v), v) for v in values], structure)
+        leaves = (twins[id(leaf)] for leaf in self._first.differentiated if id(leaf) in twins)
+        slot = _Slot(args, kwargs, memory, [(leaf, None) for leaf in leaves])
+        self._reset(slot)
+        return slot
+
+    def _reset(self, slot: _Slot, running: Collection[Place] = ()) -> None:
+        for memory, content in slot.memory:
+            if not running or place_of(memory) not in running:
+                memory.copy_(content)
+        for leaf, gradient in slot.leaves:
+            leaf.grad = gradient
+
+
+def _caches_to_cover(call: Call) -> int:
+    """A call that is given indices beside its data may touch only a part of each copy."""
+    dtypes = {tensor.dtype for tensor in call.arguments}
+    indexed = len(dtypes) > 1 and bool(dtypes & {torch.int32, torch.int64})
+    return _CACHES_TO_COVER * (3 if indexed else 1)
+
+
+def _fresh_outputs(outputs: list[Tensor], given: list[Tensor]) -> list[int]:
+    """The sizes of the outputs that a call allocates, if they are worth holding on to."""
+    if any(tensor.grad_fn for tensor in outputs):
+        return []  # each would hold a graph, of unknown size
+    known = {tensor.untyped_storage().data_ptr() for tensor in filter(is_plain, given)}
+    storages = (tensor.untyped_storage() for tensor in filter(is_plain, outputs))
+    sizes = {s.data_ptr(): s.nbytes() for s in storages if s.data_ptr() not in known}
+    return list(sizes.values()) if sum(sizes.values()) >= _WORTH_HOLDING else []
+
+
+def _touched(size: int, device: Device) -> Tensor | None:
+    if device.device.type == "cpu" and size >= ALWAYS_MAPPED:
+        return None  # it would leave a hole for a result that should get fresh pages
+    return torch.zeros(size, dtype=torch.uint8, device=device.device)

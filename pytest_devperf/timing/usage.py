@@ -1,0 +1,45 @@
+"""Which of the tensors that a call can reach it uses, and so which must be cold."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ..calls.tensors import count_bytes, tensors_in
+from ..compat.torch_internals import compiled_versions
+from ..state.first_call import FirstCall, as_repeat
+
+
+def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
+    """Those in plain sight count as used. If the rest are notable, one more call tells."""
+    call = first.call
+    used = {id(t): t for t in (*call.arguments, *call.owned, *call.captured)}
+    gradients = {id(tensor.grad) for tensor in first.reach.tensors if tensor.is_leaf}
+    others = [t for t in first.reach.tensors if id(t) not in used and id(t) not in gradients]
+    if not first.conditions.on_any_rank(count_bytes(others) >= notable_bytes):
+        return list(used.values())
+    if first.conditions.on_any_rank(compiled_versions()):  # watching would compile it again
+        return [*used.values(), *others]
+    watch = _Watch()
+    first.changes.undo()
+    with as_repeat():
+        call.prepare()
+        with watch:
+            first.finish(call.invoke())
+    first.conditions.device.synchronize()
+    watch.seen.update(map(id, first.written))
+    return [*used.values(), *(tensor for tensor in others if id(tensor) in watch.seen)]
+
+
+class _Watch(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: set[int] = set()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__name__", "") != "__get__":  # which only reads a shape or a dtype
+            self.seen.update(map(id, tensors_in((args, kwargs))))
+        return func(*args, **(kwargs or {}))

@@ -5,6 +5,8 @@ import gc
 import sys
 from collections.abc import Iterator
 
+_OLDEST = 2  # the generation of a full collection
+
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
@@ -28,5 +30,20 @@ def imports_frozen() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()
+        freeze()
         gc.enable()
+
+
+def freeze() -> None:
+    """Hide today's objects from the collector, until a measured call collects by itself."""
+    gc.freeze()
+    if _thaw not in gc.callbacks:
+        gc.callbacks.append(_thaw)
+
+
+def _thaw(phase: str, info: dict[str, int]) -> None:
+    """Such a collection must cost what it does in the user's program, where nothing is frozen."""
+    if phase == "start" and info["generation"] == _OLDEST and not gc.isenabled():
+        caller = sys._getframe().f_back
+        if caller and not str(caller.f_globals.get("__name__")).startswith(f"{__package__}."):
+            gc.unfreeze()

@@ -79,7 +79,9 @@ class OperatorCase:
                 self._forecast(request)
                 inputs = self._inputs(problem, seed=0)
                 call = self._call(problem, inputs)
-                rival = TimedReference.of(call, self._rival(inputs, call), conditions, request)
+                reference = TimedReference.of(
+                    call, self._reference(inputs, call), conditions, request
+                )
                 if request.thorough:
                     self._check_beside_the_catalogue()
                 passes = stack.enter_context(first_calls(call, conditions))
@@ -94,8 +96,8 @@ class OperatorCase:
             )
             if self._impl and request.thorough:
                 self._check_again(self.value)
-            if rival:
-                rival.race(prepared)
+            if reference:
+                reference.race(prepared)
             yield prepared
 
     def _work_of_the_passes(self, forward: Work) -> Work:
@@ -113,20 +115,20 @@ class OperatorCase:
             forward, flops=flops, read_bytes=forward.total_bytes, write_bytes=written
         )
 
-    def _rival(self, inputs: Any, call: Call) -> Reference | None:
+    def _reference(self, inputs: Any, call: Call) -> Reference | None:
         """A floor on the speed-up that names no reference is over torch's own operator."""
         options = self._conditions.options
         if options.reference or not options.min_speedup:
             return options.reference
         problem = self._problem
-        torchs = self._torchs_call()
-        wanted = self._operator.arguments(torchs, inputs, problem, problem.params)[1]
+        builtin = self._builtin_call()
+        wanted = self._operator.arguments(builtin, inputs, problem, problem.params)[1]
         others = {name: value for name, value in wanted.items() if name not in call.kwargs}
 
-        def rival(*args: Any, **kwargs: Any) -> Any:
-            return torchs(*args, **others, **{k: v for k, v in kwargs.items() if k in wanted})
+        def reference(*args: Any, **kwargs: Any) -> Any:
+            return builtin(*args, **others, **{k: v for k, v in kwargs.items() if k in wanted})
 
-        return Reference(rival, "torch")
+        return Reference(reference, "torch")
 
     def _check_beside_the_catalogue(self) -> None:
         """Check the gradients, and against the test's own reference."""
@@ -179,10 +181,10 @@ class OperatorCase:
         return inputs if isinstance(inputs, dict) else list(inputs)
 
     def _call(self, problem: Problem, inputs: Any) -> Call:
-        fn = self._impl or self._torchs_call()
+        fn = self._impl or self._builtin_call()
         return Call(fn, *self._operator.arguments(fn, inputs, problem, self._given), self._setup)
 
-    def _torchs_call(self) -> Callable[..., Any]:
+    def _builtin_call(self) -> Callable[..., Any]:
         if isinstance(self._operator, Collective):
             return functools.partial(self._operator.call, self._conditions.comm)
         return self._operator.call

@@ -71,8 +71,8 @@ class TimedReference:
             stack.enter_context(undone(self._call))
             with _blaming_the_reference():
                 passes = stack.enter_context(first_calls(self._call, self._conditions))
-                rival = repeated(passes.timed, known.work, known.signature, request)
-                theirs, ours = self._take_turns(stack.enter_context(rival), own)
+                reference = repeated(passes.timed, known.work, known.signature, request)
+                theirs, ours = self._take_turns(stack.enter_context(reference), own)
         estimate = paired_estimate([theirs], [ours])
         figures = {"ratio": significant(1 / estimate.time_ratio, 4)}
         figures["error"] = significant(estimate.standard_error, 2)
@@ -82,11 +82,11 @@ class TimedReference:
             known, observations=known.observations | {"speedup": seen}
         )
 
-    def _take_turns(self, rival: LocalCase, own: LocalCase) -> tuple[Reading, Reading]:
+    def _take_turns(self, reference: LocalCase, own: LocalCase) -> tuple[Reading, Reading]:
         theirs: Reading = ()
         ours: Reading = ()
         spent = 0.0
-        for count, (old, new) in enumerate(rounds(rival, own), 1):
+        for count, (old, new) in enumerate(rounds(reference, own), 1):
             theirs = (*theirs, old)
             ours = (*ours, new)
             spent = spent + old.elapsed + new.elapsed

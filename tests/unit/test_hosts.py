@@ -1,10 +1,15 @@
 """Hosts other than the one that runs these tests."""
 
+import importlib.util
+import subprocess
+import sys
+
 import pytest
 import torch
 
 from pytest_devperf.devices import heap, host
 from pytest_devperf.gc_pause import gc_paused
+from pytest_devperf.roles.worker import fork_server
 from pytest_devperf.units import MIB
 
 
@@ -41,3 +46,22 @@ def test_tensors_are_counted_where_torch_allocates_past_glibc(monkeypatch):
         before = heap.held_bytes()
         kept = [*torch.zeros(MIB, dtype=torch.uint8).chunk(2), torch.empty(9, device="meta")]
         assert heap.held_bytes() - before == MIB == 2 * kept[0].nbytes
+
+
+def test_a_measured_collection_walks_the_objects_that_we_froze():
+    program = """if True:
+        import gc
+        from pytest_devperf.gc_pause import freeze, gc_paused
+
+        freeze()
+        gc.collect()
+        assert gc.get_freeze_count()
+        with gc_paused():
+            gc.collect()
+        assert not gc.get_freeze_count()
+    """
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_the_fork_server_preloads_modules_that_exist():
+    assert all(map(importlib.util.find_spec, fork_server._ENGINE))

@@ -1,7 +1,6 @@
 """A process that imports torch once, and forks a worker for each request."""
 
 import contextlib
-import gc
 import importlib
 import json
 import mmap
@@ -14,13 +13,13 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...gc_pause import imports_frozen
+from ...gc_pause import freeze, imports_frozen
 from ...names import file_of, is_installed
 from ...workers.protocol import PROTOCOL_VERSION
 from .main import main
 
 _OWN = __name__.partition(".")[0]
-_ENGINE = "torch", f"{_OWN}.plugin.activation", f"{_OWN}.plugin.worker.setup"
+_ENGINE = "torch", f"{_OWN}.plugin.activation", f"{_OWN}.roles.worker.setup"
 _DEVICE_FILES = "/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/accel", "/dev/dxg"
 _padding: list[object] = []
 
@@ -56,7 +55,7 @@ def _import_safely(modules: Iterable[str]) -> bool:
     new = [name for name in sys.modules.keys() - before if name.partition(".")[0] != _OWN]
     files = [file_of(sys.modules[name]) for name in new]
     opened = (str(each.resolve()) for each in Path("/proc/self/fd").iterdir())
-    gc.freeze()  # or each of a worker's collections would walk, and so copy, all of torch
+    freeze()  # or each of a worker's collections would walk, and so copy, all of torch
     return (
         all(map(is_installed, filter(os.path.isabs, files)))
         and threading.active_count() == 1

@@ -1,6 +1,5 @@
 """Hosts other than the one that runs these tests."""
 
-import importlib.util
 import subprocess
 import sys
 
@@ -9,7 +8,6 @@ import torch
 
 from pytest_devperf.devices import heap, host
 from pytest_devperf.gc_pause import gc_paused
-from pytest_devperf.roles.worker import fork_server
 from pytest_devperf.units import MIB
 
 
@@ -64,4 +62,11 @@ def test_a_measured_collection_walks_the_objects_that_we_froze():
 
 
 def test_the_fork_server_preloads_modules_that_exist():
-    assert all(map(importlib.util.find_spec, fork_server._ENGINE))
+    # In a process of its own, since other tests tell a worker by these modules.
+    program = """if True:
+        import importlib.util
+        from pytest_devperf.roles.worker.fork_server import _ENGINE
+
+        assert all(map(importlib.util.find_spec, _ENGINE))
+    """
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

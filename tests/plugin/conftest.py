@@ -84,9 +84,8 @@ def keep_torch_imported(monkeypatch):
 def project(keep_torch_imported, pytester, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(virtual_machine.__file__).parent), prepend=os.pathsep)
     monkeypatch.setenv("COLUMNS", "200")
-    # pytest prints differently where it detects CI, or finds itself under xdist.
-    outer = ("PYTEST_XDIST_", "BUILD_NUMBER", "GITHUB_")
-    for name in [name for name in os.environ if name == "CI" or name.startswith(outer)]:
+    # pytest prints differently where it finds itself under xdist.
+    for name in [name for name in os.environ if name.startswith("PYTEST_XDIST_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PYTEST_ADDOPTS", forked.FEWER_PLUGINS["PYTEST_ADDOPTS"])
     # A tracer on this suite doesn't slow the virtual clock.

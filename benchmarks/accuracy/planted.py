@@ -9,6 +9,7 @@ from time import perf_counter
 
 import torch
 from kernels import HELD_OUT, KERNELS
+from models import MODELS
 
 # Each case is [kernel, planted loss in percent, a number that tells repeats apart].
 CASES = json.loads(os.environ["CASES"])
@@ -79,7 +80,7 @@ def build(kernel, loss, wait):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     with torch.device(DEVICE):
-        fn, *args = (KERNELS | HELD_OUT)[kernel](1 if DEVICE == "cpu" else _GPU_SCALE)
+        fn, *args = (KERNELS | HELD_OUT | MODELS)[kernel](1 if DEVICE == "cpu" else _GPU_SCALE)
     extra = loss / (100 - loss) if PLANTING else 0.0
     if DEVICE == "cpu":
         slowed = _slowed_on_host(fn, extra)

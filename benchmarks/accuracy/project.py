@@ -37,6 +37,7 @@ class Project:
         self.folder, self.device = folder, device
         self._recorded_seconds = {}
         shutil.copy(HERE / "kernels.py", folder)
+        shutil.copy(HERE / "models.py", folder)
         (folder / "pytest.ini").write_text(f"[pytest]\ndevperf_device = {device}\n")
         for fixture in ("devperf", "benchmark"):
             source = TEST.format(fixture=fixture, wait=fixture == "benchmark")

@@ -1,46 +1,64 @@
 """The real gate on the tests' simulated machine, beside a comparison of two medians."""
 
 import collections
+import math
 import random
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 
 from simulated_run import Case, Machine, run
 
-RUNS, CASES = 200, 10
+CASES = 10
+CLEAN_RUNS = 1000
+SLOW_RUNS = 100
+# The base of a paired run, the tolerance, the SD between processes, and the share of its variance
+# that a run has in common.
+ROWS = [
+    (None, 10, 0.02, 0.3),
+    (None, 10, 0.05, 0),
+    (None, 10, 0.10, 0),
+    (None, 10, 0.05, 0.5),
+    (None, 5, 0.03, 0.5),
+    ("main", 5, 0.02, 0.3),
+]
 
 
 def _medians_differ(machine, slowdown, tolerance):
-    def median(case):
-        return statistics.median(sample for _ in range(30) for sample in case.block().samples)
+    def median(level):
+        case = Case(machine, level + machine.offset(machine.shared))
+        return statistics.median(sample for _ in range(10) for sample in case.block().samples)
 
-    return median(Case(machine, 1)) / median(Case(machine, slowdown)) < 1 - tolerance / 100
+    return median(0) / median(math.log(slowdown)) < 1 - tolerance / 100
 
 
-def _row(folder, against, scale, loss):
-    machine, slowdown = Machine(random.Random(1), process_scale=scale), 100 / (100 - loss)
-    verdicts, red, peer = collections.Counter(), 0, 0
-    for _ in range(RUNS):
-        baselines = Path(tempfile.mkdtemp(dir=folder))
-        if not against:
-            run(baselines, machine, CASES, update=True)
-        found = [r.verdict for r in run(baselines, machine, CASES, slowdown, against=against)]
-        verdicts.update(found)
-        red += "regressed" in found
-        peer += sum(_medians_differ(machine, slowdown, 5 if against else 10) for _ in found)
-    return f"{dict(verdicts)}, {red} of {RUNS} runs red; two medians fail {peer}"
+def _tally(row, loss):
+    against, tolerance, sd, shared = row
+    machine = Machine(random.Random(1), process_sd=sd, shared=shared)
+    slowdown = 100 / (100 - loss)
+    tally = collections.Counter()
+    for _ in range(SLOW_RUNS if loss else CLEAN_RUNS):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            if not against:
+                run(folder, machine, CASES, update=True, tolerance=tolerance)
+            results = run(folder, machine, CASES, slowdown, against=against, tolerance=tolerance)
+        tally.update(result.verdict for result in results)
+        tally["two medians fail"] += sum(
+            _medians_differ(machine, slowdown, tolerance) for _ in results
+        )
+    return f"{row}, loss {loss}%: {dict(sorted(tally.items()))}"
 
 
 def simulation(folder):
-    for against, loss in ((None, 20), ("main", 10)):
-        for scale in (0.012, 0.03, 0.1)[: 2 if against else 3]:
-            for planted in (0, loss):
-                setting = f"{'paired' if against else 'stored'}, scale {scale}, loss {planted}%"
-                yield f"{setting}: {_row(folder, against, scale, planted)}"
+    """Nothing is timed, so it uses every core."""
+    settings = [(row, loss) for row in ROWS for loss in (0, 2 * row[1], 30)]
+    with ProcessPoolExecutor() as pool:
+        yield from pool.map(_tally, *zip(*settings, strict=True))
 
 
 BENCHMARKS = (simulation,)

@@ -3,6 +3,7 @@
 import math
 import statistics
 
+from .accuracy.models import MODELS
 from .accuracy.plans import cases
 from .accuracy.project import Project
 
@@ -11,13 +12,14 @@ TEN = "add", "gemv", "gemm", "softmax", "attention", "short_chain", "cat", "rms_
 
 def waits(folder, rounds=3):
     project, ratios = Project(folder, "cpu"), {}
-    clean, slow = ([[name, loss, 0] for name in TEN] for loss in (0, 30))
+    clean, slow = ([[name, loss, 0] for name in TEN] for loss in ("bare", "twice"))
+    models = [[name, "bare", 0] for name in MODELS]
     runs = {
         "an update": (clean, "--devperf-update"),
         "clean": (clean,),
         "all failing": (slow,),
         "paired, clean": (clean, "--devperf-against=HEAD"),
-        "paired, all failing": (slow, "--devperf-against=HEAD"),
+        "paired, five models": (models, "--devperf-against=HEAD"),
     }
     for _ in range(rounds):
         project.forget_baselines()
@@ -26,6 +28,7 @@ def waits(folder, rounds=3):
         peer = (before + project.peer(clean)[1]) / 2
         for name, own in seconds.items():
             ratios.setdefault(name, []).append((own / peer, own))
+        yield f"pytest-benchmark: {peer:.1f} s"
     for name, own in ratios.items():
         ratio, seconds = statistics.median_low(own)
         yield f"{name}: {ratio:.2f} of pytest-benchmark's time ({seconds:.1f} s)"

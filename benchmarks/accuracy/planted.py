@@ -17,6 +17,9 @@ DEVICE = os.environ["DEVICE"]
 RECORDED_SECONDS = json.loads(os.environ["RECORDED_SECONDS"])  # by kernel
 PLANTING = True  # the base of a paired run has this off
 
+BARE = "bare"  # in place of a loss: the kernel as it is, without the code that plants one
+TWICE = "twice"  # likewise, but each call makes two
+
 _GPU_SCALE = 8
 _SHORTEST_SPIN = 2e-6  # a shorter one would be mostly the clock's own cost, so they are saved up
 
@@ -51,6 +54,14 @@ def _slowed_on_host(fn, extra):
     return slowed
 
 
+def _twice(fn):
+    def twice(*args):
+        fn(*args)
+        return fn(*args)
+
+    return twice
+
+
 def _slowed_on_gpu(fn, seconds, wait):
     """Unchanged code launches the spin kernel too, for no cycles."""
     cycles = round(seconds * _cycles_per_second())
@@ -81,6 +92,10 @@ def build(kernel, loss, wait):
     torch.manual_seed(0)
     with torch.device(DEVICE):
         fn, *args = (KERNELS | HELD_OUT | MODELS)[kernel](1 if DEVICE == "cpu" else _GPU_SCALE)
+    if loss == BARE or (loss == TWICE and not PLANTING):
+        return fn, *args
+    if loss == TWICE:
+        return _Wrapped(fn, _twice(fn)) if isinstance(fn, torch.nn.Module) else _twice(fn), *args
     extra = loss / (100 - loss) if PLANTING else 0.0
     if DEVICE == "cpu":
         slowed = _slowed_on_host(fn, extra)

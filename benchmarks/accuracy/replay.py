@@ -34,9 +34,8 @@ def _verdict(result, cases, refitted):
     else:
         baseline = refitted.get(_recording(baseline), baseline)
         [estimate] = stored_estimates([(baseline, measurement)])
-    evidence = Evidence(
-        measurement, result.limit, result.criteria, cases, baseline, estimate, other_side=base
-    )
+    known = measurement, result.limit, result.criteria, cases, baseline, estimate
+    evidence = Evidence(*known, other_side=base, can_confirm=measurement.processes == 1)
     return judge(result, evidence).verdict
 
 

@@ -14,6 +14,7 @@ class Request:
     """How a case is to be made ready."""
 
     thorough: bool = True  # check its output, and trace its operators
+    timed: bool = True  # or else it is only observed
     call_limit: float | None = None  # give up if one call takes longer, in seconds
     batch_calls: int | None = None  # as on the other side of a pair
     checks: tuple[str, ...] = ()  # those to take observations for
@@ -25,6 +26,7 @@ class Request:
         """For a process after the first, which looks again only at what may differ."""
         return Request(
             thorough=False,
+            timed=first.is_timed,
             checks=first.varying_checks,
             expected=first.description.figures,
             cache=first.description.signature.cache,

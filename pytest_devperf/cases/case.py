@@ -74,12 +74,15 @@ def repeated(
     heap.settle()
     device.expect_streams(first.reach.device_streams)
     with first.conditions.repeating(), first.repeatable():
-        rotation = Rotation(first, options.cache, usual=request.cache)
+        rotation = Rotation(first, options.cache if request.timed else "warm", usual=request.cache)
+        cache = rotation.cache if request.timed else request.cache or options.cache
         with heap.large_blocks_fresh():
             sampler = Sampler(rotation, device, graph=options.graph)
-            needs_no_warm_up = is_builtin and first.seconds > _SLOW_CALL_SECONDS
+            is_slow_operator = is_builtin and first.seconds > _SLOW_CALL_SECONDS
+            needs_no_warm_up = is_slow_operator or not request.timed
             seconds = first.seconds if needs_no_warm_up else sampler.warm_up()
-            check_call_time(seconds, request)
+            if request.timed:
+                check_call_time(seconds, request)
             if request.batch_calls:
                 sampler.match_batches(request.batch_calls)
             drift = None
@@ -100,14 +103,14 @@ def repeated(
             units = {"tokens": options.tokens, "samples": options.samples}
             description = CaseInfo(
                 work=work,
-                signature=dataclasses.replace(signature, cache=rotation.cache),
+                signature=dataclasses.replace(signature, cache=cache),
                 software=software(device),
                 probe_versions=device.probe_versions,
                 first_call_seconds=first.seconds,
                 call_seconds=seconds,
                 batch_calls=sampler.batch_calls,
                 trace=trace,
-                notes=tuple(_notes(first, work, rotation.cache != options.cache, seconds, trace)),
+                notes=tuple(_notes(first, work, cache != options.cache, seconds, trace)),
                 observations=observations,
                 compute_dtype=_with_precision(dtype, device) if work.flops else "",
                 whole_step=whole_step,

@@ -11,13 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from ..calls.call import Call
-from ..calls.global_state import Randomness
+from ..calls.randomness import Randomness
 from ..calls.tensors import by_storage, is_plain, tensors_in
 from ..devices.protocol import Device
 from ..state.holders import ABSENT
 from ..state.reach import attributes_of
 from ..state.regions import regions_of
 from ..state.snapshot import Snapshot, undone
+from ..timing.arena import Arena
 from .modes import cotangents_for, differentiable, leaves_of, with_arguments
 
 
@@ -44,7 +45,8 @@ class Effects:
 def on_copies(call: Call, fn: Callable[..., Any]) -> Call:
     twins: dict[int, Tensor] = {}
     for region in regions_of(call.arguments):
-        twins |= region.copy(region.bytes)[1]
+        [[memory]] = Arena([region.bytes], 1).rooms
+        twins |= region.counterparts(memory.copy_(region.bytes))
     return dataclasses.replace(with_arguments(call, twins), fn=fn)
 
 

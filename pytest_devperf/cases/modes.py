@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
-from ..calls.global_state import Randomness
+from ..calls.randomness import Randomness
 from ..calls.tensors import graph_leaves, tensors_in
 from ..compat.torch_internals import tree_map
 from ..errors import CaseError

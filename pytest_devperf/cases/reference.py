@@ -11,11 +11,9 @@ from ..calls.options import Reference
 from ..calls.prepared import Request
 from ..errors import CaseError, WrongOutput, first_line, is_out_of_memory
 from ..records.observation import Observation
-from ..records.readings import Reading
 from ..state.snapshot import undone
-from ..stats import parameters as params
-from ..stats.paired import is_precise, paired_estimate
-from ..timing.turns import rounds
+from ..stats.paired import paired_estimate
+from ..timing.turns import paired_readings
 from ..units import significant
 from .agreement import Tolerances, WrongValues, require_gradients, require_something, require_values
 from .case import LocalCase, repeated
@@ -59,7 +57,8 @@ class TimedReference:
         call: Call, reference: Reference | None, conditions: Conditions, request: Request
     ) -> "TimedReference | None":
         """Further processes time it only where a floor depends on it."""
-        if reference and reference.fn and (request.thorough or "speedup" in request.checks):
+        is_wanted = request.timed and (request.thorough or "speedup" in request.checks)
+        if reference and reference.fn and is_wanted:
             return TimedReference(call, reference.fn, reference.name, conditions)
         return None
 
@@ -72,7 +71,8 @@ class TimedReference:
             with _blaming_the_reference():
                 passes = stack.enter_context(first_calls(self._call, self._conditions))
                 reference = repeated(passes.timed, known.work, known.signature, request)
-                theirs, ours = self._take_turns(stack.enter_context(reference), own)
+                prepared = stack.enter_context(reference)
+                theirs, ours = paired_readings(prepared, own, self._conditions.max_time / 2)
         estimate = paired_estimate([theirs], [ours])
         figures = {"ratio": significant(1 / estimate.time_ratio, 4)}
         figures["error"] = significant(estimate.standard_error, 2)
@@ -81,20 +81,6 @@ class TimedReference:
         own.description = dataclasses.replace(
             known, observations=known.observations | {"speedup": seen}
         )
-
-    def _take_turns(self, reference: LocalCase, own: LocalCase) -> tuple[Reading, Reading]:
-        theirs: Reading = ()
-        ours: Reading = ()
-        spent = 0.0
-        for count, (old, new) in enumerate(rounds(reference, own), 1):
-            theirs = (*theirs, old)
-            ours = (*ours, new)
-            spent = spent + old.elapsed + new.elapsed
-            long = spent > params.SLOW_CASE_SECONDS or count >= params.USEFUL_ROUNDS
-            enough = long or (count >= params.FIRST_LOOK and is_precise(theirs, ours))
-            if spent > self._conditions.max_time or (enough and count % 2 == 0):
-                break
-        return theirs, ours
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from ..records.observation import Figures, Observation
 from .evidence import Evidence
 
 if TYPE_CHECKING:  # a stored record is judged without torch
+    from ..calls.options import CaseOptions
     from ..observing.subject import Subject
 
 
@@ -24,6 +25,10 @@ class Check(abc.ABC):
     floor = ""  # the keyword of its floor, if it judges by one. No update accepts a case below it
     obstacle = "no process took it"  # the usual reason why it has no figures
     takes_retries = False  # another process may get figures where the first got none
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        """A case is timed only if one of its checks does."""
+        return False
 
     def observe(self, subject: "Subject") -> Observation | None:
         """Its figures from one process. A baseline keeps them."""

@@ -8,7 +8,7 @@ from ..records.limits import PeakBandwidth
 from ..records.measurement import Measurement
 from ..records.observation import Figures, Observation
 from ..stats import parameters as params
-from ..stats.decision import DecisionRule
+from ..stats.decision import DecisionRule, most_pairs
 from ..stats.estimate import Estimate
 
 
@@ -29,7 +29,12 @@ class Evidence:
 
     @property
     def rule(self) -> DecisionRule:
-        return DecisionRule(self.criteria.tolerance_pct, self.cases)
+        tolerance = self.criteria.tolerance_pct
+        if not self.can_confirm:
+            return DecisionRule(tolerance, self.cases, self.processes)
+        if self.other_side:
+            return DecisionRule(tolerance, self.cases, most_pairs(tolerance))
+        return DecisionRule(tolerance, self.cases)
 
     @property
     def drift(self) -> str:
@@ -40,9 +45,9 @@ class Evidence:
     @property
     def max_spread(self) -> float:
         """The widest SD between processes with which a baseline can still judge the case."""
-        alone = self.measurement.description.work.group == 1
-        usual = params.MAX_SPREAD if alone else params.MAX_LAUNCH_SPREAD
-        return max(usual, params.MAX_SPREAD_PER_THRESHOLD * self.rule.threshold)
+        widest = max(params.MAX_SPREAD, self.rule.threshold / 2)
+        # Launches of ranks often differ by 25%, and a tripled time still fails.
+        return 2 * widest if self.measurement.description.work.group > 1 else widest
 
     def observed(self, check: str, figure: str) -> tuple[Figures, list[Observation]] | None:
         """The baseline's figures and each process's, if both sides have this one."""
@@ -52,4 +57,4 @@ class Evidence:
 
     @property
     def processes(self) -> int:
-        return len(self.measurement.readings)
+        return self.measurement.processes

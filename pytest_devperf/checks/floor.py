@@ -1,5 +1,7 @@
 """The `floor` check: whether utilization is below `min_utilization`. It needs no baseline."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from ..records.finding import Finding
@@ -8,11 +10,17 @@ from ..units import format_beside, significant
 from .check import Check
 from .evidence import Evidence
 
+if TYPE_CHECKING:
+    from ..calls.options import CaseOptions
+
 
 class Floor(Check):
     name = "floor"
     default = "by keyword"
     floor = "min_utilization"
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        return bool(options.min_utilization)
 
     def judge(self, evidence: Evidence) -> Finding | None:
         floor = evidence.criteria.min_utilization_pct

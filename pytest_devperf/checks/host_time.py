@@ -14,6 +14,7 @@ from .check import Check
 from .evidence import Evidence
 
 if TYPE_CHECKING:
+    from ..calls.options import CaseOptions
     from ..observing.subject import Subject
 
 
@@ -29,7 +30,7 @@ class _HostTime(Check):
         before, seen = compared
         old = max(before["us"], 1e-3)
         new = min(each.figures["us"] / _host_slowing(before, each.figures) for each in seen)
-        spread = params.HOST_TIME_Z * before.get("spread", 0)
+        spread = params.CLEAR_Z * before.get("spread", 0)
         allowed = math.exp(max(params.HOST_TIME_THRESHOLD, evidence.rule.threshold, spread))
         figures = {"baseline_us": old, "us": round(new, 3)}
         times = format_seconds(new / 1e6), format_seconds(old / 1e6)
@@ -49,6 +50,9 @@ class Launch(_HostTime):
     obstacle = "the call waits for the device, or launches too much to queue"
     sentence = "the host takes {} to launch a call, and took {}"
     slack_us = 1.0
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        return True
 
     def observe(self, subject: "Subject") -> Observation | None:
         figures = subject.launch_figures()

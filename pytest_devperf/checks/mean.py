@@ -19,18 +19,22 @@ from .check import Check
 from .evidence import Evidence
 
 if TYPE_CHECKING:
+    from ..calls.options import CaseOptions
     from ..observing.long_run import LongRun
     from ..observing.subject import Subject
 
 _GROSS_SHARE = 0.2  # of the time; only so large a cost is followed up beyond the usual period
 _TIMER_SECONDS = 1.0  # for a cost that a timer seems to set off
-_PATH_BATCHES = 5  # for the time of each path
+_PATH_BATCHES = 3  # for the time of each path, of which one may be interrupted
 
 
 class Mean(Check):
     """`ratio` is the mean over the typical call, and `settled` the later path over the first."""
 
     name = "mean"
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        return True
 
     def observe(self, subject: "Subject") -> Observation | None:
         if subject.is_builtin_operator:
@@ -85,7 +89,7 @@ class Mean(Check):
         estimate = replace(
             typical,
             losses=tuple(loss + extra for loss in typical.losses),
-            systematic_sd=math.hypot(typical.systematic_sd, error),
+            correction_sd=math.hypot(typical.correction_sd, error),
         )
         change = round(change_pct(estimate.loss), 2) + 0.0  # this turns -0.0 into 0.0
         seconds = evidence.measurement.seconds_over_a_run(new)
@@ -97,7 +101,7 @@ class Mean(Check):
             reason += f"; {least.remarks['ratio']}"
         if least.figures.get("settled", 1) != 1:
             reason += "; later calls take another path than the first"
-        if abs(extra) <= max(params.RARE_SHARE, params.RARE_CHANGE_Z * error):
+        if abs(extra) <= max(params.RARE_SHARE, params.PASS_Z * error):
             return self.finding("pass", reason, figures)  # any change is the typical call's
         if estimate.loss <= rule.threshold:
             return self.finding("improved" if extra < -rule.threshold else "pass", reason, figures)
@@ -107,18 +111,16 @@ class Mean(Check):
         reason += f". That is {-change:.1f}% less speed, "
         if verdict == "regressed":
             reason += f"beyond the tolerance of {rule.tolerance_pct:g}%"
-            processes = params.WITNESSES
         else:
             reason += "which may be noise"
-            processes = params.BEST_OF_PROCESSES + 1
-        if extra < params.GROSS_RARE_COST:
-            processes += 1
-        return self.finding(verdict, reason, figures, evidence.processes >= processes)
+        # One process may mistake interruptions for a rare cost, and the least of several counts.
+        witnessed = evidence.processes >= params.BEST_OF_PROCESSES or not evidence.can_confirm
+        return self.finding(verdict, reason, figures, witnessed and rule.is_settled(estimate))
 
 
 def _error(figures: Figures) -> float:
     """As a share of the mean."""
-    of_the_path = params.SETTLED_SD if figures.get("settled", 1) != 1 else 0
+    of_the_path = params.PLACE_SD if figures.get("settled", 1) != 1 else 0
     return math.hypot(figures.get("error", 0) / max(figures["ratio"], 1e-3), of_the_path)
 
 
@@ -163,6 +165,7 @@ def _settled(subject: "Subject", run: "LongRun") -> float:
     on_any_rank = subject.conditions.on_any_rank
     if run.has_ended or not on_any_rank(run.state.counts):
         return 1.0
+    run.take_up_to(_PATH_BATCHES + 1)
     later = statistics.median(run.times[-_PATH_BATCHES:])
     lines = [run.lines_in_a_batch() for _ in range(3)]
     run.restart()

@@ -1,5 +1,7 @@
 """The `memory` check: whether a call's peak has grown, in tensors or in Python's heap."""
 
+import math
+import statistics
 from typing import TYPE_CHECKING
 
 from ..records.finding import Finding
@@ -12,6 +14,8 @@ from .evidence import Evidence
 if TYPE_CHECKING:
     from ..observing.subject import Subject
 
+_LEAST_DRAWS = 4  # that many equal peaks show that the random numbers don't size anything
+_MOST_DRAWS = 32  # the mean of a peak that varies by half is then known within a tenth
 _LABELS = {"peak_bytes": "peak memory", "heap_bytes": "peak in Python's heap"}
 
 
@@ -26,7 +30,10 @@ class Memory(Check):
             return None
         heap = min(call.heap_bytes for call in calls)
         figures: Figures = {"peak_bytes": min(peaks), "heap_bytes": heap}
-        return Observation(figures, varies=heap > params.HEAP_SLACK_BYTES)
+        if subject.draws_random_numbers:
+            figures |= _over_many_draws(subject)
+        differs_by_process = "spread" in subject.expected.get(self.name, {})
+        return Observation(figures, varies=differs_by_process or heap > params.HEAP_SLACK_BYTES)
 
     def judge(self, evidence: Evidence) -> Finding | None:
         given = evidence.criteria.memory_tolerance_pct
@@ -34,7 +41,7 @@ class Memory(Check):
         if not compared:
             return None
         before, seen = compared
-        tolerance = params.MEMORY_TOLERANCE_PCT if given is None else given
+        tolerance = params.TOLERANCE_PCT if given is None else given
         slack = {
             "peak_bytes": params.SMALL_PEAK_BYTES if given is None else params.MEMORY_SLACK_BYTES
         }
@@ -49,16 +56,33 @@ class Memory(Check):
             figures |= {f"baseline_{name}": old, name: new}
             change = f"from {format_size(old)} to {format_size(new)}"
             margin = min(old, new) * tolerance / 100 + slack.get(name, params.HEAP_SLACK_BYTES)
+            if name == "peak_bytes":
+                errors = before.get("peak_error", 0), seen[0].figures.get("peak_error", 0)
+                margin += params.CLEAR_Z * math.hypot(*errors, old * before.get("spread", 0))
             if new > old + margin:
                 grown[name] = f"its {label} grew {change}, by {format_size(new - old)}"
             elif new < old - margin:
                 shrunk.append(f"its {label} fell {change}")
         if grown:
             reason = f"memory: {'; '.join(grown.values())}, beyond memory_tolerance={tolerance:g}"
-            # Other threads allocate in Python's heap too.
-            settled = "peak_bytes" in grown or evidence.processes >= params.WITNESSES
+            # Other threads allocate in Python's heap too, and inputs may be random.
+            is_exact = "peak_bytes" in grown and "spread" not in before
+            settled = is_exact or evidence.processes >= params.BEST_OF_PROCESSES
             return self.finding("regressed", reason, figures, settled)
         if shrunk:
             return self.finding("improved", f"memory: {'; '.join(shrunk)}", figures)
         now, was = (format_size(figures[name]) for name in ("peak_bytes", "baseline_peak_bytes"))
         return self.finding("pass", f"memory: its peak is {now}, and was {was}", figures)
+
+
+def _over_many_draws(subject: "Subject") -> Figures:
+    """The mean peak and its standard error, from the same seeds in every run."""
+    peaks: list[int] = []
+    for seed in range(_MOST_DRAWS):
+        trace = subject.seeded_call(seed).trace
+        peaks.append(trace.peak_bytes if trace else 0)
+        differ = subject.conditions.on_any_rank(len(set(peaks)) > 1)
+        if len(peaks) == _LEAST_DRAWS and not differ:
+            return {"peak_bytes": peaks[0]}
+    error = statistics.stdev(peaks) / math.sqrt(len(peaks))
+    return {"peak_bytes": round(statistics.fmean(peaks)), "peak_error": round(error)}

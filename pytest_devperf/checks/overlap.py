@@ -3,15 +3,23 @@
 A pipeline can keep its time and still lose its overlap, if its steps got faster meanwhile.
 """
 
+from typing import TYPE_CHECKING
+
 from ..records.finding import Finding
 from ..stats import parameters as params
 from .check import Check
 from .evidence import Evidence
 
+if TYPE_CHECKING:
+    from ..calls.options import CaseOptions
+
 
 class Overlap(Check):
     name = "overlap"
     default = "by keyword"
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        return options.is_pipeline
 
     def judge(self, evidence: Evidence) -> Finding | None:
         baseline = evidence.baseline
@@ -24,8 +32,8 @@ class Overlap(Check):
         base = evidence.other_side
         if base:
             before = min(base.readings.speedups)
-            tolerance *= params.PAIRED_OVERLAP_TOLERANCE
-        allowed = max(tolerance, params.OVERLAP_Z * baseline.spread_pct) / 100
+            tolerance *= 2  # the serial runs don't take turns
+        allowed = max(tolerance / 100, params.CLEAR_Z * baseline.spread)
         old, new = (round(100 * (1 - 1 / speedup), 1) + 0.0 for speedup in (before, now))
         figures = {"baseline_overlap_pct": old, "overlap_pct": new}
         if now >= before * (1 - allowed):

@@ -2,19 +2,26 @@
 
 import math
 import statistics
+from typing import TYPE_CHECKING
 
 from ..records.finding import Finding
 from ..stats import parameters as params
-from ..stats.robust import moderated_sd
+from ..stats.spread import Spread, spread_of
 from ..units import counted, format_beside
 from .check import Check
 from .evidence import Evidence
+
+if TYPE_CHECKING:
+    from ..calls.options import CaseOptions
 
 
 class Speedup(Check):
     name = "speedup"
     default = "by keyword"
     floor = "min_speedup"
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        return bool(options.min_speedup)
 
     def judge(self, evidence: Evidence) -> Finding | None:
         floor = evidence.criteria.min_speedup
@@ -24,12 +31,12 @@ class Speedup(Check):
         seen = evidence.measurement.observations("speedup")
         margins = [math.log(max(each.figures.get("ratio", 0), 1e-9) / floor) for each in seen]
         prior = statistics.fmean(each.figures.get("error", 0) for each in seen)
-        error = moderated_sd(margins, prior, params.PRIOR_DF) / math.sqrt(len(seen))
-        clear = abs(math.log(speedup / floor)) > params.FLOOR_Z * error
+        error = Spread(prior, params.GUESS_DF).pooled(spread_of(margins)).sd / math.sqrt(len(seen))
+        clear = abs(math.log(speedup / floor)) > params.CLEAR_Z * error
         witnessed = (
-            speedup >= floor or sum(margin < 0 for margin in margins) >= params.PAIRED_WITNESSES
+            speedup >= floor or sum(margin < 0 for margin in margins) >= params.BEST_OF_PROCESSES
         )
-        settled = (clear and witnessed) or evidence.processes >= params.FLOOR_PROCESSES
+        settled = (clear and witnessed) or evidence.processes >= params.MOST_PROCESSES // 2
         reason = (
             f"speedup: it is {format_beside(speedup, floor, significant_digits=3)}× as fast as "
         )

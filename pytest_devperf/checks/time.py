@@ -1,24 +1,30 @@
 """The `time` check: whether the typical call has become slower."""
 
 import math
+from typing import TYPE_CHECKING
 
 from ..records.baseline import Baseline
 from ..records.finding import Finding, Verdict
+from ..stats import parameters as params
 from ..stats.attribution import blames
 from ..stats.estimate import Estimate, change_pct
-from ..stats.stopping import max_processes, needs_another_process
 from ..units import counted, format_beside, significant
 from .causes import slowdown_cause, trace_difference
 from .check import Check
 from .compile import Compile
 from .evidence import Evidence
 
-_NOTICEABLE_CORRECTION = 0.03
+if TYPE_CHECKING:
+    from ..calls.options import CaseOptions
+
 _PROCESSES = "process", "processes"
 
 
 class Time(Check):
     name = "time"
+
+    def needs_samples(self, options: "CaseOptions") -> bool:
+        return True
 
     def judge(self, evidence: Evidence) -> Finding:
         estimate = evidence.estimate
@@ -26,10 +32,9 @@ class Time(Check):
         if evidence.drift:
             return self.finding("error", evidence.drift, {})
         if not (estimate and evidence.baseline):
-            return self.finding("new", evidence.absence, {})
+            return self.finding("new", evidence.absence or "no time was recorded for it", {})
         verdict = rule.verdict(estimate)
-        processes = max_processes(rule, estimate) if evidence.can_confirm else evidence.processes
-        detectable = rule.critical_loss(estimate.standard_error_with(processes))
+        detectable = rule.detectable(estimate)
         figures = {
             "time_ratio": significant(math.exp(estimate.loss)),
             "change_pct": round(change_pct(estimate.loss), 2) + 0.0,  # this turns -0.0 into 0.0
@@ -39,7 +44,7 @@ class Time(Check):
         reason = _reason(verdict, evidence, estimate, evidence.baseline)
         if evidence.remark:
             reason += f"; {evidence.remark}"
-        return self.finding(verdict, reason, figures, not needs_another_process(rule, estimate))
+        return self.finding(verdict, reason, figures, rule.is_settled(estimate))
 
 
 def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
@@ -51,7 +56,7 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
         size = round(size, 2)  # as in `change_pct`, which tables show beside this text
     text = "utilization" if description.work.total_bytes else "speed"
     text += f" {'fell' if estimate.loss > 0 else 'rose'} {format_beside(size, rule.tolerance_pct)}%"
-    if abs(estimate.correction) > _NOTICEABLE_CORRECTION:
+    if abs(estimate.correction) > 2 * params.USUAL_SD:
         state = "slower" if estimate.correction > 0 else "faster"
         text += f" (allowing for a machine {abs(change_pct(estimate.correction)):.0f}% {state})"
     units = ("pair of processes", "pairs of processes") if estimate.paired else _PROCESSES
@@ -66,7 +71,7 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
         found = blames(before, now, estimate.time_ratio) if before and now else []
         return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces, found)}"
     if verdict == "inconclusive":
-        text += f" in {where}, but {_why_inconclusive(evidence, estimate, baseline)}"
+        text += f" in {where}, but {_why_inconclusive(evidence, estimate)}"
     elif verdict == "improved":
         text += f", beyond {allowed}"
     elif size > rule.tolerance_pct:
@@ -78,15 +83,12 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     return "; ".join(filter(None, [text, trace_difference(*traces)]))
 
 
-def _why_inconclusive(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
+def _why_inconclusive(evidence: Evidence, estimate: Estimate) -> str:
     rule = evidence.rule
-    critical = rule.critical_loss(estimate.standard_error)
-    if not estimate.paired and baseline.spread_pct > 100 * evidence.max_spread:
-        return f"its baseline has too wide a spread, {baseline.spread_pct:.0f}%; record it again"
-    if estimate.low < rule.threshold < estimate.high or estimate.low < critical < estimate.high:
+    if estimate.low < rule.detectable(estimate) < estimate.high:
         raw = change_pct(estimate.loss + estimate.correction)
         return f"it is {raw:+.1f}% without the probes, which can't be relied on alone here"
-    if estimate.low > critical:
-        return "the fresh processes alone don't show that drop"
     noise = f"the noise could hide a drop of {-change_pct(rule.upper_bound(estimate)):.1f}%"
-    return f"the machine stayed disturbed, and {noise}" if estimate.disturbed else noise
+    if estimate.paired or not rule.is_settled(estimate):
+        return noise
+    return f"{noise}: a stored baseline can't support a verdict on this runner"

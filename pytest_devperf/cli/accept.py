@@ -57,7 +57,7 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
     unfit = []
     for (device_class, key), results in cases.items():
         latest = results[-1]
-        if not (latest.recordable and latest.measurement and latest.limit):
+        if not (latest.recordable and latest.measurement):
             unfit.append(latest)
             continue
         signature = latest.measurement.description.signature

@@ -42,7 +42,7 @@ def clock() -> None:
 
 
 def paging() -> None:
-    with _anonymous_pages(16 * mmap.PAGESIZE) as pages:
+    with anonymous_pages(16 * mmap.PAGESIZE) as pages:
         pages[:: mmap.PAGESIZE] = bytes(16)
 
 
@@ -61,7 +61,7 @@ class HostMemory:
 
     def __init__(self, size: int) -> None:
         # Not numpy's own memory, which asks for huge pages: tensors don't get those.
-        self._floats = np.frombuffer(_anonymous_pages(size), dtype=np.float32)
+        self._floats = np.frombuffer(anonymous_pages(size), dtype=np.float32)
         self._floats.fill(1)
         self._output = np.empty(_CHUNK, dtype=np.float32)
         self._position = 0
@@ -91,7 +91,7 @@ class HostMemory:
         return self._floats[self._position : self._position + _CHUNK]
 
 
-def _anonymous_pages(size: int) -> mmap.mmap:
+def anonymous_pages(size: int) -> mmap.mmap:
     if hasattr(mmap, "MAP_PRIVATE"):
         return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     return mmap.mmap(-1, size)

@@ -86,7 +86,7 @@ class Examination:
         self.tolerance_pct = supported_tolerance(baselines, changes)
         detail = (
             f"{counted(len(results), 'unchanged kernel')} read within {max(map(abs, changes)):.1f}%"
-            f", and processes spread by up to {max(each.spread_pct for each in baselines):.1f}%"
+            f", and processes spread by up to {max(each.spread for each in baselines):.1%}"
         )
         return Check("noise", "ok" if self.tolerance_pct else "failed", detail)
 

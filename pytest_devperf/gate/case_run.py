@@ -6,6 +6,8 @@ from typing import Any
 
 from .. import clock
 from ..calls.options import CaseOptions
+from ..calls.prepared import Request
+from ..checks import CHECKS
 from ..checks.selection import selected
 from ..records.finding import Criteria, Finding, Verdict
 from ..records.limits import PeakBandwidth, PeakRate
@@ -28,7 +30,7 @@ class CaseRun:
     settings: Settings
     limit: Callable[[CaseInfo], PeakBandwidth]  # measures it when first asked
     started: float  # when its test began, by the monotonic clock
-    compute_limit: Callable[[Measurement], PeakRate | None] = lambda measurement: None
+    compute_limit: Callable[[Measurement, PeakRate | None], PeakRate | None] = lambda *_: None
 
     def rerun_seconds(self) -> float:
         """How long another process may need to get as far as the test is now."""
@@ -42,6 +44,16 @@ class CaseRun:
     def checks(self) -> tuple[str, ...]:
         selections = self.settings.checks, *self.options.checks
         return selected(*selections, on_accelerator=self.origin.device != "cpu")
+
+    @property
+    def is_timed(self) -> bool:
+        checks = (check for check in CHECKS if check.name in self.checks)
+        return any(check.needs_samples(self.options) for check in checks)
+
+    @property
+    def request(self) -> Request:
+        """For a first process that has nothing to be compared with."""
+        return Request(timed=self.is_timed, call_limit=self.max_time, checks=self.checks)
 
     @property
     def criteria(self) -> Criteria:

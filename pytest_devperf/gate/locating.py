@@ -8,6 +8,8 @@ from ..records.measurement import Measurement
 
 
 def with_breakdown(measurement: Measurement, case: PreparedCase) -> Measurement:
+    if not measurement.is_timed:
+        return measurement
     try:
         return replace(measurement, breakdown=measurement.breakdown or case.breakdown())
     except CaseError:  # the verdict stands without it

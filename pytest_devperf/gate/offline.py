@@ -18,8 +18,9 @@ from ..records.row import Work
 from ..records.run import Run
 from ..stats import parameters as params
 from ..stats.estimate import Estimate
-from ..stats.fitting import fit_baseline, with_known_spread
-from ..stats.stored import stored_estimates
+from ..stats.fitting import fit_baseline, untimed_baseline, with_known_spread
+from ..stats.spread import Spread
+from ..stats.stored import estimates_of
 from ..units import counted
 from .verdict import judge, unreached
 
@@ -35,15 +36,18 @@ def compared_runs(before: Run, after: Run, given: _Given, label: str) -> Run:
 
     def compare(old: Result, new: Evidence) -> Evidence:
         assert old.measurement
-        baseline = with_known_spread(_baseline(old), old.baseline)
+        baseline = _baseline(old)
+        if baseline.is_timed:
+            baseline = with_known_spread(baseline, old.baseline)
         mismatch = baseline.mismatch(new.measurement.description)
         if mismatch:
             return replace(new, absence=mismatch)
         if old.measurement.drift:
             return replace(new, absence="its repeats did other work in the earlier run")
-        if baseline.processes == 1 and not (old.baseline and old.baseline.processes > 1):
+        [estimate] = estimates_of([(baseline, new.measurement)])
+        has_spread = baseline.processes > 1 or (old.baseline and old.baseline.processes > 1)
+        if estimate and not has_spread:
             guessed.append(old.id)
-        [estimate] = stored_estimates([(baseline, new.measurement)])
         return replace(new, baseline=baseline, estimate=estimate)
 
     old = _by_key(before)
@@ -73,11 +77,13 @@ def compared_rows(before: Run, after: Run, given: _Given) -> Run:
     """Latency against latency, for rows with the same operator, dtype, shapes and group."""
 
     def compare(old: Result, new: Evidence) -> Evidence:
-        assert old.measurement
-        seconds = old.measurement.seconds
+        if not (old.timed and new.measurement.is_timed):
+            return new
+        seconds = old.timed.seconds
         software = new.measurement.description.software
         baseline = replace(_baseline(old), latency_us=seconds * 1e6, software=software)
-        estimate = Estimate((math.log(new.measurement.seconds / seconds),), process_sd=0)
+        loss = math.log(new.measurement.seconds / seconds)
+        estimate = Estimate((loss,), Spread(0, 1), baseline_processes=1)  # rows have no noise
         return replace(new, baseline=baseline, estimate=estimate)
 
     run = _compared(_by_row(before), _by_row(after), after, given, compare)
@@ -118,6 +124,8 @@ def _with_skipped(before: _Cases, after: _Cases) -> _Cases:
 
 def _baseline(result: Result) -> Baseline:
     assert result.measurement
+    if not result.timed:
+        return untimed_baseline(result.measurement)
     return fit_baseline(result.measurement, result.limit or PeakBandwidth(1, "unknown"))
 
 

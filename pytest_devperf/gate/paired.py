@@ -1,16 +1,17 @@
 """Evidence from a case and its version at the base, which take turns."""
 
-import math
 from dataclasses import replace
+from typing import Any
 
 from ..calls.prepared import PreparedCase, Request
 from ..checks.evidence import Evidence
 from ..errors import CaseError
 from ..records.measurement import CaseInfo, Measurement
 from ..records.packing import PackedReadings
-from ..stats.decision import DecisionRule
-from ..stats.fitting import fit_baseline
-from ..stats.paired import launch_offset_sd
+from ..records.readings import Reading
+from ..stats.fitting import fit_baseline, untimed_baseline
+from ..stats.paired import launch_offset_sd, paired_estimate
+from ..timing.turns import paired_readings
 from ..units import significant
 from ..workers.remote import RemoteCase
 from .case_run import CaseRun
@@ -18,7 +19,6 @@ from .cold_start import with_first_call
 from .fresh import FreshProcesses, Visit, require_same_case
 from .locating import with_breakdown
 from .stored import StoredSource
-from .turns import Turns
 from .variants import Base, Search, Variant
 
 
@@ -28,7 +28,6 @@ class PairedSource:
     # These are set by the first pair.
     _variant: Variant
     _old: RemoteCase  # the latest that was opened at the base
-    _turns: Turns
     _before: Measurement
     _now: Measurement
 
@@ -46,8 +45,7 @@ class PairedSource:
         self._alone: StoredSource | None = None
         self._is_matched = False
         self._search = Search(base, run.origin)
-        request = Request(call_limit=run.max_time, checks=run.checks)
-        self._counterpart = self._search.next(run.rerun_seconds(), request)
+        self._counterpart = self._search.next(run.rerun_seconds(), run.request)
         self.ran_before = self._counterpart is not None
 
     @property
@@ -59,7 +57,7 @@ class PairedSource:
         """With a counterpart it has no time limit: a case that has become too slow must fail."""
         if self._counterpart:
             return self._like(self._counterpart[1].description)
-        return Request(call_limit=self._run.max_time, checks=self._run.checks)
+        return self._run.request
 
     @property
     def further_request(self) -> Request:
@@ -71,27 +69,32 @@ class PairedSource:
     def evidence(self) -> Evidence:
         if self._alone:
             return self._alone.evidence
-        estimate = self._turns.estimate
-        limit = self._run.limit(self._now.description)
-        # On a machine with two speeds the two medians may differ in speed, so the base's time
-        # is derived from the head's.
-        seconds = self._now.seconds / math.exp(estimate.loss)
-        utilization = self._before.description.work.utilization(seconds, limit.gbps)
-        baseline = replace(
-            fit_baseline(self._before, limit),
-            latency_us=significant(seconds * 1e6),
-            utilization_pct=significant(utilization, 4),
-        )
-        return Evidence(
+        evidence = Evidence(
             self._now,
-            limit,
+            None,
             self._run.criteria,
             self._cases,
-            baseline,
-            estimate,
+            untimed_baseline(self._before),
             other_side=self._before,
             remark="; ".join(self._remarks()),
         )
+        return self._with_times(evidence) if self._now.is_timed else evidence
+
+    def _with_times(self, evidence: Evidence) -> Evidence:
+        before = self._before
+        launch_sd = launch_offset_sd(before.description, self._run.origin.device)
+        estimate = paired_estimate(before.readings, self._now.readings, launch_sd)
+        limit = self._run.limit(self._now.description)
+        # On a machine with two speeds the two medians may differ in speed, so the base's time
+        # is derived from the head's.
+        seconds = self._now.seconds / estimate.time_ratio
+        utilization = before.description.work.utilization(seconds, limit.gbps)
+        baseline = replace(
+            fit_baseline(before, limit),
+            latency_us=significant(seconds * 1e6),
+            utilization_pct=significant(utilization, 4),
+        )
+        return replace(evidence, limit=limit, baseline=baseline, estimate=estimate)
 
     def begin(self, case: PreparedCase) -> None:
         run = self._run
@@ -125,11 +128,12 @@ class PairedSource:
         old = self._open_at_base(visit, self._further(self._before))
         require_same_case(old, self._old.code, self._before.description)
         self._old = old
-        self._turns.take(old, case)
+        before, now = self._take_turns(old, case)
         if "pipeline" in self._now.details:
-            self._turns.add_details(old, case)
-        self._before = _extended(self._before, PackedReadings(self._turns.base), old.description)
-        self._now = _extended(self._now, PackedReadings(self._turns.head), case.description)
+            before = _with_serial_time(before, old.details())
+            now = _with_serial_time(now, case.details())
+        self._before = self._before.with_process(before, old.description.observations)
+        self._now = self._now.with_process(now, case.description.observations)
 
     def add_first_call(self) -> None:
         if self._alone:
@@ -157,14 +161,15 @@ class PairedSource:
         run = self._run
         on_ranks = case.libraries if isinstance(case, RemoteCase) else ()
         self._base.verify_binaries(on_ranks, old.libraries, run.origin.device)
-        rule = DecisionRule(run.criteria.tolerance_pct, self._cases)
-        turns = Turns(rule, run.max_time, launch_offset_sd(old.description, run.origin.device))
-        turns.take(old, case)
-        old_details, details = turns.add_details(old, case)
+        before, now = self._take_turns(old, case)
         self._old = old
-        self._turns = turns
-        self._before = Measurement(old.description, PackedReadings(turns.base), old_details)
-        self._now = Measurement(case.description, PackedReadings(turns.head), details)
+        self._before = _first_measurement(old, before)
+        self._now = _first_measurement(case, now)
+
+    def _take_turns(self, old: PreparedCase, case: PreparedCase) -> tuple[Reading, Reading]:
+        if not self._run.is_timed:
+            return (), ()
+        return paired_readings(old, case, self._run.max_time)
 
     def _open_at_base(self, visit: Visit, request: Request) -> RemoteCase:
         processes = self._variant.processes
@@ -175,6 +180,7 @@ class PairedSource:
     def _like(self, other: CaseInfo) -> Request:
         """For a first process, which measures in the same way as the other side."""
         return Request(
+            timed=self._run.is_timed,
             batch_calls=other.batch_calls,
             checks=self._run.checks,
             expected=other.figures,
@@ -198,5 +204,16 @@ class PairedSource:
         return remarks
 
 
-def _extended(side: Measurement, readings: PackedReadings, latest: CaseInfo) -> Measurement:
-    return replace(side, readings=readings).with_observations(latest.observations)
+def _first_measurement(case: PreparedCase, reading: Reading) -> Measurement:
+    details = case.details()
+    readings = [_with_serial_time(reading, details)] if reading else []
+    return Measurement(case.description, PackedReadings(readings), details)
+
+
+def _with_serial_time(reading: Reading, details: dict[str, Any]) -> Reading:
+    """A pipeline's steps in series take no turns, so their time comes from its details."""
+    times = details.get("pipeline")
+    if not times:
+        return reading
+    speedup = times["serial_seconds"] / times["overlapped_seconds"]
+    return tuple(replace(block, serial=block.seconds * speedup) for block in reading)

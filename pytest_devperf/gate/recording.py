@@ -17,7 +17,7 @@ from ..workers.remote import RERUN_MARGIN
 from .cold_start import with_first_call
 from .fresh import CannotConfirm, DifferentCode, FreshProcesses, Visit, require_same_case
 from .passes import run_pass
-from .sampling import Sampling
+from .sampling import take_reading
 from .update import Proposal, accept, propose, refused
 
 _STARTED_TOGETHER = 4
@@ -40,21 +40,29 @@ class _Candidate:
 
     @property
     def processes(self) -> int:
-        return len(self.measurement.readings)
+        return self.measurement.processes
 
     def add_process(self, visit: Visit) -> None:
         try:
             self._head.require_intact()
             with self._head.confirming():
-                case = self._head.open(self.origin, visit, Request.further(self.measurement))
+                case = self._head.open(self.origin, visit, self._request())
                 require_same_case(case, self._first.code, self.measurement.description)
-                reading = Sampling(case, case.max_time or self._max_time).take()
+                max_time = case.max_time or self._max_time
+                reading = take_reading(case, max_time) if self.measurement.is_timed else ()
         except CannotConfirm as error:
             self.missing = str(error)
         except DifferentCode as error:
             self.refusal = str(error)
         else:
             self.measurement = self.measurement.with_process(reading, case.description.observations)
+
+    def _request(self) -> Request:
+        """A peak can depend on random inputs, which only further processes show."""
+        request = Request.further(self.measurement)
+        if self.processes < params.BEST_OF_PROCESSES and self.measurement.observations("memory"):
+            return replace(request, checks=tuple({*request.checks, "memory"}))
+        return request
 
     def result(self, wanted: int) -> Result:
         notes = self.notes
@@ -72,8 +80,8 @@ class Recorder:
         self._settings = settings
         self._head = head
         self._progress = progress
-        self._least = settings.processes or params.LEAST_RECORDINGS
-        self._most = settings.processes or params.MOST_RECORDINGS
+        self._least = settings.processes or params.BEST_OF_PROCESSES
+        self._most = settings.processes or params.MOST_PROCESSES
         self._proposals: dict[_Candidate, Proposal] = {}
 
     def record(
@@ -86,8 +94,9 @@ class Recorder:
         self._propose(cases)
         for slot in range(self._least, self._most):
             rough = [case for case in cases if self._proposals[case].is_rough(slot)]
-            self._measure(rough, range(slot, slot + 1))
-            self._propose(rough)
+            if rough:
+                self._measure(rough, range(slot, slot + 1))
+                self._propose(rough)
         self._measure_again([c for c in cases if self._proposals[c].too_noisy and not c.refusal])
         fit = []
         unfit = []

@@ -1,5 +1,6 @@
 """Evidence from measuring a case against its stored baseline, or against nothing."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -11,15 +12,13 @@ from ..records.measurement import CaseInfo, Measurement
 from ..records.origin import Origin
 from ..records.packing import PackedReadings
 from ..records.readings import Reading
-from ..stats import parameters as params
 from ..stats.decision import DecisionRule
-from ..stats.stopping import sampling_seconds
-from ..stats.stored import stored_estimates
+from ..stats.stored import estimates_of
 from .case_run import CaseRun
 from .cold_start import with_first_call
 from .fresh import FreshProcesses, Visit
 from .locating import with_breakdown
-from .sampling import Sampling
+from .sampling import take_reading
 
 
 class StoredSource:
@@ -48,18 +47,14 @@ class StoredSource:
 
     @property
     def request(self) -> Request:
-        run = self._run
+        request = self._run.request
         stored = self._stored
         if stored is None:
-            return Request(call_limit=run.max_time, checks=run.checks)
-        # A case that has become too slow for its budget has regressed, and must not be skipped.
-        limit = None if stored.seconds <= run.max_time else run.max_time
-        return Request(
-            call_limit=limit,
-            checks=run.checks,
-            expected=stored.checks or {},
-            cache=stored.inferred_cache,
-        )
+            return request
+        if stored.is_timed and stored.seconds <= self._run.max_time:
+            # A case that has become too slow for its budget has regressed, and must not be skipped.
+            request = replace(request, call_limit=None)
+        return replace(request, expected=stored.checks or {}, cache=stored.inferred_cache)
 
     @property
     def further_request(self) -> Request:
@@ -75,15 +70,18 @@ class StoredSource:
         if absence:
             baseline = None
         criteria = run.criteria
-        if baseline and not run.settings.accepts_drops:
+        if not run.is_timed:
+            limit = None
+        elif baseline and baseline.limit and not run.settings.accepts_drops:
             # Another --devperf-peak changes the row, but no verdict until an update stores it.
             limit = run.settings.given_limit(description.work.medium) or baseline.limit
             if limit != baseline.limit:
                 criteria = replace(criteria, floor_limit_gbps=baseline.limit.gbps)
         else:
             limit = run.limit(description)
-        reading = self._sample(case, description, baseline, [])
-        measurement = Measurement(description, PackedReadings([reading]), case.details())
+        passes = functools.partial(self._clearly_passes, baseline, description)
+        readings = [take_reading(case, run.max_time, passes)] if run.is_timed else []
+        measurement = Measurement(description, PackedReadings(readings), case.details())
         self.evidence = Evidence(
             measurement,
             limit,
@@ -100,8 +98,7 @@ class StoredSource:
 
     def add_process(self, case: PreparedCase, visit: Visit) -> None:
         so_far = self.evidence.measurement
-        done = list(so_far.readings)
-        reading = self._sample(case, so_far.description, self.evidence.baseline, done)
+        reading = take_reading(case, self._run.max_time) if so_far.is_timed else ()
         self._update(so_far.with_process(reading, case.description.observations))
 
     def add_first_call(self) -> None:
@@ -111,23 +108,13 @@ class StoredSource:
         measurement = with_breakdown(self.evidence.measurement, case)
         self.evidence = replace(self.evidence, measurement=measurement)
 
-    def _update(self, measurement: Measurement) -> None:
-        baseline = self.evidence.baseline
-        estimate = stored_estimates([(baseline, measurement)])[0] if baseline else None
-        self.evidence = replace(self.evidence, measurement=measurement, estimate=estimate)
+    def _clearly_passes(self, baseline: Baseline | None, case: CaseInfo, first: Reading) -> bool:
+        [estimate] = estimates_of([(baseline, Measurement(case, PackedReadings([first])))])
+        if not estimate or self._run.settings.update:
+            return False
+        rule = DecisionRule(self._run.criteria.tolerance_pct, self._cases)
+        return rule.is_settled(estimate) and estimate.high < rule.threshold / 2
 
-    def _sample(
-        self, case: PreparedCase, first: CaseInfo, baseline: Baseline | None, done: list[Reading]
-    ) -> Reading:
-        run = self._run
-        sampling = Sampling(case, run.max_time)
-        for_baseline = baseline is None or run.settings.accepts_drops
-        sampling.take(params.BASELINE_BLOCKS if for_baseline else params.FIRST_LOOK)
-        rule = DecisionRule(run.criteria.tolerance_pct, self._cases)
-        while baseline and not sampling.exhausted:
-            so_far = Measurement(first, PackedReadings([*done, sampling.reading]))
-            [estimate] = stored_estimates([(baseline, so_far)])
-            if sampling.spent >= sampling_seconds(rule, estimate, run.max_time):
-                break
-            sampling.take(max(3, len(sampling.reading) // 4))  # so that looks cost little time
-        return sampling.reading
+    def _update(self, measurement: Measurement) -> None:
+        [estimate] = estimates_of([(self.evidence.baseline, measurement)])
+        self.evidence = replace(self.evidence, measurement=measurement, estimate=estimate)

@@ -8,9 +8,9 @@ _MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another expla
 
 
 def suspicions(result: Result) -> Iterator[str]:
-    assert result.measurement
-    assert result.limit
-    description = result.measurement.description
+    if not (result.timed and result.limit):
+        return
+    description = result.timed.description
     utilization = result.utilizations()[0] or 0
     if description.only_views:
         yield "it returns views of its inputs, so it moves none of the bytes in its row"

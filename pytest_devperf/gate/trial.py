@@ -9,6 +9,7 @@ from ..checks.evidence import Evidence
 from ..errors import CaseError, InputError, first_line
 from ..files.writing import safe_name
 from ..records.finding import Finding
+from ..records.limits import PeakRate
 from ..records.origin import Origin
 from ..records.result import Result
 from ..stats import parameters as params
@@ -73,7 +74,11 @@ class Trial:
     def wants_process(self) -> bool:
         if self._has_ended:
             return False
-        return bool(self._void) or not all(finding.settled for finding in self.result.findings)
+        if self._void:
+            return True
+        findings = self.result.findings
+        has_failed = any(f.settled and f.verdict in ("regressed", "error") for f in findings)
+        return not (has_failed or all(finding.settled for finding in findings))
 
     @property
     def wants_first_call(self) -> bool:
@@ -148,8 +153,15 @@ class Trial:
             "",
             notes=notes,
             recordable=not self.run.settings.paired,
-            compute_limit=self.run.compute_limit(measurement),
+            compute_limit=self._compute_limit(),
         )
+
+    def _compute_limit(self) -> PeakRate | None:
+        evidence = self.source.evidence
+        if not evidence.measurement.is_timed:
+            return None
+        stored = evidence.baseline.compute_limit if evidence.baseline else None
+        return self.run.compute_limit(evidence.measurement, stored)
 
     def _judge(self, case: PreparedCase) -> None:
         self.result = self._judged(self.source.evidence)

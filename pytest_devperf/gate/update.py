@@ -17,12 +17,12 @@ from ..records.result import Result
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule
 from ..stats.estimate import Estimate
-from ..stats.fitting import Fit, figures_of, fit_baselines, with_known_spread
+from ..stats.fitting import Fit, figures_of, fit_baselines, untimed_baseline, with_known_spread
 from ..stats.probe_model import fitted_probes
-from ..stats.stored import stored_estimates
+from ..stats.stored import estimates_of
 from ..store.baselines import BaselineStore
 from ..store.tuning_table import TUNING, TunedKernel, put_winner, table_path
-from ..units import counted, format_beside
+from ..units import counted, format_beside, significant
 from .verdict import judge
 
 
@@ -47,56 +47,105 @@ class Proposal(NamedTuple):
         return bool(self.entry != self.result.baseline or self.winner)
 
     def is_rough(self, processes: int) -> bool:
-        """Whether it is a new entry from at least so many processes, which more would sharpen."""
+        """Whether it has a new time from at least so many processes, which more would sharpen."""
         old = self.result.baseline
         entry = self.entry
         criteria = self.result.criteria
-        if self.too_noisy or entry.processes < processes or (old and old.probes == entry.probes):
+        is_new = entry.is_timed and not (old and old.probes == entry.probes)
+        if self.too_noisy or not is_new or entry.processes < processes:
             return False
         rule = DecisionRule(criteria.tolerance_pct if criteria else params.TOLERANCE_PCT)
-        error = entry.spread_pct / 100 / math.sqrt(entry.processes)
-        return error > params.BASELINE_ERROR * rule.threshold
+        return entry.spread / math.sqrt(entry.processes) > params.BASELINE_ERROR * rule.threshold
 
 
 def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
-    """An entry stays unless it has really moved, so diffs are small and small losses add up.
+    """A figure moves only by its own check's verdict. So diffs are small, and losses add up.
 
     Without `drops`, only gains and new cases move an entry.
     """
-    compared = [(r.baseline, r.measurement) for r in results if r.baseline and r.measurement]
-    estimates = iter(stored_estimates(compared))
-    decided = []
-    for old in results:
-        evidence = _evidence(old, next(estimates) if old.baseline else None, len(results))
-        result = judge(old, evidence)
-        failed = result.verdict == "regressed" or old.outgrown
-        kept = None if drops and failed else _kept(evidence, drops)
-        decided.append((result, evidence.max_spread, kept))
-    moved = (result for result, _, entry in decided if entry is None)
-    measured = [(r.measurement, r.limit) for r in moved if r.measurement and r.limit]
-    fits = iter(fit_baselines(measured))
-    proposals = (
-        Proposal(result, entry) if entry else _replacement(result, next(fits), max_spread)
-        for result, max_spread, entry in decided
+    estimates = estimates_of([(r.baseline, r.measurement) for r in results if r.measurement])
+    fits = iter(fit_baselines([(r.timed, r.limit) for r in results if r.timed and r.limit]))
+    proposals = []
+    for first, estimate in zip(results, estimates, strict=True):
+        evidence = _evidence(first, estimate, len(results))
+        result = judge(first, evidence)
+        if result.timed:
+            proposal = _with_time(result, evidence, next(fits), drops)
+        else:
+            proposal = Proposal(result, result.baseline or untimed_baseline(evidence.measurement))
+        proposals.append(_with_figures(proposal))
+    return proposals
+
+
+def _with_time(result: Result, evidence: Evidence, fit: Fit, drops: bool) -> Proposal:
+    old = result.baseline
+    estimate = evidence.estimate
+    if not (old and estimate):
+        return _replacement(result, fit, evidence.max_spread)
+    verdict = evidence.rule.verdict(estimate)
+    if verdict == "improved" or (drops and verdict != "pass"):
+        return _replacement(result, fit, evidence.max_spread)
+    if drops and (result.verdict == "regressed" or _is_outdated(old, evidence)):
+        # The time has passed, so what it has lost must still count towards the next failure.
+        seconds = fit.baseline.seconds / max(math.exp(estimate.low), 1)
+        entry = _rescaled(fit.baseline, seconds, evidence)
+        return _replacement(result, fit._replace(baseline=entry), evidence.max_spread)
+    if _has_same_limit(old, evidence):
+        return Proposal(result, old)
+    return Proposal(result, _rescaled(old, old.seconds, evidence))
+
+
+def _is_outdated(old: Baseline, evidence: Evidence) -> bool:
+    """Whether its probes or its spread are worse than a new entry's would be."""
+    new = evidence.measurement
+    probes = set(fitted_probes(new.readings.probes))
+    other_probes = old.probes_differ(new.description) or old.probes.keys() != probes
+    is_guessed = old.processes == 1 < evidence.processes
+    return other_probes or is_guessed or old.spread > evidence.max_spread
+
+
+def _has_same_limit(old: Baseline, evidence: Evidence) -> bool:
+    limit = evidence.limit
+    assert old.limit
+    assert limit
+    if all(each.source.startswith("measured") for each in (old.limit, limit)):
+        return abs(math.log(limit.gbps / old.limit.gbps)) < params.SAME_PEAK
+    return old.limit == limit
+
+
+def _rescaled(entry: Baseline, seconds: float, evidence: Evidence) -> Baseline:
+    """With this time, and this run's limit."""
+    assert evidence.limit
+    utilization = evidence.measurement.description.work.utilization(seconds, evidence.limit.gbps)
+    return replace(
+        entry,
+        latency_us=significant(seconds * 1e6),
+        utilization_pct=significant(utilization, 4),
+        limit=evidence.limit,
     )
-    return list(map(_with_figures, proposals))
 
 
 def _with_figures(proposal: Proposal) -> Proposal:
     """Each check keeps its figures too, unless it had none or they have really moved."""
     result, entry, too_noisy = proposal
     assert result.measurement
-    old = (result.baseline.checks or {}) if result.baseline else {}
+    before = result.baseline
+    old = (before.checks or {}) if before else {}
     moved = {f.check for f in result.findings if f.verdict in ("regressed", "improved")}
     now = figures_of(result.measurement)
-    time_has_moved = bool(result.baseline and entry.latency_us != result.baseline.latency_us)
+    time_has_moved = bool(before and entry.latency_us != before.latency_us)
     for check in CHECKS:
         if check.outdates(old.get(check.name, {}), now.get(check.name, {}), time_has_moved):
             moved.add(check.name)
     checks = old | {name: own for name, own in now.items() if name in moved or name not in old}
+    if moved:
+        entry = replace(entry, trace=result.measurement.description.trace)
     breakdown = result.measurement.breakdown
     if not entry.shares and breakdown:
         entry = replace(entry, shares=shares_of(breakdown))
+    rate = result.compute_limit
+    if rate and rate.source == "measured" and not entry.compute_limit:
+        entry = replace(entry, compute_limit=rate)
     return Proposal(result, replace(entry, checks=checks or None), too_noisy)
 
 
@@ -153,34 +202,7 @@ def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence
     time = result.findings[0]  # or without that check, whatever says why the case is new
     criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
     known = result.measurement, result.limit, criteria, int(time.figures.get("cases", cases))
-    can_confirm = not result.origin.only_here
-    return Evidence(*known, result.baseline, estimate, time.reason, can_confirm=can_confirm)
-
-
-def _kept(evidence: Evidence, drops: bool) -> Baseline | None:
-    """The stored entry, if it should stay."""
-    old = evidence.baseline
-    estimate = evidence.estimate
-    limit = evidence.limit
-    if not (old and estimate and limit):
-        return None
-    new = evidence.measurement
-    rule = evidence.rule
-    error = estimate.standard_error
-    gained = -estimate.loss > max(params.GAIN_Z * error, params.RENEWAL_GAIN * rule.threshold)
-    may_fail_next = estimate.high > max(rule.threshold - error, params.RENEWAL_LOSS_Z * error)
-    probes = set(fitted_probes(new.readings.probes))
-    other_probes = old.probes_differ(new.description) or old.probes.keys() != probes
-    guessed = old.processes == 1 < evidence.processes
-    poor_spread = guessed or old.spread_pct > 100 * evidence.max_spread
-    if gained or (drops and (other_probes or poor_spread or may_fail_next)):
-        return None
-    measured = all(each.source.startswith("measured") for each in (old.limit, limit))
-    similar = measured and abs(math.log(limit.gbps / old.limit.gbps)) < params.SAME_PEAK
-    if old.limit == limit or similar:
-        return old
-    utilization = round(new.description.work.utilization(old.seconds, limit.gbps), 2)
-    return replace(old, limit=limit, utilization_pct=utilization)
+    return Evidence(*known, result.baseline, estimate, time.reason, can_confirm=False)
 
 
 def _replacement(result: Result, fit: Fit, max_spread: float) -> Proposal:
@@ -189,8 +211,9 @@ def _replacement(result: Result, fit: Fit, max_spread: float) -> Proposal:
             f"its time has a spread of {format_beside(100 * fit.spread, 100 * max_spread)}% "
             f"in {counted(fit.baseline.processes, 'process', 'processes')}, and a baseline needs "
             f"at most {max_spread:.0%}. Make each process do the same work, with seeded "
-            "inputs, and record it on a calm machine"
+            "inputs, and record it on a calm machine. Or gate it in a paired run, with "
+            "--devperf-against=main"
         )
         return Proposal(result, fit.baseline, cause)
     entry = with_known_spread(fit.baseline, result.baseline)
-    return Proposal(result, entry if entry.spread_pct <= 100 * max_spread else fit.baseline)
+    return Proposal(result, entry if entry.spread <= max_spread else fit.baseline)

@@ -33,6 +33,5 @@ def judge(case: Result, evidence: Evidence) -> Result:
         other_side=evidence.other_side,
         code=case.code,
         recordable=case.recordable and is_sound and failed.isdisjoint(FLOORS),
-        outgrown=bool(failed - {"time", *FLOORS}),
         compute_limit=case.compute_limit,
     )

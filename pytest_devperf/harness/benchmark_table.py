@@ -43,7 +43,9 @@ def _without_secrets(parameters: dict[str, Any], id: str) -> dict[str, Any]:
 def entry_for(fixture: Any, result: Result) -> Metadata:
     calls = result.measurement.description.batch_calls if result.measurement else 1
     entry = Metadata(fixture, calls, {"timer": "devperf", "disable_gc": True})
-    for sample in result.samples:
+    # A test may read its stats, so one that isn't timed gets its first call's time.
+    untimed = [result.measurement.description.call_seconds] if result.measurement else []
+    for sample in result.samples or untimed:
         entry.update(sample * calls)
     return entry
 
@@ -53,7 +55,7 @@ def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any
     if session is None:
         return
     for result, labels in results:
-        if not result.measurement:
+        if not result.timed:
             continue
         suffix = f"::{result.origin.name}" if result.origin.name else ""
         figures = {"verdict": result.verdict, "change_pct": result.change_pct, **result.row}

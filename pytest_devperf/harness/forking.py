@@ -1,4 +1,4 @@
-"""This run's fork server. It is started at once, to import torch while this process does."""
+"""This run's fork server."""
 
 import os
 
@@ -21,10 +21,16 @@ def fork_server(config: pytest.Config) -> ForkServer:
 
 
 def start_early(config: pytest.Config) -> None:
-    """Unless the run may well need no worker, and the start would take a core that is in use."""
+    """Where workers are sure to be needed, it imports torch while this process does.
+
+    Most other runs need none, and so import torch only once.
+    """
     option = config.getoption
     shared = option("numprocesses", None) or hasattr(config, "workerinput")
     serving = config.pluginmanager.has_plugin(WORKER_PLUGIN) or "TORCHELASTIC_RUN_ID" in os.environ
     one_core = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
-    if not (shared or serving or one_core or option("collectonly") or option("devperf_spawn")):
+    is_in_the_way = shared or serving or one_core or option("collectonly")
+    flags = "update", "update_only", "against"
+    needs_forks = any(option(f"devperf_{flag}") for flag in flags) and not option("devperf_spawn")
+    if needs_forks and not is_in_the_way:
         fork_server(config).start()

@@ -40,7 +40,10 @@ class Limits:
                 self._bandwidths[name, medium] = measure(device)
         return self._bandwidths[name, medium]
 
-    def flop_rate(self, name: str, measurement: Measurement) -> PeakRate | None:
+    def flop_rate(
+        self, name: str, measurement: Measurement, stored: PeakRate | None
+    ) -> PeakRate | None:
+        """The baseline's rate stands, since measuring one takes as long as several cases."""
         flops = measurement.description.work.flops
         dtype = measurement.description.compute_dtype
         if not (flops and dtype):
@@ -48,6 +51,8 @@ class Limits:
         for rate in self._settings.peak.rates if self._settings.peak else ():
             if dtype.startswith(rate.dtype):
                 return rate
+        if stored and stored.dtype == dtype:
+            return stored
         tries = self._rates.setdefault((name, dtype), [])
         best = _best(tries)
         tflops = flops / min(measurement.samples) / 1e12

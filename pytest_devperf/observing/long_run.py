@@ -24,6 +24,8 @@ _QUICK_SECONDS = 0.012  # for a call that shows no state
 _QUICK_BATCHES = 32
 _OBJECT_BYTES = 32  # Python counts its small objects and not their sizes, and most have this one
 
+_clear_interpreter_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+
 
 class Held(NamedTuple):
     """The memory in use after so many calls, in bytes."""
@@ -73,7 +75,7 @@ class LongRun:
         held = self.held()
         self.take(_QUICK_BATCHES, _QUICK_SECONDS - self.elapsed)
         self.changed = self._hidden.changed()
-        self.has_state = agreed(self.state.counts or self.changed)
+        self.has_state = agreed(self.state.may_count_for_long or self.changed)
         self.reads_a_clock = agreed(self._hidden.reads_a_clock)
         if self.has_state:
             self.take_up_to(math.ceil(params.LONGEST_PERIOD / self.batch_calls) + 1)
@@ -174,6 +176,7 @@ class LongRun:
         """A full collection of garbage is slow, so it must be asked for."""
         self._hidden.drain_buffers()
         gc.collect(2 if collect else 0)
+        _clear_interpreter_caches()  # they hold thousands of names, and take long to fill
         self._device.synchronize()
         device, heap = self._device.held_memory()
         heap += self._rotation.referenced_bytes()

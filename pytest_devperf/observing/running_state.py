@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..compat.torch_internals import recompile_guard
 from ..errors import is_out_of_memory
@@ -51,6 +51,12 @@ class RunningState:
     def counts(self) -> bool:
         """Whether it has a counter, a flag or a container, which may set other work off."""
         return bool(self.places & self._counting)
+
+    @property
+    def may_count_for_long(self) -> bool:
+        """An optimizer's state gains an entry for each parameter, and only in its first step."""
+        per_parameter = {cell.place for cell in self._cells if isinstance(cell.key, nn.Parameter)}
+        return bool(self.places & self._counting - per_parameter)
 
     @property
     def growing(self) -> list[str]:

@@ -102,6 +102,15 @@ class Subject:
             calls.append(trace_call(self.one_call(), self.conditions.device, with_heap))
         return calls
 
+    @property
+    def draws_random_numbers(self) -> bool:
+        return self.conditions.on_any_rank(self._first.drew_random_numbers)
+
+    def seeded_call(self, seed: int) -> Traced:
+        work = self.one_call()
+        with self._first.randomness.seeded(seed):
+            return trace_call(work, self.conditions.device)
+
     def waits(self) -> Observation:
         """Where one call makes the host wait for the device."""
         return sync_observation(self.one_call(), self.conditions.device)

@@ -123,7 +123,8 @@ class Devperf:
             self._refuse("reference", "min_speedup", "mode")
             make = functools.partial(PipelineCase, steps, inputs or {}, setup=self._setup)
             code = [step.fn for step in make(self._conditions(self._options)).schedule.steps]
-        return self._run(make, code, self._options).outcome()
+        options = dataclasses.replace(self._options, is_pipeline=True)
+        return self._run(make, code, options).outcome()
 
     def tune(
         self,

@@ -1,10 +1,10 @@
 """What is stored about a case."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .breakdown import Shares
 from .codec import lower_keys
-from .limits import PeakBandwidth, require_positive
+from .limits import PeakBandwidth, PeakRate, require_positive
 from .measurement import CacheMode, CaseInfo, Signature, Trace
 from .observation import Figures, require_figures
 
@@ -23,17 +23,21 @@ class Probe:
             raise ValueError("a weight or its precision is out of range")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Baseline:
-    """One entry of a baselines file. The field names are the keys in that file."""
+    """One entry of a baselines file. The field names are the keys in that file.
+
+    A case whose time no check judges has no latency, limit, spread or probes.
+    """
 
     signature: Signature
-    latency_us: float
-    utilization_pct: float  # for people who read the file; comparisons use the latency
-    limit: PeakBandwidth
+    latency_us: float | None = None
+    utilization_pct: float | None = None  # for people who read the file
+    limit: PeakBandwidth | None = None
+    compute_limit: PeakRate | None = None
     processes: int
-    spread_pct: float  # between processes, once corrected; only a guess if there was one
-    probes: dict[str, Probe]
+    spread_pct: float | None = None  # between processes, once corrected
+    probes: dict[str, Probe] = field(default_factory=dict)
     software: dict[str, str]
     trace: Trace | None = None
     speedup: float | None = None  # of a pipeline over its steps in series
@@ -43,9 +47,13 @@ class Baseline:
     revision: int | None = field(default=None, compare=False)  # tells a merge which is newer
 
     def __post_init__(self) -> None:
-        require_positive(
-            latency_us=self.latency_us, processes=self.processes, spread_pct=self.spread_pct
-        )
+        require_positive(processes=self.processes)
+        timing = {"latency_us": self.latency_us, "limit": self.limit, "spread_pct": self.spread_pct}
+        missing = [name for name, value in timing.items() if value is None]
+        if not missing:
+            require_positive(latency_us=self.latency_us or 0, spread_pct=self.spread_pct or 0)
+        elif len(missing) < len(timing):
+            raise ValueError(f"the key {missing[0]!r} is missing")
         object.__setattr__(self, "probes", lower_keys(self.probes))
         object.__setattr__(self, "software", lower_keys(self.software))
         if self.checks:
@@ -57,17 +65,30 @@ class Baseline:
             raise ValueError("the probes' precision rows don't form a triangle")
 
     @property
+    def is_timed(self) -> bool:
+        return self.latency_us is not None
+
+    @property
     def seconds(self) -> float:
+        assert self.latency_us
         return self.latency_us / 1e6
+
+    @property
+    def spread(self) -> float:
+        assert self.spread_pct
+        return self.spread_pct / 100
 
     @property
     def inferred_cache(self) -> CacheMode | None:
         """The mode that later runs keep, whatever the code comes to hold."""
-        return None if self.cache_is_stated else self.signature.cache
+        return self.signature.cache if self.is_timed and not self.cache_is_stated else None
 
     def mismatch(self, description: CaseInfo) -> str:
         """Why this entry can't judge the case, if it can't."""
-        change = description.signature.difference(self.signature)
+        before = self.signature
+        if not self.is_timed:
+            before = replace(before, cache=description.signature.cache)
+        change = description.signature.difference(before)
         if change:
             return f"its {change}"
         return ""

@@ -86,10 +86,18 @@ class Measurement:
     """All the samples of one case, by process, with what is known about the case."""
 
     description: CaseInfo
-    readings: PackedReadings
+    readings: PackedReadings  # none if no check judges the time
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
     further: tuple[Observations, ...] = ()  # from the processes after the first
     breakdown: Breakdown = ()  # taken only for a failure or an update
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.readings)
+
+    @property
+    def processes(self) -> int:
+        return len(self.readings) or 1 + len(self.further)
 
     def observations(self, check: str) -> list[Observation]:
         """One from each process that has taken the figures."""
@@ -107,6 +115,8 @@ class Measurement:
         return replace(self, further=(*self.further, observations)) if observations else self
 
     def with_process(self, reading: Reading, observations: Observations) -> "Measurement":
+        if not self.is_timed:
+            return replace(self, further=(*self.further, observations))
         readings = PackedReadings([*self.readings, reading])
         return replace(self, readings=readings).with_observations(observations)
 

@@ -30,6 +30,7 @@ def migrated_baseline(entry: Any) -> Any:
 def migrated_case(case: Document, place: str) -> Document:
     case = dict(case)
     case.pop("renamed_from", None)
+    case.pop("outgrown", None)  # it follows from the findings
     if isinstance(case.get("baseline"), dict):
         case["baseline"] = _without_method(case["baseline"])
     for side in ("measurement", "other_side"):

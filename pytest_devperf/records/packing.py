@@ -26,7 +26,8 @@ class PackedReadings(Sequence[Reading]):
 
     def __init__(self, readings: Iterable[Reading]) -> None:
         readings = tuple(readings)
-        names = sorted(readings[0][0].probes)
+        probes = [reading[0].probes for reading in readings]
+        names = sorted(set(probes[0]).intersection(*probes)) if probes else []
         self._fill(names, [[_in_picoseconds(block, names) for block in r] for r in readings])
 
     @classmethod
@@ -48,14 +49,14 @@ class PackedReadings(Sequence[Reading]):
             if not block["samples"] or len(block["probes"]) != len(probes) or min(times) <= 0:
                 raise ValueError("a block needs samples and every probe, all above zero")
             numbers.fromlist([*times, block["elapsed"], block.get("serial", 0)])
-        if not (processes and all(processes)) or len(set(probes)) < len(probes):
+        if not all(processes) or len(set(probes)) < len(probes):
             raise ValueError("each process needs a block, and each probe its own name")
 
     def encoded(self) -> dict[str, Any]:
         numbers = self._numbers.tolist()
         count = len(self.probes)
         processes = []
-        for spans in self._layout.spans:
+        for spans in self._layout.spans if numbers else ():
             blocks: list[dict[str, Any]] = []
             processes.append(blocks)
             for start, end in spans:
@@ -94,7 +95,7 @@ class PackedReadings(Sequence[Reading]):
 
     @property
     def speedup(self) -> float | None:
-        is_pipeline = self._numbers[-1]  # the last block has a serial time
+        is_pipeline = any(self._numbers[-1:])  # the last block has a serial time
         return speedup_of(self) if is_pipeline else None
 
     @property

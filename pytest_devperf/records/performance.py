@@ -17,6 +17,11 @@ class Performance:
     compute_limit: PeakRate | None
 
     @property
+    def timed(self) -> Measurement | None:
+        """The measurement, if it has samples."""
+        return self.measurement if self.measurement and self.measurement.is_timed else None
+
+    @property
     def peak_memory_bytes(self) -> int | None:
         """The most that one call holds in tensors, beyond its inputs."""
         if not self.measurement:
@@ -41,7 +46,7 @@ class Performance:
     def baseline_seconds(self) -> float | None:
         """The baseline's time as it was compared: scaled to the machine's state in this run."""
         ratio = self._time_figure("time_ratio")
-        return self.measurement.seconds / ratio if self.measurement and ratio else None
+        return self.timed.seconds / ratio if self.timed and ratio else None
 
     def _time_figure(self, name: str) -> float | None:
         return next((f.figures.get(name) for f in self.findings if f.check == "time"), None)
@@ -49,7 +54,7 @@ class Performance:
     @property
     def samples(self) -> tuple[float, ...]:
         """Seconds per call."""
-        return self.measurement.samples if self.measurement else ()
+        return self.timed.samples if self.timed else ()
 
     @property
     def bus_utilization_pct(self) -> float | None:
@@ -60,8 +65,8 @@ class Performance:
 
     @property
     def tflops(self) -> float | None:
-        if self.measurement and self.work.flops:
-            return self.work.flops / self.measurement.seconds / 1e12
+        if self.timed and self.work.flops:
+            return self.work.flops / self.timed.seconds / 1e12
         return None
 
     @property
@@ -83,8 +88,8 @@ class Performance:
 
     def utilizations(self) -> tuple[float | None, float | None]:
         """Now and in the baseline, both by this run's limit and byte count."""
-        if not (self.limit and self.work.total_bytes and self.measurement):
+        if not (self.limit and self.work.total_bytes and self.timed):
             return None, None
-        now = self.work.utilization(self.measurement.seconds, self.limit.gbps)
+        now = self.work.utilization(self.timed.seconds, self.limit.gbps)
         before = self.baseline_seconds
         return now, self.work.utilization(before, self.limit.gbps) if before else None

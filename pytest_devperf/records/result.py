@@ -32,7 +32,6 @@ class Result(Performance):
     row_error: str | None = None
     code: str = ""  # identifies the callable and the test's parameters
     recordable: bool = False  # fit to become a baseline
-    outgrown: bool = False  # a check beside the time failed, so an update must replace the entry
     recorded: bool = False  # an update has written it to the baselines
     not_recorded: str = ""  # why an update that should have written it did not
     compute_limit: PeakRate | None = None
@@ -81,8 +80,10 @@ class Result(Performance):
     @property
     def row(self) -> dict[str, Any]:
         """The ByteMLPerf row."""
-        if self.measurement and self.limit:
-            return measured_row(self.work, self.measurement.mean_seconds, self.limit.gbps)
+        if self.timed and self.limit:
+            return measured_row(self.work, self.timed.mean_seconds, self.limit.gbps)
+        if self.measurement:
+            return error_row(self.work, "not timed")
         return error_row(self.work, self.row_error or self.reason)
 
     def with_readings(self, readings: Iterable[Reading]) -> "Result":

@@ -12,7 +12,7 @@ from .figures import quartiles
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    entries = [_entry(result) for result in runs[-1].results if result.measurement]
+    entries = [_entry(result) for result in runs[-1].results if result.timed]
     yield json.dumps(entries, indent=1) + "\n"
 
 

@@ -10,7 +10,7 @@ from .figures import figures, quartiles
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    measured = (result for result in runs[-1].results if result.measurement)
+    measured = (result for result in runs[-1].results if result.timed)
     yield json.dumps({result.id: _measures(result) for result in measured}, indent=1) + "\n"
 
 

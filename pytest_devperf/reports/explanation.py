@@ -61,7 +61,7 @@ def _cures(result: Result, arguments: Sequence[str]) -> Iterator[str]:
     elif result.verdict == "inconclusive" and result.other_side:
         yield "Run it on a calmer machine, or with a wider --devperf-tolerance"
     elif result.verdict == "inconclusive" and result.recordable:
-        yield f"To record it again, on a calm machine: {again('--devperf-update')}"
+        yield f"A paired run needs no stored baseline: {again('--devperf-against=main')}"
     elif result.verdict == "new" and result.recordable:
         yield f"To record it: {again('--devperf-update-only=new')}"
     elif result.recordable:
@@ -69,18 +69,18 @@ def _cures(result: Result, arguments: Sequence[str]) -> Iterator[str]:
 
 
 def _figures(result: Result) -> list[str]:
-    if not (result.measurement and result.limit):
+    if not (result.timed and result.limit):
         return []
     work = result.work
     limit = result.limit
     baseline = result.baseline
-    columns = {"now": result.measurement.seconds}
+    columns = {"now": result.timed.seconds}
     before = result.baseline_seconds
     if before:
         columns = {"base" if result.other_side else "baseline": before, **columns}
     times = columns.values()
     rows = {"": list(columns)}
-    description = result.measurement.description
+    description = result.timed.description
     shows_bytes = work.total_bytes and not (description.whole_step or description.only_views)
     rate = result.compute_limit
     if rate and work.flops:
@@ -91,8 +91,8 @@ def _figures(result: Result) -> list[str]:
         rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
         rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
     rows["latency"] = [format_seconds(t) for t in times]
-    mean = result.measurement.mean_seconds
-    if mean != result.measurement.seconds:
+    mean = result.timed.mean_seconds
+    if mean != result.timed.seconds:
         rows["mean"] = ["-", format_seconds(mean)] if before else [format_seconds(mean)]
     lines = [f"{label:<12}" + "".join(f"{c:>14}" for c in cells) for label, cells in rows.items()]
     if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
@@ -103,7 +103,7 @@ def _figures(result: Result) -> list[str]:
     if rate:
         lines.append(f"peak: {rate.tflops:g} TFLOP/s in {rate.dtype}, {rate.source}")
     if baseline:
-        difference = software_difference(baseline.software, result.measurement.description.software)
+        difference = software_difference(baseline.software, result.timed.description.software)
         lines.append(f"environment: {difference or 'the same'}")
     return lines
 

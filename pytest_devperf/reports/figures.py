@@ -8,7 +8,7 @@ from ..units import significant
 
 def figures(result: Result) -> dict[str, float | None]:
     """Those of its speed. Every key is always there, and what wasn't measured is None."""
-    seconds = result.measurement.seconds if result.measurement else None
+    seconds = result.timed.seconds if result.timed else None
     gbps = result.work.gbps(seconds) if seconds else None
     bus_factor = result.work.bus_factor
     utilization, baseline_utilization = result.utilizations()
@@ -29,7 +29,7 @@ def figures(result: Result) -> dict[str, float | None]:
 
 def check_figures(result: Result) -> dict[str, float | str | None]:
     """Those of the checks beside the time."""
-    mean = significant(result.measurement.mean_seconds * 1e6) if result.measurement else None
+    mean = significant(result.timed.mean_seconds * 1e6) if result.timed else None
     return {
         "mean_latency_us": mean,
         "peak_memory_bytes": result.peak_memory_bytes,

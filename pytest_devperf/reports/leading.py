@@ -8,7 +8,7 @@ from ..units import format_seconds
 
 def leading(result: Result) -> tuple[str, str, str]:
     """What bounds it, and its figure now and in the baseline."""
-    measurement = result.measurement
+    measurement = result.timed
     if not measurement:
         return "-", "-", "-"
     times = (measurement.seconds, result.baseline_seconds)
@@ -26,7 +26,7 @@ def leading(result: Result) -> tuple[str, str, str]:
 
 def further_figures(result: Result) -> Iterator[str]:
     """Its throughput and its speed-up, where the test asks for them."""
-    measurement = result.measurement
+    measurement = result.timed
     if not measurement:
         return
     for unit, count in measurement.description.units.items():

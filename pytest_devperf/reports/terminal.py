@@ -53,7 +53,7 @@ def _is_quiet(result: Result) -> bool:
 def cells(result: Result) -> tuple[str, ...]:
     """One for each of `COLUMNS`."""
     change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
-    latency = format_seconds(result.measurement.seconds) if result.measurement else "-"
+    latency = format_seconds(result.timed.seconds) if result.timed else "-"
     peak = "-" if result.peak_memory_bytes is None else format_size(result.peak_memory_bytes)
     return *leading(result), change, latency, peak
 
@@ -85,7 +85,7 @@ def _details(result: Result, everything: bool) -> Iterator[str]:
 
 def rare_costs(result: Result) -> str:
     """Why the mean differs from the typical call's time, if it does."""
-    measurement = result.measurement
+    measurement = result.timed
     if not measurement:
         return ""
     settled = [seen.figures.get("settled", 1) for seen in measurement.observations("mean")]

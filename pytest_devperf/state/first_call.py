@@ -13,7 +13,7 @@ from torch import Tensor
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.deferred import Finisher, is_handle, is_lazy
-from ..calls.global_state import Randomness
+from ..calls.randomness import Randomness
 from ..calls.tensors import tensors_in
 from ..calls.unreal import refusing_interpreters, require_real_tensors
 from ..compat.torch_internals import compilations, is_overwritten, pending_collectives, tree_leaves
@@ -60,6 +60,7 @@ class FirstCall:
         self.spent = spent_in(self.reach)  # the iterators that were used up before any call
         self.randomness = Randomness(conditions.device, self.reach.generators)
         result = self._run()
+        self.drew_random_numbers = self.randomness.has_moved()
         self.compilations = compilations()
         self.outputs = tensors_in(result)
         require_real_tensors(self.outputs, [*self.outputs, *self.reach.tensors])

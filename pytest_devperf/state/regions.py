@@ -8,10 +8,6 @@ from torch import Tensor, nn
 from ..calls.tensors import by_storage, extent
 
 _ALIGNMENT = 256  # a copy starts as far past such a boundary as its original does
-_PAGE = 4096
-_CACHE_LINE = 64
-_WORTH_PLACING = 4 * _PAGE  # smaller copies are many, so their offsets vary anyway
-_GOLDEN_STEP = 39 * _CACHE_LINE  # a page over the golden ratio, which spreads offsets evenly
 
 
 class Region:
@@ -33,10 +29,9 @@ class Region:
         """False once its storage has been shrunk or freed."""
         return int(self.bytes.untyped_storage().nbytes()) >= int(self._start + self.size)
 
-    def copy(self, content: Tensor, number: int = 0) -> tuple[Tensor, dict[int, Tensor]]:
-        """New memory with this content, and each tensor's view of it, by the tensor's id."""
-        memory = _memory_for_copy(self.bytes, number).copy_(content)
-        return memory, {id(tensor): self._counterpart(tensor, memory) for tensor in self.tensors}
+    def counterparts(self, memory: Tensor) -> dict[int, Tensor]:
+        """Each tensor's view of a copy of the region, by the tensor's id."""
+        return {id(tensor): self._counterpart(tensor, memory) for tensor in self.tensors}
 
     def _counterpart(self, tensor: Tensor, memory: Tensor) -> Tensor:
         with torch.inference_mode(tensor.is_inference()):
@@ -63,20 +58,6 @@ class Region:
 
 def regions_of(tensors: Iterable[Tensor]) -> list[Region]:
     return [Region(group) for group in by_storage(tensors)]
-
-
-def _memory_for_copy(original: Tensor, number: int) -> Tensor:
-    """Spread the copies' offsets over a page, in the same way in every process.
-
-    The offset can change a kernel's speed by a fifth, and the allocator's differs by process.
-    """
-    size = len(original)
-    pinned = original.is_cpu and torch.accelerator.is_available() and original.is_pinned()
-    if pinned or not original.is_cpu or size < _WORTH_PLACING:
-        return torch.empty_like(original, pin_memory=pinned)
-    roomy = original.new_empty(size + _PAGE).untyped_storage()
-    start = (number * _GOLDEN_STEP - roomy.data_ptr()) % _PAGE
-    return original.new_empty(0).set_(roomy[start : start + size])
 
 
 def same_bits(left: Tensor, right: Tensor) -> bool:

@@ -1,21 +1,25 @@
-"""Which verdict an estimate of the loss supports."""
+"""Which verdict an estimate of the loss supports, and whether another process could change it."""
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 from ..records.finding import Verdict
 from . import parameters as params
 from .estimate import Estimate
-from .robust import hodges_lehmann
+from .student import t_quantile
 
 
 @dataclass(frozen=True)
 class DecisionRule:
-    """A one-sided z-test with a minimum effect size, Bonferroni-corrected for a run's cases."""
+    """A one-sided group sequential t-test with a minimum effect size.
+
+    It looks after each process from the second on. The last look spends half of the case's error
+    rate, and the earlier ones share the other half.
+    """
 
     tolerance_pct: float
-    cases: int = 1
+    cases: int = 1  # Bonferroni's correction divides the run's error rate among them
+    most_processes: int = params.MOST_PROCESSES
 
     @property
     def threshold(self) -> float:
@@ -23,37 +27,61 @@ class DecisionRule:
         return -math.log1p(-self.tolerance_pct / 100)
 
     @property
-    def comparisons(self) -> int:
-        return max(self.cases, params.MIN_CASES)
+    def ruled_out(self) -> float:
+        """The loss that a pass must rule out."""
+        return params.RULED_OUT * self.threshold
 
-    def critical_loss(self, standard_error: float) -> float:
-        """The smallest loss that fails."""
-        z = -NormalDist().inv_cdf(params.FALSE_ALARM_RATE / self.comparisons)
-        return max(self.threshold, z * standard_error)
+    def verdict(self, estimate: Estimate) -> Verdict:
+        boundary = self.boundary(estimate, len(estimate.losses))
+        if estimate.low > max(boundary, self.threshold):
+            return "regressed"
+        if self.is_gain(estimate) and -estimate.high > self._last_boundary(estimate):
+            return "improved"
+        if self.upper_bound(estimate) <= self.ruled_out:
+            return "pass"
+        return "inconclusive"
+
+    def is_settled(self, estimate: Estimate) -> bool:
+        """A pass stops for futility. What is inconclusive fails, so it gets all the processes."""
+        processes = len(estimate.losses)
+        verdict = self.verdict(estimate)
+        if verdict == "regressed" or processes >= self.most_processes:
+            return True
+        if verdict == "inconclusive" or (processes == 1 and self.is_gain(estimate)):
+            return False  # an offset of one process may look like a gain, and may hide a loss
+        plausible = estimate.high + params.PASS_Z * estimate.sampling_error
+        last_margin = params.PASS_Z * estimate.standard_error_with(self.most_processes)
+        return plausible < min(self.detectable(estimate), self.ruled_out - last_margin)
+
+    def boundary(self, estimate: Estimate, processes: int) -> float:
+        """The loss that noise alone would exceed, at this look, with the look's error rate."""
+        rate = params.FALSE_ALARM_RATE / max(self.cases, params.MIN_CASES)
+        if processes >= self.most_processes:
+            rate /= 2
+        elif processes == 1:
+            return math.inf
+        else:
+            rate /= 2 * (self.most_processes - 2)
+        df = estimate.degrees_of_freedom_with(processes)
+        return t_quantile(rate, df) * estimate.standard_error_with(processes)
+
+    def detectable(self, estimate: Estimate) -> float:
+        """The smallest loss that would fail with all the processes."""
+        return max(self._last_boundary(estimate), self.threshold)
 
     def upper_bound(self, estimate: Estimate) -> float:
         """The largest plausible loss. A correction's error has heavy tails, so it counts again."""
         return estimate.high + params.PASS_Z * estimate.standard_error + estimate.correction_sd
 
-    @property
-    def _gain(self) -> float:
-        return math.log1p(self.tolerance_pct / 100)
-
     def is_gain(self, estimate: Estimate) -> bool:
         """Whether it reads faster by more than the tolerance."""
-        return -estimate.high > self._gain
+        return -estimate.high > math.log1p(self.tolerance_pct / 100)
 
-    def verdict(self, estimate: Estimate) -> Verdict:
-        low = estimate.low
-        high = estimate.high
-        error = estimate.standard_error
-        # The first process was selected for how it looked, so the others must agree without it.
-        confirmed = hodges_lehmann(estimate.losses[1:] or estimate.losses) + low - estimate.loss
-        if low > self.critical_loss(error) and confirmed > self.threshold:
-            return "regressed"
-        fresh_high = confirmed + high - low
-        if self.is_gain(estimate) and -high > params.GAIN_Z * error and -fresh_high > self._gain:
-            return "improved"
-        if self.upper_bound(estimate) <= params.RULED_OUT * self.threshold:
-            return "pass"
-        return "inconclusive"
+    def _last_boundary(self, estimate: Estimate) -> float:
+        return self.boundary(estimate, max(self.most_processes, len(estimate.losses)))
+
+
+def most_pairs(tolerance_pct: float) -> int:
+    """Pairs share no error, so more of them can resolve a tighter tolerance."""
+    tightness = params.PAIRED_TOLERANCE_PCT / max(tolerance_pct, params.TIGHTEST_TOLERANCE_PCT)
+    return round(params.MOST_PROCESSES * max(tightness, 1))

@@ -1,28 +1,50 @@
-"""How much slower a case has become, and the standard error of that."""
+"""How much slower a case has become, and the standard error of that.
+
+The model has random effects for the run, the process and the block, nested in that order:
+
+    y = level + r[run] + u[process] + e[block]
+
+A process's loss is the median of its blocks, so its variance σ² holds both u's and e's. One run
+can't show how runs differ, and so r is taken to vary as much as a process does, up to a limit.
+With n processes now and m in the baseline, and v for the probes' correction:
+
+    SE² = σ²/n + σ²/m + 2 min(σ, MAX_RUN_SD)² + v
+
+The two sides of a pair share their run and have no baseline, which leaves σ²/n.
+"""
 
 import functools
 import math
 from dataclasses import dataclass
 
 from . import parameters as params
-from .robust import hodges_lehmann
+from .spread import Spread, spread_of, trimmed_mean
+
+_AS_GOOD_AS_NORMAL = 200  # degrees of freedom
 
 
 @dataclass(frozen=True)
 class Estimate:
     """A loss with its error. A loss is the logarithm of a time ratio: 0.105 is 10% less speed."""
 
-    losses: tuple[float, ...]  # one for each process or pair; the first ran the test
-    process_sd: float  # between processes
-    systematic_sd: float = 0.0  # the error that more processes don't reduce
-    correction_sd: float = 0.0  # the part of that which comes from the correction
-    paired: bool = False
+    losses: tuple[float, ...]  # one for each process or pair
+    prior: Spread  # what was known of σ before these
+    baseline_processes: int | None = None  # None in a paired run
     correction: float = 0.0  # what was taken off for the machine's state
+    correction_sd: float = 0.0
     probes_may_differ: bool = False  # their own speed may have changed, so the raw loss counts too
+
+    @property
+    def paired(self) -> bool:
+        return self.baseline_processes is None
 
     @functools.cached_property
     def loss(self) -> float:
-        return hodges_lehmann(self.losses)
+        return trimmed_mean(self.losses)
+
+    @functools.cached_property
+    def spread(self) -> Spread:
+        return self.prior.pooled(spread_of(self.losses))
 
     @property
     def time_ratio(self) -> float:
@@ -39,16 +61,29 @@ class Estimate:
         return self.loss + max(self.correction, 0) if self.probes_may_differ else self.loss
 
     @property
-    def disturbed(self) -> bool:
-        """Whether the machine is in a state that the baseline says little about."""
-        return self.correction_sd > max(params.DISTURBED_SD, self.process_sd)
+    def sampling_error(self) -> float:
+        """What more processes can change. Later ones may find the machine calmer, too."""
+        return self.spread.sd / math.sqrt(len(self.losses)) + self.correction_sd
 
     @property
     def standard_error(self) -> float:
         return self.standard_error_with(len(self.losses))
 
     def standard_error_with(self, processes: int) -> float:
-        return math.hypot(self.systematic_sd, self.process_sd / math.sqrt(processes))
+        sd = self.spread.sd
+        variance = sd**2 / processes + self.correction_sd**2
+        if self.baseline_processes:
+            variance += sd**2 / self.baseline_processes + 2 * min(sd, params.MAX_RUN_SD) ** 2
+        return math.sqrt(variance)
+
+    def degrees_of_freedom_with(self, processes: int) -> int:
+        """By Satterthwaite's approximation, in which the correction's variance counts as known."""
+        df = self.spread.df + max(processes - len(self.losses), 0)
+        total = self.standard_error_with(processes) ** 2
+        estimated = total - self.correction_sd**2
+        if estimated <= 0:
+            return _AS_GOOD_AS_NORMAL
+        return min(round(df * (total / estimated) ** 2), _AS_GOOD_AS_NORMAL)
 
 
 def change_pct(loss: float) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ from ..records.observation import Figures, summary
 from ..units import significant
 from . import parameters as params
 from .batches import in_batches
-from .probe_model import ProbeModel, fitted_probes
-from .robust import hodges_lehmann, moderated_sd, winsorized_means
+from .probe_model import COPIES_PROBE, COPIES_PROBE_BYTES, ProbeModel, fitted_probes
+from .robust import Array, medians_by
+from .spread import Spread, spread_of, trimmed_mean
 
 _Case = tuple[Measurement, PeakBandwidth]
 
@@ -28,20 +30,50 @@ class Fit(NamedTuple):
     spread: float  # the stored SD or the plain one, whichever is larger, so no outlier is hidden
 
 
+class _Levels(NamedTuple):
+    by_process: list[float]  # the logarithm of the time, in the machine's average state
+    probes: dict[str, Probe]
+
+
+def untimed_baseline(measurement: Measurement) -> Baseline:
+    description = measurement.description
+    return Baseline(
+        signature=description.signature,
+        processes=measurement.processes,
+        software=description.software,
+        trace=description.trace,
+        cache_is_stated=description.cache_is_stated or None,
+        checks=figures_of(measurement) or None,
+    )
+
+
 def fit_baseline(measurement: Measurement, limit: PeakBandwidth) -> Baseline:
     return fit_baselines([(measurement, limit)])[0].baseline
 
 
 def fit_baselines(cases: Sequence[_Case]) -> list[Fit]:
-    return in_batches(cases, lambda case: case[0].readings.shape, _fitted)
+    """Each case's spread is moderated by that of the others, so that few processes will do."""
+    measurements = [measurement for measurement, _ in cases]
+    fitted = in_batches(measurements, lambda each: each.readings.shape, _levels)
+    spreads = [spread_of(levels.by_process) for levels in fitted]
+    on_ranks = [each.description.work.group > 1 for each in measurements]
+    priors = {
+        kind: _pooled([s for s, own in zip(spreads, on_ranks, strict=True) if own == kind], kind)
+        for kind in set(on_ranks)
+    }
+    fits = []
+    for case, levels, spread, kind in zip(cases, fitted, spreads, on_ranks, strict=True):
+        sd = priors[kind].pooled(spread).sd
+        plain_sd = float(np.std(levels.by_process, ddof=min(spread.df, 1)))
+        fits.append(Fit(_baseline(case, levels, sd), max(sd, plain_sd)))
+    return fits
 
 
 def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
-    """A few processes may agree by chance, so they never replace a wider spread from more."""
-    if not old or old.signature != new.signature:
+    """Fewer processes may agree by chance, so they never replace a wider spread from more."""
+    if not (old and old.is_timed and old.signature == new.signature):
         return new
-    rests_on_less = new.processes < old.processes and new.spread_pct < old.spread_pct
-    if new.processes == 1 or (rests_on_less and new.processes < params.LEAST_RECORDINGS):
+    if new.processes < old.processes and (new.processes == 1 or new.spread < old.spread):
         return dataclasses.replace(new, spread_pct=old.spread_pct)
     return new
 
@@ -51,25 +83,34 @@ def figures_of(measurement: Measurement) -> dict[str, Figures]:
     return {name: summary(measurement.observations(name)) for name in measurement.observed_checks}
 
 
-def _fitted(cases: list[_Case]) -> Iterator[Fit]:
-    first = cases[0][0].readings
+def _pooled(spreads: list[Spread], on_ranks: bool) -> Spread:
+    """The suite's typical spread. The usual one is the least, since a few cases can be lucky."""
+    usual = params.USUAL_LAUNCH_SD if on_ranks else params.USUAL_SD
+    measured = [spread.sd for spread in spreads if spread.df]
+    return Spread(max(statistics.median(measured or [0]), usual), params.POOLED_DF)
+
+
+def _levels(cases: list[Measurement]) -> Iterator[_Levels]:
+    first = cases[0].readings
     names = fitted_probes(first.probes)
-    points = np.array([measurement.readings.points(names) for measurement, _ in cases])
-    model = ProbeModel.prior(len(cases), len(names)).posterior(points)
-    sd = model.block_sd
-    if sd is None:
-        sd = np.full((len(cases), 1), params.ASSUMED_BLOCK_SD)
+    points = np.array([measurement.readings.points(names) for measurement in cases])
+    streaming = _streaming_shares(cases, points) if COPIES_PROBE in names else None
+    model = ProbeModel.prior(len(cases), len(names), streaming).posterior(points)
     states = points[..., 1:].mean(axis=1, keepdims=True)
-    levels = model.levels(points) + model.correction(states)  # in the machine's average state
-    by_process = winsorized_means(levels, np.ones_like(levels), sd, first.processes)
-    plain_sds = by_process.std(axis=1, ddof=len(first) > 1)
+    levels = medians_by(model.levels(points) + model.correction(states), first.processes).tolist()
     microseconds = (np.exp(states[:, 0]) * 1e6).tolist()
     weights = model.weights.tolist()
     factors = np.linalg.cholesky(model.precision).tolist()
-    for index, case in enumerate(cases):
-        probes = dict(_probes(names, microseconds[index], weights[index], factors[index]))
-        baseline = _baseline(case, by_process[index].tolist(), sd[index].item(), probes)
-        yield Fit(baseline, max(baseline.spread_pct / 100, plain_sds[index].item()))
+    for index, own in enumerate(levels):
+        probes = _probes(names, microseconds[index], weights[index], factors[index])
+        yield _Levels(own, dict(probes))
+
+
+def _streaming_shares(cases: list[Measurement], points: Array) -> Array:
+    """The share of each case's time that reading its inputs takes, at the probe's rate."""
+    probe_over_case = np.exp((points[..., -1] - points[..., 0]).mean(axis=1))
+    sizes = np.array([each.description.work.read_bytes for each in cases], np.float64)
+    return np.asarray((probe_over_case * sizes / COPIES_PROBE_BYTES).clip(0.01, 1))
 
 
 def _probes(
@@ -80,26 +121,18 @@ def _probes(
         yield name, Probe(significant(microseconds[index], 4), round(weights[index], 3), row)
 
 
-def _baseline(case: _Case, levels: list[float], sd: float, probes: dict[str, Probe]) -> Baseline:
-    """`levels` has one for each process, and `sd` is that of a single block."""
+def _baseline(case: _Case, levels: _Levels, sd: float) -> Baseline:
     measurement, limit = case
-    description = measurement.description
+    seconds = math.exp(trimmed_mean(levels.by_process))
     speedup = measurement.readings.speedup
-    seconds = math.exp(hodges_lehmann(levels))
-    least = params.MIN_PROCESS_SD if description.work.group == 1 else params.MIN_LAUNCH_SD
-    spread = moderated_sd(levels, math.hypot(least, sd), params.PRIOR_DF)
-    return Baseline(
-        signature=description.signature,
+    utilization = measurement.description.work.utilization(seconds, limit.gbps)
+    return dataclasses.replace(
+        untimed_baseline(measurement),
         latency_us=significant(seconds * 1e6),
-        utilization_pct=significant(description.work.utilization(seconds, limit.gbps), 4),
+        utilization_pct=significant(utilization, 4),
         limit=limit,
-        processes=len(levels),
-        spread_pct=significant(100 * spread, 3),
-        probes=probes,
-        trace=description.trace,
-        software=description.software,
+        spread_pct=significant(100 * sd, 3),
+        probes=levels.probes,
         speedup=significant(speedup, 3) if speedup else None,
-        cache_is_stated=description.cache_is_stated or None,
-        checks=figures_of(measurement) or None,
         shares=shares_of(measurement.breakdown) if measurement.breakdown else None,
     )

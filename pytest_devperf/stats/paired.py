@@ -1,11 +1,7 @@
 """The loss of the head against the base, from the turns that they took.
 
-A pair of processes gives q log ratios, with a robust SD of s.
-
-    L[j]    the mean of two medians: of the ratios where the base went first, and where the head did
-    prior²  offset² + (OFFSET_PER_RATIO_SD s)² + PAIR_INEFFICIENCY² (1 + SMALL_SAMPLE_RATIOS/q) s²/q
-
-L and its standard error follow as in `stored.py`, with d = PRIOR_DF and no baseline's error.
+A pair's loss is the mean of two medians of log ratios: where the base went first, and where the
+head did. The prior for the spread between pairs is an offset, plus the error of those medians.
 """
 
 import itertools
@@ -18,7 +14,8 @@ from ..records.measurement import CaseInfo
 from ..records.readings import Reading
 from . import parameters as params
 from .estimate import Estimate
-from .robust import mad_sd, moderated_sd
+from .robust import MEDIAN_SE, mad_sd
+from .spread import Spread
 
 
 class _Pair(NamedTuple):
@@ -33,7 +30,7 @@ def launch_offset_sd(description: CaseInfo, device: str) -> float:
         return 0.0
     launches = max(sum(description.trace.operators.values()) if description.trace else 0, 1)
     share = launches * params.LAUNCH_GAP_SECONDS / description.call_seconds
-    return min(share, params.MAX_LAUNCH_OFFSET_SD)
+    return min(share, params.USUAL_LAUNCH_SD)
 
 
 def paired_estimate(
@@ -43,14 +40,17 @@ def paired_estimate(
     pairs = list(itertools.starmap(_pair, zip(base, head, strict=True)))
     losses = tuple(pair.loss for pair in pairs)
     variance = statistics.fmean(pair.offset_sd**2 + pair.sampling_sd**2 for pair in pairs)
-    prior_sd = math.sqrt(variance + launch_sd**2)
-    return Estimate(losses, moderated_sd(losses, prior_sd, params.PRIOR_DF), paired=True)
+    return Estimate(losses, Spread(math.sqrt(variance + launch_sd**2), params.GUESS_DF))
 
 
-def is_precise(base: Reading, head: Reading) -> bool:
-    """Whether more turns would hardly improve this pair's figure."""
+def has_enough_turns(base: Reading, head: Reading) -> bool:
+    """Whether more of them would hardly improve this pair's figure, or would take too long."""
+    if sum(block.elapsed for block in head) > params.PAIR_SECONDS:
+        return True
+    if len(head) < params.BLOCKS:
+        return False
     pair = _pair(base, head)
-    return pair.sampling_sd < params.PRECISE_PAIR * pair.offset_sd
+    return pair.sampling_sd < pair.offset_sd
 
 
 def _pair(base: Reading, head: Reading) -> _Pair:
@@ -58,14 +58,10 @@ def _pair(base: Reading, head: Reading) -> _Pair:
     # A drifting machine biases the two orders in opposite directions, so their mean cancels it.
     loss = statistics.fmean(map(statistics.median, orders))
     sd = mad_sd([*itertools.chain(*orders)], loss)
-    count = sum(map(len, orders))
-    if count < params.MIN_RATIOS:
-        sd = max(sd, params.ASSUMED_RATIO_SD)
-    short = base[0].seconds < params.SHORT_CALL_SECONDS
-    least = params.SHORT_CALL_OFFSET_SD if short else params.PAIR_OFFSET_SD
-    inflation = params.PAIR_INEFFICIENCY * math.sqrt(1 + params.SMALL_SAMPLE_RATIOS / count)
-    offset_sd = math.hypot(least, params.OFFSET_PER_RATIO_SD * sd)
-    return _Pair(loss, offset_sd, inflation * sd / math.sqrt(count))
+    turns = sum(len(block.samples) for block in head)  # each is in two ratios
+    # Noisy calls also have larger offsets.
+    offset_sd = math.hypot(params.USUAL_SD, params.OFFSET_PER_RATIO_SD * sd)
+    return _Pair(loss, offset_sd, MEDIAN_SE * sd / math.sqrt(turns))
 
 
 def _log_ratios(base: Reading, head: Reading) -> list[list[float]]:

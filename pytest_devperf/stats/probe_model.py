@@ -14,7 +14,7 @@ Every array's first axis is the case, because numpy's overhead for one case woul
 arithmetic. `points` is indexed by case, then by block, and holds log t followed by log p.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,16 +23,15 @@ from . import parameters as params
 from .robust import Array, median_and_sd
 
 COLLECTIVE_PROBE = "collective "  # how the name of a reference collective starts
-
-
-def has_reference(probes: Iterable[str]) -> bool:
-    return any(name.startswith(COLLECTIVE_PROBE) for name in probes)
+COPIES_PROBE = "copies"  # it reads so many bytes of the memory that the inputs rotate through
+COPIES_PROBE_BYTES = 2 << 20
 
 
 def fitted_probes(measured: Sequence[str]) -> Sequence[str]:
-    """Beside a reference collective, the host's probes only add noise. Old baselines use them."""
-    on_ranks = [name for name in measured if name.startswith((COLLECTIVE_PROBE, "exchange"))]
-    return on_ranks if has_reference(measured) else measured
+    """Beside a reference collective, the host's probes only add noise."""
+    if any(name.startswith(COLLECTIVE_PROBE) for name in measured):
+        return [name for name in measured if name.startswith((COLLECTIVE_PROBE, "exchange"))]
+    return sorted(measured, key=lambda name: name == COPIES_PROBE)  # last, so that it can be cut
 
 
 @dataclass(frozen=True)
@@ -41,29 +40,39 @@ class ProbeModel:
 
     weights: Array
     precision: Array  # the inverse of the weights' covariance
-    block_sd: Array | None = None  # the residual SD, if there were enough blocks to tell
+    block_sd: Array  # of the residuals; 0 until there are enough blocks to tell
 
     @staticmethod
-    def prior(cases: int, probes: int) -> "ProbeModel":
-        precision = np.eye(probes) / params.WEIGHT_SD**2 + 1 / params.WEIGHT_SUM_SD**2
+    def unfitted(weights: Array, precision: Array) -> "ProbeModel":
+        return ProbeModel(weights, precision, np.zeros((len(weights), 1)))
+
+    @staticmethod
+    def prior(cases: int, probes: int, streaming: Array | None = None) -> "ProbeModel":
+        """`streaming` is the share of each case's time that the last probe stands for."""
         weights = np.full((cases, probes), 1 / max(probes, 1))
-        return ProbeModel(weights, np.tile(precision, (cases, 1, 1)))
+        sds = np.full((cases, probes), params.WEIGHT_SD)
+        if streaming is not None:
+            weights[:] = (1 - streaming[:, None]) / (probes - 1)
+            weights[:, -1] = streaming
+            sds[:, -1] *= streaming
+        precision = np.eye(probes) / sds[:, None] ** 2 + 1 / params.WEIGHT_SUM_SD**2
+        return ProbeModel.unfitted(weights, precision)
 
     def posterior(self, points: Array) -> "ProbeModel":
         """Bayesian linear regression, by iteratively reweighted least squares with Cauchy weights.
 
         The points are centred first, so slower code moves the level and never the weights.
         """
-        if points.shape[1] < params.MIN_FIT_BLOCKS:
+        if points.shape[1] < params.BLOCKS:
             return self
         # A case that ignores the probes, such as a sleep, converges only from zero weights.
         steady = median_and_sd(points[..., 0])[1] < median_and_sd(self.levels(points))[1]
-        model = ProbeModel(self.weights * ~steady, self.precision)
+        model = ProbeModel.unfitted(np.where(steady, 0, self.weights), self.precision)
         prior = self.precision @ self.weights[..., None]
         for step in range(params.FIT_STEPS):
             levels = model.levels(points)
             median, sd = median_and_sd(levels)
-            if step < params.LENIENT_STEPS:
+            if step < params.FIT_STEPS // 2:  # the plain SD keeps a rare state in the fit
                 sd = np.maximum(sd, levels.std(axis=1, keepdims=True))
             cauchy = 1 / (1 + ((levels - median) / (params.CAUCHY_SCALE * sd)) ** 2)
             centred = points - (cauchy / cauchy.sum(axis=1, keepdims=True))[:, None] @ points

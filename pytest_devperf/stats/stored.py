@@ -1,12 +1,7 @@
 """The loss against a stored baseline, corrected for the machine's state.
 
-The baseline had m processes with an SD of s₀ between them, and this run has n. y, w, x, s and v
-are those of `probe_model.py`.
-
-    L[j]    the winsorized mean of y - w·x in process j, with weights 1 / (s² + STATE_PENALTY v(x))
-    L       the Hodges-Lehmann estimate of L[1..n]: the median of all pairwise means
-    s_p²    (Σ (L[j] - L)² + d prior²) / (n - 1 + d), where d = m + BASELINE_EXTRA_DF
-    SE²     s_p²/n + s₀²/m + v(mean x), plus a drift on ranks
+A process's loss is the median of its blocks' levels, as `probe_model.py` corrects them. The prior
+for their spread is the baseline's, widened by the noise that today's blocks show.
 """
 
 import math
@@ -20,14 +15,26 @@ from ..records.measurement import Measurement
 from . import parameters as params
 from .batches import in_batches
 from .estimate import Estimate
-from .probe_model import ProbeModel, has_reference
-from .robust import Array, moderated_sd, winsorized_means
+from .probe_model import COPIES_PROBE, ProbeModel
+from .robust import Array, medians_by
+from .spread import Spread
 
 
 class _Case(NamedTuple):
     baseline: Baseline
     measurement: Measurement
     probes: tuple[str, ...]  # in the order of the baseline's precision rows
+
+
+def estimates_of(pairs: Sequence[tuple[Baseline | None, Measurement]]) -> list[Estimate | None]:
+    """There is none unless both sides have a time."""
+    timed = {
+        index: (old, new)
+        for index, (old, new) in enumerate(pairs)
+        if old and old.is_timed and new.is_timed
+    }
+    estimates = dict(zip(timed, stored_estimates(list(timed.values())), strict=True))
+    return [estimates.get(index) for index in range(len(pairs))]
 
 
 def stored_estimates(pairs: Sequence[tuple[Baseline, Measurement]]) -> list[Estimate]:
@@ -37,9 +44,11 @@ def stored_estimates(pairs: Sequence[tuple[Baseline, Measurement]]) -> list[Esti
 
 def _shared_probes(baseline: Baseline, measurement: Measurement) -> tuple[str, ...]:
     """A baseline with other probes than today's is compared without a correction."""
-    probes = baseline.probes
-    usable = probes.keys() <= set(measurement.readings.probes)
-    return tuple(sorted(probes, key=lambda name: len(probes[name].precision))) if usable else ()
+    names = sorted(baseline.probes, key=lambda name: len(baseline.probes[name].precision))
+    measured = measurement.readings.probes
+    if names[-1:] == [COPIES_PROBE] and COPIES_PROBE not in measured:
+        names.pop()  # the code no longer lets its inputs be rotated
+    return tuple(names) if set(names) <= set(measured) else ()
 
 
 def _estimated(cases: list[_Case]) -> Iterator[Estimate]:
@@ -48,40 +57,30 @@ def _estimated(cases: list[_Case]) -> Iterator[Estimate]:
     origins, stored = _stored_models([case.baseline for case in cases], names)
     points = np.array([c.measurement.readings.points(names) for c in cases]) - origins[:, None]
     model = stored.posterior(points)
-    sd = model.block_sd
-    if sd is None:
-        sd = np.array([[max(params.ASSUMED_BLOCK_SD, c.baseline.spread_pct / 100)] for c in cases])
-
-    # Inverse-variance weights favour the blocks from a state like the baseline's.
-    weights = 1 / (sd**2 + params.STATE_PENALTY * model.correction_variance(points[..., 1:]))
-    losses = winsorized_means(model.levels(points), weights, sd, processes).tolist()
-    for blocks in processes:
-        weights[:, blocks] /= weights[:, blocks].sum(axis=1, keepdims=True) * len(processes)
-    shift = weights[:, None] @ points[..., 1:]
-    columns = sd, model.correction(shift), model.correction_variance(shift)
+    losses = medians_by(model.levels(points), processes).tolist()
+    block_errors = model.block_sd * math.sqrt(len(processes) / points.shape[1])
+    shift = points[..., 1:].mean(axis=1, keepdims=True)
+    columns = block_errors, model.correction(shift), model.correction_variance(shift)
     for case, own, figures in zip(cases, losses, np.hstack(columns).tolist(), strict=True):
         yield _estimate(case, own, *figures)
 
 
 def _estimate(
-    case: _Case, losses: list[float], block_sd: float, correction: float, variance: float
+    case: _Case, losses: list[float], block_error: float, correction: float, variance: float
 ) -> Estimate:
     baseline = case.baseline
     description = case.measurement.description
-    spread = baseline.spread_pct / 100
-    prior_sd = max(spread, params.PRIOR_SD_SHARE * math.hypot(params.MIN_PROCESS_SD, block_sd))
-    drift = params.REFERENCE_DRIFT_SD if has_reference(case.probes) else params.LAUNCH_DRIFT_SD
-    if description.work.group == 1:
-        drift = 0.0
+    df = baseline.processes - 1 + params.POOLED_DF
     other_torch = baseline.software.get("torch") != description.software.get("torch")
     # On ranks some of the probes are collectives.
-    through_torch = "torch" in description.probe_versions or (bool(drift) and other_torch)
+    on_ranks = description.work.group > 1
+    through_torch = "torch" in description.probe_versions or (on_ranks and other_torch)
     return Estimate(
         losses=tuple(losses),
-        process_sd=moderated_sd(losses, prior_sd, baseline.processes + params.BASELINE_EXTRA_DF),
-        systematic_sd=math.sqrt(spread**2 / baseline.processes + variance + drift**2),
-        correction_sd=math.sqrt(variance),
+        prior=Spread(math.hypot(baseline.spread, block_error), df),
+        baseline_processes=baseline.processes,
         correction=correction,
+        correction_sd=math.sqrt(variance),
         probes_may_differ=through_torch or baseline.probes_differ(description),
     )
 
@@ -94,10 +93,10 @@ def _stored_models(baselines: list[Baseline], names: Sequence[str]) -> tuple[Arr
     triangles = []
     for baseline in baselines:
         probes = [baseline.probes[name] for name in names]
-        microseconds.append([baseline.latency_us, *[probe.microseconds for probe in probes]])
+        microseconds.append([baseline.seconds * 1e6, *[probe.microseconds for probe in probes]])
         weights.append([probe.weight for probe in probes])
         triangles.append([value for probe in probes for value in probe.precision])
     factors = np.zeros((len(baselines), count, count))
     factors[:, np.tri(count, dtype=bool)] = triangles
-    model = ProbeModel(np.array(weights), factors @ factors.swapaxes(1, 2))
+    model = ProbeModel.unfitted(np.array(weights), factors @ factors.swapaxes(1, 2))
     return np.log(np.array(microseconds) / 1e6), model

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..calls.global_state import Randomness
+from ..calls.randomness import Randomness
 from ..compat.torch_internals import compilations
 from ..devices.protocol import Device
 from ..records.measurement import Trace

@@ -14,8 +14,9 @@ from ..devices.published import published_peak
 from ..ops.draw import Draw
 from ..records.limits import PeakBandwidth, PeakRate
 from ..units import GIB, MIB, significant
+from .arena import Arena
 
-_REPEATS = 6
+_REPEATS = 4  # two on each core
 SIDES = (192, 384, 512, 768, 1024, 2048, 4096, 8192, 16384)
 _SECONDS_A_SIZE = 0.015
 _SECONDS_FOR_THE_BEST = 0.1
@@ -27,7 +28,11 @@ def memory_limit(device: Device) -> PeakBandwidth:
     """The best of read, copy and triad, over several times the cache."""
     least = 192 * MIB if device.device.type == "cpu" else 4 * GIB
     size = min(max(8 * device.cache_bytes, least), device.free_memory() // 4)
-    data = torch.ones(size // 4 // 6144 * 6144, dtype=torch.float32, device=device.device)
+    # It lies in the same kind of pages as a rotation's copies, and splits in halves and thirds.
+    like = torch.empty(size // (6 * 4096) * (6 * 4096), dtype=torch.uint8, device=device.device)
+    if like.is_cpu:
+        [[like]] = Arena([like], 1).rooms
+    data = like.view(torch.float32).fill_(1)
     (left, right) = data.chunk(2)
     (a, b, c) = data.chunk(3)
     copy = partial(right.copy_, left)

@@ -21,6 +21,7 @@ from ..state.changes import Place, place_of
 from ..state.first_call import FirstCall
 from ..state.regions import Region
 from ..units import KIB
+from .arena import Arena
 from .usage import used_tensors
 
 _MAX_COPIES = 256  # making more takes longer than a flush in each lap
@@ -83,9 +84,11 @@ class Rotation:
             wanted = _WARM_BYTES // moving_bytes
         copies = self._affordable(wanted, moving)
         self._flush_each_lap = rotating and copies < wanted
+        self._arena = None
         if copies > 1:
             self._fixed = self._originals(moving)
-            self._slots = [self._copy(moving, number) for number in range(copies)]
+            self._arena = Arena([region.bytes for region in moving], copies)
+            self._slots = [self._copy(moving, room) for room in self._arena.rooms]
         else:
             self._fixed = self._originals([])
             self._slots = [_Slot(call.args, call.kwargs, [], [])]
@@ -134,6 +137,12 @@ class Rotation:
                 hold(finish(callee(*args, **kwargs)))
 
         return run_and_finish if self._first.has_deferred_work else run
+
+    def probe(self) -> dict[str, float]:
+        """The speed of the copies' own memory, where the call streams through it."""
+        if not self._arena or self._flush_each_lap or self._first.conditions.comm:
+            return {}
+        return self._arena.probe(self._device.now)
 
     def one_call(self, keep: Callable[[Any], object] | None = None) -> Callable[[], None]:
         """One call that frees no earlier result, since the profiler would warn of that."""
@@ -209,13 +218,13 @@ class Rotation:
         leaves = [(cell.holder.target, cell.before) for cell in self._changes.gradients]
         return _Slot((), {}, memory, [pair for pair in leaves if id(pair[0]) not in moved])
 
-    def _copy(self, regions: list[Region], number: int) -> _Slot:
+    def _copy(self, regions: list[Region], room: list[Tensor]) -> _Slot:
         twins: dict[int, Tensor] = {}
         memory = []
-        for region in regions:
+        for region, copy in zip(regions, room, strict=True):
             write = self._changes.writes.get(region)
-            copy, counterparts = region.copy(write.before if write else region.bytes, number)
-            twins |= counterparts
+            copy.copy_(write.before if write else region.bytes)
+            twins |= region.counterparts(copy)
             if write:
                 memory.append((copy, write.before))
         values, structure = tree_flatten((self._call.args, self._call.kwargs))

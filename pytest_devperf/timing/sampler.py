@@ -55,7 +55,6 @@ class Sampler:
         self._graph = graph
         # With no tensor on the device, a full queue would hide all that the call does.
         self._queue = device.queue_timer() if rotation.on_device else None
-        self._probe = (self._queue or device).probe
         self._fastest = math.inf  # of one call
         self._fastest_launch = math.inf
         self.throttled_batches = 0
@@ -121,6 +120,9 @@ class Sampler:
         columns = {name: [max(p[name], _RESOLUTION) for p in probes] for name in probes[0]}
         levels = {name: significant(trimmed_mean(times), 4) for name, times in columns.items()}
         return Block(tuple(map(significant, samples)), levels, significant(device.now() - start, 3))
+
+    def _probe(self) -> dict[str, float]:
+        return (self._queue or self._device).probe() | self._rotation.probe()
 
     def turn(self, core: int, batches: int) -> float:
         """The fastest of a few batches, since the other side has just evicted our caches."""

@@ -1,14 +1,14 @@
 """The correct candidates take turns until one is left, or the limits are reached."""
 
 import contextlib
-import itertools
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
-from ..calls.global_state import Randomness
+from ..calls.randomness import Randomness
 from ..cases.effects import on_copies
 from ..cases.modes import first_calls
 from ..devices import heap
@@ -19,6 +19,7 @@ from ..state.snapshot import undone
 from ..stats import parameters as params
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
+from ..timing.turns import Turn, rounds
 from ..units import counted, significant
 from .numerics import Statuses, vet
 from .outcome import Candidate, TuneSettings, Tuning
@@ -81,16 +82,19 @@ class _Race:
         self._settings = limits
         self._device = device
         self._times: dict[str, list[float]] = {name: [] for name in samplers}
+        self._turns: dict[str, Turn] = {name: partial(self._turn, name) for name in samplers}
 
     def run(self, incumbent: str | None) -> str:
         settings = self._settings
+        for name, sampler in self._samplers.items():
+            with self._failure_noted(name):
+                sampler.warm_up(settings.warmup_ms / 1e3, settings.warmup_iterations)
         spent = 0.0
-        self._each(lambda _, s: s.warm_up(settings.warmup_ms / 1e3, settings.warmup_iterations))
-        for number in itertools.count(1):
-            self._device.relocate(number // 4)
-            start = self._device.now()
-            self._each(lambda name, sampler: self._times[name].append(sampler.short_turn()), number)
-            spent += (self._device.now() - start) / len(self._times)
+        start = self._device.now()
+        for number, times in enumerate(rounds(self._turns), 1):
+            spent += (self._device.now() - start) / len(times)
+            for name in self._times:
+                self._times[name] += times[name]
             standings = Standings(self._times)
             for name in standings.losers():
                 if name != incumbent or standings.gap(name) > params.RACE_INCUMBENT_GAP:
@@ -98,24 +102,33 @@ class _Race:
             ended = number >= settings.tuning_iterations or spent * 1e3 >= settings.tuning_ms
             if ended or len(self._times) == 1 or standings.is_a_tie():
                 break
+            start = self._device.now()
         # An incumbent that is still running hasn't been beaten beyond the noise.
         winner = incumbent if incumbent and incumbent in self._times else standings.leader
         for name in list(self._times):
             self._retire(name, standings, winner)
         return winner
 
-    def _each(self, act: Callable[[str, Sampler], object], number: int = 0) -> None:
-        for name in list(self._times)[:: -1 if number % 2 else 1]:  # reversing cancels a drift
-            try:
-                act(name, self._samplers[name])
-            except Exception as error:
-                self._statuses[name] = Candidate("failed", f"in the race, {first_line(error)}")
-                del self._times[name]
-        if not self._times:
-            raise CaseError(f"every candidate failed; the last {self._statuses[name].reason}")
+    def _turn(self, name: str, number: int) -> float:
+        self._device.relocate(number // params.BLOCKS)
+        with self._failure_noted(name):
+            return self._samplers[name].short_turn()
+        return math.nan  # it is out of the race
+
+    @contextlib.contextmanager
+    def _failure_noted(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = f"in the race, {first_line(error)}"
+            self._statuses[name] = Candidate("failed", reason)
+            del self._times[name], self._turns[name]
+            if not self._times:
+                raise CaseError(f"every candidate failed; the last {reason}") from None
 
     def _retire(self, name: str, standings: Standings, winner: str) -> None:
         times = self._times.pop(name)
+        del self._turns[name]
         gap = math.expm1(standings.gap(name) - standings.gap(winner))
         reason = f"{gap:.1%} slower than {winner} after {counted(len(times), 'turn')}"
         if gap <= 0:

@@ -23,7 +23,7 @@ class Standings:
         }
         # A few turns tell little about one candidate's SD, so the median of all is its minimum.
         others = [_sd(d) for name, d in self._differences.items() if name != self.leader]
-        self._min_sd = max(statistics.median(others or [0]), params.RACE_MIN_SD)
+        self._min_sd = max(statistics.median(others or [0]), params.RACE_TIE)
 
     def gap(self, name: str) -> float:
         """How much slower than the leader it is, as a logarithm."""
@@ -34,12 +34,12 @@ class Standings:
         return params.RACE_Z * MEDIAN_SE * sd / math.sqrt(self._rounds)
 
     def losers(self) -> list[str]:
-        if self._rounds < params.FIRST_LOOK:
+        if self._rounds < params.BLOCKS:
             return []
         return [name for name in self._logs if self.gap(name) > self.margin(name) + params.RACE_TIE]
 
     def is_a_tie(self) -> bool:
-        return self._rounds >= params.FIRST_LOOK and all(
+        return self._rounds >= params.BLOCKS and all(
             self.gap(name) + self.margin(name) < params.RACE_TIE_RANGE for name in self._logs
         )
 

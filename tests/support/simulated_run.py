@@ -1,7 +1,8 @@
 """The real gate and the real update, on workers whose samples come from a model of a machine.
 
-Only the processes are made up: they answer the real messages. All the noise follows Student's t
-with three degrees of freedom, whose tails are heavy, and one sample in twenty is interrupted.
+Only the processes are made up: they answer the real messages. A case's offset in a process has a
+part that its whole run shares. The defaults are fitted to recorded runs, with `--plan noise` of
+the accuracy benchmark. Offsets have a kurtosis of 4.5, and blocks and samples have heavier tails.
 """
 
 import contextlib
@@ -31,25 +32,31 @@ CLASS = "cpu-made-up-1t"
 
 @dataclasses.dataclass
 class Machine:
-    """Each scale multiplies a t variable, whose SD is 1.7, to give a logarithm of a time."""
+    """Each SD is of the logarithm of a time."""
 
     rng: random.Random
-    process_scale: float = 0.012
-    block_scale: float = 0.012
+    process_sd: float = 0.02
+    shared: float = 0.3  # the part of that variance which a whole run has in common
+    block_sd: float = 0.015
     busy: float = 0.3  # the share of the time in which a sibling thread slows the core by 70%
     weights: tuple = (0.7, 0.3)  # how much the kernel depends on the core, and on the memory
 
-    def noise(self, scale):
-        return scale * self.rng.gauss(0, 1) / math.sqrt(self.rng.gammavariate(1.5, 2) / 3)
+    def noise(self, sd, df=3):
+        """From Student's t."""
+        t = self.rng.gauss(0, 1) / math.sqrt(self.rng.gammavariate(df / 2, 2) / df)
+        return sd * t * math.sqrt((df - 2) / df)
+
+    def offset(self, share):
+        return self.noise(self.process_sd * math.sqrt(share), df=8)
 
     def state(self):
-        core = math.log(1.7) * (self.rng.random() < self.busy) + self.noise(0.006)
-        return core, self.noise(0.05)
+        core = math.log(1.7) * (self.rng.random() < self.busy) + self.noise(0.01)
+        return core, self.noise(0.08)
 
     def sample(self, level, state):
         interruption = self.rng.paretovariate(2) if self.rng.random() < 0.05 else 1
         effect = sum(weight * part for weight, part in zip(self.weights, state, strict=True))
-        return 1e-3 * math.exp(level + effect + self.noise(0.02)) * interruption
+        return 1e-3 * math.exp(level + effect + self.noise(0.03)) * interruption
 
 
 class Case:
@@ -57,16 +64,16 @@ class Case:
 
     description, work, value = DESCRIPTION, DESCRIPTION.work, None
 
-    def __init__(self, machine, slowdown):
+    def __init__(self, machine, run_level):
         self.machine = machine
-        self.level = math.log(slowdown) + machine.noise(machine.process_scale)
+        self.level = run_level + machine.offset(1 - machine.shared)
 
     def prepared(self, request):
         return contextlib.nullcontext(self)
 
     def block(self):
         machine = self.machine
-        state, level = machine.state(), self.level + machine.noise(machine.block_scale)
+        state, level = machine.state(), self.level + machine.noise(machine.block_sd)
         probes = {"dispatch": 2e-5 * math.exp(state[0]), "memory": 5e-5 * math.exp(state[1])}
         return Block(tuple(machine.sample(level, state) for _ in range(5)), probes, 0.03)
 
@@ -86,14 +93,16 @@ class Case:
 class Worker:
     machine: Machine
     slowdown: float
+    run_offsets: dict  # by test
     alive = True
 
     def ask(self, order, allowance):
         match order:
             case messages.RunTest():
+                self.level = math.log(self.slowdown) + self.run_offsets[order.test]
                 return {0: messages.Offer(CaseOptions(), DESCRIPTION.work)}
             case messages.Open():
-                self.case = Case(self.machine, self.slowdown)
+                self.case = Case(self.machine, self.level)
                 return {0: messages.Opened(DESCRIPTION)}
             case messages.Advance():
                 return {0: messages.Ended("passed")}
@@ -107,9 +116,10 @@ class Worker:
 class Pool:
     machine: Machine
     slowdown: float
+    run_offsets: dict
 
     def group(self, target, slot, size):
-        return Worker(self.machine, 1 if target.is_base else self.slowdown)
+        return Worker(self.machine, 1 if target.is_base else self.slowdown, self.run_offsets)
 
     def hand_fixtures_to(self, group):
         pass
@@ -125,7 +135,9 @@ def given_limit(description):
 def run(folder, machine, cases, slowdown=1.0, **options):
     """The results of one run of so many cases, with baselines in the folder."""
     settings, store = Settings(str(folder), measure=True, **options), BaselineStore(folder)
-    pool, names = Pool(machine, slowdown), [f"test_it.py::test_{n}" for n in range(cases)]
+    names = [f"test_it.py::test_{n}" for n in range(cases)]
+    run_offsets = {name: machine.offset(machine.shared) for name in names}
+    pool = Pool(machine, slowdown, run_offsets)
     head = FreshProcesses(pool, lambda: Target("a fresh process", "", {}, None))
     at_base = FreshProcesses(pool, lambda: Target("the base", "", {}, None, is_base=True))
     base = Base(lambda: [Variant(at_base, "own")], lambda *libraries: None)
@@ -134,7 +146,8 @@ def run(folder, machine, cases, slowdown=1.0, **options):
     for name in names:
         origin = Origin(name, None, "cpu", CLASS, "CPU", "Made up")
         case_run = CaseRun(name, origin, CaseOptions(), settings, given_limit, 0)
-        trials.append(gate.begin(case_run, Case(machine, slowdown), lambda result: None))
+        case = Case(machine, math.log(slowdown) + run_offsets[name])
+        trials.append(gate.begin(case_run, case, lambda result: None))
     gate.confirm(trials, lambda message: None)
     results = [trial.result for trial in trials]
     if settings.update:

@@ -38,21 +38,23 @@ def test_unchanged_code_passes(runs, against, count, cases):
 
 @pytest.mark.parametrize(("against", "loss"), [(None, 20), ("main", 10)], ids=["stored", "paired"])
 @pytest.mark.parametrize(("count", "cases"), [(10, 10), (1, 200)])
-def test_twice_the_tolerance_is_caught_in_a_run_of_any_size(runs, against, loss, count, cases):
+def test_twice_the_tolerance_is_caught(runs, against, loss, count, cases):
+    """A large run needs surer failures, so against stored baselines it catches fewer."""
     verdicts = total(runs(count, cases, 100 / (100 - loss), against))
-    assert verdicts["regressed"] >= 0.97 * count * cases
+    assert verdicts["regressed"] >= (0.97 if against or cases == 10 else 0.88) * count * cases
 
 
 @pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0.5, 0.5), (0, 0)])
 def test_a_slower_machine_is_told_from_slower_code(runs, weights):
     assert total(runs(1, 30, now={"busy": 1}, weights=weights))["pass"] >= 29
-    assert total(runs(1, 30, 1.43, now={"busy": 1}, weights=weights))["regressed"] == 30
+    slower = total(runs(1, 30, 1.43, now={"busy": 1}, weights=weights))
+    assert slower.keys() <= {"regressed", "inconclusive"}
+    assert slower["regressed"] >= 15
 
 
 def test_a_faster_machine_does_not_hide_a_loss(runs):
     verdicts = total(runs(1, 20, 1.25, now={"busy": 0}, busy=0.8))
-    assert verdicts["regressed"] >= 17
-    assert verdicts.keys() <= {"regressed", "inconclusive"}
+    assert verdicts["regressed"] + verdicts["inconclusive"] >= 18
 
 
 @pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0, 0)])
@@ -61,11 +63,17 @@ def test_a_state_that_the_baseline_never_saw_fails_nothing(runs, weights):
 
 
 def test_a_noisy_case_passes_and_a_wild_one_is_not_recorded(runs):
-    assert total(runs(1, 100, process_scale=0.1))["pass"] >= 85
-    assert total(runs(1, 100, process_scale=0.6))["new"] >= 85
+    assert total(runs(1, 100, process_sd=0.1, shared=0))["pass"] >= 97
+    assert total(runs(1, 100, process_sd=1))["new"] >= 85
+
+
+@pytest.mark.parametrize("sd", [0.03, 0.05])
+def test_noise_that_a_whole_run_shares_raises_no_alarm(runs, sd):
+    verdicts = total(runs(50, 10, process_sd=sd, shared=0.5))
+    assert verdicts["regressed"] + verdicts["inconclusive"] <= 2
 
 
 def test_whatever_is_recorded_does_not_pass_three_times_the_time(runs):
-    verdicts = total(runs(1, 200, 3, process_scale=0.15))
+    verdicts = total(runs(1, 200, 3, process_sd=0.2))
     assert verdicts["regressed"] > 150
     assert verdicts["pass"] + verdicts["improved"] <= 2

@@ -30,6 +30,7 @@ def test_private_parts_of_other_libraries_are_used_only_in_the_compat_files():
     ours |= {n.attr for _, n in NODES if isinstance(n, ast.Attribute) and is_own(n.value)}
     ours |= {"_exit", "_current_frames", "_get_running_loop", "_set_running_loop", "_getframe"}
     ours |= {"_replace"}  # of a named tuple
+    ours |= {"_clear_type_cache"}  # documented, like those of `sys` above
     files = set()
     for file, node in NODES:
         names = [node.attr] if isinstance(node, ast.Attribute) and node.attr not in ours else []

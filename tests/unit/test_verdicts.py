@@ -15,9 +15,10 @@ from pytest_devperf.records.packing import PackedReadings
 from pytest_devperf.records.readings import Block
 from pytest_devperf.stats.decision import DecisionRule
 from pytest_devperf.stats.estimate import Estimate
-from pytest_devperf.stats.fitting import fit_baseline, fit_baselines
-from pytest_devperf.stats.stopping import max_processes, needs_another_process
+from pytest_devperf.stats.fitting import fit_baseline, fit_baselines, with_known_spread
+from pytest_devperf.stats.spread import Spread, spread_of, trimmed_mean
 from pytest_devperf.stats.stored import stored_estimates
+from pytest_devperf.stats.student import t_quantile
 
 
 def estimate_of(stored, description, readings):
@@ -39,34 +40,57 @@ def test_a_state_that_few_blocks_saw_is_learnt_and_not_taken_for_strays(seed):
     assert stored.probes["dispatch"].weight == pytest.approx(1, abs=0.3)
 
 
-def test_a_case_is_inconclusive_only_after_every_process():
-    def disturbed(processes):
-        return Estimate((0.11,) * processes, 0.02, systematic_sd=0.09, correction_sd=0.09)
+def stored_estimate(losses, sd=0.01, correction_sd=0.0):
+    return Estimate(tuple(losses), Spread(sd, 8), 3, correction_sd=correction_sd)
 
-    assert DecisionRule(10).verdict(disturbed(8)) == "inconclusive"
-    assert needs_another_process(DecisionRule(10), disturbed(7))
-    assert not needs_another_process(DecisionRule(10), disturbed(8))
+
+@pytest.mark.parametrize(
+    ("tail", "df", "in_the_tables"),
+    [(0.025, 1, 12.706), (0.025, 2, 4.303), (0.001, 5, 5.893), (0.0005, 30, 3.646)],
+)
+def test_students_quantiles(tail, df, in_the_tables):
+    assert t_quantile(tail, df) == pytest.approx(in_the_tables, abs=1e-3)
+
+
+def test_one_process_in_five_may_be_wild():
+    assert trimmed_mean([1, 2, 3, 4, 100]) == 3
+    assert spread_of([1, 2, 3, 4, 100]) == spread_of([1, 2, 3, 4, 5])
+    assert spread_of([1, 2, 3]) == (1, 2)
+
+
+def test_no_number_of_processes_removes_what_a_run_shares():
+    stored = Estimate((0.0,), Spread(0.03, 8), baseline_processes=1000)
+    assert stored.standard_error_with(1000) == pytest.approx(0.03 * 2**0.5, rel=0.01)
+    assert Estimate((0.0,), Spread(0.03, 8)).standard_error_with(1000) < 0.001
+
+
+def test_a_case_is_inconclusive_only_after_every_process():
+    rule = DecisionRule(10)
+    early, last = (stored_estimate([0.18] * count, correction_sd=0.09) for count in (9, 10))
+    assert rule.verdict(last) == "inconclusive"
+    assert rule.is_settled(last)
+    assert not rule.is_settled(early)
 
 
 @pytest.mark.parametrize(
     ("loss", "error", "verdict"),
     [
-        (0.12, 0.06, "pass"),  # beyond the tolerance, but no loss is shown
-        (0.0, 0.15, "pass"),
-        (0.0, 0.17, "inconclusive"),
-        (0.2, 0.07, "inconclusive"),
-        (0.2, 0.05, "regressed"),
+        (0.12, 0.05, "pass"),  # beyond the tolerance, but no loss is shown
+        (0.0, 0.11, "pass"),
+        (0.0, 0.13, "inconclusive"),
+        (0.22, 0.07, "inconclusive"),
+        (0.22, 0.04, "regressed"),
     ],
 )
 def test_a_pass_rules_out_three_times_the_tolerance(loss, error, verdict):
-    assert DecisionRule(10).verdict(Estimate((loss,) * 4, 0, systematic_sd=error)) == verdict
+    assert DecisionRule(10).verdict(stored_estimate([loss] * 10, 1e-4, error)) == verdict
 
 
-def test_such_a_state_counts_as_disturbed():
+def test_a_state_that_the_baseline_never_saw_widens_the_error():
     rng = random.Random(0)
     stored = baseline(rng, busy=0)
-    assert estimate_of(stored, DESCRIPTION, [reading(rng, busy=1)]).disturbed
-    assert not estimate_of(stored, DESCRIPTION, [reading(rng, busy=0)]).disturbed
+    assert estimate_of(stored, DESCRIPTION, [reading(rng, busy=1)]).correction_sd > 0.05
+    assert estimate_of(stored, DESCRIPTION, [reading(rng, busy=0)]).correction_sd < 0.02
 
 
 def test_faster_probes_from_another_numpy_raise_no_alarm():
@@ -81,22 +105,44 @@ def test_faster_probes_from_another_numpy_raise_no_alarm():
     assert rule.verdict(estimate_of(stored, upgraded, [halved] * 5)) == "inconclusive"
 
 
-def test_more_cases_get_more_processes_and_the_same_tolerance():
+def test_more_cases_need_surer_failures_and_keep_the_tolerance():
     few, many = DecisionRule(10, cases=10), DecisionRule(10, cases=10_000)
-    twice_slow = Estimate((0.2, 0.2), 0.01)
-    assert max_processes(many, twice_slow) > max_processes(few, twice_slow)
-    assert needs_another_process(many, twice_slow)
-    assert not needs_another_process(few, twice_slow)
-    assert many.critical_loss(0.01) == few.critical_loss(0.01) == few.threshold
-    assert many.critical_loss(0.06) > few.critical_loss(0.06) > few.threshold
+    steady, noisy = (stored_estimate([0.0], sd) for sd in (0.005, 0.04))
+    assert many.detectable(steady) == few.detectable(steady) == few.threshold
+    assert many.detectable(noisy) > few.detectable(noisy) > few.threshold
+
+
+def test_an_early_look_needs_a_larger_loss_than_the_last():
+    rule = DecisionRule(10)
+    assert not rule.is_settled(stored_estimate([0.2] * 2, 0.025))
+    assert rule.verdict(stored_estimate([0.2] * 10, 0.025)) == "regressed"
 
 
 def test_one_process_never_suffices_and_cannot_outvote_the_others():
     rule = DecisionRule(10)
-    assert needs_another_process(rule, Estimate((3.0,), 0.01))
-    assert not needs_another_process(rule, Estimate((3.0, 3.0), 0.01))
-    assert needs_another_process(rule, Estimate((3.0, 0.0), 0.01))
-    assert rule.verdict(Estimate((3.0, 0.0), 0.01)) != "regressed"
+    assert not rule.is_settled(stored_estimate([3.0]))
+    assert rule.is_settled(stored_estimate([3.0, 3.0]))
+    assert not rule.is_settled(stored_estimate([3.0, 0.0]))
+    assert rule.verdict(stored_estimate([3.0, 0.0, 0.0, 0.0, 0.0])) == "pass"
+
+
+@pytest.mark.parametrize("processes", [1, 2, 5, 9])
+def test_fewer_processes_never_narrow_a_stored_spread(processes):
+    rng = random.Random(0)
+    old, new = baseline(rng, 10, process_sd=0.09), baseline(rng, processes, process_sd=0.01)
+    assert new.spread_pct < with_known_spread(new, old).spread_pct == old.spread_pct
+
+
+def test_a_lucky_case_gets_the_spread_that_its_suite_shows():
+    rng = random.Random(0)
+
+    def case(sd):
+        readings = PackedReadings(reading(rng, busy=0, process_sd=sd) for _ in range(3))
+        return Measurement(DESCRIPTION, readings), PeakBandwidth(10, "given")
+
+    lucky = case(0)
+    pooled = fit_baselines([lucky, *(case(0.08) for _ in range(9))])[0].baseline
+    assert pooled.spread_pct > 2 * fit_baseline(*lucky).spread_pct
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)

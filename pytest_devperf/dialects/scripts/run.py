@@ -26,6 +26,7 @@ from ...names import name_of
 from ...records.finding import Finding
 from ...records.result import Result
 from ...records.row import Work
+from .naming import described
 from .process_state import as_main
 from .sweep import Point, Sweep
 from .timers import handled_by
@@ -133,7 +134,7 @@ class ScriptRun:
 
         call = Call(fn, setup=clear_gradients if gradients else None).without_partial()
         reached = [tensor for tensor in call.captured if tensor.numel() > 1]
-        name = _numbered(self._names, self._place if self._point else _described(call, reached))
+        name = _numbered(self._names, self._place if self._point else described(call, reached))
         site = self._place if self._point else _numbered(self._sites, _line_in(self._item.path))
         if self._wanted and name not in self._wanted:
             return self._rough_time(call)
@@ -147,9 +148,9 @@ class ScriptRun:
         if self._wanted == {name}:
             raise _Done
         self._wanted.discard(name)
-        if result is None:  # in a worker
+        if result is None or (result.measurement and not result.timed):  # None in a worker
             return self._rough_time(call)
-        measurement = result.measurement
+        measurement = result.timed
         if not measurement:
             return [math.nan], math.nan
         rare = measurement.mean_seconds != measurement.seconds
@@ -194,16 +195,3 @@ def _line_in(script: Path) -> str:
     frames = traceback.extract_stack()
     lines = [frame.lineno for frame in frames if frame.filename == str(script)]
     return f"line {lines[-1] if lines else 0}"
-
-
-def _described(call: Call, reached: list[Any]) -> str:
-    """By what it calls and on which shapes, so that adding a line renames no other case."""
-    name = name_of(call.fn)
-    fn = call.fn
-    if name == "lambda":
-        held = [cell.cell_contents for cell in fn.__closure__ or ()] + list(fn.__defaults__ or ())
-        held += map(fn.__globals__.get, fn.__code__.co_names)
-        attributes = [each for each in fn.__code__.co_names if each not in fn.__globals__]
-        name = ".".join([*map(name_of, filter(callable, held)), *attributes]) or name
-    shapes = dict.fromkeys("x".join(map(str, tensor.shape)) for tensor in call.inputs or reached)
-    return f"{name}[{'-'.join(list(shapes)[:4])}]" if shapes else name

@@ -17,6 +17,7 @@ from ...files.reading import check_version, read_text
 from ...gc_pause import gc_paused
 from ...records.readings import kept_by_trimming
 from ...reports import record
+from ...stats.probe_model import COPIES_PROBE
 from ...units import MIB
 
 _MOST_BLOCKS = 12  # of a case in one run; more add little beside the spread between runs
@@ -91,14 +92,18 @@ def _summary(path: Path, document: Any) -> Summary:
         origin = case["origin"]
         key = f"{origin['test']}::{origin['name']}" if origin["name"] else origin["test"]
         names[key] = str(case["id"]), origin["selector"]
-        if not measurement or measurement["details"].get("drift"):
-            unjudged[key] = sys.intern(str(case["reason"]).partition("\n")[0])
-        if not measurement:
+        is_timed = measurement and measurement["readings"]["picoseconds"]
+        if not is_timed or measurement["details"].get("drift"):
+            reason = "it isn't timed" if measurement and not is_timed else str(case["reason"])
+            unjudged[key] = sys.intern(reason.partition("\n")[0])
+        if not is_timed:
             continue
         readings = measurement["readings"]
         signature = measurement["description"]["signature"]
         signatures[key] = sys.intern(" ".join(filter(None, signature.values())))
-        probes = tuple(readings["probes"])
+        # The probe of the copies comes and goes with the code, which must not split a series.
+        used = [index for index, name in enumerate(readings["probes"]) if name != COPIES_PROBE]
+        probes = tuple(readings["probes"][index] for index in used)
         keys, counts, rows = tables.setdefault(probes, ([], [], []))
         keys.append(SeriesKey(origin["device_class"], key, probes))
         processes = readings["picoseconds"]
@@ -109,7 +114,7 @@ def _summary(path: Path, document: Any) -> Summary:
         for block in blocks:
             samples = block["samples"]
             kept = sorted(samples)[: kept_by_trimming(len(samples))]
-            rows.append([sum(kept) / len(kept), *block["probes"]])
+            rows.append([sum(kept) / len(kept), *(block["probes"][index] for index in used)])
     with np.errstate(all="raise"):
         logged = [
             Table(k, c, np.log(np.array(rows, np.float32) / 1e12)) for k, c, rows in tables.values()

@@ -58,7 +58,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "bound": result.bound,
         "peakTflops": rate.tflops if rate else None,
         "computeDtype": rate.dtype if rate else None,
-        "leading": leading(result)[1:] if measurement else None,
+        "leading": leading(result)[1:] if result.timed else None,
         "figures": "; ".join(further_figures(result)) or None,
         "speedup": {"ratio": speedup, "over": reference_of(result)} if speedup else None,
         "mode": measurement.description.signature.operator if speedup and measurement else None,
@@ -89,13 +89,13 @@ def _checks(result: Result) -> str | None:
 
 
 def _microseconds(result: Result | None) -> float | None:
-    measurement = result.measurement if result else None
+    measurement = result.timed if result else None
     return significant(measurement.seconds * 1e6, 4) if measurement else None
 
 
 def _samples(measurement: Measurement | None) -> list[list[float]] | None:
     """Some of each process's samples, in microseconds."""
-    if measurement is None:
+    if measurement is None or not measurement.is_timed:
         return None
     processes = measurement.readings.samples_by_process()
     step = math.ceil(sum(map(len, processes)) / _SAMPLES_SHOWN)

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from .changes import change_table
+from .noise import noise_table
 from .plans import PLANS
 from .project import Project
 from .replay import replayed
@@ -46,7 +47,9 @@ def main():
             options.save,
         )
     runs = list(runs)
-    if planted := [run for run in runs if "applied" not in run]:
+    if recordings := [run for run in runs if run["tool"] == "recording"]:
+        print(*noise_table(recordings), "", sep="\n")
+    if planted := [run for run in runs if "applied" not in run and run not in recordings]:
         print_tables(planted)
     steady = [run for run in planted if run["tool"] == "stored at 5%" and not run["cases"][0][1]]
     if steady:

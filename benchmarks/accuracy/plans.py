@@ -4,8 +4,8 @@ import random
 
 from .changes import changes
 from .kernels import HELD_OUT, KERNELS
+from .models import MODELS
 
-LOSSES = (5, 10, 20, 30)
 PEER_TOLERANCE = 10
 
 
@@ -33,42 +33,28 @@ def _run(tool, busy, chosen, verdicts, seconds):
     return {"tool": tool, "busy": busy, "cases": chosen, "verdicts": verdicts, "seconds": seconds}
 
 
-def stored(project, rounds):
-    """Each round records afresh in quiet, and then the two tools take turns."""
-    recordings = []
-    for turn in range(rounds):
-        project.forget_baselines()
-        yield _devperf(project, "update", False, cases(0), "--devperf-update")
-        recordings.append(project.baselines()[1])
-        project.spread_baselines(recordings[-1:], repeats=6)
-        saved = dict(zip(KERNELS, project.peer(cases(0))[0], strict=True))
-        mixed = [[name, LOSSES[(index + turn) % 4], 0] for index, name in enumerate(KERNELS)]
-
-        yield _devperf(project, "stored", False, cases(0))
-        yield _peer(project, False, cases(0), saved)
-        yield _devperf(project, "stored", False, cases(0))
-        yield _devperf(project, "stored", False, mixed + cases(0, 20)[len(KERNELS) :])
-        yield _peer(project, False, mixed, saved)
-        for _ in range(3):
-            yield _devperf(project, "stored", False, random.sample(cases(0), 10))
-
-        yield _devperf(project, "stored", True, cases(0, 0, 0, 0))
-        yield _peer(project, True, cases(0) if turn % 2 == 0 else mixed, saved)
-        yield _devperf(project, "stored", True, mixed + cases(0, 30)[len(KERNELS) :])
-    project.spread_baselines(recordings, repeats=40)
-    yield _devperf(project, "stored", False, cases(*[0] * 40))
-
-
-def paired(project, rounds):
-    against = "--devperf-against=HEAD"
-    project.forget_baselines()
-    project.devperf(cases(0), "--devperf-update")
+def catches(project, rounds):
+    """Planted losses in all kernels and models. Each round records afresh, in quiet."""
+    everything = [*KERNELS, *MODELS]
+    clean, by_10, by_20, by_30 = (cases(loss, kernels=everything) for loss in (0, 10, 20, 30))
     for _ in range(rounds):
-        yield _devperf(project, "stored, beside paired", False, cases(0))
-        yield _devperf(project, "paired", False, cases(0), against)
-        for busy in (False, True):
-            yield _devperf(project, "paired", busy, cases(*[0] * (13 + busy)), against)
-            yield _devperf(project, "paired", busy, cases(10, 10), against)
+        project.forget_baselines()
+        yield _devperf(project, "update", False, clean, "--devperf-update")
+        saved = dict(zip(everything, project.peer(clean)[0], strict=True))
+        yield _peer(project, False, clean, saved)
+        yield _peer(project, False, by_20, saved)
+        yield _devperf(project, "stored", False, by_20)
+        yield _devperf(project, "stored", True, by_30)
+        yield _devperf(project, "paired", False, by_10, "--devperf-against=HEAD")
+
+
+def noise(project, rounds):
+    """Recordings of unchanged code, which show how processes and whole runs differ."""
+    chosen = cases("bare", kernels=[*list(KERNELS)[::3], *MODELS])
+    for turn in range(3 * rounds):
+        project.forget_baselines()
+        options = "--devperf-update", "--devperf-processes=5", "--devperf-checks=time"
+        yield _devperf(project, "recording", turn % 3 == 2, chosen, *options)
 
 
 def tight(project, rounds):
@@ -113,30 +99,19 @@ def cost(project, rounds):
                 yield _devperf(project, f"{mode}, {checks}", False, cases(0, 0), option, *options)
 
 
-def unchanged(project, rounds):
-    """A thousand verdicts in quiet, and as many beside the neighbour."""
-    project.forget_baselines()
-    yield _devperf(project, "update", False, cases(0), "--devperf-update")
-    project.spread_baselines([project.baselines()[1]], repeats=40)
-    for busy in (True, False):
-        yield _devperf(project, "stored", busy, cases(*[0] * 40))
-
-
 def red(project, rounds):
-    """Whole runs of ten unchanged kernels, as a project's pull requests would see them."""
+    """Whole runs of eight kernels and two models, unchanged, as pull requests would see them."""
     against = "--devperf-against=HEAD"
     for _ in range(rounds):
-        chosen = random.sample(cases(0), 10)
+        names = [*random.sample(list(KERNELS), 8), *random.sample(list(MODELS), 2)]
+        chosen = cases("bare", kernels=names)
         project.forget_baselines()
         yield _devperf(project, "update", False, chosen, "--devperf-update")
         for busy in (False, True):
-            for _ in range(10):
+            for _ in range(6):
                 yield _devperf(project, "stored", busy, chosen)
-            for _ in range(4):
+            for _ in range(2):
                 yield _devperf(project, "paired", busy, chosen, against)
 
 
-PLANS = {
-    plan.__name__: plan
-    for plan in (red, stored, paired, tight, sharp, gpu, cost, unchanged, changes)
-}
+PLANS = {plan.__name__: plan for plan in (red, catches, noise, tight, sharp, gpu, cost, changes)}

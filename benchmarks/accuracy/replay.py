@@ -12,7 +12,7 @@ def replayed(runs):
     """The runs with today's verdicts. A rule that wants more samples gets only the saved ones."""
     refitted = {}
     for run in runs:
-        if "record" not in run or "applied" in run:
+        if "record" not in run or "applied" in run or run["tool"] == "recording":
             yield run
             continue
         results = from_record(run["record"]).results

@@ -4,7 +4,7 @@ import collections
 import math
 import statistics
 
-from .kernels import KERNELS
+from .models import MODELS
 
 
 def share(count, total):
@@ -20,12 +20,17 @@ def _machine(run):
     return "neighbour" if run["busy"] else "quiet"
 
 
+def _planted(loss):
+    return 0 if loss == "bare" else loss
+
+
 def verdict_table(runs):
     tallies = collections.defaultdict(collections.Counter)
     for run in (run for run in runs if run["tool"] != "update"):
-        for (_, loss, _), verdict in zip(run["cases"], run["verdicts"], strict=True):
-            tallies[run["tool"], run["busy"], _machine(run), loss][verdict] += 1
-    yield "| tool | machine | planted loss | failed | inconclusive |\n|---|---|---|---|---|"
+        for (name, loss, _), verdict in zip(run["cases"], run["verdicts"], strict=True):
+            tool = f"{run['tool']}, {'models' if name in MODELS else 'kernels'}"
+            tallies[tool, run["busy"], _machine(run), _planted(loss)][verdict] += 1
+    yield "| tool | machine | planted loss | regressed | inconclusive |\n|---|---|---|---|---|"
     for (tool, _, machine, loss), tally in sorted(tallies.items()):
         failed, unclear = (share(tally[v], tally.total()) for v in ("regressed", "inconclusive"))
         yield f"| {tool} | {machine} | {f'{loss}%' if loss else 'none'} | {failed} | {unclear} |"
@@ -34,7 +39,7 @@ def verdict_table(runs):
 def clean_run_table(runs):
     groups = collections.defaultdict(list)
     for run in runs:
-        if not any(loss for _, loss, _ in run["cases"]):
+        if not any(_planted(loss) for _, loss, _ in run["cases"]):
             groups[run["tool"], _machine(run), len(run["cases"])].append(run)
     yield "| tool | machine | cases | red runs | seconds a run | seconds a case |"
     yield "|---|---|---|---|---|---|"
@@ -53,5 +58,5 @@ def clean_run_table(runs):
 
 
 def print_tables(runs):
-    print(f"{len(KERNELS)} kernels; 95% intervals in brackets. Times include pytest's start.\n")
+    print("95% intervals in brackets. Times include pytest's start.\n")
     print(*verdict_table(runs), "", *clean_run_table(runs), sep="\n")

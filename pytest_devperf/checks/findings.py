@@ -1,6 +1,8 @@
 """Running the selected checks on a case's evidence."""
 
-from ..records.finding import Finding
+from dataclasses import replace
+
+from ..records.finding import VERDICTS, Finding
 from ..stats import parameters as params
 from . import CHECKS
 from .check import Check
@@ -20,6 +22,10 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     if "time" not in names and not (findings and evidence.baseline):
         reason = _NO_FIGURES if evidence.baseline else evidence.absence
         findings += (Finding(next(iter(names), "time"), "new", reason),)
+    if evidence.remark:
+        worst = min(findings, key=lambda finding: VERDICTS.index(finding.verdict))
+        remarked = replace(worst, reason=f"{worst.reason}; {evidence.remark}")
+        findings = tuple(remarked if finding is worst else finding for finding in findings)
     return findings
 
 

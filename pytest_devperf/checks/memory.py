@@ -8,6 +8,7 @@ from ..records.finding import Finding
 from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..units import format_size
+from .causes import trace_difference
 from .check import Check
 from .evidence import Evidence
 
@@ -65,6 +66,12 @@ class Memory(Check):
                 shrunk.append(f"its {label} fell {change}")
         if grown:
             reason = f"memory: {'; '.join(grown.values())}, beyond memory_tolerance={tolerance:g}"
+            assert evidence.baseline
+            cause = trace_difference(
+                evidence.baseline.trace, evidence.measurement.description.trace
+            )
+            if cause:
+                reason += f"; {cause}"
             # Other threads allocate in Python's heap too, and inputs may be random.
             is_exact = "peak_bytes" in grown and "spread" not in before
             settled = is_exact or evidence.processes >= params.BEST_OF_PROCESSES

@@ -42,8 +42,6 @@ class Time(Check):
             "cases": evidence.cases,
         }
         reason = _reason(verdict, evidence, estimate, evidence.baseline)
-        if evidence.remark:
-            reason += f"; {evidence.remark}"
         return self.finding(verdict, reason, figures, rule.is_settled(estimate))
 
 
@@ -85,6 +83,9 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
 
 def _why_inconclusive(evidence: Evidence, estimate: Estimate) -> str:
     rule = evidence.rule
+    baseline = evidence.baseline
+    if baseline and not estimate.paired and baseline.spread > evidence.max_spread:
+        return f"its baseline has too wide a spread, {baseline.spread:.0%}; record it again"
     if estimate.low < rule.detectable(estimate) < estimate.high:
         raw = change_pct(estimate.loss + estimate.correction)
         return f"it is {raw:+.1f}% without the probes, which can't be relied on alone here"

@@ -91,6 +91,12 @@ class Trial:
         taken = len(evidence.measurement.observations("first_call"))
         return taken < min(evidence.processes, params.BEST_OF_PROCESSES)
 
+    @property
+    def _would_be_confirmed(self) -> bool:
+        """Whether its time is in doubt, which other processes would settle if there were any."""
+        doubtful = ("regressed", "inconclusive")
+        return any(f.check == "time" and f.verdict in doubtful for f in self.result.findings)
+
     def begin(self, case: PreparedCase, tracer: str = "") -> None:
         """`tracer` names the one that slows the test's own process, if one does."""
         self.source.begin(case)
@@ -99,11 +105,13 @@ class Trial:
         self.allowance = self.run.rerun_seconds()
         if tracer:
             self.begin_again(f"a tracer ({tracer}) slows the test's own process")
-        if self.origin.only_here and not self.settled:
+        if self.origin.only_here and (not self.settled or self._would_be_confirmed):
             if self.wants_first_call:
                 self.add_first_call()  # which notes why there is none
+            had_settled = self.settled
             self._end(self.origin.only_here)
-            self._save_profile(case)
+            if not had_settled:
+                self._save_profile(case)
 
     def begin_again(self, why: str) -> None:
         """Have the next process be the first."""
@@ -181,7 +189,7 @@ class Trial:
         if self._void:
             self._fail(f"{self._void}, and no other can measure it: {why}")
             return
-        if self.wants_process:
+        if self.wants_process or self._would_be_confirmed:
             evidence = replace(self.source.evidence, can_confirm=False)
             where = "in place" if evidence.processes == 1 else "on fewer processes than wanted"
             self._add_note(f"judged {where}: {why}")

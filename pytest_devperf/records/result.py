@@ -51,7 +51,8 @@ class Result(Performance):
     def reason(self) -> str:
         """The worst finding's, followed by those of any others that fail."""
         worst = min(self.findings, key=lambda f: VERDICTS.index(f.verdict))
-        return "; ".join(finding.reason for finding in self.failures or [worst])
+        parts = (part for each in self.failures or [worst] for part in each.reason.split("; "))
+        return "; ".join(dict.fromkeys(parts))  # two findings may name one cause
 
     @property
     def lacks_a_verdict(self) -> bool:

@@ -56,12 +56,13 @@ class DecisionRule:
     def boundary(self, estimate: Estimate, processes: int) -> float:
         """The loss that noise alone would exceed, at this look, with the look's error rate."""
         rate = params.FALSE_ALARM_RATE / max(self.cases, params.MIN_CASES)
-        if processes >= self.most_processes:
-            rate /= 2
-        elif processes == 1:
+        early_looks = self.most_processes - 2
+        if processes == 1 < self.most_processes:
             return math.inf
-        else:
-            rate /= 2 * (self.most_processes - 2)
+        if processes < self.most_processes:
+            rate /= 2 * early_looks
+        elif early_looks > 0:
+            rate /= 2
         df = estimate.degrees_of_freedom_with(processes)
         return t_quantile(rate, df) * estimate.standard_error_with(processes)
 

@@ -27,7 +27,7 @@ class Fit(NamedTuple):
     """A baseline, and how far the processes behind it disagree."""
 
     baseline: Baseline
-    spread: float  # the stored SD or the plain one, whichever is larger, so no outlier is hidden
+    spread: float  # their plain SD, which hides no outlier
 
 
 class _Levels(NamedTuple):
@@ -65,7 +65,7 @@ def fit_baselines(cases: Sequence[_Case]) -> list[Fit]:
     for case, levels, spread, kind in zip(cases, fitted, spreads, on_ranks, strict=True):
         sd = priors[kind].pooled(spread).sd
         plain_sd = float(np.std(levels.by_process, ddof=min(spread.df, 1)))
-        fits.append(Fit(_baseline(case, levels, sd), max(sd, plain_sd)))
+        fits.append(Fit(_baseline(case, levels, sd), plain_sd))
     return fits
 
 
@@ -84,10 +84,11 @@ def figures_of(measurement: Measurement) -> dict[str, Figures]:
 
 
 def _pooled(spreads: list[Spread], on_ranks: bool) -> Spread:
-    """The suite's typical spread. The usual one is the least, since a few cases can be lucky."""
-    usual = params.USUAL_LAUNCH_SD if on_ranks else params.USUAL_SD
-    measured = [spread.sd for spread in spreads if spread.df]
-    return Spread(max(statistics.median(measured or [0]), usual), params.POOLED_DF)
+    """The suite's typical spread. Where few values show a small one, the usual one raises it."""
+    usual = Spread(params.USUAL_LAUNCH_SD if on_ranks else params.USUAL_SD, params.GUESS_DF)
+    median = statistics.median_low([spread.sd for spread in spreads if spread.df] or [0])
+    typical = Spread(median, sum(spread.df for spread in spreads))
+    return Spread(max(median, usual.pooled(typical).sd), params.POOLED_DF)
 
 
 def _levels(cases: list[Measurement]) -> Iterator[_Levels]:
@@ -131,7 +132,7 @@ def _baseline(case: _Case, levels: _Levels, sd: float) -> Baseline:
         latency_us=significant(seconds * 1e6),
         utilization_pct=significant(utilization, 4),
         limit=limit,
-        spread_pct=significant(100 * sd, 3),
+        spread_pct=significant(100 * max(sd, params.MIN_BLOCK_SD), 3),
         probes=levels.probes,
         speedup=significant(speedup, 3) if speedup else None,
         shares=shares_of(measurement.breakdown) if measurement.breakdown else None,

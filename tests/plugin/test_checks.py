@@ -288,3 +288,65 @@ def test_waits_that_cannot_be_counted_are_no_pass(project):
     assert "syncs couldn't be measured: watching its operators raised TypeError" in result.text
     project.run("--devperf-update", CHECKS)
     assert project.run(CHECKS, SHY=1).verdicts == ["error"]
+
+
+def test_a_case_whose_time_no_check_judges_is_not_timed(project):
+    project.write("""
+        @pytest.mark.devperf(checks="memory")
+        def test_it(devperf):
+            size = int(os.environ.get("SIZE", 1))
+            devperf(lambda x: steady(x, 4000 if in_worker() else 1000).repeat(size, 1), X)
+    """)
+    formats = [f"--devperf-{name}=out.{name}" for name in ("html", "markdown", "csv")]
+    first = project.run("--devperf-update", "--devperf-processes=3", "--devperf-report=r", *formats)
+    [entry] = project.baselines().values()
+    assert (first.ret, "latency_us" in entry) == (0, False)
+    assert first.cases[0]["row"]["Error"] == "not timed"
+    assert project.run("--devperf", MACHINE=9).verdicts == ["pass"]
+    assert project.run("--devperf", *formats, SIZE=2).verdicts == ["regressed"]
+
+
+def test_an_untimed_update_keeps_the_time_and_a_timed_run_needs_one(project):
+    project.write("def test_it(devperf): devperf(kernel, X)")
+    untimed = "--devperf-update", "--devperf-checks=memory"
+    project.run(*untimed)
+    assert project.run("--devperf").verdicts == ["new"]
+    project.run("--devperf-update")
+    project.run(*untimed, SLOWDOWN=2)
+    assert project.run("--devperf", SLOWDOWN=2).verdicts == ["regressed"]
+
+
+@pytest.mark.parametrize("draw", ["int(torch.randint(16, 256, ()))", "random.randrange(16, 256)"])
+def test_a_random_peak_is_judged_on_many_draws(project, draw):
+    project.write(f"""
+        import random
+        def crop(x):
+            spend(1000)
+            return x[: {draw}].repeat(int(os.environ.get("COPIES", 1)), 1).sum()
+        def test_it(devperf): devperf(crop, X)
+    """)
+    project.run("--devperf-update")
+    assert [project.run("--devperf").verdicts for _ in range(4)] == [["pass"]] * 4
+    assert project.run("--devperf", COPIES=2).cases[0]["reason"].startswith("memory:")
+
+
+def test_a_peak_that_differs_by_process_is_judged_by_its_spread(project):
+    project.write("""
+        def test_it(devperf):
+            rows = int(os.environ["OTHERS" if in_worker() else "FIRST"])
+            devperf(lambda x: kernel(x[:rows]), X)
+    """)
+    project.run("--devperf-update", "--devperf-processes=3", FIRST=60, OTHERS=40)
+    assert project.run("--devperf", FIRST=64, OTHERS=56).verdicts == ["pass"]
+    assert project.run("--devperf", FIRST=256, OTHERS=200).verdicts == ["regressed"]
+
+
+def test_a_failure_that_is_certain_starts_no_process(project):
+    project.write("""
+        def test_it(devperf):
+            size = int(os.environ.get("SLOWDOWN", 1))
+            devperf(lambda x: kernel(x).repeat(size, 1), X)
+    """)
+    project.run("--devperf-update")
+    result = project.run("--devperf", SLOWDOWN=2)
+    assert (result.verdicts, "starting" in result.text) == (["regressed"], False)

@@ -45,11 +45,11 @@ def doctor(project, monkeypatch, capsys):
     return run
 
 
-def test_a_steady_machine_supports_the_tightest_tolerance(doctor):
+def test_a_steady_machine_supports_a_tight_tolerance(doctor):
     code, outcomes, text = doctor("--timeout=300")
     assert (code, outcomes.pop("graphs"), set(outcomes.values())) == (0, "skipped", {"ok"})
     assert list(outcomes) == ["timers", "streams", "ranks", "process", "noise"]
-    assert "supports --devperf-tolerance=2.5." in text
+    assert "supports --devperf-tolerance=5." in text
 
 
 def test_a_wrong_timer_and_a_hang_are_named(doctor, monkeypatch):
@@ -72,7 +72,7 @@ def test_bad_options(doctor, option, message):
 
 
 @pytest.mark.parametrize(
-    ("spread", "change", "tolerance"), [(1, 1, 2.5), (4, 1, 10), (1, -12, 15), (60, 0, None)]
+    ("spread", "change", "tolerance"), [(0.3, 1, 2.5), (1, 1, 10), (1, -12, 15), (60, 0, None)]
 )
 def test_the_tolerance_covers_the_spread_and_what_was_seen(spread, change, tolerance):
     baseline = dataclasses.replace(

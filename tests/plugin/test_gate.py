@@ -93,7 +93,7 @@ def test_new_cases_pass_and_name_the_command(project):
         ({"SLOWDOWN": 1.25}, "regressed", -20),
         ({"SLOWDOWN": 0.5}, "improved", 100),
         ({"MACHINE": 1.15}, "pass", 0),
-        ({"MACHINE": 0.8, "SLOWDOWN": 1.25}, "regressed", -20),
+        ({"MACHINE": 0.8, "SLOWDOWN": 2}, "regressed", -50),
         ({"MACHINE": 4}, "inconclusive", 0),
     ],
 )
@@ -132,10 +132,18 @@ def test_a_failure_explains_itself_and_its_command_accepts_it(recorded):
 
 def test_small_losses_add_up(recorded):
     before = recorded.baseline_file.read_bytes()
-    for step in (1, 2):
+    for step in (1, 2, 3):
         assert recorded.run("--devperf-update", SLOWDOWN=0.96**-step).ret == 0
     assert recorded.baseline_file.read_bytes() == before
-    assert recorded.run("--devperf", SLOWDOWN=0.96**-3).verdicts[0] == "regressed"
+    assert recorded.run("--devperf", SLOWDOWN=0.96**-5).verdicts[0] == "regressed"
+
+
+def test_a_renewed_entry_keeps_the_loss_that_has_passed(recorded):
+    older = recorded.baseline_file.read_text().replace('"numpy": "', '"numpy": "0.')
+    recorded.baseline_file.write_text(older)
+    assert recorded.run("--devperf-update", SLOWDOWN=1.08).verdicts[0] == "pass"
+    entry = recorded.baselines()["test_it.py::test_kernel"]
+    assert (entry["latency_us"], entry["software"]["numpy"][:2] == "0.") == (1000, False)
 
 
 def test_update_only(recorded):

@@ -51,7 +51,7 @@ def test_uncommitted_work_is_judged_and_left_alone(repository):
         (-20, 5),
         (0, 5),
     ]
-    assert "in 2 pairs of processes" in result.cases[0]["reason"]
+    assert "its peak memory grew from 1 MiB to 2 MiB" in result.cases[0]["reason"]
     assert "new: aten::clone ×1, 1 MiB more allocated" in result.cases[0]["reason"]
     assert state() == before
     assert not list(temporary.glob("devperf-*/"))

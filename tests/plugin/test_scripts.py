@@ -73,6 +73,30 @@ def test_a_paired_run_gives_each_side_its_own_modules(project, scripts):
     assert result.verdicts == ["regressed", "pass"] * 2
 
 
+def test_a_case_is_named_after_its_provider_wherever_it_comes(project):
+    script = """
+        from triton.testing import do_bench
+        def fused(x): return steady(x, 1000)
+        def naive(x): return steady(x, 3000)
+        def speed(forward):
+            def full(): forward()
+            do_bench(full)
+        def by_name(provider, x):
+            speed(lambda: steady(x, 500 if provider == "own" else 2000))
+        step = int(os.environ.get("STEP", 1))
+        for layer in [fused, naive][::step]:
+            speed(lambda: layer(X))
+        for provider, dtype in [("own", torch.half), ("torch", torch.float)][::step]:
+            by_name(provider, X.to(dtype))
+    """
+    project.write(script, "bare.py")
+    cases = project.run("--devperf-script=bare.py", "--devperf-update").cases
+    names = [case["id"].rpartition("::")[2] for case in cases]
+    assert [name.partition("[")[0] for name in names[:2]] == ["full.fused", "full.naive"]
+    assert "provider=own" in names[2]
+    assert project.run("--devperf-script=bare.py", STEP=-1).verdicts == ["pass"] * 4
+
+
 def test_the_timers_arguments_keep_their_meaning(project):
     script = """
         from triton.testing import do_bench, do_bench_cudagraph

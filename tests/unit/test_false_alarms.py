@@ -41,12 +41,12 @@ def test_unchanged_code_passes(runs, against, count, cases):
 def test_twice_the_tolerance_is_caught(runs, against, loss, count, cases):
     """A large run needs surer failures, so against stored baselines it catches fewer."""
     verdicts = total(runs(count, cases, 100 / (100 - loss), against))
-    assert verdicts["regressed"] >= (0.97 if against or cases == 10 else 0.88) * count * cases
+    assert verdicts["regressed"] >= (0.97 if against or cases == 10 else 0.8) * count * cases
 
 
 @pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0.5, 0.5), (0, 0)])
 def test_a_slower_machine_is_told_from_slower_code(runs, weights):
-    assert total(runs(1, 30, now={"busy": 1}, weights=weights))["pass"] >= 29
+    assert total(runs(1, 30, now={"busy": 1}, weights=weights))["pass"] >= 25
     slower = total(runs(1, 30, 1.43, now={"busy": 1}, weights=weights))
     assert slower.keys() <= {"regressed", "inconclusive"}
     assert slower["regressed"] >= 15

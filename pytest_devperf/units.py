@@ -130,3 +130,11 @@ def listed(names: Sequence[str], most: int = MOST_NAMED) -> str:
     """Such as `a, b and 3 others`."""
     text = ", ".join(names[:most])
     return f"{text} and {counted(len(names) - most, 'other')}" if len(names) > most else text
+
+
+def format_count(count: float) -> str:
+    """Exact up to a million, and with three digits beyond, as in 1.25G."""
+    for unit, size in (("T", 1e12), ("G", 1e9), ("M", 1e6)):
+        if count >= size:
+            return f"{count / size:.3g}{unit}"
+    return f"{count:,.0f}"

@@ -82,7 +82,7 @@ def _fell_back(frame: Frame, originals: dict[int, CodeType], has_versions: bool)
     if not is_users(frame.code.co_filename):
         return False
     for caller in frame.callers:
-        if torch_internals.is_compile_wrapper(caller):
+        if id(caller) in torch_internals.compile_wrappers():
             return True
         if id(caller) in originals:
             return has_versions

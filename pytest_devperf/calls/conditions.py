@@ -27,6 +27,7 @@ class Conditions:
     comm: Comm | None = None  # on ranks, where the device is the whole group
     own_threads: bool = False  # the test has set `threads` itself
     max_time: float = 10.0
+    target: str | None = None  # on one, calls are counted and nothing is timed
     compile_history: CompileHistory = dataclasses.field(default_factory=CompileHistory)
     # It is entered around the calls after the first.
     repeating: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext

@@ -5,7 +5,8 @@ import linecache
 import os
 import sys
 import sysconfig
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -67,6 +68,17 @@ def frames_of(work: Callable[[], object], most_events: float) -> list[Frame]:
     return [Frame(*fields) for fields in seen.values()]
 
 
+def digest_of(frames: Iterable[Frame]) -> int:
+    """Of the user's code among them and the flags that it reads, wherever in its file it lies."""
+    parts = []
+    for code, _, space, _ in frames:
+        if is_users(code.co_filename):
+            constants = [each for each in code.co_consts if type(each) in (bool, int, float)]
+            flags = [space[name] for name in code.co_names if type(space.get(name)) is bool]
+            parts.append(repr((code.co_code, code.co_names, constants, flags)))
+    return zlib.crc32("".join(sorted(parts)).encode())
+
+
 def lines_run_by(work: Callable[[], object]) -> int:
     """The count differs where the code takes another path."""
     count = 0
@@ -83,6 +95,10 @@ def lines_run_by(work: Callable[[], object]) -> int:
     finally:
         sys.settrace(before)
     return count
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
 
 
 @functools.cache
@@ -104,6 +120,11 @@ class Line(NamedTuple):
     def text(self) -> str:
         """It names the line in a baseline, since the number changes with each edit above it."""
         return " ".join(linecache.getline(self.file, self.number).split())[:100]
+
+    @property
+    def portable(self) -> str:
+        """Without the folder that packages are installed in, which differs by machine."""
+        return str(self).rpartition(f"-packages{os.sep}")[2] if self.file else ""
 
     def __str__(self) -> str:
         path = Path(self.file)

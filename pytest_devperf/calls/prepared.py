@@ -15,6 +15,7 @@ class Request:
 
     thorough: bool = True  # check its output, and trace its operators
     timed: bool = True  # or else it is only observed
+    long_look: bool = False  # for rare costs, even if its code is the baseline's
     call_limit: float | None = None  # give up if one call takes longer, in seconds
     batch_calls: int | None = None  # as on the other side of a pair
     checks: tuple[str, ...] = ()  # those to take observations for
@@ -27,6 +28,7 @@ class Request:
         return Request(
             thorough=False,
             timed=first.is_timed,
+            long_look=True,
             checks=first.varying_checks,
             expected=first.description.figures,
             cache=first.description.signature.cache,

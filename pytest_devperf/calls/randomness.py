@@ -17,6 +17,7 @@ class _Generator(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
     seed: Callable[[int], object]
+    kind: str = "host"  # or "tensors", for one that fills them
 
 
 class Randomness:
@@ -31,16 +32,17 @@ class Randomness:
         if hasattr(module, "get_rng_state"):
             read = partial(module.get_rng_state, device.device)
             write = partial(module.set_rng_state, device=device.device)
-            self._generators.append(_Generator(read, write, module.manual_seed))
+            self._generators.append(_Generator(read, write, module.manual_seed, "tensors"))
         self._states = [generator.read() for generator in self._generators]
 
     def restore(self) -> None:
         for generator, state in zip(self._generators, self._states, strict=True):
             generator.write(state)
 
-    def has_moved(self) -> bool:
-        now = (generator.read() for generator in self._generators)
-        return list(map(_bits, now)) != list(map(_bits, self._states))
+    def moved(self) -> set[str]:
+        """The kinds of the generators that have been drawn from since."""
+        pairs = zip(self._generators, self._states, strict=True)
+        return {each.kind for each, state in pairs if _bits(each.read()) != _bits(state)}
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
@@ -64,7 +66,7 @@ def _generator(source: Any) -> _Generator:
         write = partial(setattr, bits, "state")
         return _Generator(lambda: bits.state, write, lambda seed: write(type(bits)(seed).state))
     if isinstance(source, torch.Generator):
-        return _Generator(source.get_state, source.set_state, source.manual_seed)
+        return _Generator(source.get_state, source.set_state, source.manual_seed, "tensors")
     if hasattr(source, "getstate"):
         return _Generator(source.getstate, source.setstate, source.seed)
     return _Generator(source.get_state, source.set_state, source.seed)

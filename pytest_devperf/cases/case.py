@@ -8,11 +8,12 @@ from typing import Any, Literal, Protocol
 
 from ..calls.global_state import is_tf32_allowed
 from ..calls.prepared import PreparedCase, Request
-from ..calls.tensors import by_storage, is_plain
-from ..devices import heap, software
+from ..calls.tensors import by_storage, count_bytes, is_plain
+from ..devices import heap, software, target_software
 from ..devices.protocol import Device
 from ..errors import Infeasible
-from ..observing.counted_work import counted_work, is_whole_step
+from ..observing.call_counts import CallCounts
+from ..observing.counted_work import counted_work, is_mostly_unseen, is_whole_step
 from ..observing.subject import Subject
 from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo, Signature, Trace
@@ -26,7 +27,11 @@ from ..timing.trace import trace_call
 from ..units import counted, format_seconds
 from ..where.profiles import breakdown_of, save_profile
 
-_SLOW_CALL_SECONDS = 0.2
+_SLOW_CALL_SECONDS = 0.2  # warming up adds nothing to an operator that takes so long
+_NEEDS_TIMING = (
+    "warning: it needs a timed run, since most of its work is where no count sees it: "
+    "in native code, in other threads, or waiting"
+)
 
 
 class Case(Protocol):
@@ -85,35 +90,44 @@ def repeated(
                 check_call_time(seconds, request)
             if request.batch_calls:
                 sampler.match_batches(request.batch_calls)
+            counts = CallCounts(first, rotation)
+            own_trace = counts.trace if first.conditions.target else None
             drift = None
             traced = None
             if request.thorough and is_builtin:
-                traced = trace_call(rotation.one_call(), device)
+                call = rotation.one_call()
+                traced = own_trace(call) if own_trace else trace_call(call, device)
             elif request.thorough:
-                drift = DriftCheck(first, rotation, device, seconds, "memory" in request.checks)
+                drift = DriftCheck(first, rotation, own_trace, seconds, "memory" in request.checks)
                 traced = drift.traced
             trace = traced.trace if traced else None
-            subject = Subject(first, rotation, sampler, request, traced, is_builtin)
+            subject = Subject(first, rotation, sampler, request, traced, counts, is_builtin)
             observations = subject.observations()
+            counted = counts.counted if request.thorough else None
             dtype = work.dtype
-            whole_step = False
-            if traced:
-                work, dtype = counted_work(first, rotation, traced, work, kind != "callable")
-                whole_step = kind == "callable" and is_whole_step(first, traced, work)
+            if counted and kind == "callable":
+                work = counted_work(first, counted, work)
+                by_dtype = counted.counts.flops_by_dtype
+                dtype = max(by_dtype, key=by_dtype.__getitem__, default=dtype)
+            notes = list(_notes(first, work, cache != options.cache, seconds, trace, request.timed))
+            if counted and not request.timed and is_mostly_unseen(first, counted):
+                notes.append(_NEEDS_TIMING)
             units = {"tokens": options.tokens, "samples": options.samples}
             description = CaseInfo(
                 work=work,
                 signature=dataclasses.replace(signature, cache=cache),
-                software=software(device),
+                software=target_software() if first.conditions.target else software(device),
                 probe_versions=device.probe_versions,
                 first_call_seconds=first.seconds,
                 call_seconds=seconds,
                 batch_calls=sampler.batch_calls,
                 trace=trace,
-                notes=tuple(_notes(first, work, cache != options.cache, seconds, trace)),
+                notes=tuple(notes),
+                counts=counted.counts if counted else None,
+                held_bytes=count_bytes(first.reach.tensors),
                 observations=observations,
                 compute_dtype=_with_precision(dtype, device) if work.flops else "",
-                whole_step=whole_step,
+                whole_step=kind == "callable" and is_whole_step(first, trace, work),
                 cache_is_stated=options.cache == "warm",
                 only_views=_returns_only_views(first, trace),
                 units={unit: count for unit, count in units.items() if count},
@@ -138,11 +152,11 @@ def _returns_only_views(first: FirstCall, trace: Trace | None) -> bool:
 
 
 def _notes(
-    first: FirstCall, work: Work, warm: bool, seconds: float, trace: Trace | None
+    first: FirstCall, work: Work, warm: bool, seconds: float, trace: Trace | None, timed: bool
 ) -> Iterator[str]:
-    if not work.total_bytes:
+    if timed and not work.total_bytes:
         yield "gated on speed: no bytes were found; state read_bytes= and write_bytes="
-    elif warm:
+    elif timed and warm:
         yield "measured warm: its tensors can't be rotated, and are too small for a flush"
     place = first.reach.limit_reached_at
     if place:

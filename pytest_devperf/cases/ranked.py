@@ -10,7 +10,7 @@ from ..calls.prepared import PreparedCase, Request
 from ..comm.group_device import GroupDevice
 from ..comm.reference import reference_like
 from ..devices import host
-from ..observing.counting import may_have_flops
+from ..dry.arithmetic import may_have_flops
 from ..records.breakdown import Breakdown
 from ..records.readings import Block
 from ..timing.trace import seconds_before_communicating, trace_call
@@ -37,6 +37,9 @@ class RankedCase(WrappedCase):
         size = int(self._group.least(self._case.work.total_bytes))
         with self._case.prepared(request) as prepared:
             assert isinstance(prepared, LocalCase)
+            if not request.timed:
+                yield prepared
+                return
             if self._group.own.device.type == "cpu":
                 self._add_reference(prepared, size)
             link = self._group.link if request.thorough and self._measure_link else None

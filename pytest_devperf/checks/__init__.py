@@ -1,6 +1,7 @@
 """The checks. Each is one object in one file, with a line here."""
 
 from .check import Check
+from .comm import Comm
 from .compile import Compile
 from .floor import Floor
 from .host_time import FirstCall, Launch
@@ -12,6 +13,7 @@ from .speedup import Speedup
 from .syncs import Syncs
 from .threads import Threads
 from .time import Time
+from .work import Work
 
 # They observe in this order, so those that share the long run come together.
 CHECKS: tuple[Check, ...] = (
@@ -21,6 +23,8 @@ CHECKS: tuple[Check, ...] = (
     Mean(),
     Leak(),
     Compile(),
+    Work(),
+    Comm(),
     Memory(),
     Threads(),
     Syncs(),

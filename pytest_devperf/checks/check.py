@@ -21,7 +21,8 @@ class Check(abc.ABC):
 
     name: str
     # Where it is on by default. A test asks for some by a keyword; only `no-NAME` stops those.
-    default: Literal["always", "cpu", "accelerator", "never", "by keyword"] = "always"
+    default: Literal["always", "cpu", "accelerator", "target", "never", "by keyword"] = "always"
+    is_counted = False  # it needs no clock, and so judges on a target too
     floor = ""  # the keyword of its floor, if it judges by one. No update accepts a case below it
     obstacle = "no process took it"  # the usual reason why it has no figures
     takes_retries = False  # another process may get figures where the first got none
@@ -38,8 +39,12 @@ class Check(abc.ABC):
     def judge(self, evidence: Evidence) -> Finding | None:
         """None where the check doesn't apply."""
 
-    def outdates(self, stored: Figures, now: Figures, time_has_moved: bool) -> bool:
+    def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
         """Whether an update stores the new figures, even if the check has passed."""
+        return False
+
+    def only_adds_evidence(self, evidence: Evidence) -> bool:
+        """Whether the case is judged well enough without it, should it have no figures."""
         return False
 
     def finding(

@@ -21,6 +21,7 @@ _LABELS = {
 
 class Compile(Check):
     name = "compile"
+    is_counted = True
     obstacle = "another profiler was running"
 
     def observe(self, subject: "Subject") -> Observation | None:
@@ -28,7 +29,7 @@ class Compile(Check):
             return Observation({"graphs": 0.0})
         return subject.compiled_code()
 
-    def outdates(self, stored: Figures, now: Figures, time_has_moved: bool) -> bool:
+    def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
         """Code that was eager passes once it is compiled, and must be guarded from then on."""
         return bool(now.get("graphs")) and not stored.get("graphs")
 

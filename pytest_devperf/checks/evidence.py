@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..records.baseline import Baseline
+from ..records.baseline import Baseline, software_difference
 from ..records.finding import Criteria
 from ..records.limits import PeakBandwidth
 from ..records.measurement import Measurement
@@ -48,6 +48,13 @@ class Evidence:
         widest = max(params.MAX_SPREAD, self.rule.threshold / 2)
         # Launches of ranks often differ by 25%, and a tripled time still fails.
         return 2 * widest if self.measurement.description.work.group > 1 else widest
+
+    @property
+    def version_difference(self) -> str:
+        """Between a target's stored counts and these. A paired run may mean to compare versions."""
+        if not (self.criteria.target and self.baseline) or self.other_side:
+            return ""
+        return software_difference(self.baseline.software, self.measurement.description.software)
 
     def observed(self, check: str, figure: str) -> tuple[Figures, list[Observation]] | None:
         """The baseline's figures and each process's, if both sides have this one."""

@@ -22,6 +22,7 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     if "time" not in names and not (findings and evidence.baseline):
         reason = _NO_FIGURES if evidence.baseline else evidence.absence
         findings += (Finding(next(iter(names), "time"), "new", reason),)
+    findings = tuple(_allowing_for_versions(finding, evidence) for finding in findings)
     if evidence.remark:
         worst = min(findings, key=lambda finding: VERDICTS.index(finding.verdict))
         remarked = replace(worst, reason=f"{worst.reason}; {evidence.remark}")
@@ -29,11 +30,25 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     return findings
 
 
+def _allowing_for_versions(finding: Finding, evidence: Evidence) -> Finding:
+    """A target's stored counts say nothing sure of a change under another torch or Python."""
+    difference = evidence.version_difference
+    if finding.verdict != "regressed" or not difference:
+        return finding
+    reason = (
+        f"counts may differ for no fault of the change ({difference}), and a paired run with "
+        f"--devperf-against tells; {finding.reason}"
+    )
+    return replace(finding, verdict="inconclusive", reason=reason)
+
+
 def _unmeasured(check: Check, evidence: Evidence) -> Finding | None:
     """A selected check whose baseline has figures must not pass in silence."""
     name = check.name
     has_figures = evidence.baseline and name in (evidence.baseline.checks or {})
     if not (has_figures and evidence.criteria.checks) or evidence.measurement.observations(name):
+        return None
+    if check.only_adds_evidence(evidence):
         return None
     obstacle = evidence.measurement.obstacles.get(name)
     reason = f"{name}: it couldn't be measured: {obstacle or check.obstacle}"

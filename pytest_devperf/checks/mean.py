@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ..observing.subject import Subject
 
 _GROSS_SHARE = 0.2  # of the time; only so large a cost is followed up beyond the usual period
-_TIMER_SECONDS = 1.0  # for a cost that a timer seems to set off
 _PATH_BATCHES = 3  # for the time of each path, of which one may be interrupted
 
 
@@ -58,6 +57,7 @@ class Mean(Check):
         # If the first call is the rare one, the ratio has that already.
         settled = 1.0 if subject.conditions.on_any_rank(cost.ratio != 1) else _settled(subject, run)
         figures = {"ratio": significant(ratio, 3), "settled": significant(settled, 3)}
+        figures["code"] = subject.code_digest
         if ratio != 1:
             by_chance = abs(cost.ratio - 1) / math.sqrt(cost.events) if cost.events else 0.0
             error = math.hypot(by_chance, params.RARE_COST_SD * (ratio - 1))
@@ -65,9 +65,9 @@ class Mean(Check):
         varies = ratio != 1 or settled != 1 or "random" in run.changed
         return Observation(figures, remarks, varies)
 
-    def outdates(self, stored: Figures, now: Figures, time_has_moved: bool) -> bool:
+    def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
         """Its figures are multiples of the typical call's time."""
-        return time_has_moved or (now.get("settled", 1) != 1 and "settled" not in stored)
+        return speed_has_moved or (now.get("settled", 1) != 1 and "settled" not in stored)
 
     def judge(self, evidence: Evidence) -> Finding | None:
         compared = evidence.observed(self.name, "ratio")
@@ -129,11 +129,13 @@ def _follow_up_spikes(subject: "Subject", run: "LongRun") -> bool:
     share = -subject.conditions.device.least(-unexplained_share(run.times)) if run.times else 0
     if share <= params.RARE_SHARE * (1 if run.has_state else 2):
         return False
+    if share > _GROSS_SHARE and run.looks_long:
+        run.budget *= 2
     if run.elapsed > run.budget:
         return True
     laps = params.LEAST_LAPS + 1
     if share > _GROSS_SHARE and run.reads_a_clock:
-        run.take(sys.maxsize, _TIMER_SECONDS)
+        run.take(sys.maxsize, params.LONG_LOOK_SECONDS)
     elif share > _GROSS_SHARE and run.has_state:
         run.take_up_to(laps * min(len(run.times), params.RAREST_PERIOD))
     if run.has_state:

@@ -11,17 +11,18 @@ from ..units import format_size
 from .causes import trace_difference
 from .check import Check
 from .evidence import Evidence
+from .work import Work
 
 if TYPE_CHECKING:
     from ..observing.subject import Subject
 
-_LEAST_DRAWS = 4  # that many equal peaks show that the random numbers don't size anything
-_MOST_DRAWS = 32  # the mean of a peak that varies by half is then known within a tenth
+_PRICE_OF_SPEED = 8 << 20  # bytes; a call that is clearly faster may hold so much more
 _LABELS = {"peak_bytes": "peak memory", "heap_bytes": "peak in Python's heap"}
 
 
 class Memory(Check):
     name = "memory"
+    is_counted = True
     obstacle = "another profiler was running"
 
     def observe(self, subject: "Subject") -> Observation | None:
@@ -31,10 +32,18 @@ class Memory(Check):
             return None
         heap = min(call.heap_bytes for call in calls)
         figures: Figures = {"peak_bytes": min(peaks), "heap_bytes": heap}
-        if subject.draws_random_numbers:
-            figures |= _over_many_draws(subject)
+        drawn = [each.trace.peak_bytes for each in subject.random_draws()]
+        if drawn:
+            figures["peak_bytes"] = round(statistics.fmean(drawn))
+            figures["peak_error"] = round(statistics.stdev(drawn) / math.sqrt(len(drawn)))
         differs_by_process = "spread" in subject.expected.get(self.name, {})
         return Observation(figures, varies=differs_by_process or heap > params.HEAP_SLACK_BYTES)
+
+    def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
+        """The growth that a gain has excused would fail once that gain is the baseline."""
+        allowed = 1 + params.TOLERANCE_PCT / 100
+        has_grown = any(now.get(name, 0) > allowed * stored.get(name, 0) for name in _LABELS)
+        return speed_has_moved and has_grown
 
     def judge(self, evidence: Evidence) -> Finding | None:
         given = evidence.criteria.memory_tolerance_pct
@@ -64,6 +73,12 @@ class Memory(Check):
                 grown[name] = f"its {label} grew {change}, by {format_size(new - old)}"
             elif new < old - margin:
                 shrunk.append(f"its {label} fell {change}")
+        growth = sum(figures[name] - before[name] for name in grown)
+        may_be_excused = given is None and growth <= _PRICE_OF_SPEED
+        is_faster, is_clear = _has_become_faster(evidence) if may_be_excused else (False, False)
+        if grown and is_clear:
+            reason = f"memory: {'; '.join(grown.values())}, which its higher speed is worth"
+            return self.finding("pass", reason, figures)
         if grown:
             reason = f"memory: {'; '.join(grown.values())}, beyond memory_tolerance={tolerance:g}"
             assert evidence.baseline
@@ -75,6 +90,8 @@ class Memory(Check):
             # Other threads allocate in Python's heap too, and inputs may be random.
             is_exact = "peak_bytes" in grown and "spread" not in before
             settled = is_exact or evidence.processes >= params.BEST_OF_PROCESSES
+            if is_faster:  # more processes may make that clear
+                settled = evidence.processes >= evidence.rule.most_processes
             return self.finding("regressed", reason, figures, settled)
         if shrunk:
             return self.finding("improved", f"memory: {'; '.join(shrunk)}", figures)
@@ -82,14 +99,12 @@ class Memory(Check):
         return self.finding("pass", f"memory: its peak is {now}, and was {was}", figures)
 
 
-def _over_many_draws(subject: "Subject") -> Figures:
-    """The mean peak and its standard error, from the same seeds in every run."""
-    peaks: list[int] = []
-    for seed in range(_MOST_DRAWS):
-        trace = subject.seeded_call(seed).trace
-        peaks.append(trace.peak_bytes if trace else 0)
-        differ = subject.conditions.on_any_rank(len(set(peaks)) > 1)
-        if len(peaks) == _LEAST_DRAWS and not differ:
-            return {"peak_bytes": peaks[0]}
-    error = statistics.stdev(peaks) / math.sqrt(len(peaks))
-    return {"peak_bytes": round(statistics.fmean(peaks)), "peak_error": round(error)}
+def _has_become_faster(evidence: Evidence) -> tuple[bool, bool]:
+    """Whether it reads faster beyond the tolerance, and whether that is clear."""
+    estimate = evidence.estimate
+    if estimate:
+        is_faster = evidence.rule.is_gain(estimate)
+        return is_faster, is_faster and -estimate.high > params.CLEAR_Z * estimate.standard_error
+    work = Work().judge(evidence)
+    is_cheaper = bool(work and work.verdict == "improved")
+    return is_cheaper, is_cheaper

@@ -1,10 +1,9 @@
 """The `syncs` check: whether the host waits for the device more often. The count is exact."""
 
-import math
 from typing import TYPE_CHECKING
 
-from ..records.finding import Finding
-from ..records.observation import Observation
+from ..records.finding import Finding, Verdict
+from ..records.observation import Figures, Observation
 from ..units import counted
 from .check import Check
 from .evidence import Evidence
@@ -16,11 +15,17 @@ if TYPE_CHECKING:
 
 class Syncs(Check):
     name = "syncs"
-    default = "accelerator"
+    is_counted = True
 
     def observe(self, subject: "Subject") -> Observation:
-        seen = [subject.waits() for _ in range(subject.looks)]
-        return min(seen, key=lambda each: each.figures.get("count", math.inf))
+        return subject.waits()
+
+    def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
+        """New waits that were only named are named no more once an update has seen them."""
+        return now.get("count", 0) > stored.get("count", 0)
+
+    def only_adds_evidence(self, evidence: Evidence) -> bool:
+        return not evidence.criteria.fails_on_syncs
 
     def judge(self, evidence: Evidence) -> Finding | None:
         compared = evidence.observed("syncs", "count")
@@ -33,5 +38,8 @@ class Syncs(Check):
         waits = f"a call waits for the device {counted(new, 'time')}"
         reason = f"syncs: {waits}, and did {counted(old, 'time')}"
         if new > old:
-            return self.finding("regressed", f"{reason}; new: {new_places(before, now)}", figures)
+            verdict: Verdict = "regressed" if evidence.criteria.fails_on_syncs else "pass"
+            return self.finding(verdict, f"{reason}; new: {new_places(before, now)}", figures)
+        if not evidence.criteria.fails_on_syncs:
+            return self.finding("pass", reason, figures)
         return self.finding("improved" if new < old else "pass", reason, figures)

@@ -3,13 +3,13 @@
 import collections
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils import _python_dispatch, _pytree
+from torch.utils import _pytree
 
 F = TypeVar("F")
 
@@ -130,11 +130,11 @@ def runs_a_graph(version: CodeType) -> bool:
     return any(name.startswith("__compiled_fn") for name in version.co_names)
 
 
-def is_compile_wrapper(code: CodeType) -> bool:
-    """Whether it is the function that `torch.compile` returns."""
+def compile_wrappers() -> set[int]:
+    """The ids of the code of the functions that `torch.compile` returns."""
     frames = _dynamo("eval_frame")
     inner = frames._TorchDynamoContext.__call__.__code__.co_consts if frames else ()
-    return any(code is each for each in inner)
+    return {id(each) for each in inner if isinstance(each, CodeType)}
 
 
 def graph_break_at(file: str, line: int) -> tuple[str, int, str]:
@@ -185,60 +185,6 @@ def never_compile(fn: F) -> F:
     if frames:
         frames.skip_code(fn.__code__)  # type: ignore[attr-defined]
     return fn
-
-
-class LeafOperatorMode(_python_dispatch.TorchDispatchMode):
-    """Hands `run` each aten operator that has a kernel, also inside custom operators."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operator would import it
-
-    def run(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def is_leaf(self, operator: Any) -> bool:
-        """Whether `run` gets it whole, though it calls other operators."""
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if not isinstance(func, torch._ops.OpOverload):
-            return func(*args, **kwargs)
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        kinds = {(type(each), each.layout) for each in tensors}
-        plain = kinds <= {(Tensor, torch.strided), (torch.nn.Parameter, torch.strided)}
-        if kinds and plain and not self.is_leaf(func):
-            keys = torch._C.DispatchKey
-            has = func.has_kernel_for_dispatch_key
-            with self:
-                if has(keys.CompositeImplicitAutograd) and not has(keys.CPU):
-                    return func.decompose(*args, **kwargs)
-                custom = func.namespace != "aten" and "c10d" not in func.namespace
-                if custom and all(each.is_cpu for each in tensors):
-                    return func.redispatch(torch._C.DispatchKeySet(keys.CPU), *args, **kwargs)
-        return self.run(func._opname, func, args, kwargs)
-
-
-def flop_formulas() -> Callable[[Any], Any]:
-    """Gives an operator's formula in torch's FLOP counter, or None."""
-    from torch.utils import flop_counter  # which imports triton
-
-    aten = torch.ops.aten
-    known = flop_counter.flop_registry
-    lacking = {
-        aten._scaled_dot_product_flash_attention_for_cpu: aten._scaled_dot_product_flash_attention,
-        aten._scaled_dot_product_flash_attention_for_cpu_backward: (
-            aten._scaled_dot_product_flash_attention_backward
-        ),
-        aten._int_mm: aten.mm,
-    }
-    return lambda op: known.get(op.overloadpacket) or known.get(lacking.get(op.overloadpacket))
 
 
 def pending_collectives() -> int:

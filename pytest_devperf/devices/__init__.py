@@ -96,6 +96,12 @@ def software(device: Device) -> dict[str, str]:
     return versions | {"matmul": _matmul_mode()} | own
 
 
+def target_software() -> dict[str, str]:
+    """All that counts depend on. A build's label, such as +cpu, says nothing about them."""
+    python = ".".join(platform.python_version_tuple()[:2])
+    return {"torch": str(torch.__version__).partition("+")[0], "python": python}
+
+
 def _matmul_mode() -> str:
     try:
         return torch.get_float32_matmul_precision()

@@ -8,7 +8,7 @@ from .. import clock
 from ..calls.options import CaseOptions
 from ..calls.prepared import Request
 from ..checks import CHECKS
-from ..checks.selection import selected
+from ..checks.selection import is_named, selected
 from ..records.finding import Criteria, Finding, Verdict
 from ..records.limits import PeakBandwidth, PeakRate
 from ..records.measurement import CaseInfo, Measurement
@@ -31,6 +31,7 @@ class CaseRun:
     limit: Callable[[CaseInfo], PeakBandwidth]  # measures it when first asked
     started: float  # when its test began, by the monotonic clock
     compute_limit: Callable[[Measurement, PeakRate | None], PeakRate | None] = lambda *_: None
+    project_uses_gpus: bool = False
 
     def rerun_seconds(self) -> float:
         """How long another process may need to get as far as the test is now."""
@@ -43,7 +44,18 @@ class CaseRun:
     @property
     def checks(self) -> tuple[str, ...]:
         selections = self.settings.checks, *self.options.checks
-        return selected(*selections, on_accelerator=self.origin.device != "cpu")
+        on_target = bool(self.settings.target)
+        return selected(*selections, on_accelerator=self._on_accelerator, on_target=on_target)
+
+    @property
+    def _on_accelerator(self) -> bool:
+        return self.origin.device != "cpu"
+
+    @property
+    def _fails_on_syncs(self) -> bool:
+        is_asked_for = is_named("syncs", self.settings.checks, *self.options.checks)
+        matters = self._on_accelerator or self.project_uses_gpus or self.settings.target
+        return bool(is_asked_for or matters)
 
     @property
     def is_timed(self) -> bool:
@@ -59,10 +71,19 @@ class CaseRun:
     def criteria(self) -> Criteria:
         own = self.options
         settings = self.settings
-        usual = params.PAIRED_TOLERANCE_PCT if settings.paired else params.TOLERANCE_PCT
+        is_sharp = settings.paired or settings.target
+        usual = params.PAIRED_TOLERANCE_PCT if is_sharp else params.TOLERANCE_PCT
         tolerance = next(v for v in (own.tolerance, settings.tolerance, usual) if v is not None)
         memory = settings.memory_tolerance if own.memory_tolerance is None else own.memory_tolerance
-        return Criteria(tolerance, memory, own.min_utilization, None, self.checks, own.min_speedup)
+        return Criteria(
+            tolerance,
+            memory,
+            own.min_utilization,
+            checks=self.checks,
+            min_speedup=own.min_speedup,
+            target=settings.target,
+            fails_on_syncs=self._fails_on_syncs,
+        )
 
     def result(self, work: Work, verdict: Verdict, reason: str, **fields: Any) -> Result:
         """The result of a case that no check has judged."""

@@ -44,7 +44,8 @@ class Gate:
             with case.prepared(source.request) as prepared:
                 trial = Trial(run, source, self.head)
                 is_remote = isinstance(prepared, RemoteCase)
-                trial.begin(prepared, "" if is_remote else tracers.active_tracer())
+                minds_a_tracer = not (is_remote or run.settings.target)
+                trial.begin(prepared, tracers.active_tracer() if minds_a_tracer else "")
         except CaseError as error:
             keep(_not_measured(run, case, error, ran_before=bool(source and source.ran_before)))
             return None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..checks.evidence import Evidence
-from ..checks.selection import CHECK_NAMES, Selection, selected
+from ..checks.selection import CHECK_NAMES, Selection, is_named, selected
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
 from ..records.finding import NOT_MEASURED, Criteria
@@ -67,8 +67,11 @@ def with_checks(run: Run, selection: Selection) -> Run:
         criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
         own = criteria.checks or ()
         own += tuple(f"no-{name}" for name in CHECK_NAMES if own and name not in own)
-        checks = selected(own, selection, on_accelerator=result.origin.device != "cpu")
-        return replace(result, criteria=replace(criteria, checks=checks))
+        on_accelerator = result.origin.device != "cpu"
+        on_target = bool(criteria.target)
+        checks = selected(own, selection, on_accelerator=on_accelerator, on_target=on_target)
+        strict = criteria.fails_on_syncs or is_named("syncs", selection)
+        return replace(result, criteria=replace(criteria, checks=checks, fails_on_syncs=strict))
 
     return replace(run, results=tuple(map(reselected, run.results)))
 

@@ -81,6 +81,8 @@ class Recorder:
         self._head = head
         self._progress = progress
         self._least = settings.processes or params.BEST_OF_PROCESSES
+        if settings.target:  # counts are the same in every process
+            self._least = 1
         self._most = settings.processes or params.MOST_PROCESSES
         self._proposals: dict[_Candidate, Proposal] = {}
 

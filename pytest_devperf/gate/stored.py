@@ -49,9 +49,11 @@ class StoredSource:
     def request(self) -> Request:
         request = self._run.request
         stored = self._stored
+        if stored is None or self._run.settings.update:
+            request = replace(request, long_look=True)  # it may become a baseline
         if stored is None:
             return request
-        if stored.is_timed and stored.seconds <= self._run.max_time:
+        if not stored.is_timed or stored.seconds <= self._run.max_time:
             # A case that has become too slow for its budget has regressed, and must not be skipped.
             request = replace(request, call_limit=None)
         return replace(request, expected=stored.checks or {}, cache=stored.inferred_cache)

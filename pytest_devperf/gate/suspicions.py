@@ -1,4 +1,4 @@
-"""Notes on figures that are too good to be true."""
+"""Notes on what passes, and yet looks wrong."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,10 @@ _MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another expla
 
 
 def suspicions(result: Result) -> Iterator[str]:
+    for finding in result.findings:
+        has_grown = finding.figures.get("syncs", 0) > finding.figures.get("baseline_syncs", 0)
+        if has_grown and finding.verdict == "pass":
+            yield f"warning: on a GPU this would fail, as {finding.reason.removeprefix('syncs: ')}"
     if not (result.timed and result.limit):
         return
     description = result.timed.description

@@ -72,7 +72,11 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
         if result.timed:
             proposal = _with_time(result, evidence, next(fits), drops)
         else:
-            proposal = Proposal(result, result.baseline or untimed_baseline(evidence.measurement))
+            entry = result.baseline or untimed_baseline(evidence.measurement)
+            if drops and evidence.version_difference:
+                result = replace(result, baseline=None)  # so that all its figures are taken anew
+                entry = untimed_baseline(evidence.measurement)
+            proposal = Proposal(result, entry)
         proposals.append(_with_figures(proposal))
     return proposals
 
@@ -83,7 +87,8 @@ def _with_time(result: Result, evidence: Evidence, fit: Fit, drops: bool) -> Pro
     if not (old and estimate):
         return _replacement(result, fit, evidence.max_spread)
     verdict = evidence.rule.verdict(estimate)
-    if verdict == "improved" or (drops and verdict != "pass"):
+    is_slower = verdict != "pass" or any(finding.check == "work" for finding in result.failures)
+    if verdict == "improved" or (drops and is_slower):
         return _replacement(result, fit, evidence.max_spread)
     if drops and (result.verdict == "regressed" or _is_outdated(old, evidence)):
         # The time has passed, so what it has lost must still count towards the next failure.
@@ -133,9 +138,9 @@ def _with_figures(proposal: Proposal) -> Proposal:
     old = (before.checks or {}) if before else {}
     moved = {f.check for f in result.findings if f.verdict in ("regressed", "improved")}
     now = figures_of(result.measurement)
-    time_has_moved = bool(before and entry.latency_us != before.latency_us)
+    speed_has_moved = "work" in moved or bool(before and entry.latency_us != before.latency_us)
     for check in CHECKS:
-        if check.outdates(old.get(check.name, {}), now.get(check.name, {}), time_has_moved):
+        if check.outdates(old.get(check.name, {}), now.get(check.name, {}), speed_has_moved):
             moved.add(check.name)
     checks = old | {name: own for name, own in now.items() if name in moved or name not in old}
     if moved:

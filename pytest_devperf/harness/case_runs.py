@@ -69,7 +69,8 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     id = f"{item.nodeid}::{options.name}" if options.name else item.nodeid
     limit = functools.partial(runtime.limits.bandwidth, origin.device)
     rate = functools.partial(runtime.limits.flop_rate, origin.device)
-    run = CaseRun(id, origin, options, runtime.settings, limit, started, rate)
+    for_gpus = runtime.settings.measure and runtime.has_accelerator_baselines
+    run = CaseRun(id, origin, options, runtime.settings, limit, started, rate, for_gpus)
     try:
         with_room(functools.partial(runtime.runner.run_case, run, case, results.append))
     except Infeasible as error:

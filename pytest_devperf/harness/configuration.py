@@ -24,7 +24,9 @@ def read_settings(config: pytest.Config) -> Settings:
         _refuse_moved_rootdir(config)
     values: dict[str, Any] = {"baselines": str(config.rootpath / "baselines")}
     for option in OPTIONS:
-        if measure or option.name in _READ_WITHOUT_MEASURING:
+        if option.name == "device" and values.get("target"):
+            values["device"] = _device_of_a_target(config)
+        elif measure or option.name in _READ_WITHOUT_MEASURING:
             values |= _read(config, option)
     values["update"] = values.get("update") or "update_only" in values
     values["measure"] = measure
@@ -33,6 +35,14 @@ def read_settings(config: pytest.Config) -> Settings:
     settings = Settings(**values)
     _check_combination(settings)
     return settings
+
+
+def _device_of_a_target(config: pytest.Config) -> str:
+    """The ini file's device is for timed runs, and this machine may not have it."""
+    typed = config.getoption("devperf_device")
+    if typed and typed.strip().lower() != "cpu":
+        raise pytest.UsageError(f"a target needs no device; leave out --devperf-device={typed}")
+    return "cpu"
 
 
 def _read(config: pytest.Config, option: Option) -> dict[str, Any]:

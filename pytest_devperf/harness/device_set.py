@@ -7,6 +7,7 @@ from ..comm.world import Membership, World
 from ..devices import device_class, open_device, present_devices, select_devices
 from ..devices.protocol import Device
 from ..settings import Settings
+from ..store.baselines import TARGET_PREFIX
 
 _MOST_CPU_RANKS = 256  # CPU ranks can share cores, so nothing else bounds a group's size
 
@@ -38,6 +39,8 @@ class DeviceSet:
             device.release_memory()
 
     def class_of(self, name: str, ranks: int = 1) -> str:
+        if self._settings.target:
+            return f"{TARGET_PREFIX}{self._settings.target}"
         device = self.open(name)
         if ranks == 1:
             return device_class(device)

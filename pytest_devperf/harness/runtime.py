@@ -29,6 +29,7 @@ from ..ops.problem import Problem
 from ..records.observation import Observation
 from ..records.result import Result
 from ..settings import Settings
+from ..store.baselines import BaselineStore
 from ..store.tuning_table import TuningTable, table_path
 from ..workers.caches import CHOICES
 from ..workers.pool import Pool
@@ -124,6 +125,7 @@ class Runtime:
             comm=comm,
             own_threads=own,
             max_time=seconds,
+            target=self.settings.target,
             compile_history=self.compile_history,
             repeating=pytest_internals.logs_uncaptured,
             imported_threads=self.imported_threads,
@@ -139,6 +141,10 @@ class Runtime:
     ) -> Case:
         case = OperatorCase(operator, problem, self.conditions(name, options, joined=True))
         return self.on_ranks(case, name, options.group)
+
+    @functools.cached_property
+    def has_accelerator_baselines(self) -> bool:
+        return BaselineStore(Path(self.settings.baselines)).has_accelerators()
 
     @functools.cached_property
     def choices(self) -> Path:

@@ -1,54 +1,55 @@
-"""What a traced call adds to its case's work: FLOPs, and on ranks what it really sends."""
+"""What its counts add to a case's work: FLOPs, hidden weights, and on ranks what it sends."""
 
 import re
 from dataclasses import replace
 
+from ..calls.tensors import count_bytes
+from ..dry.counting import Counted
+from ..records.measurement import Trace
 from ..records.row import BUS_FACTORS, Work
 from ..state.first_call import FirstCall
-from ..timing.rotation import Rotation
-from ..timing.trace import Traced
-from .counting import Counts, count, may_have_flops
 
 _STEP_OPERATORS = 100  # a kernel, even in eager form, has fewer
 _STEP_PARAMETERS = 8  # likewise
 # A collective that is written by hand also slices, copies and adds its buffers.
-_PLUMBING = re.compile(
-    r"c10d|::(add|copy|clone|empty|zero|fill|view|slice|select|narrow|chunk|split|cat|to|detach)"
-)
+_PLUMBING = re.compile(r"c10d|::_?(add|copy|clone|zero|fill|cat|to)")
+# What watching costs, beside the operators themselves.
+_SECONDS_PER_EVENT = 20e-6
 
 
-def counted_work(
-    first: FirstCall, rotation: Rotation, traced: Traced, work: Work, is_catalogued: bool
-) -> tuple[Work, str]:
-    """Also returns the dtype in which most of the FLOPs are done."""
+def counted_work(first: FirstCall, counted: Counted, work: Work) -> Work:
     options = first.conditions.options
-    on_any_rank = first.conditions.on_any_rank
-    multiplies = not is_catalogued and on_any_rank(may_have_flops(traced.all_operators))
-    sends = False
-    if (
-        options.group > 1
-        and not is_catalogued
-        and options.read_bytes is options.write_bytes is None
-    ):
-        operators = traced.trace.operators if traced.trace else ()
-        others = not options.collective and not all(map(_PLUMBING.search, operators))
-        sends = on_any_rank(multiplies or others)
-    counts = count(rotation.one_call()) if multiplies or sends else Counts()
+    counts = counted.counts
     if work.flops is None and counts.flops:
-        work = replace(work, flops=counts.flops.total())
-    size = counts.sent.total()
-    if sends and size:
-        on_links = sum(BUS_FACTORS[kind](work.group) * own for kind, own in counts.sent.items())
-        work = replace(work, read_bytes=size, write_bytes=0, bus_factor=on_links / size)
-    return work, counts.flops.most_common(1)[0][0] if counts.flops else work.dtype
+        work = replace(work, flops=counts.flops)
+    if options.read_bytes is not None:
+        return work
+    if options.group == 1:
+        known = set(map(id, (*first.call.arguments, *first.call.owned)))
+        hidden = count_bytes(each for each in counted.parameters if id(each) not in known)
+        return replace(work, read_bytes=work.read_bytes + hidden)
+    computes = not options.collective and not all(map(_PLUMBING.search, counted.trace.operators))
+    sent = {kind: traffic.bytes for kind, traffic in counts.collectives.items()}
+    size = sum(sent.values())
+    if options.write_bytes is None and size and (counts.flops or computes):
+        on_links = sum(BUS_FACTORS[kind](work.group) * own for kind, own in sent.items())
+        return replace(work, read_bytes=size, write_bytes=0, bus_factor=on_links / size)
+    return work
 
 
-def is_whole_step(first: FirstCall, traced: Traced, work: Work) -> bool:
+def is_whole_step(first: FirstCall, trace: Trace | None, work: Work) -> bool:
     """Whether it is a model or a step of training, of which a utilization says little."""
     options = first.conditions.options
-    trace = traced.trace
     parameters = sum(type(t).__name__ == "Parameter" for t in first.reach.tensors)
     many = trace and sum(trace.operators.values()) >= _STEP_OPERATORS
     computes_on_ranks = options.group > 1 and work.flops
     stated = options.tokens or options.samples
     return bool(stated or many or computes_on_ranks or parameters >= _STEP_PARAMETERS)
+
+
+def is_mostly_unseen(first: FirstCall, counted: Counted) -> bool:
+    """Whether most of its work is in native code, other threads or waiting. Only a note uses it."""
+    counts = counted.counts
+    events = 1 + counts.operators + counts.views + counts.python_calls
+    unseen = min(first.seconds, counted.unseen_seconds - events * _SECONDS_PER_EVENT)
+    return 2 * counted.native_us > counts.cost_us or unseen > counts.cost_us / 1e6

@@ -63,9 +63,10 @@ class LongRun:
         self.budget = self._conditions.max_time / 2
         self.times = array("d")  # of each batch; arrays allocate no objects
         self.cpu_times = array("d")
+        self.looks_long = False
         self.has_ended = False  # its state has run out, as a schedule does
 
-    def begin(self) -> None:
+    def begin(self, looks_long: bool) -> None:
         agreed = self._conditions.on_any_rank
         self._background.settle(always=True)
         self._threads_at_start = self._background.seconds()
@@ -80,9 +81,16 @@ class LongRun:
         if self.has_state:
             self.take_up_to(math.ceil(params.LONGEST_PERIOD / self.batch_calls) + 1)
         if self.has_state or self.reads_a_clock:
-            calls = sys.maxsize if self.reads_a_clock else params.RAREST_PERIOD
+            calls = sys.maxsize if self.reads_a_clock else 2 * params.LONG_LOOK_CALLS
             self.take_up_to(calls // self.batch_calls, params.RARE_LOOK_SECONDS)
         self.first_window = held, self.held()
+        self.looks_long = looks_long and (self.has_state or self.reads_a_clock)
+        if self.looks_long:
+            # A baseline's own look reaches as far, or its rare cost would seem new.
+            if self.has_state:
+                self.take_up_to(math.ceil(params.LONG_LOOK_CALLS / self.batch_calls))
+            calls = sys.maxsize if self.reads_a_clock else params.RAREST_PERIOD
+            self.take_up_to(calls // self.batch_calls, params.LONG_LOOK_SECONDS - self.elapsed)
 
     @property
     def elapsed(self) -> float:

@@ -6,21 +6,23 @@ import math
 from collections.abc import Callable
 
 from ..calls.compiled import compile_observation
-from ..calls.frames import Frame, frames_of
+from ..calls.frames import Frame, digest_of, frames_of
 from ..calls.prepared import Request
 from ..checks import CHECKS
-from ..compat.torch_internals import compile_stance, compiled_versions
+from ..compat.torch_internals import compile_stance, compile_wrappers, compiled_versions
+from ..dry.counting import Counted
 from ..gc_pause import gc_paused
-from ..records.observation import Observation, Observations
+from ..records.observation import OBSTACLE, Observation, Observations
 from ..state.first_call import FirstCall, as_repeat
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from ..timing.trace import Traced, trace_call
 from .background import Background
+from .call_counts import CallCounts
 from .hidden_state import HiddenState
 from .long_run import LongRun
 from .running_state import RunningState
-from .syncs import sync_observation
+from .syncs import reported_waits, sync_observation
 
 _MOST_EVENTS = 50_000  # watching slows Python several times, and by then most code has been seen
 _LOOKS = 3  # at a call whose hidden state moves on, since any one call may be a rare one
@@ -36,6 +38,7 @@ class Subject:
         sampler: Sampler,
         request: Request,
         traced: Traced | None,
+        counts: CallCounts,
         is_builtin_operator: bool,
     ) -> None:
         """`traced` is a call that was traced already. torch's own operators keep no state."""
@@ -47,6 +50,9 @@ class Subject:
         self._rotation = rotation
         self._sampler = sampler
         self._traced = traced
+        self._counts = counts
+        self._more_counted: list[Counted] = []
+        self._wants_long_look = request.long_look
         self._background = Background()
         self._running = contextlib.ExitStack()
 
@@ -73,8 +79,16 @@ class Subject:
         if self.conditions.on_any_rank(state.places):
             self._running.enter_context(self._first.later_changes_undone(run.replay))
             state.choose()
-        run.begin()
+        run.begin(self._looks_long)
         return run
+
+    @property
+    def _looks_long(self) -> bool:
+        """For rare costs: if the baseline has one, or if the code is not the baseline's."""
+        known = self.expected.get("mean", {})
+        has_other_code = "code" in known and known["code"] != self.code_digest
+        is_wanted = self._wants_long_look or has_other_code or known.get("ratio", 1) != 1
+        return self.conditions.on_any_rank(is_wanted and "mean" in self._checks)
 
     def launch_figures(self) -> dict[str, float]:
         self._running.close()
@@ -88,7 +102,7 @@ class Subject:
     @functools.cached_property
     def looks(self) -> int:
         """How many calls an exact count must be taken from."""
-        if self.is_builtin_operator:
+        if self.is_builtin_operator or self.conditions.target:
             return 1
         hidden = self._hidden
         if "long_run" not in vars(self):
@@ -102,21 +116,42 @@ class Subject:
             calls.append(trace_call(self.one_call(), self.conditions.device, with_heap))
         return calls
 
-    @property
-    def draws_random_numbers(self) -> bool:
-        return self.conditions.on_any_rank(self._first.drew_random_numbers)
-
-    def seeded_call(self, seed: int) -> Traced:
-        work = self.one_call()
-        with self._first.randomness.seeded(seed):
-            return trace_call(work, self.conditions.device)
-
     def waits(self) -> Observation:
         """Where one call makes the host wait for the device."""
-        return sync_observation(self.one_call(), self.conditions.device)
+        if self.conditions.device.device.type == "cuda":
+            seen = [reported_waits(self.one_call()) for _ in range(self.looks)]
+            return sync_observation(min(seen, key=len))
+        counted = self.counted()
+        if not counted:
+            return Observation({}, {OBSTACLE: self._counts.obstacle})
+        return sync_observation(min((each.waits for each in counted), key=len))
+
+    def counted(self) -> list[Counted]:
+        """One call, or a few where hidden state moves on, since any one may be a rare one."""
+        self._running.close()
+        first = self._counts.counted
+        while first and len(self._more_counted) < self.looks - 1:
+            self._more_counted.append(self._counts.seeded(0) or first)
+        return [first, *self._more_counted] if first else []
+
+    @property
+    def obstacle_to_counting(self) -> str:
+        return self._counts.obstacle
+
+    def random_draws(self) -> list[Counted]:
+        """Many calls if random numbers decide how much a call does, and otherwise none."""
+        self._running.close()
+        draws = self._counts.draws
+        return draws if len(draws) > 1 else []
+
+    @property
+    def code_digest(self) -> int:
+        return digest_of(self._frames)
 
     def compiled_code(self) -> Observation | None:
         """What torch.compile has made of the call. Under another profiler that can't be seen."""
+        if not compile_wrappers():  # nothing has even imported torch's compiler
+            return Observation({"graphs": 0})
         if not compiled_versions():
             return compile_observation(self._frames, self.conditions.compile_history, "")
         guard = self.long_run.state.unstable_guard

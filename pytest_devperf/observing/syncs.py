@@ -10,23 +10,14 @@ import torch
 
 from ..calls.frames import Line, current_line
 from ..compat.torch_internals import never_compile
-from ..devices.protocol import Device
-from ..errors import first_line, is_out_of_memory
-from ..records.observation import OBSTACLE, Observation
+from ..dry.sync_model import Wait, explicit_waits
+from ..records.observation import Observation
 from ..timing.trace import MARK, operators_before_marks
-from .sync_model import Wait, explicit_waits, predicted_waits
 
 _WARNING = "called a synchronizing"
 
 
-def sync_observation(work: Callable[[], object], device: Device) -> Observation:
-    is_cuda = device.device.type == "cuda"
-    try:
-        waits = _reported_waits(work) if is_cuda else predicted_waits(work, device.device)
-    except Exception as error:  # some tensor types and backends don't bear a dispatch mode
-        if is_cuda or is_out_of_memory(error):
-            raise
-        return Observation({}, {OBSTACLE: f"watching its operators raised {first_line(error)}"})
+def sync_observation(waits: list[Wait]) -> Observation:
     figures: dict[str, float] = {"count": len(waits)}
     places = collections.defaultdict(list)
     for operator, line in waits:
@@ -40,7 +31,7 @@ def sync_observation(work: Callable[[], object], device: Device) -> Observation:
     return Observation(figures, remarks)
 
 
-def _reported_waits(work: Callable[[], object]) -> list[Wait]:
+def reported_waits(work: Callable[[], object]) -> list[Wait]:
     """From torch's sync debug mode. Its warning names no operator, so the profiler does."""
     lines: list[Line] = []
     explicit: list[Wait] = []

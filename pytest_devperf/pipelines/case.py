@@ -16,6 +16,7 @@ from ..calls.prepared import PreparedCase, Request
 from ..calls.tensors import count_bytes, tensors_in
 from ..cases.callable_case import CallableCase
 from ..cases.case import LocalCase, WrappedCase
+from ..dry.counting import is_counting
 from ..files.writing import write_atomically
 from ..records.codec import encode
 from ..records.readings import Block
@@ -68,7 +69,7 @@ class PipelineCase(WrappedCase):
         given = [*schedule.tensors("reads", "writes"), *inputs.values()]
 
         def pipeline() -> Values:
-            if self.in_series:
+            if self.in_series or is_counting():
                 return schedule.run_in_series()
             return schedule.run(self.device, self.spans)
 
@@ -83,7 +84,7 @@ class PipelineCase(WrappedCase):
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
         with self._callable.prepared(request) as prepared:
-            yield _PreparedPipeline(prepared, self)
+            yield _PreparedPipeline(prepared, self) if request.timed else prepared
 
     def outcome(self) -> PipelineResult:
         return PipelineResult(self.value, self.schedule.plan, **self.figures)

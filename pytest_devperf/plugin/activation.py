@@ -22,6 +22,7 @@ from ..session.stale import StaleEntries
 from ..session.stand_ins import StandIns
 from ..store.baselines import BaselineStore
 from .compiling import Compiling
+from .seeding import Seeding
 from .threads import ThreadCount
 
 
@@ -30,6 +31,8 @@ def activate(config: pytest.Config) -> None:
     runtime = Runtime.of(config)
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
     plugins += [Compiling(runtime), *([Scripts(runtime)] if runtime.settings.script else ())]
+    if runtime.settings.target:
+        plugins.append(Seeding())
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more

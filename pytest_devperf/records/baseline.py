@@ -1,5 +1,6 @@
 """What is stored about a case."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from .breakdown import Shares
@@ -97,3 +98,9 @@ class Baseline:
         """Whether the probes themselves may have another speed than when this was recorded."""
         now = description.software
         return any(self.software.get(key) != now.get(key) for key in description.probe_versions)
+
+
+def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    names = sorted(before.keys() | now.keys())
+    versions = ((name, before.get(name, "none"), now.get(name, "none")) for name in names)
+    return ", ".join(f"{name} {old} -> {new}" for name, old, new in versions if old != new)

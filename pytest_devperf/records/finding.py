@@ -39,6 +39,8 @@ class Criteria:
     floor_limit_gbps: float | None = None  # what that floor is a share of, if not the row's limit
     checks: tuple[str, ...] | None = None  # those selected; without it, all that have figures
     min_speedup: float | None = None
+    target: str | None = None
+    fails_on_syncs: bool = True  # or else new ones are only named
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance_pct < 100:

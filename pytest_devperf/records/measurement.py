@@ -10,6 +10,7 @@ import numpy as np
 
 from ..units import significant
 from .breakdown import Breakdown
+from .counts import Counts
 from .dtypes import respelt
 from .limits import PeakBandwidth
 from .observation import OBSTACLE, Figures, Observation, Observations
@@ -75,6 +76,8 @@ class CaseInfo:
     only_views: bool = False  # it moves none of the bytes that were counted
     units: dict[str, int] = field(default_factory=dict)  # the tokens or samples of one call
     cache_is_stated: bool = False  # by the test, and not inferred from what the code holds
+    counts: Counts | None = None
+    held_bytes: int = 0  # in the tensors that it can reach before the call
 
     @property
     def figures(self) -> dict[str, Figures]:

@@ -1,5 +1,6 @@
 """How fast a case was, in the figures that reports show. No verdict rests on them."""
 
+from .counts import Counts
 from .finding import Finding
 from .limits import PeakBandwidth, PeakRate
 from .measurement import Measurement
@@ -34,22 +35,33 @@ class Performance:
 
     @property
     def change_pct(self) -> float | None:
-        """The change in utilization. Negative is slower."""
-        return self._time_figure("change_pct")
+        """The change in utilization, or if it isn't timed by its cost. Negative is slower."""
+        is_only_counted = self.measurement and not self.timed
+        return self._figure("work" if is_only_counted else "time", "change_pct")
+
+    @property
+    def counts(self) -> Counts | None:
+        return self.measurement.description.counts if self.measurement else None
+
+    @property
+    def costs_us(self) -> tuple[float | None, float | None]:
+        """Of its counts, now and in the baseline."""
+        now = self._figure("work", "cost_us") or (self.counts.cost_us if self.counts else None)
+        return now, self._figure("work", "baseline_cost_us")
 
     @property
     def detectable_pct(self) -> float | None:
         """The smallest drop that this run would have failed."""
-        return self._time_figure("detectable_pct")
+        return self._figure("time", "detectable_pct")
 
     @property
     def baseline_seconds(self) -> float | None:
         """The baseline's time as it was compared: scaled to the machine's state in this run."""
-        ratio = self._time_figure("time_ratio")
+        ratio = self._figure("time", "time_ratio")
         return self.timed.seconds / ratio if self.timed and ratio else None
 
-    def _time_figure(self, name: str) -> float | None:
-        return next((f.figures.get(name) for f in self.findings if f.check == "time"), None)
+    def _figure(self, check: str, name: str) -> float | None:
+        return next((f.figures.get(name) for f in self.findings if f.check == check), None)
 
     @property
     def samples(self) -> tuple[float, ...]:

@@ -41,7 +41,7 @@ class Result(Performance):
     def __post_init__(self) -> None:
         if not self.findings:
             raise ValueError("a case needs at least one finding")
-        require_positive(time_ratio=self._time_figure("time_ratio") or 1)
+        require_positive(time_ratio=self._figure("time", "time_ratio") or 1)
 
     @property
     def verdict(self) -> Verdict:
@@ -68,7 +68,7 @@ class Result(Performance):
     def failures(self) -> list[Finding]:
         """The failed checks. Those that name a cause come before the time, which is the effect."""
         failed = [f for f in self.findings if f.verdict == self.verdict == "regressed"]
-        return sorted(failed, key=lambda finding: finding.check not in ("compile", "syncs"))
+        return sorted(failed, key=lambda finding: finding.check not in ("compile", "syncs", "comm"))
 
     @property
     def tolerance_pct(self) -> float | None:

@@ -12,11 +12,14 @@ from .figures import quartiles
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    entries = [_entry(result) for result in runs[-1].results if result.timed]
+    entries = [_entry(result) for result in runs[-1].results if result.timed or result.counts]
     yield json.dumps(entries, indent=1) + "\n"
 
 
 def _entry(result: Result) -> dict[str, Any]:
-    low, median, high = (seconds * 1e6 for seconds in quartiles(result))
-    time = {"unit": "us", "value": significant(median), "range": f"± {(high - low) / 2:.3g}"}
+    if result.timed:
+        low, median, high = (seconds * 1e6 for seconds in quartiles(result))
+        time = {"unit": "us", "value": significant(median), "range": f"± {(high - low) / 2:.3g}"}
+    else:
+        time = {"unit": "us of cost", "value": result.costs_us[0]}
     return {"name": result.id, **time, "extra": f"{result.verdict}: {full_reason(result)}"}

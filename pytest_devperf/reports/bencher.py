@@ -10,13 +10,16 @@ from .figures import figures, quartiles
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
-    measured = (result for result in runs[-1].results if result.timed)
+    measured = (result for result in runs[-1].results if result.timed or result.counts)
     yield json.dumps({result.id: _measures(result) for result in measured}, indent=1) + "\n"
 
 
 def _measures(result: Result) -> dict[str, dict[str, float]]:
-    low, median, high = (significant(seconds * 1e9) for seconds in quartiles(result))
-    measures = {"latency": {"value": median, "lower_value": low, "upper_value": high}}
+    if result.timed:
+        low, median, high = (significant(seconds * 1e9) for seconds in quartiles(result))
+        measures = {"latency": {"value": median, "lower_value": low, "upper_value": high}}
+    else:
+        measures = {"cost": {"value": result.costs_us[0] or 0}}
     utilization = figures(result)["utilization_pct"]
     if utilization:
         measures["bandwidth-utilization"] = {"value": utilization}

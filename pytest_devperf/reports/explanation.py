@@ -1,13 +1,16 @@
 """Why a case fails its test, and what to type next."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
+from ..records.baseline import software_difference
 from ..records.finding import NOT_MEASURED
 from ..records.result import Result
 from ..units import format_seconds
+from .leading import counts_line
 from .where import ranking
 
+_SITES_SHOWN = 3
 _PREDICATES = {
     "regressed": "regressed",
     "error": "failed",
@@ -68,9 +71,22 @@ def _cures(result: Result, arguments: Sequence[str]) -> Iterator[str]:
         yield f"To accept it: {again('--devperf-update')}"
 
 
+def _costliest_sites(result: Result) -> list[str]:
+    counts = result.counts
+    if not counts:
+        return []
+    lines = [counts_line(result)]
+    for site in counts.sites[:_SITES_SHOWN]:
+        where = " in ".join(filter(None, [site.line, site.module]))
+        lines.append(
+            f"{format_seconds(site.cost_us / 1e6):>10}  {site.operator or 'Python'}  {where}"
+        )
+    return lines
+
+
 def _figures(result: Result) -> list[str]:
     if not (result.timed and result.limit):
-        return []
+        return _costliest_sites(result)
     work = result.work
     limit = result.limit
     baseline = result.baseline
@@ -106,9 +122,3 @@ def _figures(result: Result) -> list[str]:
         difference = software_difference(baseline.software, result.timed.description.software)
         lines.append(f"environment: {difference or 'the same'}")
     return lines
-
-
-def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
-    names = sorted(before.keys() | now.keys())
-    versions = ((name, before.get(name, "none"), now.get(name, "none")) for name in names)
-    return ", ".join(f"{name} {old} -> {new}" for name, old, new in versions if old != new)

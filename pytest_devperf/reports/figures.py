@@ -37,6 +37,11 @@ def check_figures(result: Result) -> dict[str, float | str | None]:
     }
 
 
+def count_figures(result: Result) -> dict[str, float | None]:
+    names = "operators", "bytes", "flops", "syncs", "python_calls", "cost_us"
+    return {f"counted_{name}": getattr(result.counts, name, None) for name in names}
+
+
 def roof_figures(result: Result) -> dict[str, float | str | None]:
     share = result.compute_utilization_pct
     return {

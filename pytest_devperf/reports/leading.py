@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from ..records.result import Result
-from ..units import format_seconds
+from ..units import counted, format_count, format_seconds, format_size
 
 
 def leading(result: Result) -> tuple[str, str, str]:
     """What bounds it, and its figure now and in the baseline."""
     measurement = result.timed
     if not measurement:
-        return "-", "-", "-"
+        now, before = (format_seconds(us / 1e6) if us else "-" for us in result.costs_us)
+        return "cost" if result.counts else "-", now, before
     times = (measurement.seconds, result.baseline_seconds)
     bound = result.bound or "-"
     share = result.compute_utilization_pct if bound == "compute" else result.utilizations()[0]
@@ -34,6 +35,17 @@ def further_figures(result: Result) -> Iterator[str]:
         yield f"{rate:{',.0f' if rate >= 100 else '.3g'}} {unit}/s"
     if result.speedup:
         yield f"{result.speedup:.2f}× as fast as {reference_of(result)}"
+
+
+def counts_line(result: Result) -> str:
+    counts = result.counts
+    if not counts:
+        return ""
+    parts = [counted(counts.operators, "operator"), format_size(counts.bytes)]
+    parts += [f"{format_count(n)} FLOPs in {dtype}" for dtype, n in counts.flops_by_dtype.items()]
+    parts += [f"{kind} ×{traffic.calls}" for kind, traffic in counts.collectives.items()]
+    parts += [counted(counts.syncs, "sync"), counted(counts.python_calls, "Python call")]
+    return ", ".join(parts)
 
 
 def reference_of(result: Result) -> str:

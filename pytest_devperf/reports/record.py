@@ -46,6 +46,11 @@ def _case(result: Result) -> dict[str, Any]:
     peak = result.peak_memory_bytes
     if peak is not None:
         derived["peak_memory_bytes"] = peak
+    if result.counts:
+        derived["counts"] = result.counts
+    if result.criteria and result.criteria.target and result.measurement:
+        derived["target"] = result.criteria.target
+        derived["total_memory_bytes"] = result.measurement.description.held_bytes + (peak or 0)
     derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
     derived |= roof_figures(result)
     bus = result.bus_utilization_pct

@@ -9,7 +9,7 @@ from typing import Any
 from ..records.result import Result
 from ..records.run import Run
 from .explanation import recording
-from .figures import check_figures, figures, roof_figures
+from .figures import check_figures, count_figures, figures, roof_figures
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -38,6 +38,7 @@ def _columns(run: Run, result: Result) -> dict[str, Any]:
         "recording": recording(result),
         **check_figures(result),
         **roof_figures(result),
+        **count_figures(result),
     }
 
 

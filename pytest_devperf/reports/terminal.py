@@ -3,12 +3,13 @@
 import collections
 from collections.abc import Iterator
 
+from ..records.baseline import software_difference
 from ..records.finding import NO_BASELINE
 from ..records.result import Result
 from ..records.run import Run
 from ..units import counted, format_seconds, format_size
-from .explanation import command, recording, software_difference
-from .leading import further_figures, leading
+from .explanation import command, recording
+from .leading import counts_line, further_figures, leading
 
 Line = tuple[str, str]  # its text, and a colour or nothing
 
@@ -68,6 +69,8 @@ def _details(result: Result, everything: bool) -> Iterator[str]:
     figures = "; ".join(further_figures(result))
     if figures:
         yield figures
+    if everything and result.counts:
+        yield counts_line(result)
     rare = rare_costs(result)
     if rare and "mean" not in (f.check for f in result.failures):
         yield rare

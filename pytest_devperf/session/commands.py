@@ -4,7 +4,7 @@ import pytest
 
 from ..settings import OPTIONS
 
-_MEASURING = "device", "threads", "peak", "link_peak", "max_memory", "max_time"
+_MEASURING = "target", "device", "threads", "peak", "link_peak", "max_memory", "max_time"
 _JUDGING = "baselines", "tolerance", "memory_tolerance", "checks", "allow"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from ..base.checkout import state_of
-from ..devices import device_class, host, software
+from ..devices import host, software
 from ..errors import InputError
 from ..gate.recording import Recorder
 from ..harness import benchmark_table
@@ -54,10 +54,15 @@ class Reporting:
         self._run: Run | None = None
 
     def pytest_report_header(self) -> list[str]:
+        devices = self._runtime.devices
         lines = []
-        for device in map(self._runtime.devices.open, self._runtime.devices.names):
-            against = "paired" if self._settings.paired else self._store.path(device_class(device))
-            lines.append(f"devperf: {device.device} ({device.name}), {against}")
+        for name in devices.names:
+            device = devices.open(name)
+            where = f"{device.device} ({device.name})"
+            if self._settings.target:
+                where = f"counting for the target {self._settings.target}"
+            stored = self._store.path(devices.class_of(name))
+            lines.append(f"devperf: {where}, {'paired' if self._settings.paired else stored}")
         return lines
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
@@ -203,7 +208,10 @@ class Reporting:
         tree = self._targets.tree
         against = {"revision": settings.against, "commit": tree.commit if tree else None}
         base = {"against": against | {"python": settings.against_python}} if settings.paired else {}
-        hardware = {"device_class": device_class(device), "device": device.name}
+        name = self._runtime.devices.names[0]
+        hardware = {"device_class": self._runtime.devices.class_of(name), "device": device.name}
+        if settings.target:
+            hardware["device"] = f"the target {settings.target}"
         hardware["host"] = host.cpu_model()
         return {**hardware, "threads": settings.threads, **software(device), **self._code, **base}
 

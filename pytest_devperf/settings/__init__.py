@@ -66,7 +66,7 @@ class Settings:
     prune: bool = _flag("Drop the baselines whose test is gone.")
     tolerance: float | None = _value(
         "PCT",
-        "The allowed drop in utilization. Default: 10; 5 in paired runs.",
+        "The allowed drop in utilization. Default: 10; 5 in paired runs and on targets.",
         parse=units.parse_tolerance,
     )
     memory_tolerance: float | None = _value(
@@ -93,6 +93,9 @@ class Settings:
     )
     suite: str | None = _value(
         "NAME", "Run a packaged suite: smoke, standard, sweep or llm.", parse=parsers.suite
+    )
+    target: str | None = _value(
+        "LIST", "Time nothing, and gate on the counts for this target: cpu.", parse=parsers.target
     )
     device: str | None = _value(
         "LIST",

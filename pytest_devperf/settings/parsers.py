@@ -40,6 +40,13 @@ def side(text: str) -> str:
     return _choice("side", text, ("head", "base"))
 
 
+def target(text: str) -> str:
+    [name] = {
+        _choice("target", word, ("cpu",)) for word in text.replace(",", " ").split() or [text]
+    }
+    return name
+
+
 def devices(text: str) -> str:
     from ..devices import select_devices
 

@@ -60,7 +60,7 @@ class FirstCall:
         self.spent = spent_in(self.reach)  # the iterators that were used up before any call
         self.randomness = Randomness(conditions.device, self.reach.generators)
         result = self._run()
-        self.drew_random_numbers = self.randomness.has_moved()
+        self.moved_generators = self.randomness.moved()
         self.compilations = compilations()
         self.outputs = tensors_in(result)
         require_real_tensors(self.outputs, [*self.outputs, *self.reach.tensors])

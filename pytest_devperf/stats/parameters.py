@@ -50,7 +50,9 @@ HOST_TIME_THRESHOLD = 0.223  # 25%: no probe corrects the host's times
 # Costs that come once in many calls
 LONGEST_PERIOD = 100  # in calls; every call with state pays for so many
 LEAST_LAPS = 3  # interruptions seldom hit one place in three laps
-RAREST_PERIOD = 500  # looked for only where calls are quick
+RAREST_PERIOD = 2000  # looked for only where calls are quick
+LONG_LOOK_CALLS = 256  # or a second, if that is more: changed code is worth a longer wait
+LONG_LOOK_SECONDS = 1.0  # which also shows a cost that a timer sets off
 RARE_LOOK_SECONDS = 0.1  # every call with state, or that reads a clock, pays this for its look
 SPIKE = 1.3  # copies of the inputs differ in speed by up to a fifth
 RARE_SHARE = 0.04  # of the time; a smaller cost can't decide a verdict

@@ -69,7 +69,9 @@ def _chance(laps: Array, costly: NDArray[np.bool_], costs: Array) -> Array:
     others = np.sort(laps[:, ~costly], axis=None)
     shares = 1 - np.searchsorted(others, costs) / len(others)
     spared = (count - 1) // 4
-    return np.asarray(float(math.comb(count, spared)) * shares ** (count - spared) * period**2)
+    ways = math.log(math.comb(count, spared) * period**2)  # which a float can't hold
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.exp(np.minimum(ways + (count - spared) * np.log(shares), 0)))
 
 
 def _irregular(times: Array, cpu_times: Array, level: Array) -> RareCost:

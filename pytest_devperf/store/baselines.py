@@ -13,6 +13,7 @@ from ..records.result import Result
 from .entry_file import EntryFormat, Snapshot, next_revision
 
 WORKLOAD_PREFIX = "workload::"
+TARGET_PREFIX = "target-"  # of a target's device class
 _WORKLOAD_KEY = re.compile(rf"({WORKLOAD_PREFIX}[^[]+\[)([^]-]+)", re.IGNORECASE)
 
 
@@ -68,6 +69,11 @@ class BaselineStore:
 
     def classes(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("*.json"))
+
+    def has_accelerators(self) -> bool:
+        """Whether any baseline is for another device or target than the CPU."""
+        names = (name.removeprefix(TARGET_PREFIX) for name in self.classes())
+        return any(name.partition("-")[0] != "cpu" for name in names)
 
     def update(
         self,

@@ -1,10 +1,10 @@
 """Verifying that a late call still does the work of an early one."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..calls.randomness import Randomness
 from ..compat.torch_internals import compilations
-from ..devices.protocol import Device
 from ..records.measurement import Trace
 from ..state.changes import Cell
 from ..state.first_call import FirstCall, as_repeat
@@ -15,6 +15,8 @@ from ..state.reach import Reach
 from ..units import format_size
 from .rotation import Rotation
 from .trace import Traced, trace_call
+
+Tracer = Callable[[Callable[[], object]], Traced] | None
 
 _CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
 _NOTABLE_SLOWING = 1.15  # beyond a quiet machine's noise, so it is worth a look
@@ -42,14 +44,16 @@ class DriftCheck:
     """Compares calls after the warm-up and after the sampling, with the same random numbers."""
 
     def __init__(
-        self, first: FirstCall, rotation: Rotation, device: Device, seconds: float, with_heap: bool
+        self, first: FirstCall, rotation: Rotation, trace: Tracer, seconds: float, with_heap: bool
     ) -> None:
+        """Without a `trace` of its own, it uses the profiler."""
         self._first = first
         self._rotation = rotation
-        self._device = device
+        self._device = first.conditions.device
+        self._trace = trace
         self._on_any_rank = first.conditions.on_any_rank
         self._has_iterators = bool(first.reach.iterators)
-        self._is_cheap = seconds < _CHEAP_SECONDS
+        self._is_cheap = seconds < _CHEAP_SECONDS and not first.conditions.target
         self._early = self._observe(with_heap)
         self.traced = self._early.traced
 
@@ -97,7 +101,7 @@ class DriftCheck:
             work = self._rotation.one_call(results.append)
             spent = spent_in(Reach.of(self._first.call)) if self._has_iterators else set()
             self._first.randomness.restore()
-            traced = trace_call(work, self._device, with_heap)
+            traced = self._trace(work) if self._trace else trace_call(work, self._device, with_heap)
             self._device.synchronize()
         if spent:  # the call may have replaced one that it found spent
             spent &= spent_in(Reach.of(self._first.call))

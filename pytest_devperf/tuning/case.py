@@ -64,13 +64,16 @@ class TuningCase:
 
     def run_once(self) -> None:
         """Check the candidates, then run the stored winner, or else the first correct one."""
+        self._tuning = self._without_a_race()
+        case = self._case_of(self._tuning.winner)
+        case.run_once()
+        self.value = case.value
+
+    def _without_a_race(self) -> Tuning:
         statuses = vet(self._candidates, self._call, self._settings, self._conditions)
         right = [name for name, status in statuses.items() if status.status == "ok"]
         winner = self._incumbent if self._incumbent and self._incumbent in right else right[0]
-        self._tuning = Tuning(winner, statuses, self._incumbent)
-        case = self._case_of(winner)
-        case.run_once()
-        self.value = case.value
+        return Tuning(winner, statuses, self._incumbent)
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[PreparedCase]:
@@ -78,12 +81,16 @@ class TuningCase:
         heap.settle()  # not in `race`, which also runs in production, where the change would last
         settings = self._settings
         incumbent = self._incumbent
-        self._tuning = race(self._candidates, self._call, self._conditions, settings, incumbent)
+        if request.timed:
+            self._tuning = race(self._candidates, self._call, self._conditions, settings, incumbent)
+        else:
+            self._tuning = self._without_a_race()
         case = self._case_of(self._tuning.winner)
         with case.prepared(request) as prepared:
             self.work = case.work
             self.value = case.value
-            prepared.extra |= self._details()
+            if request.timed:
+                prepared.extra |= self._details()
             yield prepared
 
     def _details(self) -> dict[str, Any]:

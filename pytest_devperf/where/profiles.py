@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..calls.modules import paths_of
 from ..compat.torch_internals import profiler_is_running, quick_range, timeline
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
@@ -16,7 +17,7 @@ from ..records.breakdown import Breakdown, Place
 from ..stats.robust import MEDIAN_SE, median_and_sd
 from ..timing.trace import let_collectives_end, quietly
 from ..units import significant
-from .steps import Step, Steps, paths_of
+from .steps import Step, Steps
 from .timeline import CALL, Seconds, seconds_by_call
 
 OneCall = Callable[[], Callable[[], object]]  # makes a call ready, and returns it

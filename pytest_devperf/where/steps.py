@@ -3,10 +3,9 @@
 Hooks on the modules would change what runs: torch leaves its fast paths, and recompiles.
 """
 
-import collections
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -112,19 +111,3 @@ class Steps:
                     kinds[file] = "generated"
                 elif is_users(file):
                     kinds[file] = "user"
-
-
-def paths_of(modules: Iterable[Module]) -> dict[int, str]:
-    """By id. Of several outermost modules the largest has no name, and the others their class's."""
-    paths: dict[int, str] = {}
-    roots: collections.Counter[str] = collections.Counter()
-    sizes = {id(module): (module, len(list(module.modules()))) for module in modules}
-    for root, _ in sorted(sizes.values(), key=lambda each: -each[1]):
-        if id(root) not in paths:
-            kind = type(root).__name__
-            roots[kind] += 1
-            prefix = f"{kind}.{roots[kind] - 1}" if paths else ""
-            for path, module in root.named_modules(prefix=prefix):
-                parts = (part for part in path.split(".") if part != "_orig_mod")
-                paths.setdefault(id(module), ".".join(parts).replace(" ", "_"))
-    return paths

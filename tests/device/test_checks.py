@@ -7,7 +7,7 @@ import torch
 from measuring import measure_on
 from waits import WAITS, call_of
 
-from pytest_devperf.observing.sync_model import predicted_waits
+from pytest_devperf.dry import counting
 from pytest_devperf.observing.syncs import sync_observation
 
 
@@ -26,7 +26,7 @@ def observed(device, check, fn, *args, **options):
 def test_waits_are_counted_as_cuda_reports_them(device, expression, count):
     call = call_of(expression, device.device)
     assert sync_observation(call, device).figures["count"] == count
-    assert len(predicted_waits(call, device.device)) == count
+    assert counting.count(call, device).counts.syncs == count
 
 
 @pytest.mark.parametrize("compiled", [False, True])

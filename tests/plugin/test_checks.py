@@ -297,7 +297,7 @@ def test_a_case_whose_time_no_check_judges_is_not_timed(project):
             size = int(os.environ.get("SIZE", 1))
             devperf(lambda x: steady(x, 4000 if in_worker() else 1000).repeat(size, 1), X)
     """)
-    formats = [f"--devperf-{name}=out.{name}" for name in ("html", "markdown", "csv")]
+    formats = [f"--devperf-{name}=out.{name}" for name in ("html", "markdown")]
     first = project.run("--devperf-update", "--devperf-processes=3", "--devperf-report=r", *formats)
     [entry] = project.baselines().values()
     assert (first.ret, "latency_us" in entry) == (0, False)

@@ -25,6 +25,7 @@ from ...units import OUTPUT_SHOWN
 from ...workers.process import end_pytest, inherited_environment
 from .search import Comparison
 
+_GRADED = "time", "work"  # the checks whose loss has a size, which steers the search
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _MEASURES = re.compile(rb"devperf|benchmark")
 
@@ -72,7 +73,7 @@ class Repository:
         self.case = worst.id
         self.others = [other.id for other in others]
         failed = _failed_checks(worst)
-        self._check = "time" if "time" in failed else failed[0]
+        self._check = next((name for name in _GRADED if name in failed), failed[0])
         tests = {result.id.removesuffix(f"::{result.origin.name}") for result in run.results}
         self._narrowing = [f"--deselect={test}" for test in tests if not worst.id.startswith(test)]
         self._narrowing.append(f"--devperf-checks={self._check}")
@@ -108,8 +109,11 @@ class Repository:
 
     def _comparison(self, result: Result) -> Comparison:
         regressed = self._check in _failed_checks(result)
-        change = result.change_pct or 0
-        loss = -math.log(max(1 + change / 100, 1e-4)) if self._check == "time" else float(regressed)
+        own = (finding.figures for finding in result.findings if finding.check == self._check)
+        change = next(own, {}).get("change_pct", 0)
+        loss = (
+            -math.log(max(1 + change / 100, 1e-4)) if self._check in _GRADED else float(regressed)
+        )
         return Comparison(loss, regressed, "\n".join([result.reason, *ranking(result)]))
 
     def _paired_run(self, old: str, new: str, options: list[str]) -> Run:

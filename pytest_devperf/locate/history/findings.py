@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...reports.explanation import software_difference
+from ...records.baseline import software_difference
 from ...stats.estimate import change_pct
 from ...units import MOST_LISTED, counted
 from .summaries import Summary

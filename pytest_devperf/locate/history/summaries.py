@@ -92,13 +92,11 @@ def _summary(path: Path, document: Any) -> Summary:
         origin = case["origin"]
         key = f"{origin['test']}::{origin['name']}" if origin["name"] else origin["test"]
         names[key] = str(case["id"]), origin["selector"]
-        is_timed = measurement and measurement["readings"]["picoseconds"]
-        if not is_timed or measurement["details"].get("drift"):
-            reason = "it isn't timed" if measurement and not is_timed else str(case["reason"])
-            unjudged[key] = sys.intern(reason.partition("\n")[0])
-        if not is_timed:
+        readings = _readings(measurement) if measurement else None
+        if not readings or measurement["details"].get("drift"):
+            unjudged[key] = sys.intern(str(case["reason"]).partition("\n")[0])
+        if not readings:
             continue
-        readings = measurement["readings"]
         signature = measurement["description"]["signature"]
         signatures[key] = sys.intern(" ".join(filter(None, signature.values())))
         # The probe of the copies comes and goes with the code, which must not split a series.
@@ -122,6 +120,16 @@ def _summary(path: Path, document: Any) -> Summary:
     return Summary(
         path, document["started"], order, environment, logged, names, signatures, unjudged
     )
+
+
+def _readings(measurement: Any) -> Any:
+    """For a case that isn't timed, its cost stands in for one sample."""
+    if measurement["readings"]["picoseconds"]:
+        return measurement["readings"]
+    counts = measurement["description"].get("counts")
+    if not (counts and counts["cost_us"]):
+        return None
+    return {"probes": [], "picoseconds": [[{"samples": [counts["cost_us"] * 1e6], "probes": []}]]}
 
 
 def _time(text: str) -> datetime:

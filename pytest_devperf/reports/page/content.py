@@ -12,7 +12,7 @@ from ...records.run import Run
 from ...units import format_size, significant
 from .. import terminal, where
 from ..explanation import full_reason
-from ..leading import further_figures, leading, reference_of
+from ..leading import counts_line, further_figures, leading, reference_of
 
 _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture
 
@@ -58,8 +58,8 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "bound": result.bound,
         "peakTflops": rate.tflops if rate else None,
         "computeDtype": rate.dtype if rate else None,
-        "leading": leading(result)[1:] if result.timed else None,
-        "figures": "; ".join(further_figures(result)) or None,
+        "leading": leading(result)[1:] if measurement else None,
+        "figures": "; ".join(filter(None, [*further_figures(result), counts_line(result)])) or None,
         "speedup": {"ratio": speedup, "over": reference_of(result)} if speedup else None,
         "mode": measurement.description.signature.operator if speedup and measurement else None,
         "us": _microseconds(result),

@@ -55,30 +55,32 @@ def explicit_waits(waits: list[Wait]) -> Iterator[None]:
         yield
 
 
-def predicted_waits(work: Callable[[], object], device: torch.device) -> list[Wait]:
-    """Compiled code runs eagerly for this call, since a mode would make it compile again."""
-    model = _Model(device)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch_internals.compile_stance("force_eager"))
-        stack.enter_context(explicit_waits(model.waits))
-        for name in _READERS:
-            stack.enter_context(_wrapped(Tensor, name, functools.partial(model.read, name)))
-        for owner, name in _FACTORIES:
-            stack.enter_context(_wrapped(owner, name, functools.partial(model.create, name)))
-        stack.enter_context(_wrapped(torch.nn.functional, "one_hot", model.one_hot))
-        with model:
-            work()
-    return model.waits
-
-
-class _Model(torch_internals.LeafOperatorMode):
+class SyncModel:
     """On a CPU, a tensor counts as the device's unless the call has put it on the host."""
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__()
         self.waits: list[Wait] = []
         self._is_cpu = device.type == "cpu"
         self._on_host: Any = WeakIdKeyDictionary()
+
+    @contextlib.contextmanager
+    def patched(self) -> Iterator[None]:
+        """Watch the functions that wait on a GPU, and run no operator on a CPU."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(explicit_waits(self.waits))
+            for name in _READERS:
+                stack.enter_context(_wrapped(Tensor, name, functools.partial(self.read, name)))
+            for owner, name in _FACTORIES:
+                stack.enter_context(_wrapped(owner, name, functools.partial(self.create, name)))
+            stack.enter_context(_wrapped(torch.nn.functional, "one_hot", self.one_hot))
+            yield
+
+    def note_builtin(self, builtin: Any) -> None:
+        """Where nothing can be patched, a method's name must tell."""
+        owner = getattr(builtin, "__self__", None)
+        is_reader = issubclass(type(owner), Tensor) and builtin.__name__ in ("tolist", "numpy")
+        if is_reader and self._is_on_device(owner):  # type: ignore[arg-type]
+            self._wait(f"Tensor.{builtin.__name__}")
 
     def _is_on_device(self, tensor: Tensor) -> bool:
         return tensor not in self._on_host if self._is_cpu else not tensor.is_cpu
@@ -86,16 +88,18 @@ class _Model(torch_internals.LeafOperatorMode):
     def _wait(self, operator: str) -> None:
         self.waits.append((operator, current_line()))
 
-    def run(self, name: str, operator: Any, args: Any, kwargs: Any) -> Any:
-        inputs = tensors_in((args, kwargs))
-        on_device = any(map(self._is_on_device, inputs))
-        if on_device and _waits(name, args, kwargs) and not _in_torchs_optimizer():
+    def before(self, name: str, inputs: list[Tensor], args: Any, kwargs: Any) -> None:
+        """Note whether this operator waits."""
+        if not (_waits(name, args, kwargs) and any(map(self._is_on_device, inputs))):
+            return
+        if not _in_torchs_optimizer():
             for _ in range(2 if name in _WAITING_TWICE else 1):
                 self._wait("aten::item" if name == "_local_scalar_dense" else f"aten::{name}")
-        result = operator(*args, **kwargs)
-        if inputs and not on_device:
-            self._on_host.update((tensor, True) for tensor in tensors_in(result))
-        return result
+
+    def after(self, inputs: list[Tensor], results: list[Tensor]) -> None:
+        """What is made of the host's tensors alone stays on the host."""
+        if self._on_host and inputs and not any(map(self._is_on_device, inputs)):
+            self._on_host.update((tensor, True) for tensor in results)
 
     def read(self, name: str, original: Any, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         result = original(tensor, *args, **kwargs)

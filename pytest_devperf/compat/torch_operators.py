@@ -1,0 +1,136 @@
+"""Watching the operators that a call runs, through torch's private dispatcher."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _python_dispatch
+
+Run = Callable[[], Any]
+
+_KEYS = torch._C.DispatchKey
+_GENERATED = "torch._inductor.runtime.compile_tasks."
+# Each is one operator that calls the products of a whole layer.
+_LAYERS = "_transformer_encoder_layer_fwd", "_native_multi_head_attention"
+# The ids of the code that torch runs to hand an operator to a mode, some of it only once.
+OPERATOR_LOOKUPS = {
+    id(function.__code__)
+    for function in (
+        torch._ops._Ops.__getattr__,
+        torch._ops._OpNamespace.__getattr__,
+        torch._ops.OpOverloadPacket.__getattr__,
+        torch._library.simple_registry.find_torch_dispatch_rule,
+    )
+}
+SEES_COMPILED_CODE = hasattr(_python_dispatch.TorchDispatchMode, "ignore_compile_internals")
+
+
+class Schema(NamedTuple):
+    """What an operator's declaration says."""
+
+    namespace: str
+    name: str
+    arguments: tuple[str, ...] = ()
+    tensors: tuple[str, ...] = ()  # the arguments that may hold tensors
+    written: frozenset[str] = frozenset()
+    outs: frozenset[str] = frozenset()  # written, and not read
+    returns_new: bool = True
+    is_view: bool = False
+    is_composite: bool = False  # it only calls other operators
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}::{self.name}"
+
+    @property
+    def is_custom(self) -> bool:
+        return self.namespace not in ("aten", "prim", "profiler") and "c10d" not in self.namespace
+
+
+@functools.cache
+def schema_of(operator: Any) -> Schema:
+    if not isinstance(operator, torch._ops.OpOverload):  # such as flex_attention
+        return Schema("higher_order", operator.name(), ("operands",), ("operands",))
+    declared = operator._schema
+    written = [each for each in declared.arguments if each.alias_info and each.alias_info.is_write]
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    is_known = torch._C._dispatch_has_kernel(operator.name())
+    return Schema(
+        operator.namespace,
+        operator._opname,
+        tuple(each.name for each in declared.arguments),
+        tuple(each.name for each in declared.arguments if "Tensor" in str(each.type)),
+        frozenset(each.name for each in written),
+        frozenset(each.name for each in written if each.is_out),
+        returns_new=not any(each.alias_info for each in declared.returns),
+        is_view=operator.is_view or torch.Tag.inplace_view in operator.tags,
+        is_composite=is_known and has(_KEYS.CompositeImplicitAutograd) and not has(_KEYS.CPU),
+    )
+
+
+class OperatorMode(_python_dispatch.TorchDispatchMode):
+    """Hands `dispatch` each operator on plain tensors. Compiled code stays compiled."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator would import it
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for kind in types:
+            if kind is not Tensor:  # a subclass turns it into operators on plain tensors
+                return NotImplemented
+        return self.dispatch(func, args, kwargs or {})
+
+    def opened(self, operator: Any, tensors: list[Tensor], args: Any, kwargs: Any) -> Run | None:
+        """Runs the operator so that those which it calls are seen, if it is made of others."""
+        schema = schema_of(operator)
+        if any(each.layout != torch.strided or each.is_nested for each in tensors):
+            return None
+        if schema.is_composite:
+            run = functools.partial(operator._op_dk, _KEYS.CompositeImplicitAutograd)
+        elif schema.namespace == "higher_order" or not (tensors and all(t.is_cpu for t in tensors)):
+            return None
+        elif schema.is_custom or schema.name in _LAYERS:
+            run = functools.partial(operator.redispatch, torch._C.DispatchKeySet(_KEYS.CPU))
+        else:
+            return None
+
+        def watched() -> Any:
+            with self:
+                return run(*args, **kwargs)
+
+        return watched
+
+
+def registered_flops(operator: Any, args: Any, kwargs: Any, result: Any) -> int | None:
+    """By the formula that a custom operator's author has given torch's FLOP counter."""
+    formulas = getattr(sys.modules.get("torch.utils.flop_counter"), "flop_registry", {})
+    formula = formulas.get(getattr(operator, "overloadpacket", operator))
+    return int(formula(*args, **kwargs, out_val=result)) if formula else None
+
+
+def is_generated(space: dict[str, Any]) -> bool:
+    """Whether these are the globals of a module that Inductor has written."""
+    return str(space.get("__name__")).startswith(_GENERATED)
+
+
+def fused_kernels(space: dict[str, Any]) -> list[str]:
+    return [name for name, value in space.items() if name.startswith("cpp_") and callable(value)]
+
+
+GENERATED_ALLOCATOR = "empty_strided_cpu"  # it goes past the dispatcher

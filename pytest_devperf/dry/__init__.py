@@ -1,0 +1,1 @@
+"""Counting what a call does, with no stopwatch. docs/counts.md has the rules."""

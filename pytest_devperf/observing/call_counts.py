@@ -1,0 +1,69 @@
+"""The counts of a case's call, taken once and shared by the checks."""
+
+import functools
+from collections.abc import Callable
+
+from ..dry.counting import Counted, count
+from ..errors import CaseError, first_line, is_out_of_memory
+from ..state.first_call import FirstCall
+from ..timing.rotation import Rotation
+from ..timing.trace import Traced
+
+_LEAST_DRAWS = 4  # that many equal counts show that the random numbers don't size anything
+_MOST_DRAWS = 32  # the mean of a figure that varies by half is then known within a tenth
+
+
+class CallCounts:
+    """`obstacle` says why there are none: some tensor types and backends can't be watched."""
+
+    def __init__(self, first: FirstCall, rotation: Rotation) -> None:
+        self._first = first
+        self._rotation = rotation
+        self._conditions = first.conditions
+        self._taken: Counted | None = None
+        self.obstacle = ""
+
+    def trace(self, work: Callable[[], object]) -> Traced:
+        """On a target this stands in for the profiler, whose figures differ by machine."""
+        counted = self._count(work)
+        if not counted:
+            raise CaseError(f"it can't be counted: {self.obstacle}. Gate it in a timed run")
+        self._taken = self._taken or counted
+        return Traced(counted.trace, all_operators=frozenset(counted.trace.operators))
+
+    @functools.cached_property
+    def counted(self) -> Counted | None:
+        return self._taken or self.seeded(0)
+
+    @functools.cached_property
+    def draws(self) -> list[Counted]:
+        """One call; or, if random numbers decide how much it does, many with fixed seeds."""
+        counted = self.counted
+        if not counted:
+            return []
+        moved = self._first.moved_generators
+        # A tensor's values can only steer the code through a sync.
+        is_steered = "host" in moved or ("tensors" in moved and counted.counts.syncs)
+        draws = [counted]
+        for seed in range(1, _MOST_DRAWS if self._conditions.on_any_rank(is_steered) else 1):
+            draws.append(self.seeded(seed) or counted)
+            outcomes = {(each.counts.cost_us, each.trace.peak_bytes) for each in draws}
+            if len(draws) == _LEAST_DRAWS and not self._conditions.on_any_rank(len(outcomes) > 1):
+                return [counted]
+        return draws
+
+    def seeded(self, seed: int) -> Counted | None:
+        work = self._rotation.one_call(keep=id)
+        with self._first.randomness.seeded(seed):
+            return self._count(work)
+
+    def _count(self, work: Callable[[], object]) -> Counted | None:
+        try:
+            return count(work, self._conditions.device)
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, CaseError):
+                raise
+            self.obstacle = f"watching its operators raised {first_line(error)}"
+            return None
+        finally:
+            self._conditions.device.synchronize()

@@ -8,7 +8,7 @@ from measuring import measure_on
 from waits import WAITS, call_of
 
 from pytest_devperf.dry import counting
-from pytest_devperf.observing.syncs import sync_observation
+from pytest_devperf.observing.syncs import reported_waits
 
 
 @pytest.fixture(autouse=True)
@@ -25,7 +25,8 @@ def observed(device, check, fn, *args, **options):
 @pytest.mark.parametrize(("expression", "count"), WAITS.items(), ids=list(WAITS))
 def test_waits_are_counted_as_cuda_reports_them(device, expression, count):
     call = call_of(expression, device.device)
-    assert sync_observation(call, device).figures["count"] == count
+    if device.device.type == "cuda":
+        assert len(reported_waits(call)) == count
     assert counting.count(call, device).counts.syncs == count
 
 

@@ -120,7 +120,10 @@ def test_a_baseline_without_a_figure_is_not_judged_on_it_until_an_update(project
     library(True)
     result = project.run(CHECKS)
     assert result.verdicts == ["pass"] * 5
-    assert "not judged on mean, leak, compile, memory, threads, syncs, whose figures" in result.text
+    assert (
+        "not judged on mean, leak, compile, work, memory, threads, syncs, whose figures"
+        in result.text
+    )
     assert project.run("--devperf-checks=syncs").verdicts == ["new"] * 5
     library(False)
     project.run("--devperf-update", CHECKS)
@@ -130,6 +133,7 @@ def test_a_baseline_without_a_figure_is_not_judged_on_it_until_an_update(project
             "memory",
             "leak",
             "compile",
+            "work",
             "syncs",
             "threads",
         }
@@ -155,7 +159,8 @@ def test_selecting_checks(project):
     project.run("--devperf-update")
     result = project.run("--devperf-checks=no-memory", SLOWDOWN=2)
     names = [[finding["check"] for finding in case["findings"]] for case in result.cases]
-    assert names == [["time", "mean", "leak", "threads"], ["time", "threads"], ["floor", "syncs"]]
+    others = ["work", "threads", "syncs"]
+    assert names == [["time", "mean", "leak", *others], ["time", *others], ["floor", "syncs"]]
     assert result.verdicts == ["regressed", "regressed", "pass"]
     assert (
         "unknown check 'sync'; did you mean 'syncs'?" in project.run("--devperf-checks=sync").text

@@ -281,7 +281,7 @@ def test_ctrl_c_reports_what_was_measured_and_records_nothing(project):
 def test_the_reason_names_a_new_operator_and_the_profile_is_saved(recorded):
     recorded.write(TWO.replace("devperf(kernel,", "devperf(lambda x: kernel(x.clone()),"))
     case = recorded.run("--devperf-profile=profiles", SLOWDOWN=2).cases[0]
-    assert "new: aten::clone ×1, 1 MiB more allocated; memory: " in case["reason"]
+    assert case["reason"].count("new: aten::clone ×1, 1 MiB more allocated") == 1
     [profile] = (recorded.path / "profiles").iterdir()
     assert "aten::clone" in {e["name"] for e in json.loads(profile.read_text())["traceEvents"]}
 

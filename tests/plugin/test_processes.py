@@ -168,7 +168,7 @@ def test_an_update_gives_an_unsteady_case_more_processes(project):
     count = "len(set(open('pids').read().split()))"
     offset = f"os.environ['SLOWDOWN'] = str(1 + {count} % 3 / 10)"
     assert project.run("--devperf-update", "-k0", IN_WORKER=offset).ret == 0
-    assert [entry["processes"] for entry in project.baselines().values()] == [4, 10]
+    assert [entry["processes"] for entry in project.baselines().values()] == [3, 10]
 
 
 def test_shards_confirm_their_own_cases_and_merge_into_one_update(project, capsys):

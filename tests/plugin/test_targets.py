@@ -28,7 +28,7 @@ def counted(project):
 
 
 def test_a_target_times_nothing_and_starts_no_process(counted):
-    recorded = counted.run(TARGET, "--devperf-update")
+    recorded = counted.run(TARGET, "--devperf-update", MACHINE=1)
     [entry] = counted.baselines().values()
     assert set(entry) == {
         "signature",

@@ -95,28 +95,47 @@ def geometric_top_k():
 
 
 @case
-def timm_transformer_block():
-    from timm.models.vision_transformer import Block
+def quantize_nearest_code():
+    from vector_quantize_pytorch import VectorQuantize
 
-    return _inference(Block(192, 3).eval()), torch.randn(1, 577, 192)
-
-
-@case
-def timm_resnet():
-    from timm import create_model
-
-    return _inference(create_model("resnet10t").eval()), torch.randn(1, 3, 64, 64)
+    return _inference(VectorQuantize(dim=64, codebook_size=512).eval()), torch.randn(2, 256, 64)
 
 
 @case
-def timm_lamb():
-    from timm.optim import Lamb
+def quantize_residual():
+    from vector_quantize_pytorch import ResidualVQ
 
+    model = ResidualVQ(dim=32, num_quantizers=4, codebook_size=128).eval()
+    return _inference(model), torch.randn(1, 32, 32)
+
+
+def _optimizer_step(make):
     model = nn.Sequential(*(nn.Linear(64, 64) for _ in range(12)))
     model(torch.randn(4, 64)).sum().backward()
-    optimizer = Lamb(model.parameters())
+    optimizer = make(model.parameters())
     optimizer.step()
     return (optimizer.step,)
+
+
+@case
+def optimizer_adamp():
+    from pytorch_optimizer import AdamP
+
+    return _optimizer_step(AdamP)
+
+
+@case
+def optimizer_lamb():
+    from pytorch_optimizer import Lamb
+
+    return _optimizer_step(Lamb)
+
+
+@case
+def optimizer_adabelief():
+    from pytorch_optimizer import AdaBelief
+
+    return _optimizer_step(AdaBelief)
 
 
 @case

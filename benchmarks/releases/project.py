@@ -1,13 +1,14 @@
 """A repository whose tests run the releases that one of its files names."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-from .pairs import WITH_DEPENDENCIES, WITHOUT_DEPENDENCIES
+from .pairs import DEPENDENCIES
 
 HERE = Path(__file__).parent
 CONFTEST = """\
@@ -37,10 +38,7 @@ class Project:
     def __init__(self, folder, cache):
         self._folder = folder
         self._cache = cache
-        self._shared = [
-            installed(cache, "shared", *WITH_DEPENDENCIES),
-            installed(cache, "for-torch", "--no-deps", *WITHOUT_DEPENDENCIES),
-        ]
+        self._shared = installed(cache, "shared", *DEPENDENCIES)
         for name in ("cases.py", "loop.py"):
             shutil.copy(HERE / name, folder)
         (folder / "conftest.py").write_text(CONFTEST)
@@ -51,7 +49,7 @@ class Project:
     def use(self, releases):
         """`releases` are such as `timm==1.0.12`."""
         folders = [installed(self._cache, each, "--no-deps", each) for each in releases]
-        (self._folder / "folders.txt").write_text("\n".join([*folders, *self._shared]))
+        (self._folder / "folders.txt").write_text("\n".join([*folders, self._shared]))
 
     def commit(self):
         self._git("add", ".")
@@ -59,8 +57,11 @@ class Project:
 
     def loop(self):
         command = [sys.executable, "loop.py"]
-        done = subprocess.run(command, cwd=self._folder, stdout=subprocess.PIPE, check=True)
-        return json.loads(done.stdout.splitlines()[-1])
+        # Otherwise glibc's history decides whether a temporary gets fresh pages, at twice the time.
+        steady = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+        variables = os.environ | steady | {"PYTHONWARNINGS": "ignore"}
+        output = subprocess.check_output(command, cwd=self._folder, env=variables)
+        return json.loads(output.splitlines()[-1])
 
     def seconds(self, names, *options):
         tests = [f"test_cases.py::test_case[{name}]" for name in names]

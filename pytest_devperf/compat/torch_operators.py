@@ -1,5 +1,6 @@
 """Watching the operators that a call runs, through torch's private dispatcher."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -115,6 +116,15 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
                 return run(*args, **kwargs)
 
         return watched
+
+
+def is_subclass_constructor(builtin: Any) -> bool:
+    """`Tensor.__new__(cls, data)` fails under a mode, which makes a plain tensor of its result."""
+    return builtin is Tensor.__new__
+
+
+def modes_suspended() -> contextlib.AbstractContextManager[object]:
+    return _python_dispatch._disable_current_modes()
 
 
 def registered_flops(operator: Any, args: Any, kwargs: Any, result: Any) -> int | None:

@@ -14,7 +14,12 @@ from torch.nn import Module
 
 from ..calls.frames import is_ours, is_users
 from ..compat.torch_internals import MODULE_CALL, compile_wrappers, never_compile
-from ..compat.torch_operators import OPERATOR_LOOKUPS, is_generated
+from ..compat.torch_operators import (
+    OPERATOR_LOOKUPS,
+    is_generated,
+    is_subclass_constructor,
+    modes_suspended,
+)
 from . import sync_model
 from .tally import Where
 
@@ -47,6 +52,7 @@ class Follower:
         self._listener = listener
         self._frames: list[tuple[FrameType, int, FrameType | None]] = []  # module, user's frame
         self._compiled: FrameType | None = None  # the outermost wrapper that is running
+        self._suspended: list[contextlib.AbstractContextManager[object]] = []
         self._skipped: FrameType | None = None  # nothing counts until it returns
 
     @property
@@ -76,12 +82,21 @@ class Follower:
                 self._skipped = None
         elif event == "return":
             self._leave(frame)
+        elif (
+            self._suspended
+            and event in ("c_return", "c_exception")
+            and is_subclass_constructor(argument)
+        ):
+            self._suspended.pop().__exit__(None, None, None)
         elif event == "call" and _is_watching(frame.f_code):
             self._skipped = frame
         elif event in ("call", "c_call") and _is_counted(frame.f_code.co_filename):
             self.calls[self.where] += 1
             if event == "call":
                 self._enter(frame)
+            elif is_subclass_constructor(argument):
+                self._suspended.append(modes_suspended())
+                self._suspended[-1].__enter__()
             elif self._compiled:
                 self._listener.call_in_compiled(argument)
 

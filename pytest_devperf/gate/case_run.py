@@ -54,8 +54,7 @@ class CaseRun:
     @property
     def _fails_on_syncs(self) -> bool:
         is_asked_for = is_named("syncs", self.settings.checks, *self.options.checks)
-        matters = self._on_accelerator or self.project_uses_gpus or self.settings.target
-        return bool(is_asked_for or matters)
+        return is_asked_for or self._on_accelerator or self.project_uses_gpus
 
     @property
     def is_timed(self) -> bool:

@@ -199,7 +199,8 @@ def test_a_new_sync_is_always_named_and_fails_where_gpus_matter(counted):
     counted.run(TARGET, "--devperf-update")
     named = counted.run("--devperf", SYNC=1)
     assert (named.ret, "aten::item at library.py:8" in named.text) == (0, True)
-    assert counted.run(TARGET, SYNC=1).verdicts == ["regressed"]
+    assert "aten::item at library.py:8" in counted.run(TARGET, SYNC=1).cases[0]["notes"][0]
+    assert counted.run(TARGET, "--devperf-checks=syncs", SYNC=1).verdicts == ["regressed"]
     counted.baseline_file.rename(counted.baseline_file.with_name("cuda-nvidia-h100.json"))
     assert counted.run("--devperf", SYNC=1).verdicts == ["regressed"]
 

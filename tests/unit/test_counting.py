@@ -169,3 +169,12 @@ def test_a_custom_operator_counts_as_what_it_calls_or_else_as_one():
     assert (opaque.counts.operators, opaque.counts.bytes) == (1, 2 * KIB)
     assert (made_of_others.counts.operators, made_of_others.counts.flops) == (2, 8192)
     assert opaque.native_us > made_of_others.native_us == 0
+
+
+def test_a_tensor_subclass_can_be_made_and_used():
+    class Tagged(torch.Tensor):
+        def __new__(cls, data):
+            return super().__new__(cls, data)
+
+    found = counts(lambda: Tagged(X).exp() + X.as_subclass(Tagged))
+    assert (found.operators, found.bytes) == (2, 5 * KIB)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,10 @@ OPERATOR_LOOKUPS = {
         torch._library.simple_registry.find_torch_dispatch_rule,
     )
 }
+COMPILER_RUNTIME = tuple(
+    str(Path(torch.__file__).parent / name)
+    for name in ("_inductor", "_functorch/_aot_autograd", "_functorch/aot_autograd")
+)
 SEES_COMPILED_CODE = hasattr(_python_dispatch.TorchDispatchMode, "ignore_compile_internals")
 
 

@@ -173,7 +173,7 @@ class _Counter(torch_operators.OperatorMode):
         results: list[Tensor],
         flops: int,
     ) -> float:
-        dtype = respelt(max(tensors, key=Tensor.numel).dtype) if flops else ""
+        dtype = _main_dtype(tensors) if flops else ""
         size = bytes_touched(schema, arguments, results)
         comparisons = comparisons_of(schema.name, arguments)
         where = self._python.where
@@ -242,6 +242,12 @@ class _Counter(torch_operators.OperatorMode):
             return tensor
 
         return noted
+
+
+def _main_dtype(tensors: list[Tensor]) -> str:
+    """That of the largest, other than a mask or a workspace."""
+    numbers = [each for each in tensors if each.dtype not in (torch.bool, torch.uint8)]
+    return respelt(max(numbers or tensors, key=Tensor.numel).dtype)
 
 
 def _named(schema: Schema, args: Any, kwargs: Any) -> Arguments:

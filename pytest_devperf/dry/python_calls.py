@@ -8,13 +8,14 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch.nn import Module
 
 from ..calls.frames import is_ours, is_users
 from ..compat.torch_internals import MODULE_CALL, compile_wrappers, never_compile
 from ..compat.torch_operators import (
+    COMPILER_RUNTIME,
     OPERATOR_LOOKUPS,
     is_generated,
     is_subclass_constructor,
@@ -42,6 +43,15 @@ class Listener(Protocol):
     def call_in_compiled(self, builtin: Any) -> None: ...
 
 
+class _Scope(NamedTuple):
+    """What holds from the start of a frame until it returns."""
+
+    frame: FrameType | None = None
+    module: int = 0  # its id
+    user: FrameType | None = None  # the innermost frame of the user's code
+    is_muted: bool = False  # in the compiler's wrappers, which differ with the state of its cache
+
+
 class Follower:
     """Counts the calls of Python and builtin functions, other than the plugin's own."""
 
@@ -50,24 +60,22 @@ class Follower:
         self.modules: dict[int, Module] = {}
         self.paused = False
         self._listener = listener
-        self._frames: list[tuple[FrameType, int, FrameType | None]] = []  # module, user's frame
+        self._scopes = [_Scope()]
+        self._wrappers = compile_wrappers()
         self._compiled: FrameType | None = None  # the outermost wrapper that is running
-        self._suspended: list[contextlib.AbstractContextManager[object]] = []
         self._skipped: FrameType | None = None  # nothing counts until it returns
+        self._suspension = contextlib.ExitStack()  # of the mode, while a subclass is made
 
     @property
     def where(self) -> Where:
-        if not self._frames:
-            return 0, "", 0
-        _, module, frame = self._frames[-1]
-        return (module, frame.f_code.co_filename, frame.f_lineno) if frame else (module, "", 0)
+        _, module, user, _ = self._scopes[-1]
+        return (module, user.f_code.co_filename, user.f_lineno) if user else (module, "", 0)
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         before = sys.getprofile()
         if before is not None and not callable(before):
             raise RuntimeError("another profiler is running")
-        self._wrappers = compile_wrappers()
         sys.setprofile(never_compile(self._note))
         try:
             yield
@@ -80,47 +88,53 @@ class Follower:
         if self._skipped:
             if event == "return" and frame is self._skipped:
                 self._skipped = None
+        elif event == "call":
+            self._enter(frame)
         elif event == "return":
             self._leave(frame)
-        elif (
-            self._suspended
-            and event in ("c_return", "c_exception")
-            and is_subclass_constructor(argument)
-        ):
-            self._suspended.pop().__exit__(None, None, None)
-        elif event == "call" and _is_watching(frame.f_code):
-            self._skipped = frame
-        elif event in ("call", "c_call") and _is_counted(frame.f_code.co_filename):
+        elif event == "c_call":
+            self._call_builtin(frame, argument)
+        elif is_subclass_constructor(argument):
+            self._suspension.close()
+
+    def _count(self, frame: FrameType) -> None:
+        if not self._scopes[-1].is_muted and _is_counted(frame.f_code.co_filename):
             self.calls[self.where] += 1
-            if event == "call":
-                self._enter(frame)
-            elif is_subclass_constructor(argument):
-                self._suspended.append(modes_suspended())
-                self._suspended[-1].__enter__()
-            elif self._compiled:
-                self._listener.call_in_compiled(argument)
 
     def _enter(self, frame: FrameType) -> None:
         code = frame.f_code
-        _, module, user = self._frames[-1] if self._frames else (frame, 0, None)
+        if _is_watching(code):
+            self._skipped = frame
+            return
+        self._count(frame)
+        scope = self._scopes[-1]
         if code is MODULE_CALL:
-            own = frame.f_locals["self"]
-            self.modules[id(own)] = own
-            self._frames.append((frame, id(own), user))
+            module = frame.f_locals["self"]
+            self.modules[id(module)] = module
+            self._scopes.append(_Scope(frame, id(module), scope.user, scope.is_muted))
         elif is_generated(frame.f_globals):
             self._listener.enter_generated(frame.f_globals)
         elif is_users(code.co_filename):
-            self._frames.append((frame, module, frame))
+            self._scopes.append(_Scope(frame, scope.module, frame))
+        elif code.co_filename.startswith(COMPILER_RUNTIME):
+            self._scopes.append(_Scope(frame, scope.module, scope.user, is_muted=True))
         elif not self._compiled and id(code) in self._wrappers:
             self._compiled = frame
             self._listener.enter_compiled()
 
     def _leave(self, frame: FrameType) -> None:
-        if self._frames and self._frames[-1][0] is frame:
-            self._frames.pop()
+        if self._scopes[-1].frame is frame:
+            self._scopes.pop()
         elif frame is self._compiled:
             self._compiled = None
             self._listener.leave_compiled()
+
+    def _call_builtin(self, frame: FrameType, builtin: Any) -> None:
+        self._count(frame)
+        if is_subclass_constructor(builtin):
+            self._suspension.enter_context(modes_suspended())
+        elif self._compiled:
+            self._listener.call_in_compiled(builtin)
 
 
 def _is_watching(code: CodeType) -> bool:

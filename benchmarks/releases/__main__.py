@@ -91,7 +91,7 @@ def main():
                 failed = case["verdict"] not in ("pass", "improved")
                 tallies[how, label(ratio)].append(failed)
                 names.add(what.partition(",")[0])
-                if failed != (ratio >= 1.15):
+                if failed != (ratio >= 1.15) and label(ratio) != "3 to 15% slower":
                     print(f"{how}: {what}, {ratio:.2f}×: {case['verdict']}: {case['reason']:.300}")
             stored = f"--devperf-baselines={scratch}/{number}-to"
             waits.append(project.seconds(names, TARGET, stored) / project.seconds(names))

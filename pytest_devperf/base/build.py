@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..workers.process import kill_tree
 from .checkout import without_repository
 
-BUILD_SECONDS = 3600
+BUILD_SECONDS = 3600  # only a build that hangs takes longer
 # The command runs under this script, which kills the whole build if our end of its input closes.
 _SUPERVISOR = """
 import os, signal, subprocess, sys, threading

@@ -18,7 +18,7 @@ from ..compat.torch_internals import never_compile
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(names.__file__).parent) + os.sep
-_MOST_CALLERS = 16
+_MOST_CALLERS = 16  # enough to get past torch's wrappers to the user's function
 
 
 class Frame(NamedTuple):

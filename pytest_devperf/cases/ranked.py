@@ -13,13 +13,13 @@ from ..devices import host
 from ..dry.arithmetic import may_have_flops
 from ..records.breakdown import Breakdown
 from ..records.readings import Block
+from ..stats import parameters as params
 from ..timing.trace import seconds_before_communicating, trace_call
 from ..units import format_seconds, significant
 from .case import Case, LocalCase, WrappedCase
 
 _STRAGGLING = 0.25  # of the case's time
-_LEAST_LAG = 200e-6
-_MIN_BLOCKS = 4
+_LEAST_LAG = 200e-6  # ranks that share a machine start this far apart anyway
 
 
 class RankedCase(WrappedCase):
@@ -111,7 +111,7 @@ class _PreparedOnRanks:
         calls = self.description.batch_calls
         ends = list(map(_latest, self._batches))
         lag = min(lag for _, lag in ends) / calls
-        if len(ends) >= _MIN_BLOCKS and len({rank for rank, _ in ends}) == 1 and lag > least:
+        if len(ends) >= params.BLOCKS and len({rank for rank, _ in ends}) == 1 and lag > least:
             return ends[0][0], lag
         return None, 0
 

@@ -14,7 +14,7 @@ from ..units import MIB, significant
 from .reference import ReferenceCollective
 
 _LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # on one host, a size that fits the cache is fastest
-_LINK_REPEATS = 5
+_LINK_REPEATS = 5  # the best counts, and one may be interrupted
 
 
 class GroupDevice:

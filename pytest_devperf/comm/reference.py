@@ -14,10 +14,10 @@ import torch
 from ..stats.probe_model import COLLECTIVE_PROBE
 from ..units import KIB, MIB
 
-_LEAST_BYTES = 4 * KIB
-_MOST_BYTES = 8 * MIB
-_BYTES_AT_ONCE = 4 * MIB
-_MOST_CALLS = 8
+_LEAST_BYTES = 4 * KIB  # smaller collectives all take the same time
+_MOST_BYTES = 8 * MIB  # larger ones follow the machine alike, and take longer
+_BYTES_AT_ONCE = 4 * MIB  # keeps a probe about as long as a sample
+_MOST_CALLS = 8  # likewise, for small buffers
 # By a pattern of the operator's name. Each takes the functions, a buffer and a spare one.
 _KINDS: dict[str, Callable[[Any, torch.Tensor, torch.Tensor], object]] = {
     "allreduce": lambda c10d, x, spare: c10d.all_reduce(x),

@@ -18,11 +18,11 @@ from .side_streams import SideStreams
 from .streams import StreamPool
 from .timers import EventTimer, HostTimer, QueueTimer, Timing
 
-_ASSUMED_CACHE = 64 * MIB
+_ASSUMED_CACHE = 64 * MIB  # more than most accelerators' last level
 # ROCm reports only the L2 cache, and an MI300X has 256 MiB more behind it.
 _ROCM_CACHE = 256 * MIB
-_PROBE_LEAD = 400e-6
-_PROBE_CYCLES = 1 << 16
+_PROBE_LEAD = 400e-6  # long enough for the host to launch the probes meanwhile
+_PROBE_CYCLES = 1 << 16  # dwarfs the timer's resolution
 
 
 class Accelerator(Device):

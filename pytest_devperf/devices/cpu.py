@@ -19,11 +19,11 @@ from .protocol import Device
 from .streams import StreamPool
 from .thread_stream import ThreadStream
 
-_ASSUMED_CACHE = 32 * MIB
+_ASSUMED_CACHE = 32 * MIB  # a usual last level, where the system names none
 # A virtual machine reports its host's whole cache, of which one core reaches far less.
 _LARGEST_CACHE = 128 * MIB
-_FEW_FAULTS = 8
-_PREEMPTED_SECONDS = 5e-4
+_FEW_FAULTS = 8  # the interpreter causes so many by itself
+_PREEMPTED_SECONDS = 5e-4  # shorter batches mostly escape the scheduler
 
 
 class Cpu(Device):

@@ -23,8 +23,8 @@ from ..units import KIB, MIB
 ALWAYS_MAPPED = 32 * MIB  # the highest that glibc's threshold for mapping a block afresh goes
 _M_TRIM_THRESHOLD = -1  # from malloc.h
 _M_MMAP_THRESHOLD = -3  # from malloc.h
-_KEPT_FOR_NEXT_CASE = 256 * MIB
-_GROWTH_BEFORE_TRIMMING = 384 * MIB
+_KEPT_FOR_NEXT_CASE = 256 * MIB  # a few times a rotation's results
+_GROWTH_BEFORE_TRIMMING = 384 * MIB  # more than that, so that trimming is rare
 _changed: set[ctypes.CDLL] = set()  # holds the library while its settings are ours
 _trimmed_pages = 0  # resident just after the last trim
 

@@ -20,7 +20,7 @@ _MATRIX = np.linspace(0, 1, 56 * 56, dtype=np.float32).reshape(56, 56)  # too sm
 _PRODUCT = np.empty_like(_MATRIX)
 _VECTOR = np.linspace(0, 1, 2048)
 _SUMS = np.empty_like(_VECTOR)
-_SCATTERINGS = 512
+_SCATTERINGS = 512  # so many that none is still cached when it comes again
 _CHUNK = 512 * KIB // 4  # floats of memory streamed at once
 
 

@@ -10,12 +10,12 @@ from .side_streams import SideStreams
 from .streams import Clock, StreamPool
 
 _SYNCHRONIZE_SECONDS = 1e-3  # even an idle device can take a good part of this to answer
-_CALIBRATION_CYCLES = 1 << 21
-_FIRST_LEAD = 1e-3
-_LEAST_LEAD = 100e-6
-_LONGEST_LEAD = 0.1
+_CALIBRATION_CYCLES = 1 << 21  # about a millisecond, which dwarfs the events' resolution
+_FIRST_LEAD = 1e-3  # enough to launch most batches
+_LEAST_LEAD = 100e-6  # a launch itself varies by so much
+_LONGEST_LEAD = 0.1  # a call that needs more waits for the device
 _ATTEMPTS = 6  # the first calls may compile, or capture a graph of their own
-_NEGLIGIBLE = 0.01
+_NEGLIGIBLE = 0.01  # a share that changes no verdict
 
 
 class Timing(NamedTuple):

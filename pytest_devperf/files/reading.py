@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import InputError, blaming
 from ..units import MIB, format_size
 
-MAX_NESTING = 32
+MAX_NESTING = 32  # far more than any of our files has, and within Python's stack
 _TOO_DEEP = f"it is nested more than {MAX_NESTING} deep, the limit"
 
 _CONFLICT_MARKER = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)

@@ -14,7 +14,7 @@ from filelock import BaseFileLock, FileLock
 
 from ..errors import InputError
 
-_MAX_NAME = 120
+_MAX_NAME = 120  # leaves room for a suffix in the 255 bytes that file systems allow
 
 
 def write_atomically(path: Path, chunks: Iterable[str]) -> None:

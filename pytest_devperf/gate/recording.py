@@ -20,7 +20,7 @@ from .passes import run_pass
 from .sampling import take_reading
 from .update import Proposal, accept, propose, refused
 
-_STARTED_TOGETHER = 4
+_STARTED_TOGETHER = 4  # each holds its own imports in memory
 
 
 class _Candidate:

@@ -14,7 +14,7 @@ from .fingerprint import digest
 
 ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
 
-_LONGEST_TABLE = 100
+_LONGEST_TABLE = 100  # a longer one would push the verdicts off the screen
 
 
 def labels_of(item: pytest.Item) -> dict[str, Any]:

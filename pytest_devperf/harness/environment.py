@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import weakref
 from pathlib import Path
 
@@ -14,10 +15,13 @@ WORKER_INPUT = "devperf_environment"  # the key under which xdist's workers get 
 _AT_EXEC = Path("/proc/self/environ")
 _by_run: weakref.WeakKeyDictionary[pytest.PytestPluginManager, dict[str, str]]
 _by_run = weakref.WeakKeyDictionary()
+_paths: weakref.WeakKeyDictionary[pytest.PytestPluginManager, tuple[str, ...]]
+_paths = weakref.WeakKeyDictionary()
 
 
 def remember(manager: pytest.PytestPluginManager) -> None:
     """To be called as soon as the plugin is loaded."""
+    _paths[manager] = tuple(map(os.path.abspath, sys.path))
     if pytest_internals.is_the_main_program() and not _by_run and _AT_EXEC.exists():
         # A plugin of the project's may have been loaded before this one.
         entries = os.fsdecode(_AT_EXEC.read_bytes()).split("\0")
@@ -31,3 +35,8 @@ def initial_environment(config: pytest.Config) -> dict[str, str]:
     if given:
         return dict(json.loads(given))
     return _by_run[config.pluginmanager]
+
+
+def initial_path(config: pytest.Config) -> tuple[str, ...]:
+    """`sys.path` before any conftest has added to it."""
+    return _paths[config.pluginmanager]

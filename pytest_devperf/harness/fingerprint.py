@@ -11,7 +11,7 @@ import torch
 
 from ..units import shortened
 
-_DEPTH = 4
+_DEPTH = 4  # ends the walk of an object that holds itself
 _VALUES = str | int | float | enum.Enum | torch.dtype | None
 
 

@@ -7,10 +7,10 @@ import threading
 
 from .. import clock
 
-_POLL_SECONDS = 1e-3
-_QUIET_SECONDS = 1e-4
-_QUIET_POLLS = 3
-_PATIENCE_SECONDS = 1.5
+_POLL_SECONDS = 1e-3  # lets another thread take the interpreter
+_QUIET_SECONDS = 1e-4  # a thread that only wakes to wait uses less in a poll
+_QUIET_POLLS = 3  # on a busy machine a thread may get no core in one
+_PATIENCE_SECONDS = 1.5  # some threads never rest
 
 
 def _native_threads() -> set[int]:

@@ -14,8 +14,8 @@ from ..state.reach import attributes_of
 
 _CONTAINERS = list, dict, set, collections.deque
 _CLOCKS = {"time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns"}
-_MOST_ITEMS = 32
-_DEPTH = 3
+_MOST_ITEMS = 32  # a larger container is data, and holds no counters
+_DEPTH = 3  # reaches `self.stats.count`, and stays quick
 
 
 class _Sequence:

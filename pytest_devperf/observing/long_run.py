@@ -21,7 +21,7 @@ from .hidden_state import HiddenState
 from .running_state import RunningState
 
 _QUICK_SECONDS = 0.012  # for a call that shows no state
-_QUICK_BATCHES = 32
+_QUICK_BATCHES = 32  # enough to show a spike among them
 _OBJECT_BYTES = 32  # Python counts its small objects and not their sizes, and most have this one
 
 _clear_interpreter_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache

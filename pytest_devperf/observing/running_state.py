@@ -16,7 +16,7 @@ from ..state.outcome import EXACT, Outcome
 from ..timing.rotation import Rotation
 
 _TORCHS_COUNTERS = ("step']", "num_batches_tracked']")  # they cause no rare work
-_MOST_TRIALS = 8
+_MOST_TRIALS = 8  # each costs two calls
 
 
 class RunningState:

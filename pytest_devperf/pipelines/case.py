@@ -25,7 +25,7 @@ from .planning import HOST, Plan
 from .schedule import Schedule, Values
 from .step import Step
 
-_LEAST_PAIRS = 3
+_LEAST_PAIRS = 3  # the fewest whose median ignores an interruption
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 PYTHON = "Python"  # in place of an operator, for time outside any
 LEAST_SHARE = 0.0025  # a baseline keeps nothing smaller
-_MOST_DIGESTS = 40
+_MOST_DIGESTS = 40  # keeps a baseline's line short
 
 
 @dataclass(frozen=True, slots=True)

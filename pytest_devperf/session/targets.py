@@ -15,7 +15,7 @@ from ..base.tree_copy import copy_tree
 from ..errors import InputError
 from ..gate.fresh import FreshProcesses
 from ..gate.variants import Base, Variant
-from ..harness.environment import WORKER_INPUT, initial_environment
+from ..harness.environment import WORKER_INPUT, initial_environment, initial_path
 from ..harness.forking import fork_server
 from ..harness.identity import key_of
 from ..harness.runtime import Runtime
@@ -139,11 +139,14 @@ class Targets:
         folder = self._config.invocation_params.dir
         start = self.head().start
         start.side = side
+        # What the head's conftests have added could hide the code that the base's would find.
+        path = initial_path(self._config)
+        start.path = path
         if settings.against_python:  # it keeps its own packages, and gets only the project's paths
             prefixes = (sys.prefix, sys.base_prefix)
             start.own_environment = True
-            installed = {p for p in self._path if p.startswith(prefixes) or "-packages" in p}
-            start.path = tuple(p for p in self._path if p not in installed or Path(p) == folder)
+            installed = {p for p in path if p.startswith(prefixes) or "-packages" in p}
+            start.path = tuple(p for p in path if p not in installed or Path(p) == folder)
         paths = (folder / argument for argument in self._config.args)
         start.searched = tuple(str(path) for path in paths if path.is_dir())
         top = side.other_trees[0]

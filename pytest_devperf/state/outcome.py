@@ -10,7 +10,7 @@ from ..calls.tensors import is_plain
 from ..compat.torch_internals import inner_tensors, tree_leaves
 
 _MOST_LEAVES = 64  # a sample of a result tells as much, and is quick
-_MOST_ELEMENTS = 4096
+_MOST_ELEMENTS = 4096  # likewise, for one tensor
 _ROUNDING = 1e-2  # kernels that add in no fixed order differ by less
 EXACT = 1e-5  # tells one position in a sequence from the next
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
-_LARGEST_BATCH = 500
+_LARGEST_BATCH = 500  # bounds the arrays' memory
 
 
 def in_batches(

@@ -10,7 +10,7 @@ from . import parameters as params
 from .robust import MAD_TO_SD, Array
 
 _LEAST_RUNS = 2  # on each side of a step
-_LEAST_DRIFTING = 8
+_LEAST_DRIFTING = 8  # in fewer runs a line can't be told from a step
 _WINDOWS = 3, 8, 24, 1 << 30  # short ones find a step that was soon taken back
 
 

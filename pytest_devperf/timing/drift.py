@@ -21,12 +21,12 @@ Tracer = Callable[[Callable[[], object]], Traced] | None
 _CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
 _NOTABLE_SLOWING = 1.15  # beyond a quiet machine's noise, so it is worth a look
 _GROSS_SLOWING = 2.5  # a busy neighbour alone can give 1.7
-_SAME_BYTES = 256
-_SAME_SHARE = 0.02
+_SAME_BYTES = 256  # temporary scalars differ from call to call
+_SAME_SHARE = 0.02  # and so do sizes that depend on the data
 # One late call that is like the early one is enough. Either may be a periodic exception, so we
 # look for one among this many.
 _CHEAP_TRIES = 100
-_SLOW_TRIES = 10
+_SLOW_TRIES = 10  # fewer, where each takes long
 _FEW_COMPILES = 4  # a trial of set-up, or a shape that turns dynamic, causes one each
 _FIX = (
     "Give each call the same input: pass data and not an iterator, keep state in an argument or "

@@ -18,9 +18,9 @@ from .arena import Arena
 
 _REPEATS = 4  # two on each core
 SIDES = (192, 384, 512, 768, 1024, 2048, 4096, 8192, 16384)
-_SECONDS_A_SIZE = 0.015
-_SECONDS_FOR_THE_BEST = 0.1
-_MOST_PRODUCTS = 40
+_SECONDS_A_SIZE = 0.015  # enough to rank the sizes
+_SECONDS_FOR_THE_BEST = 0.1  # outlasts most disturbances
+_MOST_PRODUCTS = 40  # more of a small size add nothing
 _LONGEST_PRODUCT = 0.01  # a larger one is no more efficient, and is interrupted more often
 
 

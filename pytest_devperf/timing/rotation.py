@@ -29,7 +29,7 @@ _MAX_COPIED_TENSORS = 4096  # likewise, for a call with many arguments
 _CACHES_TO_COVER = 2  # replacement isn't strictly oldest-first, so one cache's worth is too little
 # With less than this to evict, a flush before each call would time cold code, not cold data.
 _WORTH_A_FLUSH = 256 * KIB
-_WORTH_HOLDING = 16 * KIB
+_WORTH_HOLDING = 16 * KIB  # smaller results stay in the nearest cache anyway
 _WARM_BYTES = 16 * KIB  # copies of changed inputs that stay in the nearest cache together
 
 

@@ -33,7 +33,7 @@ _RETRIES = 40  # of batches during which memory grew; a leak would never stop
 # A heap that grows in small steps needs many retries, so each counts as a fraction of one.
 _SMALL_GROWTH = 2 * MIB
 _SMALL_RETRY = 1 / 8
-_SECONDS_PER_FRESH_BYTE = 1e-9
+_SECONDS_PER_FRESH_BYTE = 1e-9  # a page fault takes a few microseconds
 _RESOLUTION = 1e-10  # a timer may read zero, which has no logarithm
 
 

@@ -23,9 +23,9 @@ from ..records.measurement import Trace
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _BOOKKEEPING = re.compile(r"resolve_|lift_fresh|detach|profiler::")
-_PAUSES = 3
-_MOST_PAUSES = 1000
-_PAUSE_SECONDS = 1e-3
+_PAUSES = 3  # in a row, since a thread may be between two tasks in one
+_MOST_PAUSES = 1000  # some threads never rest
+_PAUSE_SECONDS = 1e-3  # lets another thread run
 MARK = "devperf call"
 
 

@@ -26,7 +26,7 @@ from .signature import current_validators, operator_signature, params_signature
 T = TypeVar("T")
 
 _log = logging.getLogger("pytest_devperf.tuning")
-_MOST_REMEMBERED = 10_000
+_MOST_REMEMBERED = 10_000  # bounds the memory where shapes keep changing
 
 
 def tuned(

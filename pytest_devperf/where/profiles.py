@@ -22,12 +22,12 @@ from .timeline import CALL, Seconds, seconds_by_call
 
 OneCall = Callable[[], Callable[[], object]]  # makes a call ready, and returns it
 
-_SECONDS = 0.4
-_LEAST_CALLS = 3
-_MOST_CALLS = 9
-_LONG_CALL_SECONDS = 2.0
-_STEPS_AT_MOST = 40_000
-_SMALLEST_SHARE = 1e-5
+_SECONDS = 0.4  # only a failure or an update pays them
+_LEAST_CALLS = 3  # the fewest whose median ignores an interruption
+_MOST_CALLS = 9  # more hardly sharpen the shares
+_LONG_CALL_SECONDS = 2.0  # an interruption hardly moves so long a call
+_STEPS_AT_MOST = 40_000  # reading a longer profile would outlast the calls
+_SMALLEST_SHARE = 1e-5  # below the timer's resolution
 
 
 def breakdown_of(one_call: OneCall, device: Device, call_seconds: float) -> Breakdown:

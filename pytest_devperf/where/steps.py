@@ -16,7 +16,7 @@ from ..calls.frames import is_users
 from ..compat.torch_internals import MODULE_CALL, never_compile, quick_range
 
 STEP = "devperf step"
-_MOST_STEPS = 200_000
+_MOST_STEPS = 200_000  # bounds the profiler's memory
 _MOST_LINES = 1000  # in one frame; the rest of a longer loop counts for the line that it is at
 _Position = tuple[CodeType, int] | None
 

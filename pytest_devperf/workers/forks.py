@@ -34,7 +34,7 @@ _HARMLESS_VARIABLES = (
     "COLUMNS",
     *own_caches(""),
 )
-_IMPORT_SECONDS = 300
+_IMPORT_SECONDS = 300  # only an import that hangs takes longer
 
 
 def has_changed(environment: Mapping[str, str]) -> bool:

@@ -17,7 +17,7 @@ from .process import TEARDOWN_SECONDS, Inbox, Process
 from .protocol import Exited, Fatal, Message, Quit, Ready, ShowStack, Stack, Start
 
 _GRACE_SECONDS = 2.0  # for the other ranks, once one has failed
-_START_SECONDS = 20.0
+_START_SECONDS = 20.0  # for each further rank, since they may share the cores
 # The folders of the code that waits for other ranks. On a GPU that is any wait for the device.
 _WAITING = {"distributed", "comm", "devices", "cuda", "xpu", "accelerator"}
 

@@ -110,3 +110,14 @@ def test_each_side_starts_from_pytests_own_environment(project, arguments):
     process = "new" if "-p" in arguments else "forked"
     result = project.run("--devperf-against=HEAD", *arguments, process=process)
     assert result.cases[0]["change_pct"] == -66.67
+
+
+def test_a_folder_that_the_heads_conftest_adds_is_not_on_the_bases_path(project):
+    for name, microseconds in (("one", 1000), ("two", 2000)):
+        project.write(f"def run(x): return steady(x, {microseconds})", f"{name}/vendored.py")
+    conftest = "import sys; sys.path.append(os.path.join(os.path.dirname(__file__), {!r}))"
+    project.write(conftest.format("one"), "conftest.py")
+    project.write("import vendored\ndef test_it(devperf): devperf(vendored.run, X)")
+    commit(project)
+    project.write(conftest.format("two"), "conftest.py")
+    assert paired(project).verdicts == ["regressed"]

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from ...units import counted
 
 _ATTEMPTS = 3  # a search that noise has misled ends at a commit that its parent clears
-_LEAST_TOLERANCE = 0.02
+_LEAST_TOLERANCE = 0.02  # pairs resolve no smaller loss
 _LEAST_REST = 0.03  # a smaller loss that is left over may be the error of the two estimates
 
 

@@ -21,7 +21,7 @@ from ...stats.probe_model import COPIES_PROBE
 from ...units import MIB
 
 _MOST_BLOCKS = 12  # of a case in one run; more add little beside the spread between runs
-_WORTH_PROCESSES = 64 * MIB
+_WORTH_PROCESSES = 64 * MIB  # less is read before they would have started
 
 
 class SeriesKey(NamedTuple):

@@ -11,8 +11,8 @@ from ...stats.probe_model import ProbeModel, fitted_probes
 from ...stats.robust import Array
 from .summaries import SeriesKey, Summary
 
-_MOST_RUNS_FITTED = 100
-_SNAP_SDS = 2.0
+_MOST_RUNS_FITTED = 100  # more would not sharpen the weights
+_SNAP_SDS = 2.0  # a run so near a level may belong to it
 
 
 class Trend(NamedTuple):

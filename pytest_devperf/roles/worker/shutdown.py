@@ -14,7 +14,7 @@ from ... import clock
 from ...compat import pytest_internals
 from ...signals import TERMINATING, die_of
 
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 2.0  # for a worker to notice an interruption by itself
 
 
 class Shutdown:

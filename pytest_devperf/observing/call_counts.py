@@ -37,19 +37,21 @@ class CallCounts:
 
     @functools.cached_property
     def draws(self) -> list[Counted]:
-        """One call; or, if random numbers decide how much it does, many with fixed seeds."""
-        counted = self.counted
+        """Many calls with fixed seeds, if random numbers decide how much a call does."""
+        moved = self._first.moved_generators
+        counted = self.counted if self._conditions.on_any_rank(moved) else None
         if not counted:
             return []
-        moved = self._first.moved_generators
         # A tensor's values can only steer the code through a sync.
         is_steered = "host" in moved or ("tensors" in moved and counted.counts.syncs)
+        if not self._conditions.on_any_rank(is_steered):
+            return []
         draws = [counted]
-        for seed in range(1, _MOST_DRAWS if self._conditions.on_any_rank(is_steered) else 1):
+        for seed in range(1, _MOST_DRAWS):
             draws.append(self.seeded(seed) or counted)
             outcomes = {(each.counts.cost_us, each.trace.peak_bytes) for each in draws}
             if len(draws) == _LEAST_DRAWS and not self._conditions.on_any_rank(len(outcomes) > 1):
-                return [counted]
+                return []
         return draws
 
     def seeded(self, seed: int) -> Counted | None:

@@ -141,8 +141,7 @@ class Subject:
     def random_draws(self) -> list[Counted]:
         """Many calls if random numbers decide how much a call does, and otherwise none."""
         self._running.close()
-        draws = self._counts.draws
-        return draws if len(draws) > 1 else []
+        return self._counts.draws
 
     @property
     def code_digest(self) -> int:

@@ -179,6 +179,8 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
         if result.baseline and result.measurement:
             now = result.measurement.description.software
             change = software_difference(result.baseline.software, now)
+            if change and result.criteria and result.criteria.target:
+                change += ". Counts may differ for that, unlike in a run with --devperf-against"
             if change:
                 cases[f"the environment differs from the baseline's: {change}"].append(result.id)
     ordered = sorted(cases.items(), key=lambda item: not item[0].startswith(_URGENT))

@@ -23,10 +23,6 @@ def changes(project, rounds):
                 yield run | {"cases": names, "verdicts": verdicts, "record": record}
 
 
-def _failed(case):
-    return {finding["check"] for finding in case["findings"] if finding["verdict"] == "regressed"}
-
-
 def change_table(runs):
     tallies, wrong = collections.defaultdict(collections.Counter), []
     for run in runs:
@@ -36,13 +32,13 @@ def change_table(runs):
             kind = f"{half}, {'harmful' if check else 'harmless'}"
             if not run["applied"]:
                 kind = "unchanged, " + ("neighbour" if run["busy"] else "quiet")
-            failed = check in _failed(case) if check else case["verdict"] in ("regressed", "error")
+            failed = case["verdict"] not in ("pass", "improved")
             tallies[run["tool"], kind][failed] += 1
             if failed != bool(check):
                 wrong.append(
                     f"- {run['tool']}, {kind}: {name} is {case['verdict']}: {case['reason']}"
                 )
-    yield "| comparison | changes | failed, and by the right check if harmful |\n|---|---|---|"
+    yield "| comparison | changes | failed |\n|---|---|---|"
     for (tool, kind), tally in sorted(tallies.items()):
         yield f"| {tool} | {kind} | {share(tally[True], tally.total())} |"
     yield from ["", "Wrong verdicts:", *wrong] if wrong else ()

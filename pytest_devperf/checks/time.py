@@ -86,10 +86,12 @@ def _why_inconclusive(evidence: Evidence, estimate: Estimate) -> str:
     baseline = evidence.baseline
     if baseline and not estimate.paired and baseline.spread > evidence.max_spread:
         return f"its baseline has too wide a spread, {baseline.spread:.0%}; record it again"
+    if not rule.is_settled(estimate):
+        return "that is not confirmed"
     if estimate.low < rule.detectable(estimate) < estimate.high:
         raw = change_pct(estimate.loss + estimate.correction)
         return f"it is {raw:+.1f}% without the probes, which can't be relied on alone here"
     noise = f"the noise could hide a drop of {-change_pct(rule.upper_bound(estimate)):.1f}%"
-    if estimate.paired or not rule.is_settled(estimate):
+    if estimate.paired:
         return noise
     return f"{noise}: a stored baseline can't support a verdict on this runner"

@@ -51,7 +51,10 @@ class Result(Performance):
     def reason(self) -> str:
         """The worst finding's, followed by those of any others that fail."""
         worst = min(self.findings, key=lambda f: VERDICTS.index(f.verdict))
-        parts = (part for each in self.failures or [worst] for part in each.reason.split("; "))
+        # A case stops at its first certain failure, but a reader wants to hear of a slow time too.
+        open_ = [f for f in self.findings if f.verdict == "inconclusive" and not f.settled]
+        shown = [*self.failures, *open_[:1]] if self.failures else [worst]
+        parts = (part for each in shown for part in each.reason.split("; "))
         return "; ".join(dict.fromkeys(parts))  # two findings may name one cause
 
     @property

@@ -355,3 +355,4 @@ def test_a_failure_that_is_certain_starts_no_process(project):
     project.run("--devperf-update")
     result = project.run("--devperf", SLOWDOWN=2)
     assert (result.verdicts, "starting" in result.text) == (["regressed"], False)
+    assert "fell 50.0% in 1 process, but that is not confirmed" in result.cases[0]["reason"]

@@ -12,7 +12,7 @@ from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.calls.prepared import Request
 from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices import open_device
-from pytest_devperf.gate.sampling import Sampling
+from pytest_devperf.gate.sampling import take_reading
 from pytest_devperf.tuning import (
     TuneSettings,
     TuningTable,
@@ -60,7 +60,7 @@ def races(folder):
                 with CallableCase(Call(candidate, args), conditions).prepared(
                     Request()
                 ) as prepared:
-                    Sampling(prepared, 10).take()
+                    take_reading(prepared, 10)
             measuring.append(time.perf_counter() - start)
     ours, theirs = (sum(times) / len(times) for times in (racing, measuring))
     yield f"the best won {right} of 100, in {ours:.2f} s: {ours / theirs:.2f} of measuring all"

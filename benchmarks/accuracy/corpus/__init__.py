@@ -1,4 +1,4 @@
-"""Real code changes, each with the check that should fail it. A harmless one has none.
+"""Real code changes, each with a check that shows its harm. A harmless one has none.
 
 A change is a function that builds `(fn, *args)` for the code before it or after it. The kinds are
 those that public performance fixes in torch, transformers, vllm and Liger-Kernel have undone.

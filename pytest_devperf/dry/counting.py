@@ -58,10 +58,9 @@ def is_counting() -> bool:
 
 def count(work: Callable[[], object], device: Device) -> Counted:
     counter = _Counter(device)
-    start = device.now()
     with gc_paused():
-        counter.watch(work)
-    return counter.counted(device.now() - start)
+        seconds = counter.watch(work)
+    return counter.counted(seconds)
 
 
 class _Counter(torch_operators.OperatorMode):
@@ -80,7 +79,8 @@ class _Counter(torch_operators.OperatorMode):
         self._seen_seconds = 0.0
         self._missed_compiled_code = False
 
-    def watch(self, work: Callable[[], object]) -> None:
+    def watch(self, work: Callable[[], object]) -> float:
+        """Returns the seconds that the work took, without the counter's own start."""
         # The stance keeps torch from compiling the counter's own functions.
         with self._cleanup, self._patches, torch_internals.compile_stance("eager_on_recompile"):
             self._patches.enter_context(self._syncs.patched())
@@ -88,13 +88,16 @@ class _Counter(torch_operators.OperatorMode):
             _active.is_on = True
             self._python.paused = True
             with self, self._python.following():
+                start = self._now()
                 self._python.paused = False
                 try:
                     work()
                 finally:
                     self._python.paused = True
+                seconds = self._now() - start
         if self._missed_compiled_code:
             raise RuntimeError("this torch runs compiled code eagerly while it is watched")
+        return seconds
 
     def counted(self, seconds: float) -> Counted:
         paths = paths_of(self._python.modules.values())

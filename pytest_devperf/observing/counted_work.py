@@ -15,6 +15,7 @@ _STEP_PARAMETERS = 8  # likewise
 _PLUMBING = re.compile(r"c10d|::_?(add|copy|clone|zero|fill|cat|to)")
 # What watching costs, beside the operators themselves.
 _SECONDS_PER_EVENT = 20e-6
+_SECONDS_PER_KIND = 1e-3  # torch looks an operator up when a mode first gets it
 
 
 def counted_work(first: FirstCall, counted: Counted, work: Work) -> Work:
@@ -51,5 +52,6 @@ def is_mostly_unseen(first: FirstCall, counted: Counted) -> bool:
     """Whether most of its work is in native code, other threads or waiting. Only a note uses it."""
     counts = counted.counts
     events = 1 + counts.operators + counts.views + counts.python_calls
-    unseen = min(first.seconds, counted.unseen_seconds - events * _SECONDS_PER_EVENT)
+    watching = events * _SECONDS_PER_EVENT + len(counted.trace.operators) * _SECONDS_PER_KIND
+    unseen = min(first.seconds, counted.unseen_seconds - watching)
     return 2 * counted.native_us > counts.cost_us or unseen > counts.cost_us / 1e6

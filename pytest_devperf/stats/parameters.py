@@ -20,7 +20,7 @@ BEST_OF_PROCESSES = 3  # for figures without a noise model
 # The spread between processes
 USUAL_SD = 0.015  # that of a steady kernel, from where its code and memory happen to lie
 USUAL_LAUNCH_SD = 0.05  # that of steady launches of ranks, or of many short kernels on a GPU
-MAX_RUN_SD = 0.05  # recorded runs differ as much as their processes do, but seldom by more
+MAX_RUN_SD = 0.05  # runs can differ as much as their processes do, but seldom by more than this
 GUESS_DF = 3  # a guess at an SD counts as so many values, since a few can agree by chance
 POOLED_DF = 6  # and one that a whole suite shows as so many, since its cases differ
 MAX_SPREAD = 0.25  # up to this SD, a doubled time still fails

@@ -66,8 +66,9 @@ class RunningState:
         """Narrow `places` down to those that may run on."""
         conditions = self._first.conditions
         data = [w for w in self._first.changes.writes.values() if w.place not in self.places]
-        if conditions.on_any_rank(data and any(type(c.after) is bool for c in self._cells)):
-            # A flag may guard a tensor that is filled once, and then both must run on.
+        has_a_guard = any(type(cell.after) in (bool, int) for cell in self._cells)
+        if conditions.on_any_rank(data and has_a_guard):
+            # A flag or a length may guard a tensor that is filled once, and then both must run on.
             everything = self.places | {write.place for write in data}
             may_run = self._may_run(everything)
             if may_run and not conditions.on_any_rank(not all(w.is_as_left() for w in data)):

@@ -356,3 +356,19 @@ def test_a_failure_that_is_certain_starts_no_process(project):
     result = project.run("--devperf", SLOWDOWN=2)
     assert (result.verdicts, "starting" in result.text) == (["regressed"], False)
     assert "fell 50.0% in 1 process, but that is not confirmed" in result.cases[0]["reason"]
+
+
+def test_a_cache_in_place_that_stops_hitting_fails(project):
+    project.write("""
+        class Cached:
+            def __init__(self): self.table, self.length = torch.zeros(256, 1024), 0
+            def __call__(self, x):
+                if self.length < len(x) or os.environ.get("MISS"):
+                    self.table.copy_(kernel(x))
+                    self.length = len(x)
+                return steady(self.table[0], 100)
+        def test_it(devperf): devperf(Cached(), X)
+    """)
+    project.run("--devperf-update")
+    assert project.run("--devperf").verdicts == ["pass"]
+    assert project.run("--devperf", MISS=1).verdicts == ["regressed"]

@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from .pipelines.step import Step as Step
     from .plugin.api import Devperf as Devperf
     from .records.result import Result as Result
+    from .records.targets import TARGETS as TARGETS
+    from .records.targets import Target as Target
     from .tuning import TuneSettings as TuneSettings
     from .tuning import tuned as tuned
 
 _HOMES = {
     ".comm.communicators": ["Comm"],
     ".records.result": ["Result"],
+    ".records.targets": ["TARGETS", "Target"],
     ".devices.context": ["DeviceContext"],
     ".devices.description": ["DeviceType"],
     ".devices.streams": ["Event", "Stream"],

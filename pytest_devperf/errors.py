@@ -48,6 +48,13 @@ class OverMemoryBudget(Infeasible):
     row_error = "OOM"
 
 
+class CannotRun(RuntimeError):
+    """A virtual GPU has no way to run an operator. It passes through the user's code."""
+
+    def __init__(self, operator: str, why: str) -> None:
+        super().__init__(f"{operator} can't run on a virtual GPU, since {why}")
+
+
 @contextlib.contextmanager
 def blaming(source: object, remedy: str = "") -> Iterator[None]:
     """Name the file, option or key at fault in any `InputError` that is raised inside."""

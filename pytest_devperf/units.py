@@ -11,6 +11,7 @@ from .errors import InputError
 KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
+_MANY_TIMES = 1.5  # a smaller ratio reads better as a percentage
 MOST_NAMED = 6  # in a sentence; more would bury its point
 MOST_LISTED = 10  # on lines of their own
 OUTPUT_SHOWN = 3000  # characters of another process's output, which hold a traceback
@@ -138,3 +139,22 @@ def format_count(count: float) -> str:
         if count >= size:
             return f"{count / size:.3g}{unit}"
     return f"{count:,.0f}"
+
+
+def format_ratio(ratio: float) -> str:
+    """With two digits, as in 2.7, 64 and 1,000."""
+    return f"{ratio:.1f}".removesuffix(".0") if ratio < 10 else f"{ratio:,.0f}"
+
+
+def format_growth(ratio: float, noun: str) -> str:
+    """Such as `12% more bytes`, or `2.7 times the bytes`."""
+    if ratio < _MANY_TIMES:
+        return f"{format_ratio(100 * (ratio - 1))}% more {noun}"
+    return f"{format_ratio(ratio)} times the {noun}"
+
+
+def format_slowing(ratio: float) -> str:
+    """Such as `12% slower`, or `2.7× slower`."""
+    if ratio < _MANY_TIMES:
+        return f"{format_ratio(100 * (ratio - 1))}% slower"
+    return f"{format_ratio(ratio)}× slower"

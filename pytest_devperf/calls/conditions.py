@@ -10,6 +10,7 @@ from ..devices.protocol import Device
 from ..errors import OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
 from ..records.observation import Observation
 from ..records.row import Work
+from ..records.targets import CPU
 from ..units import format_size
 from .compiled import CompileHistory
 from .global_state import threads_set
@@ -33,6 +34,11 @@ class Conditions:
     repeating: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     imported_threads: Observation | None = None  # the count that the project's imports leave
 
+    @property
+    def is_virtual(self) -> bool:
+        """On a virtual GPU all fits, and values are made up, so none is compared."""
+        return self.target not in (None, CPU)
+
     def check_budget(self, size: int) -> None:
         if self.max_memory is not None and size > self.max_memory:
             limit = f"--devperf-max-memory={format_size(self.max_memory).replace(' ', '')}"
@@ -41,7 +47,7 @@ class Conditions:
     def check_room(self, size: int) -> None:
         """Refuse what would not fit: the host kills a process instead of failing an allocation."""
         free = self.device.free_memory()
-        if size > free:
+        if size > free and not self.is_virtual:
             needed = format_size(size)
             left = format_size(free)
             raise OutOfMemory(f"measuring it needs {needed} of memory, and {left} is free")

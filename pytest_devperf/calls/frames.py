@@ -110,31 +110,53 @@ def is_users(file: str) -> bool:
     return not (standard or generated or file.startswith((_TORCH, _OURS)))
 
 
+@functools.cache
+def is_projects(file: str) -> bool:
+    """Whether it is the user's own, and no installed library's."""
+    return is_users(file) and not names.is_installed(file)
+
+
 class Line(NamedTuple):
     """A line of source code."""
 
     file: str
     number: int
+    within: "Line | None" = None  # the library's line that it has led to
 
     @property
     def text(self) -> str:
         """It names the line in a baseline, since the number changes with each edit above it."""
         return " ".join(linecache.getline(self.file, self.number).split())[:100]
 
-    @property
-    def portable(self) -> str:
-        """Without the folder that packages are installed in, which differs by machine."""
-        return str(self).rpartition(f"-packages{os.sep}")[2] if self.file else ""
-
     def __str__(self) -> str:
+        """Without the folder that packages are installed in, which differs by machine."""
+        if not self.file:
+            return str(self.within or "")
         path = Path(self.file)
         here = Path.cwd()
-        return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{self.number}"
+        name = str(path.relative_to(here) if path.is_relative_to(here) else path)
+        place = f"{name.rpartition(f'-packages{os.sep}')[2]}:{self.number}"
+        return f"{place} (in {self.within})" if self.within else place
+
+
+def line_of(own: FrameType | None, innermost: FrameType | None) -> Line:
+    """`own` is the project's innermost frame, which may have called a library."""
+    if innermost is None:
+        return Line("", 0)
+    line = Line(innermost.f_code.co_filename, innermost.f_lineno)
+    if own is None or own is innermost:
+        return line
+    return Line(own.f_code.co_filename, own.f_lineno, line)
+
+
+def nearest_frame(condition: Callable[[str], bool]) -> FrameType | None:
+    """The innermost on this thread's stack whose file meets the condition."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not condition(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
 
 
 def current_line() -> Line:
-    """The user's innermost line on this thread's stack. There is none in a backward thread."""
-    frame: FrameType | None = sys._getframe()
-    while frame and not is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno) if frame else Line("<backward>", 0)
+    """There is none in a backward thread."""
+    return line_of(nearest_frame(is_projects), nearest_frame(is_users))

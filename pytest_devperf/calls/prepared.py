@@ -21,6 +21,7 @@ class Request:
     checks: tuple[str, ...] = ()  # those to take observations for
     expected: dict[str, Figures] = field(default_factory=dict)  # its baseline's, by check
     cache: CacheMode | None = None  # as its baseline's, in place of the mode that would be inferred
+    winners: dict[str, str] = field(default_factory=dict)  # of autotuners on a real GPU, by kernel
 
     @staticmethod
     def further(first: Measurement) -> "Request":

@@ -2,15 +2,18 @@
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
+from ..calls.conditions import Conditions
 from ..calls.global_state import is_tf32_allowed
 from ..calls.prepared import PreparedCase, Request
 from ..calls.tensors import by_storage, count_bytes, is_plain
 from ..devices import heap, software, target_software
 from ..devices.protocol import Device
+from ..dry.counting import Counted
 from ..errors import Infeasible
 from ..observing.call_counts import CallCounts
 from ..observing.counted_work import counted_work, is_mostly_unseen, is_whole_step
@@ -24,7 +27,7 @@ from ..timing.drift import DriftCheck
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from ..timing.trace import trace_call
-from ..units import counted, format_seconds
+from ..units import counted, format_seconds, listed
 from ..where.profiles import breakdown_of, save_profile
 
 _SLOW_CALL_SECONDS = 0.2  # warming up adds nothing to an operator that takes so long
@@ -90,6 +93,9 @@ def repeated(
                 check_call_time(seconds, request)
             if request.batch_calls:
                 sampler.match_batches(request.batch_calls)
+            if first.conditions.target and first.conditions.comm:
+                with as_repeat():
+                    rotation.one_call()()  # DDP rebuilds its buckets in its second step
             counts = CallCounts(first, rotation)
             own_trace = counts.trace if first.conditions.target else None
             drift = None
@@ -104,19 +110,23 @@ def repeated(
             subject = Subject(first, rotation, sampler, request, traced, counts, is_builtin)
             observations = subject.observations()
             counted = counts.counted if request.thorough else None
+            highest = counts.highest if counted else None
+            if highest and first.conditions.is_virtual:
+                trace = highest.trace
+            kernels = subject.kernels if counted and "kernel" in request.checks else ()
             dtype = work.dtype
             if counted and kind == "callable":
                 work = counted_work(first, counted, work)
                 by_dtype = counted.counts.flops_by_dtype
                 dtype = max(by_dtype, key=by_dtype.__getitem__, default=dtype)
             notes = list(_notes(first, work, cache != options.cache, seconds, trace, request.timed))
-            if counted and not request.timed and is_mostly_unseen(first, counted):
-                notes.append(_NEEDS_TIMING)
+            if counted and not request.timed:
+                notes += _blind_spots(first, counted)
             units = {"tokens": options.tokens, "samples": options.samples}
             description = CaseInfo(
                 work=work,
                 signature=dataclasses.replace(signature, cache=cache),
-                software=target_software() if first.conditions.target else software(device),
+                software=_software(first.conditions, has_kernels=bool(kernels)),
                 probe_versions=device.probe_versions,
                 first_call_seconds=first.seconds,
                 call_seconds=seconds,
@@ -125,6 +135,8 @@ def repeated(
                 notes=tuple(notes),
                 counts=counted.counts if counted else None,
                 held_bytes=count_bytes(first.reach.tensors),
+                memory=highest.memory if highest else None,
+                kernels=kernels,
                 observations=observations,
                 compute_dtype=_with_precision(dtype, device) if work.flops else "",
                 whole_step=kind == "callable" and is_whole_step(first, trace, work),
@@ -133,6 +145,19 @@ def repeated(
                 units={unit: count for unit, count in units.items() if count},
             )
             yield LocalCase(description, sampler, rotation, device, drift, is_builtin)
+
+
+def _software(conditions: Conditions, has_kernels: bool) -> dict[str, str]:
+    versions = target_software() if conditions.target else software(conditions.device)
+    return versions | {"triton": sys.modules["triton"].__version__} if has_kernels else versions
+
+
+def _blind_spots(first: FirstCall, counted: Counted) -> Iterator[str]:
+    if is_mostly_unseen(first, counted):
+        yield _NEEDS_TIMING
+    reads = counted.counts.made_up_reads
+    if reads:
+        yield f"its counts may depend on made-up values, which it reads at {listed(reads, 2)}"
 
 
 def _with_precision(dtype: str, device: Device) -> str:
@@ -167,8 +192,9 @@ def _notes(
         yield f"measured with the {counted(conditions.threads, 'thread')} that the test has set"
     device = conditions.device.device
     if device.type != "cpu" and arguments and all(t.is_cpu for t in (*arguments, *first.outputs)):
-        yield f"its tensors are on the CPU, and not on {device}; use --devperf-device=cpu"
-    if trace and not trace.operators and seconds < min(5e-6, first.seconds / 30):
+        option = "target" if conditions.target else "device"
+        yield f"its tensors are on the CPU, and not on {device}; use --devperf-{option}=cpu"
+    if timed and trace and not trace.operators and seconds < min(5e-6, first.seconds / 30):
         once = f"its first call, which took {format_seconds(first.seconds)}"
         yield f"suspicious: it does no work after {once}. Is its result cached?"
 

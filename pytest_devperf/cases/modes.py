@@ -10,8 +10,10 @@ from torch import Tensor
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
+from ..calls.footprint import bytes_beside
 from ..calls.randomness import Randomness
 from ..calls.tensors import graph_leaves, tensors_in
+from ..compat import virtual_gpu
 from ..compat.torch_internals import tree_map
 from ..errors import CaseError
 from ..state.first_call import FirstCall
@@ -45,10 +47,12 @@ def first_calls(call: Call, conditions: Conditions) -> Iterator[Passes]:
         outputs = require_differentiable(forward.outputs)
         cotangents = cotangents_for(outputs)
         leaves = leaves_of(outputs)
+        graph_bytes = bytes_beside([*forward.reach.tensors, *cotangents]) - forward.unreached_bytes
         with forward.repeatable(), gradients_cleared(leaves):
             forward.changes.undo()
             make = _backward_call if mode == "backward" else _full_call
             timed = FirstCall(make(forward, cotangents, leaves), conditions)
+            timed.unreached_bytes = max(timed.unreached_bytes - graph_bytes, 0)  # only we hold it
             if mode == "full":  # the forward call has done some of the compiling
                 timed.seconds += forward.seconds
             yield Passes(forward, timed, cotangents)
@@ -110,6 +114,8 @@ def cotangents_for(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Random, since ones give a softmax or a normalization no gradient, right or wrong."""
 
     def seeded(output: Tensor) -> Tensor:
+        if virtual_gpu.is_blank(output):
+            return torch.empty_like(output, requires_grad=False)
         generator = torch.Generator(device="cpu").manual_seed(0)
         # Rounded, so that a reference in a wider dtype gets the same values.
         values = torch.randn(output.shape, generator=generator, device="cpu").bfloat16()

@@ -86,7 +86,7 @@ class OperatorCase:
                     self._check_beside_the_catalogue()
                 passes = stack.enter_context(first_calls(call, conditions))
             self.value = self._operator.output(problem, inputs, passes.forward.value)
-            if not self._impl:
+            if not (self._impl or conditions.is_virtual):
                 check_call_time(passes.timed.seconds, request)
             if request.thorough:
                 self._check(self.value, seed=0)
@@ -138,7 +138,7 @@ class OperatorCase:
         if options.reference and options.reference.fn:
             call = self._call(problem, self._inputs(problem, seed=0))
             require_agreement(call, options.reference.fn, conditions)
-        if options.timed == "forward":
+        if options.timed == "forward" or conditions.is_virtual:
             return
         operator = self._operator
         device = conditions.device
@@ -190,6 +190,8 @@ class OperatorCase:
         return self._operator.call
 
     def _check(self, actual: Any, seed: int) -> None:
+        if self._conditions.is_virtual:
+            return
         operator = self._operator
         problem = self._problem
         comm = self._conditions.comm
@@ -239,8 +241,10 @@ class OperatorCase:
         operator = self._operator
         problem = self._problem
         device = self._conditions.device
-        if self._impl or not operator.flops or request.call_limit is None:
+        is_instant = self._conditions.is_virtual or not operator.flops
+        if self._impl or is_instant or request.call_limit is None:
             return
+        assert operator.flops
         flops = operator.flops(problem)
         for side in _SIDES if flops > _QUICK_FLOPS else ():
             smaller = operator.capped(problem, side)

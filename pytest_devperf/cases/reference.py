@@ -24,6 +24,8 @@ _LOOSEN = "If that is only rounding, allow it with rtol= or atol="
 
 
 def require_agreement(call: Call, reference: Callable[..., Any], conditions: Conditions) -> None:
+    if conditions.is_virtual:
+        return
     options = conditions.options
     device = conditions.device
     backward = options.timed != "forward"

@@ -5,6 +5,7 @@ from .comm import Comm
 from .compile import Compile
 from .floor import Floor
 from .host_time import FirstCall, Launch
+from .kernel import Kernels
 from .leak import Leak
 from .mean import Mean
 from .memory import Memory
@@ -25,6 +26,7 @@ CHECKS: tuple[Check, ...] = (
     Compile(),
     Work(),
     Comm(),
+    Kernels(),
     Memory(),
     Threads(),
     Syncs(),

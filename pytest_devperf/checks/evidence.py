@@ -54,7 +54,9 @@ class Evidence:
         """Between a target's stored counts and these. A paired run may mean to compare versions."""
         if not (self.criteria.target and self.baseline) or self.other_side:
             return ""
-        return software_difference(self.baseline.software, self.measurement.description.software)
+        now = self.measurement.description.software
+        before = {name: version for name, version in self.baseline.software.items() if name in now}
+        return software_difference(before, {name: now[name] for name in before})
 
     def observed(self, check: str, figure: str) -> tuple[Figures, list[Observation]] | None:
         """The baseline's figures and each process's, if both sides have this one."""

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from ..records.finding import VERDICTS, Finding
+from ..records.kernels import FAULTS
 from ..stats import parameters as params
 from . import CHECKS
 from .check import Check
 from .evidence import Evidence
+from .memory import over_capacity
 
 _NO_FIGURES = "its baseline has no figures for the selected checks"
 
@@ -19,6 +21,9 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     checks = [check for check in CHECKS if check.name in names]
     found = (check.judge(evidence) or _unmeasured(check, evidence) for check in checks)
     findings = tuple(filter(None, found))
+    excess = over_capacity(evidence)
+    if excess:
+        findings = (excess, *(finding for finding in findings if finding.check != excess.check))
     if "time" not in names and not (findings and evidence.baseline):
         reason = _NO_FIGURES if evidence.baseline else evidence.absence
         findings += (Finding(next(iter(names), "time"), "new", reason),)
@@ -33,7 +38,7 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
 def _allowing_for_versions(finding: Finding, evidence: Evidence) -> Finding:
     """A target's stored counts say nothing sure of a change under another torch or Python."""
     difference = evidence.version_difference
-    if finding.verdict != "regressed" or not difference:
+    if finding.verdict != "regressed" or not difference or FAULTS in finding.figures:
         return finding
     reason = (
         f"counts may differ for no fault of the change ({difference}), and a paired run with "

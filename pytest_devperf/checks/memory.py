@@ -5,19 +5,27 @@ import statistics
 from typing import TYPE_CHECKING
 
 from ..records.finding import Finding
+from ..records.memory import Holding, MemoryUse
 from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..units import format_size
 from .causes import trace_difference
 from .check import Check
 from .evidence import Evidence
+from .places import Spot, grown_most
 from .work import Work
 
 if TYPE_CHECKING:
+    from ..dry.counting import Counted
     from ..observing.subject import Subject
 
 _PRICE_OF_SPEED = 8 << 20  # bytes; a call that is clearly faster may hold so much more
-_LABELS = {"peak_bytes": "peak memory", "heap_bytes": "peak in Python's heap"}
+_LABELS = {
+    "peak_bytes": "peak memory",
+    "total_bytes": "total memory",
+    "heap_bytes": "peak in Python's heap",
+}
+_HOLDINGS_NAMED = 3
 
 
 class Memory(Check):
@@ -32,12 +40,20 @@ class Memory(Check):
             return None
         heap = min(call.heap_bytes for call in calls)
         figures: Figures = {"peak_bytes": min(peaks), "heap_bytes": heap}
+        remarks: dict[str, str] = {}
+        highest = subject.at_its_peak()
+        if highest:
+            _add_holdings(highest, figures, remarks)
+        if highest and subject.conditions.is_virtual:
+            figures["peak_bytes"] = highest.trace.peak_bytes
+            figures["total_bytes"] = highest.memory.before_bytes + highest.trace.peak_bytes
+            figures["unreached_bytes"] = subject.unreached_bytes
         drawn = [each.trace.peak_bytes for each in subject.random_draws()]
         if drawn:
             figures["peak_bytes"] = round(statistics.fmean(drawn))
             figures["peak_error"] = round(statistics.stdev(drawn) / math.sqrt(len(drawn)))
         differs_by_process = "spread" in subject.expected.get(self.name, {})
-        return Observation(figures, varies=differs_by_process or heap > params.HEAP_SLACK_BYTES)
+        return Observation(figures, remarks, differs_by_process or heap > params.HEAP_SLACK_BYTES)
 
     def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
         """The growth that a gain has excused would fail once that gain is the baseline."""
@@ -51,7 +67,8 @@ class Memory(Check):
         if not compared:
             return None
         before, seen = compared
-        tolerance = params.TOLERANCE_PCT if given is None else given
+        usual = params.PAIRED_TOLERANCE_PCT if evidence.criteria.target else params.TOLERANCE_PCT
+        tolerance = usual if given is None else given
         slack = {
             "peak_bytes": params.SMALL_PEAK_BYTES if given is None else params.MEMORY_SLACK_BYTES
         }
@@ -69,10 +86,17 @@ class Memory(Check):
             if name == "peak_bytes":
                 errors = before.get("peak_error", 0), seen[0].figures.get("peak_error", 0)
                 margin += params.CLEAR_Z * math.hypot(*errors, old * before.get("spread", 0))
+            if name == "total_bytes":  # what other tests' fixtures hold is no change in this one
+                others = seen[0].figures.get("unreached_bytes", 0) - before.get(
+                    "unreached_bytes", 0
+                )
+                margin += abs(others)
             if new > old + margin:
-                grown[name] = f"its {label} grew {change}, by {format_size(new - old)}"
+                grown[name] = f"its {label} grew {change}"
             elif new < old - margin:
                 shrunk.append(f"its {label} fell {change}")
+        if "peak_bytes" in grown:
+            grown.pop("total_bytes", None)
         growth = sum(figures[name] - before[name] for name in grown)
         may_be_excused = given is None and growth <= _PRICE_OF_SPEED
         is_faster, is_clear = _has_become_faster(evidence) if may_be_excused else (False, False)
@@ -80,15 +104,16 @@ class Memory(Check):
             reason = f"memory: {'; '.join(grown.values())}, which its higher speed is worth"
             return self.finding("pass", reason, figures)
         if grown:
-            reason = f"memory: {'; '.join(grown.values())}, beyond memory_tolerance={tolerance:g}"
+            parts = [f"memory: {' and '.join(grown.values())}"]
+            if "peak_bytes" in grown:
+                parts.append(_holder(before, seen[0], growth))
+            parts.append(f"that is beyond memory_tolerance={tolerance:g}")
+            parts += _at_the_peak(evidence.measurement.description.memory)
             assert evidence.baseline
-            cause = trace_difference(
-                evidence.baseline.trace, evidence.measurement.description.trace
-            )
-            if cause:
-                reason += f"; {cause}"
+            traces = evidence.baseline.trace, evidence.measurement.description.trace
+            reason = "; ".join(filter(None, [*parts, trace_difference(*traces)]))
             # Other threads allocate in Python's heap too, and inputs may be random.
-            is_exact = "peak_bytes" in grown and "spread" not in before
+            is_exact = grown.keys() != {"heap_bytes"} and "spread" not in before
             settled = is_exact or evidence.processes >= params.BEST_OF_PROCESSES
             if is_faster:  # more processes may make that clear
                 settled = evidence.processes >= evidence.rule.most_processes
@@ -97,6 +122,58 @@ class Memory(Check):
             return self.finding("improved", f"memory: {'; '.join(shrunk)}", figures)
         now, was = (format_size(figures[name]) for name in ("peak_bytes", "baseline_peak_bytes"))
         return self.finding("pass", f"memory: its peak is {now}, and was {was}", figures)
+
+
+def over_capacity(evidence: Evidence) -> Finding | None:
+    """A GPU would have run out of memory, whatever the baseline and the selected checks are."""
+    description = evidence.measurement.description
+    use = description.memory
+    total = description.total_memory_bytes
+    if not (use and use.capacity_bytes) or total <= use.capacity_bytes:
+        return None
+    capacity = f"the {evidence.criteria.target} has {format_size(use.capacity_bytes)}"
+    parts = [f"memory: it needs {format_size(total)}, and {capacity}"]
+    parts += map(_described, use.holdings[:1])
+    parts += _at_the_peak(use)
+    figures: Figures = {"total_bytes": total, "capacity_bytes": use.capacity_bytes}
+    return Finding(Memory.name, "error", "; ".join(parts), figures)
+
+
+def _add_holdings(counted: "Counted", figures: Figures, remarks: dict[str, str]) -> None:
+    for holding, line in zip(counted.memory.holdings, counted.memory_lines, strict=True):
+        detail = f"{holding.dtype} {holding.shape}".strip()
+        key = Spot.at(line.text, holding.operator, holding.module, detail).key
+        figures[key] = figures.get(key, 0) + holding.bytes
+        remarks.setdefault(key, holding.line)
+
+
+def _holder(before: Figures, now: Observation, growth: float) -> str:
+    found = grown_most(before, now, growth)
+    if not found:
+        return ""
+    spot = found.spot
+    text = f"{spot.operator} holds {format_size(found.amount)}"
+    if spot.detail:
+        text += f" of {spot.detail}"
+    if found.before and found.before.detail != spot.detail:
+        text += f" (was {found.before.detail})"
+    elif found.before:
+        text += f" (was {format_size(found.amount_before)})"
+    return text + spot.place(found.line)
+
+
+def _described(holding: Holding) -> str:
+    text = f"{holding.operator} holds {format_size(holding.bytes)}"
+    if holding.dtype:
+        text += f" of {holding.dtype} {holding.shape}"
+    return text + Spot("", "", holding.module, "").place(holding.line)
+
+
+def _at_the_peak(use: MemoryUse | None) -> list[str]:
+    if not (use and use.by_kind):
+        return []
+    where = f" at {use.peak_line}" if use.peak_line else ""
+    return [f"the peak{where} has {use.kinds}", *map(_described, use.holdings[1:_HOLDINGS_NAMED])]
 
 
 def _has_become_faster(evidence: Evidence) -> tuple[bool, bool]:

@@ -5,16 +5,15 @@ In a timed run a higher cost fails only if the time is worse too, but then by an
 
 import math
 import statistics
-import zlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from ..records.counts import Site
 from ..records.finding import Finding, Verdict
 from ..records.observation import OBSTACLE, Figures, Observation
 from ..stats import parameters as params
 from ..stats.estimate import Estimate, change_pct
 from ..stats.student import t_quantile
-from ..units import format_beside, format_count, format_seconds, format_size, significant
+from ..units import format_growth, format_seconds, format_slowing
+from . import count_changes
 from .causes import trace_difference
 from .check import Check
 from .evidence import Evidence
@@ -22,10 +21,11 @@ from .evidence import Evidence
 if TYPE_CHECKING:
     from ..observing.subject import Subject
 
-_TOTALS = "cost_us", "operators", "views", "bytes", "flops", "comparisons", "python_calls"
-_NOUNS = {"python_calls": "Python calls", "flops": "FLOPs"}
-_STORED_SITES = 12  # a baseline keeps the costliest, to tell where a cost has grown
+T = TypeVar("T")
+
 _SLACK_US = 1.0  # a few Python calls, which no one minds in however small a case
+_NEXT = "next: "  # before the figures of the call that follows the first
+_ALIKE = 0.02  # a next call whose cost is so close to the first's needs no figures of its own
 
 
 class Work(Check):
@@ -36,22 +36,19 @@ class Work(Check):
         calls = subject.counted()
         if not calls:
             return Observation({}, {OBSTACLE: subject.obstacle_to_counting})
-        counted = min(calls, key=lambda each: each.counts.cost_us)
-        counts = counted.counts
-        figures: Figures = {name: getattr(counts, name) for name in _TOTALS}
-        figures |= {f"flops in {dtype}": n for dtype, n in counts.flops_by_dtype.items()}
+        seen = count_changes.observation_of(min(calls, key=lambda each: each.counts.cost_us))
         costs = [each.counts.cost_us for each in subject.random_draws()]
         if costs:
-            figures["cost_us"] = round(statistics.fmean(costs), 2)
-            figures["error"] = round(statistics.stdev(costs) / math.sqrt(len(costs)), 2)
-        remarks: dict[str, str] = {}
-        for site, line in list(zip(counts.sites, counted.lines, strict=True))[:_STORED_SITES]:
-            # By its text, since a line's number changes with each edit above it.
-            key = f"@{zlib.crc32(f'{site.module} {line.text}'.encode()) >> 12:05x}"
-            figures[key] = significant(figures.get(key, 0) + site.cost_us, 3)
-            remarks.setdefault(key, _described(site))
-        kept = {name: value for name, value in figures.items() if value or name == "cost_us"}
-        return Observation(kept, remarks)
+            seen.figures["cost_us"] = round(statistics.fmean(costs), 2)
+            seen.figures["error"] = round(statistics.stdev(costs) / math.sqrt(len(costs)), 2)
+            return seen
+        following = subject.following()
+        first = seen.figures["cost_us"]
+        if following and not math.isclose(following.counts.cost_us, first, rel_tol=_ALIKE):
+            later = count_changes.observation_of(following)
+            seen.figures.update({_NEXT + name: value for name, value in later.figures.items()})
+            seen.remarks.update({_NEXT + name: line for name, line in later.remarks.items()})
+        return seen
 
     def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
         return speed_has_moved
@@ -64,34 +61,57 @@ class Work(Check):
         if not compared:
             return None
         before, [now, *_] = compared
+        first = self._compared(evidence, before, now, "")
+        later = Observation(_of_the_next(now.figures), _of_the_next(now.remarks))
+        following = self._compared(evidence, _of_the_next(before), later, "its next call has ")
+        has_news = first.verdict != "regressed" and following.verdict != "pass"
+        return following if has_news and following.verdict != first.verdict else first
+
+    def _compared(self, evidence: Evidence, before: Figures, now: Observation, who: str) -> Finding:
         old = before["cost_us"]
         new = now.figures["cost_us"]
-        loss = math.log(max(new, _SLACK_US) / max(old, _SLACK_US))
+        ratio = max(new, _SLACK_US) / max(old, _SLACK_US)
         figures = {"baseline_cost_us": old, "cost_us": new}
-        figures["change_pct"] = round(change_pct(loss), 2) + 0.0  # this turns -0.0 into 0.0
+        figures["change_pct"] = round(change_pct(math.log(ratio)), 2) + 0.0  # -0.0 becomes 0.0
         tolerance = evidence.criteria.tolerance_pct
         error = math.hypot(before.get("error", 0), now.figures.get("error", 0))
         margin = max(min(old, new) * tolerance / 100 + params.CLEAR_Z * error, _SLACK_US)
-        changes = _changes(before, now.figures)
-        if abs(new - old) <= margin:
-            reason = f"work: {', '.join(changes) or 'no count has changed'}"
-            return self.finding("pass", reason, figures)
-        size = format_beside(100 * abs(new - old) / max(old, _SLACK_US), tolerance)
-        costs = f"from {format_seconds(old / 1e6)} to {format_seconds(new / 1e6)}"
-        reason = f"work: its cost {'rose' if new > old else 'fell'} {size}%, {costs}"
+        changes = count_changes.changes(before, now.figures)
+        if changes:
+            figures["has_changed"] = 1
         verdict: Verdict = "regressed" if new > old else "improved"
         settled = True
-        if evidence.measurement.is_timed:
+        if abs(new - old) <= margin:
+            verdict = "pass"
+        elif evidence.measurement.is_timed:
             verdict, settled = _with_the_time(evidence) if new > old else ("pass", True)
-        if verdict == "regressed":
-            reason += f", beyond the tolerance of {tolerance:g}%"
-        if verdict == "regressed" and evidence.estimate:
-            reason += f", and it is {-change_pct(evidence.estimate.loss):.1f}% slower"
+        if verdict == "pass":
+            reason = f"work: {changes or 'no count has changed'}"
+            return self.finding(verdict, reason, figures, settled)
+        costs = (
+            f"work: its cost went from {format_seconds(old / 1e6)} to {format_seconds(new / 1e6)}"
+        )
         assert evidence.baseline
         traces = evidence.baseline.trace, evidence.measurement.description.trace
-        place = _grown_most(before, now) if new > old else ""
-        parts = reason, ", ".join(changes), place, trace_difference(*traces)
+        parts = [f"{costs}, beyond the tolerance of {tolerance:g}%", changes]
+        parts.append("" if who else trace_difference(*traces))
+        if verdict == "regressed":
+            effect = who + format_growth(ratio, "cost")
+            if evidence.estimate:
+                effect = format_slowing(evidence.estimate.time_ratio)
+            parts[:0] = explained(effect, evidence, before, now)
         return self.finding(verdict, "; ".join(filter(None, parts)), figures, settled)
+
+
+def explained(effect: str, evidence: Evidence, before: Figures, now: Observation) -> list[str]:
+    """The effect with its cause, and then its place."""
+    cause = count_changes.cause(before, now.figures, evidence.measurement.description.counts)
+    return [f"{effect}: {cause}" if cause else effect, count_changes.place(before, now)]
+
+
+def _of_the_next(values: dict[str, T]) -> dict[str, T]:
+    own = {name.removeprefix(_NEXT): v for name, v in values.items() if name.startswith(_NEXT)}
+    return own or values
 
 
 def _with_the_time(evidence: Evidence) -> tuple[Verdict, bool]:
@@ -113,36 +133,3 @@ def _noise(estimate: Estimate, processes: int) -> float:
     rate = params.FALSE_ALARM_RATE / 2
     df = estimate.degrees_of_freedom_with(processes)
     return t_quantile(rate, df) * estimate.standard_error_with(processes)
-
-
-def _changes(before: Figures, now: Figures) -> list[str]:
-    """Such as `operators 12 → 40`. FLOPs are given by dtype."""
-    names = [*_TOTALS[1:], *sorted(n for n in before.keys() | now.keys() if " in " in n)]
-    changes = []
-    for name in names:
-        old = before.get(name, 0)
-        new = now.get(name, 0)
-        if old != new and name != "flops":
-            shown = format_size if name == "bytes" else format_count
-            noun = _NOUNS.get(name, name.replace("flops", "FLOPs"))
-            changes.append(f"{noun} {shown(old)} → {shown(new)}")
-    return changes
-
-
-def _grown_most(before: Figures, now: Observation) -> str:
-    """A site that the baseline doesn't list may have cost as much as the least that it does."""
-    listed = [cost for key, cost in before.items() if key.startswith("@")]
-    unlisted = min(listed) if len(listed) == _STORED_SITES else 0
-    gains = {key: now.figures.get(key, 0) - before.get(key, unlisted) for key in now.remarks}
-    key = max(gains, key=gains.__getitem__, default="")
-    growth = now.figures["cost_us"] - before["cost_us"]
-    if not key or gains[key] < params.LEAST_BLAME * growth:
-        return ""
-    return f"it grew most in {now.remarks[key]}"
-
-
-def _described(site: Site) -> str:
-    text = site.operator or "Python"
-    if site.line:
-        text += f" at {site.line}"
-    return f"{text}, in {site.module}" if site.module else text

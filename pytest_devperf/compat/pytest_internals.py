@@ -119,3 +119,7 @@ def replace_timing(fixture: Any, plain: Callable[..., Any], pedantic: Callable[.
     fixture.disabled = False
     fixture._raw = plain
     fixture._raw_pedantic = pedantic
+
+
+def is_pytests(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("_pytest.")

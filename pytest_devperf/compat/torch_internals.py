@@ -22,6 +22,7 @@ int_mm = torch._int_mm
 scaled_mm = torch._scaled_mm
 quick_range = torch._C._profiler._RecordFunctionFast  # `record_function` without its Python
 MODULE_CALL = torch.nn.Module._call_impl.__code__
+BACKWARD_PASS = torch.autograd.graph._engine_run_backward.__code__
 TORCH_FUTURE = torch._C.Future
 
 
@@ -242,3 +243,17 @@ def spin_kernel(device_module: Any) -> Any:
 
 def end_allocating_to_pool(device: torch.device, pool: Any) -> None:
     getattr(torch._C, f"_{device.type}_endAllocateToPool")(device.index or 0, pool)
+
+
+def in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def running_backward_node() -> int | None:
+    """Its number, which `newest_backward_node` gave just after its forward operator was called."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
+def newest_backward_node() -> int:
+    return int(torch._C._autograd._get_sequence_nr()) - 1

@@ -109,9 +109,11 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
             return None
         if schema.is_composite:
             run = functools.partial(operator._op_dk, _KEYS.CompositeImplicitAutograd)
-        elif schema.namespace == "higher_order" or not (tensors and all(t.is_cpu for t in tensors)):
+        elif schema.namespace == "higher_order" or not tensors:
             return None
-        elif schema.is_custom or schema.name in _LAYERS:
+        elif schema.is_custom and any(each.is_cuda for each in tensors):
+            run = functools.partial(operator.redispatch, torch._C.DispatchKeySet(_KEYS.CUDA))
+        elif (schema.is_custom or schema.name in _LAYERS) and all(each.is_cpu for each in tensors):
             run = functools.partial(operator.redispatch, torch._C.DispatchKeySet(_KEYS.CPU))
         else:
             return None

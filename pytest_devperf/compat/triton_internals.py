@@ -70,7 +70,7 @@ def noting_choices() -> Iterator[dict[str, str]]:
         def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             result = original(tuner, *args, **kwargs)
             name, config = describe(tuner)
-            text = "" if config is None else _text(config)
+            text = "" if config is None else configuration_text(config)
             if text not in choices.get(name, ""):
                 choices[name] = " and ".join(filter(None, [choices.get(name), text]))
             return result
@@ -112,7 +112,7 @@ def _inductors_choice(tuner: Any) -> tuple[str, Any]:
     return str(tuner.inductor_meta.get("kernel_name")), getattr(launcher, "config", None)
 
 
-def _text(config: Any) -> str:
+def configuration_text(config: Any) -> str:
     values = config.kwargs | {"num_warps": config.num_warps, "num_stages": config.num_stages}
     return " ".join(f"{name}={value}" for name, value in values.items())
 

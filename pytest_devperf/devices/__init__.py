@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch.profiler import ProfilerActivity
 
+from ..compat import virtual_gpu
 from ..errors import InputError, unknown
 from .accelerator import Accelerator
 from .cpu import Cpu
 from .description import DeviceType
 from .protocol import Device
+from .virtual import VirtualGpu
 
 BACKENDS: dict[str, Callable[[torch.device, int], Device]] = {"cpu": Cpu}
 
@@ -78,6 +80,8 @@ def open_device(name: str, threads: int) -> Device:
     device = torch.device(name)
     if device.type not in BACKENDS:
         raise unknown("device type", device.type, BACKENDS)
+    if device.type == "cuda" and virtual_gpu.is_installed():
+        return VirtualGpu()
     return BACKENDS[device.type](device, threads)
 
 

@@ -9,6 +9,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from ..calls.call import Call
 from ..compat import pytest_internals
 from ..harness.benchmark_table import ADOPTED, entry_for
+from ..harness.case_runs import RESULTS
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _Hook = Callable[..., Any] | None
@@ -43,6 +44,7 @@ class _Adopted:
         request.node.stash[ADOPTED] = fixture
         self._name = "benchmark" if "devperf" in request.node.fixturenames else None
         self._devperf = request.getfixturevalue("devperf")
+        self._results = request.node.stash[RESULTS]
         pytest_internals.replace_timing(fixture, self._plain, self._pedantic)
 
     def _plain(self, target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -76,8 +78,8 @@ class _Adopted:
         if self._name:
             self._devperf.configure(name=self._name)
         value = self._devperf._run_call(call, **description)
-        if self._devperf.result:
-            self._fixture.stats = entry_for(self._fixture, self._devperf.result)
+        if self._results:
+            self._fixture.stats = entry_for(self._fixture, self._results[-1])
         return value
 
 

@@ -1,42 +1,39 @@
 """Counting one call."""
 
 import contextlib
-import re
+import dataclasses
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from ..calls.frames import Line
 from ..calls.modules import paths_of
-from ..compat import torch_internals, torch_operators
+from ..compat import torch_internals, torch_operators, virtual_gpu
 from ..compat.torch_operators import Schema, schema_of
+from ..compat.triton_launches import Build, Launch, watching_real_launches
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.counts import Counts
-from ..records.dtypes import respelt
 from ..records.measurement import Trace
-from . import prices
-from .arithmetic import comparisons_of, flops_of
+from ..records.memory import MemoryUse
+from . import operations, prices
+from .arithmetic import flops_of
 from .live_memory import LiveMemory
+from .made_up_reads import MadeUpReads
 from .python_calls import Follower
 from .sync_model import SyncModel, Wait
-from .tally import Tally
-from .traffic import Arguments, bytes_touched, size_of, tensors_among
+from .tally import Collective, Operation, Tally, Where
+from .traffic import Arguments, size_of, tensors_among
 
-_NO_DATA = re.compile(r"(new_)?empty|resize_|set_|lift_fresh$|record_stream|wait_tensor")
-# The first pattern that fits an operator's name gives its kind.
-_COLLECTIVES = {
-    "all_?reduce": "allreduce",
-    "all_?gather": "allgather",
-    "reduce_?scatter": "reducescatter",
-    "all_?to_?all": "alltoall",
-    **{name: name for name in ("gather", "scatter", "broadcast", "reduce")},
-    "send": "p2p",
-}
 _active = threading.local()
+
+
+class Launched(NamedTuple):
+    builds: Mapping[str, Build]  # by configuration
+    line: Line
 
 
 class Counted(NamedTuple):
@@ -45,7 +42,11 @@ class Counted(NamedTuple):
     counts: Counts
     lines: list[Line]  # of the counts' sites
     trace: Trace
+    memory: MemoryUse
+    memory_lines: list[Line]  # of its holdings
     waits: list[Wait]
+    collectives: list[Collective]
+    launches: list[Launched]  # of Triton's kernels
     parameters: list[Tensor]  # those that it has used
     native_us: float  # the cost of custom operators whose kernels nothing can see into
     unseen_seconds: float  # spent outside torch's own operators
@@ -56,23 +57,32 @@ def is_counting() -> bool:
     return bool(getattr(_active, "is_on", False))
 
 
-def count(work: Callable[[], object], device: Device) -> Counted:
-    counter = _Counter(device)
+def count(work: Callable[[], object], device: Device, memory: LiveMemory | None = None) -> Counted:
+    counter = _Counter(device, memory or LiveMemory())
     with gc_paused():
         seconds = counter.watch(work)
     return counter.counted(seconds)
 
 
-class _Counter(torch_operators.OperatorMode):
-    def __init__(self, device: Device) -> None:
+def _prices(device: Device) -> prices.Prices:
+    if virtual_gpu.is_installed():
+        return prices.prices_of(virtual_gpu.target())
+    return prices.CPU if device.device.type == "cpu" else prices.ACCELERATOR
+
+
+class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
+    def __init__(self, device: Device, memory: LiveMemory) -> None:
         super().__init__()
+        self._device = device
         self._now = device.now
-        self._tally = Tally(prices.CPU if device.device.type == "cpu" else prices.ACCELERATOR)
-        self._memory = LiveMemory()
+        self._tally = Tally(_prices(device))
+        self._memory = memory
         self._syncs = SyncModel(device.device)
         self._python = Follower(self)
         self._parameters: dict[int, Tensor] = {}
         self._generated: dict[int, dict[str, Any]] = {}
+        self._launches: list[Launched] = []
+        self._reads = MadeUpReads()
         self._cleanup = contextlib.ExitStack()
         self._patches = contextlib.ExitStack()
         self._native_us = 0.0
@@ -84,8 +94,9 @@ class _Counter(torch_operators.OperatorMode):
         # The stance keeps torch from compiling the counter's own functions.
         with self._cleanup, self._patches, torch_internals.compile_stance("eager_on_recompile"):
             self._patches.enter_context(self._syncs.patched())
-            self._cleanup.callback(setattr, _active, "is_on", False)
-            _active.is_on = True
+            self._listen()
+            self._reads.start(sys._getframe())
+            self._cleanup.callback(self._reads.stop)
             self._python.paused = True
             with self, self._python.following():
                 start = self._now()
@@ -99,15 +110,36 @@ class _Counter(torch_operators.OperatorMode):
             raise RuntimeError("this torch runs compiled code eagerly while it is watched")
         return seconds
 
+    def _listen(self) -> None:
+        self._cleanup.callback(setattr, _active, "is_on", False)
+        _active.is_on = True
+        self._cleanup.callback(self._memory.stop)
+        self._memory.start()
+        if virtual_gpu.is_installed():
+            self._cleanup.enter_context(virtual_gpu.listening(self))
+        elif self._device.device.type == "cuda":
+            self._cleanup.enter_context(watching_real_launches(self.launched))
+
     def counted(self, seconds: float) -> Counted:
         paths = paths_of(self._python.modules.values())
         waits = self._syncs.waits
+        memory = self._memory
         counts, lines = self._tally.counts(self._python.calls, len(waits), paths)
         operators = dict(sorted(self._tally.operators.items()))
-        trace = Trace(operators, self._memory.allocated, self._memory.peak)
-        parameters = list(self._parameters.values())
-        unseen = seconds - self._seen_seconds
-        return Counted(counts, lines, trace, waits, parameters, self._native_us, unseen)
+        use, memory_lines = memory.use(paths)
+        return Counted(
+            counts=dataclasses.replace(counts, made_up_reads=tuple(map(str, self._reads.steering))),
+            lines=lines,
+            trace=Trace(operators, memory.allocated, memory.peak, None, memory.timeline_mib()),
+            memory=use,
+            memory_lines=memory_lines,
+            waits=waits,
+            collectives=self._tally.collectives,
+            launches=self._launches,
+            parameters=list(self._parameters.values()),
+            native_us=self._native_us,
+            unseen_seconds=seconds - self._seen_seconds,
+        )
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
         python = self._python
@@ -116,21 +148,27 @@ class _Counter(torch_operators.OperatorMode):
         try:
             start = self._now()
             schema = schema_of(operator)
+            if schema.name != "_local_scalar_dense" and not schema.is_view:
+                self._reads.note_more_work()
+            where = python.operators_place()
             tensors = tensors_among([args, list(kwargs.values())])
+            self._memory.before_operator(where, tensors)
             opened = self.opened(operator, tensors, args, kwargs)
             if opened:
-                return self._run_opened(operator, opened, args, kwargs)
+                return self._run_opened(operator, opened, where, args, kwargs)
             self._syncs.before(schema.name, tensors, args, kwargs)
             result = operator(*args, **kwargs)
             results = tensors_among(result)
             self._syncs.after(tensors, results)
-            self._add(schema, _named(schema, args, kwargs), tensors, results)
+            self._add(schema, where, operations.named(schema, args, kwargs), tensors, results)
             self._seen_seconds += self._now() - start
             return result
         finally:
             python.paused = was_paused
 
-    def _run_opened(self, operator: Any, run: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    def _run_opened(
+        self, operator: Any, run: Callable[[], Any], where: Where, args: Any, kwargs: Any
+    ) -> Any:
         """A custom operator that calls no other has a kernel of its own, and counts as one."""
         schema = schema_of(operator)
         before = self._tally.operators.total()
@@ -139,65 +177,66 @@ class _Counter(torch_operators.OperatorMode):
         self._python.paused = True
         if schema.is_custom and not schema.is_composite and self._tally.operators.total() == before:
             results = tensors_among(result)
-            arguments = _named(schema, args, kwargs)
+            arguments = operations.named(schema, args, kwargs)
             flops = torch_operators.registered_flops(operator, args, kwargs, result) or 0
             tensors = tensors_among(list(arguments.values()))
-            self._native_us += self._add_operator(schema, arguments, tensors, results, flops)
-            self._note_memory(schema, results)
+            operation = operations.operation_of(schema, arguments, tensors, results, flops)
+            self._native_us += self._tally.add_operator(where, operation)
+            self._note_memory(schema, where, results)
         return result
 
     def _add(
-        self, schema: Schema, arguments: Arguments, tensors: list[Tensor], results: list[Tensor]
-    ) -> None:
-        self._parameters.update((id(each), each) for each in tensors if type(each) is nn.Parameter)
-        is_alias = (
-            schema.returns_new
-            and "c10d" not in schema.namespace
-            and _are_views_of(results, tensors)
-        )
-        if not is_alias:
-            self._note_memory(schema, results)
-        moves_nothing = not (results or tensors) or schema.namespace in ("prim", "profiler")
-        if schema.is_view or is_alias or moves_nothing or _NO_DATA.match(schema.name):
-            self._tally.add_view(self._python.where, schema.full_name)
-            return
-        flops = flops_of(schema.name, arguments, results) if schema.namespace == "aten" else 0
-        cost = self._add_operator(schema, arguments, tensors, results, flops)
-        if schema.is_custom:
-            self._native_us += cost
-        elif "c10d" in schema.namespace:
-            self._add_collective(schema, arguments, results)
-
-    def _add_operator(
         self,
         schema: Schema,
+        where: Where,
         arguments: Arguments,
         tensors: list[Tensor],
         results: list[Tensor],
-        flops: int,
-    ) -> float:
-        dtype = _main_dtype(tensors) if flops else ""
-        size = bytes_touched(schema, arguments, results)
-        comparisons = comparisons_of(schema.name, arguments)
-        where = self._python.where
-        return self._tally.add_operator(where, schema.full_name, size, (dtype, flops), comparisons)
+    ) -> None:
+        self._parameters.update((id(each), each) for each in tensors if type(each) is nn.Parameter)
+        is_alias = operations.is_alias(schema, tensors, results)
+        if not is_alias:
+            self._note_memory(schema, where, results)
+        if is_alias or operations.moves_no_data(schema, tensors, results):
+            self._tally.add_view(where, schema.full_name)
+            return
+        flops = flops_of(schema.name, arguments, results) if schema.namespace == "aten" else 0
+        operation = operations.operation_of(schema, arguments, tensors, results, flops)
+        cost = self._tally.add_operator(where, operation)
+        if schema.is_custom:
+            self._native_us += cost
+        elif "c10d" in schema.namespace:
+            collective = operations.collective_of(schema, arguments, results, where)
+            if collective:
+                self._tally.add_collective(schema.full_name, collective)
 
-    def _add_collective(self, schema: Schema, arguments: Arguments, results: list[Tensor]) -> None:
-        kinds = (kind for pattern, kind in _COLLECTIVES.items() if re.search(pattern, schema.name))
-        kind = next(kinds, None)
-        if kind:
-            returned = results if "functional" in schema.namespace else []
-            buffers = [*map(tensors_among, arguments.values()), returned]
-            size = max(sum(tensor.nbytes for tensor in buffer) for buffer in buffers)
-            self._tally.add_collective(self._python.where, schema.full_name, kind, size)
-
-    def _note_memory(self, schema: Schema, results: list[Tensor]) -> None:
+    def _note_memory(self, schema: Schema, where: Where, results: list[Tensor]) -> None:
         # torch.tensor() fills its result before the dispatcher sees it.
         is_new = schema.returns_new or schema.name == "lift_fresh"
-        if schema.namespace == "c10d":  # these return their arguments, and don't declare it
-            return
-        for result in results:
-            self._memory.note(result, is_new)
+        if schema.namespace != "c10d":  # these return their arguments, and don't declare it
+            self._memory.note(where, schema.full_name, results, is_new)
+
+    def waited(self, operator: str) -> None:
+        self._syncs.wait(operator)
+
+    def read_made_up(self) -> None:
+        self._reads.note_read()
+
+    def launched(self, launch: Launch) -> None:
+        self._reads.note_more_work()
+        where = self._python.operators_place()
+        size = size_of(launch.tensors) + size_of(launch.updated)
+        shape = tuple(max(launch.tensors, key=Tensor.numel).shape) if launch.tensors else ()
+        self._tally.add_operator(where, Operation(launch.name, size, shape=shape))
+        self._launches.append(Launched(launch.builds, where.line))
+
+    def enter_users_code(self) -> None:
+        self._reads.note_more_work()
+
+    def leave_backward(self) -> None:
+        self._python.paused = True
+        self._memory.after_backward()
+        self._python.paused = False
 
     def enter_compiled(self) -> None:
         """Its guards would notice the functions that the sync model replaces."""
@@ -207,8 +246,8 @@ class _Counter(torch_operators.OperatorMode):
     def leave_compiled(self) -> None:
         self._patches.enter_context(self._syncs.patched())
 
-    def call_in_compiled(self, builtin: Any) -> None:
-        self._syncs.note_builtin(builtin)
+    def call_builtin(self, builtin: Any, is_compiled: bool) -> None:
+        self._syncs.note_builtin(builtin, is_compiled)
 
     def enter_generated(self, space: dict[str, Any]) -> None:
         """Inductor's kernels and allocations go past the dispatcher, so they are wrapped."""
@@ -228,7 +267,8 @@ class _Counter(torch_operators.OperatorMode):
             start = self._now()
             try:
                 size = size_of(tensors_among(args))
-                self._tally.add_operator(self._python.where, "a fused kernel", size)
+                operation = Operation("a fused kernel", size, is_on_host=True)
+                self._tally.add_operator(self._python.where, operation)
                 return kernel(*args)
             finally:
                 self._seen_seconds += self._now() - start
@@ -240,27 +280,8 @@ class _Counter(torch_operators.OperatorMode):
         def noted(*args: Any) -> Tensor:
             tensor = allocate(*args)
             self._python.paused = True
-            self._memory.note(tensor)
+            self._memory.note(self._python.where, "a fused kernel", [tensor], is_new=True)
             self._python.paused = False
             return tensor
 
         return noted
-
-
-def _main_dtype(tensors: list[Tensor]) -> str:
-    """That of the largest, other than a mask or a workspace."""
-    numbers = [each for each in tensors if each.dtype not in (torch.bool, torch.uint8)]
-    return respelt(max(numbers or tensors, key=Tensor.numel).dtype)
-
-
-def _named(schema: Schema, args: Any, kwargs: Any) -> Arguments:
-    if schema.namespace == "higher_order":
-        return {"operands": [args, list(kwargs.values())]}
-    return dict(zip(schema.arguments, args, strict=False)) | kwargs  # type: ignore[no-any-return]
-
-
-def _are_views_of(results: list[Tensor], tensors: list[Tensor]) -> bool:
-    """Some operators return views that they don't declare, such as `_unsafe_view`."""
-    if not (results and tensors) or {results[0].layout, tensors[0].layout} != {torch.strided}:
-        return False
-    return results[0].untyped_storage() is tensors[0].untyped_storage()

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, Protocol
 
 from torch.nn import Module
 
-from ..calls.frames import is_ours, is_users
-from ..compat.torch_internals import MODULE_CALL, compile_wrappers, never_compile
+from ..calls.frames import is_ours, is_projects, is_users, line_of, nearest_frame
+from ..compat import torch_internals, triton_launches, virtual_gpu
+from ..compat.torch_internals import BACKWARD_PASS, MODULE_CALL, compile_wrappers, never_compile
 from ..compat.torch_operators import (
     COMPILER_RUNTIME,
     OPERATOR_LOOKUPS,
@@ -29,10 +30,15 @@ _WAITING = tuple(
     os.path.join(sysconfig.get_path("stdlib"), name)  # noqa: PTH118
     for name in ("threading", "queue", "selectors", "concurrent", "asyncio", "multiprocessing")
 )
+_WATCHING = sync_model.__file__, triton_launches.__file__, virtual_gpu.FOLDER
 
 
 class Listener(Protocol):
-    """What the counter must know of compiled code, which the dispatcher doesn't show."""
+    """What the counter must know, and the dispatcher doesn't show."""
+
+    def enter_users_code(self) -> None: ...
+
+    def leave_backward(self) -> None: ...
 
     def enter_compiled(self) -> None: ...
 
@@ -40,7 +46,7 @@ class Listener(Protocol):
 
     def enter_generated(self, space: dict[str, Any]) -> None: ...
 
-    def call_in_compiled(self, builtin: Any) -> None: ...
+    def call_builtin(self, builtin: Any, is_compiled: bool) -> None: ...
 
 
 class _Scope(NamedTuple):
@@ -48,7 +54,9 @@ class _Scope(NamedTuple):
 
     frame: FrameType | None = None
     module: int = 0  # its id
-    user: FrameType | None = None  # the innermost frame of the user's code
+    user: FrameType | None = None  # the innermost frame of the project or of a library
+    own: FrameType | None = None  # the innermost of the project
+    is_backward: bool = False  # only torch's own code has run since a backward pass began
     is_muted: bool = False  # in the compiler's wrappers, which differ with the state of its cache
 
 
@@ -60,7 +68,9 @@ class Follower:
         self.modules: dict[int, Module] = {}
         self.paused = False
         self._listener = listener
-        self._scopes = [_Scope()]
+        test = nearest_frame(is_projects)
+        self._scopes = [_Scope(user=test, own=test)]
+        self._forward: dict[int, Where] = {}  # by the number of the backward node that it made
         self._wrappers = compile_wrappers()
         self._compiled: FrameType | None = None  # the outermost wrapper that is running
         self._skipped: FrameType | None = None  # nothing counts until it returns
@@ -68,8 +78,16 @@ class Follower:
 
     @property
     def where(self) -> Where:
-        _, module, user, _ = self._scopes[-1]
-        return (module, user.f_code.co_filename, user.f_lineno) if user else (module, "", 0)
+        scope = self._scopes[-1]
+        return Where(scope.module, line_of(scope.own, scope.user))
+
+    def operators_place(self) -> Where:
+        """A backward operator's is that of its forward one, which is the line to change."""
+        where = self.where
+        if self._scopes[-1].is_backward:
+            return self._forward.get(torch_internals.running_backward_node(), where)  # type: ignore[arg-type]
+        self._forward.setdefault(torch_internals.newest_backward_node(), where)
+        return where
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -111,13 +129,17 @@ class Follower:
         if code is MODULE_CALL:
             module = frame.f_locals["self"]
             self.modules[id(module)] = module
-            self._scopes.append(_Scope(frame, id(module), scope.user, scope.is_muted))
+            self._scopes.append(scope._replace(frame=frame, module=id(module)))
+        elif code is BACKWARD_PASS:
+            self._scopes.append(scope._replace(frame=frame, is_backward=True))
         elif is_generated(frame.f_globals):
             self._listener.enter_generated(frame.f_globals)
         elif is_users(code.co_filename):
-            self._scopes.append(_Scope(frame, scope.module, frame))
+            self._listener.enter_users_code()
+            own = frame if is_projects(code.co_filename) else scope.own
+            self._scopes.append(_Scope(frame, scope.module, frame, own))
         elif code.co_filename.startswith(COMPILER_RUNTIME):
-            self._scopes.append(_Scope(frame, scope.module, scope.user, is_muted=True))
+            self._scopes.append(scope._replace(frame=frame, is_muted=True))
         elif not self._compiled and id(code) in self._wrappers:
             self._compiled = frame
             self._listener.enter_compiled()
@@ -125,6 +147,8 @@ class Follower:
     def _leave(self, frame: FrameType) -> None:
         if self._scopes[-1].frame is frame:
             self._scopes.pop()
+            if frame.f_code is BACKWARD_PASS:
+                self._listener.leave_backward()
         elif frame is self._compiled:
             self._compiled = None
             self._listener.leave_compiled()
@@ -133,13 +157,13 @@ class Follower:
         self._count(frame)
         if is_subclass_constructor(builtin):
             self._suspension.enter_context(modes_suspended())
-        elif self._compiled:
-            self._listener.call_in_compiled(builtin)
+        else:
+            self._listener.call_builtin(builtin, self._compiled is not None)
 
 
 def _is_watching(code: CodeType) -> bool:
-    """Whether it runs only because the call is watched."""
-    return code.co_filename == sync_model.__file__ or id(code) in OPERATOR_LOOKUPS
+    """Whether it runs only because the call is watched, or in place of a GPU's native code."""
+    return code.co_filename.startswith(_WATCHING) or id(code) in OPERATOR_LOOKUPS
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..calls.frames import Line, current_line, is_users
 from ..calls.tensors import tensors_in
-from ..compat import torch_internals
+from ..compat import torch_internals, virtual_gpu
 
 Wait = tuple[str, Line]  # its operator, and the user's line
 
@@ -24,6 +24,7 @@ _WAITING = {
 }
 _WAITING_TWICE = {"bincount", "repeat_interleave"}  # they also check for negative values
 _READERS = "tolist", "numpy", "cpu", "to"  # on a CPU these run no operator
+_WAITABLE = torch.Stream, torch.Event
 _FACTORIES = (torch, "tensor"), (torch, "as_tensor"), (Tensor, "new_tensor")
 
 
@@ -61,11 +62,15 @@ class SyncModel:
     def __init__(self, device: torch.device) -> None:
         self.waits: list[Wait] = []
         self._is_cpu = device.type == "cpu"
+        self._is_virtual = virtual_gpu.is_installed()  # which reports its waits itself
         self._on_host: Any = WeakIdKeyDictionary()
 
     @contextlib.contextmanager
     def patched(self) -> Iterator[None]:
         """Watch the functions that wait on a GPU, and run no operator on a CPU."""
+        if self._is_virtual:
+            yield
+            return
         with contextlib.ExitStack() as stack:
             stack.enter_context(explicit_waits(self.waits))
             for name in _READERS:
@@ -75,26 +80,30 @@ class SyncModel:
             stack.enter_context(_wrapped(torch.nn.functional, "one_hot", self.one_hot))
             yield
 
-    def note_builtin(self, builtin: Any) -> None:
+    def note_builtin(self, builtin: Any, is_compiled: bool) -> None:
         """Where nothing can be patched, a method's name must tell."""
-        owner = getattr(builtin, "__self__", None)
-        is_reader = issubclass(type(owner), Tensor) and builtin.__name__ in ("tolist", "numpy")
-        if is_reader and self._is_on_device(owner):  # type: ignore[arg-type]
-            self._wait(f"Tensor.{builtin.__name__}")
+        name = builtin.__name__
+        is_method = name == "synchronize" and isinstance(builtin.__self__, _WAITABLE)
+        if is_method or name == "_accelerator_synchronizeDevice":
+            self.wait("synchronize")
+        elif name in ("tolist", "numpy") and is_compiled and not self._is_virtual:
+            owner = builtin.__self__
+            if issubclass(type(owner), Tensor) and self._is_on_device(owner):
+                self.wait(f"Tensor.{name}")
 
     def _is_on_device(self, tensor: Tensor) -> bool:
         return tensor not in self._on_host if self._is_cpu else not tensor.is_cpu
 
-    def _wait(self, operator: str) -> None:
+    def wait(self, operator: str) -> None:
         self.waits.append((operator, current_line()))
 
     def before(self, name: str, inputs: list[Tensor], args: Any, kwargs: Any) -> None:
         """Note whether this operator waits."""
         if not (_waits(name, args, kwargs) and any(map(self._is_on_device, inputs))):
             return
-        if not _in_torchs_optimizer():
+        if not (self._is_cpu and _in_torchs_optimizer()):
             for _ in range(2 if name in _WAITING_TWICE else 1):
-                self._wait("aten::item" if name == "_local_scalar_dense" else f"aten::{name}")
+                self.wait("aten::item" if name == "_local_scalar_dense" else f"aten::{name}")
 
     def after(self, inputs: list[Tensor], results: list[Tensor]) -> None:
         """What is made of the host's tensors alone stays on the host."""
@@ -115,7 +124,7 @@ class SyncModel:
         to_device = name == "to" and (not literal if self._is_cpu else not result.is_cpu)
         if to_device != self._is_on_device(tensor):
             if not kwargs.get("non_blocking"):
-                self._wait(f"Tensor.{name}")
+                self.wait(f"Tensor.{name}")
             if self._is_cpu and isinstance(result, Tensor):
                 result = result.view_as(result)
                 self._on_host.pop(result, None) if to_device else self._on_host.update({result: 1})
@@ -126,7 +135,7 @@ class SyncModel:
         if not tensors_in(args[name == "new_tensor" :]):
             placed = kwargs.get("device") is not None or name == "new_tensor"
             if placed if self._is_cpu else not result.is_cpu:
-                self._wait(name if name == "new_tensor" else f"torch.{name}")
+                self.wait(name if name == "new_tensor" else f"torch.{name}")
             else:
                 self._on_host[result] = True
         return result
@@ -145,7 +154,8 @@ def _waits(name: str, args: Any, kwargs: Any) -> bool:
     if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
         masks = [i for i in args[1] if i is not None and i.dtype in (torch.bool, torch.uint8)]
         fills = name != "index" and args[2].numel() == len(masks) == len(tensors_in(args[1])) == 1
-        return bool(masks) and not fills  # torch turns that into masked_fill
+        is_sent = args[0].is_cuda and any(i.is_cpu and i.dim() for i in tensors_in(args[1]))
+        return (bool(masks) and not fills) or is_sent  # torch turns a fill into masked_fill
     if name == "repeat_interleave":
         return kwargs.get("output_size") is None
     return name in _WAITING

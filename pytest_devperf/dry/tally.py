@@ -4,16 +4,46 @@ import collections
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..calls.frames import Line
 from ..records.counts import Counts, Site, Traffic
 from ..units import significant
-from .prices import Prices
-
-Where = tuple[int, str, int]  # a module's id, a file and a line number
+from .prices import CPU, Prices
 
 _MOST_SITES = 24  # a record keeps the costliest
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+
+
+class Where(NamedTuple):
+    module: int  # its id
+    line: Line
+
+
+class Operation(NamedTuple):
+    """One run of an operator."""
+
+    name: str
+    bytes: int
+    flops: int = 0
+    dtype: str = ""  # of its FLOPs
+    comparisons: int = 0
+    shape: tuple[int, ...] = ()
+    is_on_host: bool = False
+    copied_bytes: int = 0  # between the host and the device
+    skipped_flops: int = 0  # those that a causal mask saves
+
+
+class Collective(NamedTuple):
+    kind: str
+    dtype: str
+    bytes: int
+    where: Where
+
+
+def module_name(module: int, paths: Mapping[int, str]) -> str:
+    """With `*` for an index, so that the layers of a model count as one."""
+    return _INDEX.sub("*", paths.get(module, ""))
 
 
 @dataclass
@@ -24,9 +54,10 @@ class _Sums:
     bytes: int = 0
     flops: int = 0
     python_calls: int = 0
-    costs: dict[str, float] = field(
+    # By operator and shape.
+    costs: dict[tuple[str, tuple[int, ...]], float] = field(
         default_factory=lambda: collections.defaultdict(float)
-    )  # by operator
+    )
 
     def add(self, other: "_Sums") -> None:
         self.operators += other.operators
@@ -44,42 +75,42 @@ class Tally:
         self._prices = prices
         self._places: dict[Where, _Sums] = collections.defaultdict(_Sums)
         self._flops: collections.Counter[str] = collections.Counter()
-        self._collectives: dict[str, Traffic] = {}
+        self._costs: dict[str, float] = collections.defaultdict(float)  # by count
         self._views = 0
         self._comparisons = 0
+        self.collectives: list[Collective] = []
         self.operators: collections.Counter[str] = collections.Counter()
 
     def add_view(self, where: Where, name: str) -> None:
         self._views += 1
-        self._places[where].costs[name] += self._prices.view
+        self._costs["views"] += self._prices.view
+        self._places[where].costs[name, ()] += self._prices.view
 
-    def add_operator(
-        self,
-        where: Where,
-        name: str,
-        size: int,
-        flops: tuple[str, int] = ("", 0),
-        comparisons: int = 0,
-    ) -> float:
-        """`flops` has their dtype and their number. Returns the cost."""
-        prices = self._prices
-        dtype, count = flops
-        cost = prices.operator + size * prices.byte + comparisons * prices.comparison
-        cost += count * prices.flop_in.get(dtype, prices.flop)
+    def add_operator(self, where: Where, operation: Operation) -> float:
+        """Returns its cost."""
+        prices = CPU if operation.is_on_host else self._prices
+        rate = prices.flop_in.get(operation.dtype, prices.flop)
+        costs = {
+            "operators": prices.operator,
+            "bytes": operation.bytes * prices.byte + operation.copied_bytes * prices.copied_byte,
+            "flops": (operation.flops - operation.skipped_flops) * rate,
+            "comparisons": operation.comparisons * prices.comparison,
+        }
+        for count, cost in costs.items():
+            self._costs[count] += cost
         sums = self._places[where]
         sums.operators += 1
-        sums.bytes += size
-        sums.flops += count
-        sums.costs[name] += cost
-        self.operators[name] += 1
-        self._flops[dtype] += count
-        self._comparisons += comparisons
-        return cost
+        sums.bytes += operation.bytes
+        sums.flops += operation.flops
+        sums.costs[operation.name, operation.shape] += sum(costs.values())
+        self.operators[operation.name] += 1
+        self._flops[operation.dtype] += operation.flops
+        self._comparisons += operation.comparisons
+        return sum(costs.values())
 
-    def add_collective(self, where: Where, name: str, kind: str, size: int) -> None:
-        so_far = self._collectives.get(kind, Traffic(0, 0))
-        self._collectives[kind] = Traffic(so_far.calls + 1, so_far.bytes + size)
-        self._places[where].costs[name] += self._prices.collective
+    def add_collective(self, name: str, collective: Collective) -> None:
+        self.collectives.append(collective)
+        self._places[collective.where].costs[name, ()] += self._prices.collective
 
     def counts(
         self, python_calls: Mapping[Where, int], syncs: int, paths: Mapping[int, str]
@@ -88,32 +119,48 @@ class Tally:
         for where, calls in python_calls.items():
             self._places[where].python_calls = calls
         merged: dict[tuple[str, Line], _Sums] = collections.defaultdict(_Sums)
-        for (module, file, number), sums in self._places.items():
-            merged[_INDEX.sub("*", paths.get(module, "")), Line(file, number)].add(sums)
-        sites = [(self._site(*place, sums), place[1]) for place, sums in merged.items()]
-        sites.sort(key=lambda each: -each[0].cost_us)
+        for (module, line), sums in self._places.items():
+            merged[module_name(module, paths), line].add(sums)
+        ranked = sorted(merged, key=lambda place: -self._cost(merged[place]))[:_MOST_SITES]
         cost = sum(map(self._cost, merged.values())) + syncs * self._prices.sync
+        costs = self._costs | {
+            "python_calls": sum(python_calls.values()) * self._prices.python_call
+        }
         counts = Counts(
             operators=self.operators.total(),
             bytes=sum(sums.bytes for sums in merged.values()),
             flops=self._flops.total(),
             syncs=syncs,
             python_calls=sum(python_calls.values()),
-            collectives=dict(sorted(self._collectives.items())),
+            collectives=self._traffic(),
             cost_us=round(cost, 2),
             views=self._views,
             comparisons=self._comparisons,
             flops_by_dtype=dict(sorted((+self._flops).items())),
-            sites=tuple(site for site, _ in sites[:_MOST_SITES]),
+            sites=tuple(self._site(*place, merged[place]) for place in ranked),
+            cost_by_count={name: significant(own) for name, own in sorted(costs.items()) if own},
         )
-        return counts, [line for _, line in sites[:_MOST_SITES]]
+        return counts, [line for _, line in ranked]
+
+    def _traffic(self) -> dict[str, Traffic]:
+        sizes = collections.defaultdict(list)
+        for collective in self.collectives:
+            sizes[collective.kind].append(collective.bytes)
+        return {kind: Traffic(len(own), sum(own)) for kind, own in sorted(sizes.items())}
 
     def _cost(self, sums: _Sums) -> float:
         return sum(sums.costs.values()) + sums.python_calls * self._prices.python_call
 
     def _site(self, module: str, line: Line, sums: _Sums) -> Site:
         cost = self._cost(sums)
-        is_mostly_python = 2 * sum(sums.costs.values()) <= cost
-        operator = "" if is_mostly_python else max(sums.costs, key=sums.costs.__getitem__)
-        totals = sums.operators, sums.bytes, sums.flops, sums.python_calls
-        return Site(module, line.portable, operator, *totals, significant(cost))
+        totals = sums.operators, sums.bytes, sums.flops, sums.python_calls, significant(cost)
+        if 2 * sum(sums.costs.values()) <= cost:  # it is mostly Python
+            return Site(module, str(line), "", *totals)
+        by_operator: dict[str, float] = collections.defaultdict(float)
+        for (name, _), own in sums.costs.items():
+            by_operator[name] += own
+        operator = max(by_operator, key=by_operator.__getitem__)
+        _, shape = max(
+            (key for key in sums.costs if key[0] == operator), key=sums.costs.__getitem__
+        )
+        return Site(module, str(line), operator, *totals, str(list(shape)) if shape else "")

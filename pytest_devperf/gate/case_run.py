@@ -1,7 +1,7 @@
 """One case, as a test hands it to the gate."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import clock
@@ -32,6 +32,7 @@ class CaseRun:
     started: float  # when its test began, by the monotonic clock
     compute_limit: Callable[[Measurement, PeakRate | None], PeakRate | None] = lambda *_: None
     project_uses_gpus: bool = False
+    winners: dict[str, str] = field(default_factory=dict)  # see `Request`
 
     def rerun_seconds(self) -> float:
         """How long another process may need to get as far as the test is now."""
@@ -64,7 +65,9 @@ class CaseRun:
     @property
     def request(self) -> Request:
         """For a first process that has nothing to be compared with."""
-        return Request(timed=self.is_timed, call_limit=self.max_time, checks=self.checks)
+        return Request(
+            timed=self.is_timed, call_limit=self.max_time, checks=self.checks, winners=self.winners
+        )
 
     @property
     def criteria(self) -> Criteria:

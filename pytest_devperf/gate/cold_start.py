@@ -37,16 +37,16 @@ def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) 
     pool = side.pool
     side.require_intact()
     with tempfile.TemporaryDirectory(dir=pool.scratch, ignore_cleanup_errors=True) as folder:
-        usual = side.target()
+        usual = side.recipe()
         empty = own_caches(folder, with_driver=True)
-        target = replace(
+        recipe = replace(
             usual,
             label=f"{usual.label} with empty caches",
             environment={**usual.environment, **empty},
             start=replace(usual.start, variables=usual.start.variables | empty),
             forks=None,
         )
-        cold = FreshProcesses(pool, lambda: target)
+        cold = FreshProcesses(pool, lambda: recipe)
         try:
             with side.confirming():
                 case = cold.open(
@@ -55,4 +55,4 @@ def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) 
                 return case.description.first_call_seconds
         finally:
             cold.finish_test()
-            pool.release(target, 0, origin.ranks)
+            pool.release(recipe, 0, origin.ranks)

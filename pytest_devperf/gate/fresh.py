@@ -8,7 +8,7 @@ from ..calls.prepared import Request
 from ..errors import CaseError
 from ..records.measurement import CaseInfo
 from ..records.origin import Origin
-from ..workers.group import Target, WorkerDied, WorkerFault, WorkerGroup
+from ..workers.group import Recipe, WorkerDied, WorkerFault, WorkerGroup
 from ..workers.pool import Pool
 from ..workers.remote import CaseAbsent, RemoteCase, RemoteTest
 
@@ -46,14 +46,14 @@ class Visit(NamedTuple):
 class FreshProcesses:
     """The workers that run one version of the code, of which only one is inside a test."""
 
-    def __init__(self, pool: Pool, target: Callable[[], Target]) -> None:
+    def __init__(self, pool: Pool, recipe: Callable[[], Recipe]) -> None:
         self.pool = pool
-        self.target = target
+        self.recipe = recipe
         self._test: RemoteTest | None = None
         self._death = ""
 
     def start(self, slot: int, ranks: int) -> WorkerGroup:
-        return self.pool.group(self.target(), slot, ranks)
+        return self.pool.group(self.recipe(), slot, ranks)
 
     def begin_test(self, origin: Origin, visit: Visit) -> RemoteTest:
         self.finish_test()
@@ -87,7 +87,7 @@ class FreshProcesses:
     @contextlib.contextmanager
     def confirming(self) -> Iterator[None]:
         """Inside, whatever keeps a process from measuring is a `CannotConfirm`."""
-        label = self.target().label
+        label = self.recipe().label
         try:
             yield
         except DifferentCode:
@@ -95,7 +95,7 @@ class FreshProcesses:
         except CaseAbsent as error:
             raise CannotConfirm(f"{label} {error}") from None
         except WorkerFault as error:
-            if isinstance(error, WorkerDied) and not self.target().is_base:
+            if isinstance(error, WorkerDied) and not self.recipe().is_base:
                 self._death = error.row_error
             raise CannotConfirm(error.row_error) from None
         except CaseError as error:

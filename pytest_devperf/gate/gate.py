@@ -21,6 +21,7 @@ from .passes import run_pass
 from .stored import StoredSource
 from .trial import Source, Trial
 from .variants import Base
+from .virtual_faults import with_virtual_cause
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,12 @@ class Gate:
             keep(_not_measured(run, case, error, ran_before=bool(source and source.ran_before)))
             return None
         except Exception as error:
-            keep(run.result(case.work, "error", f"it raised {first_line(error)}"))
-            raise
+            result = run.result(case.work, "error", f"it raised {first_line(error)}")
+            explained = with_virtual_cause(result, error)
+            keep(explained or result)
+            if not explained:
+                raise
+            return None
         except BaseException:  # Ctrl-C must not wait for the base's test
             self.head.pool.interrupt()
             raise

@@ -183,6 +183,7 @@ class PairedSource:
             timed=self._run.is_timed,
             batch_calls=other.batch_calls,
             checks=self._run.checks,
+            winners=self._run.winners,
             expected=other.figures,
             cache=None if other.cache_is_stated else other.signature.cache,
         )

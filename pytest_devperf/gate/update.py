@@ -143,8 +143,11 @@ def _with_figures(proposal: Proposal) -> Proposal:
         if check.outdates(old.get(check.name, {}), now.get(check.name, {}), speed_has_moved):
             moved.add(check.name)
     checks = old | {name: own for name, own in now.items() if name in moved or name not in old}
+    description = result.measurement.description
     if moved:
-        entry = replace(entry, trace=result.measurement.description.trace)
+        entry = replace(entry, trace=description.trace)
+    if "triton" in description.software and "kernel" in moved | (now.keys() - old.keys()):
+        entry = replace(entry, software=entry.software | {"triton": description.software["triton"]})
     breakdown = result.measurement.breakdown
     if not entry.shares and breakdown:
         entry = replace(entry, shares=shares_of(breakdown))

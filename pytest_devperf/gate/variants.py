@@ -122,7 +122,7 @@ class Search:
     def reject(self, variant: Variant, change: str) -> None:
         """Its own test measures something else, which says nothing of what the base has."""
         variant.finish_test()
-        self._reasons.append(f"against {variant.processes.target().label}, its {change}")
+        self._reasons.append(f"against {variant.processes.recipe().label}, its {change}")
 
     def absence(self) -> str:
         """Why the case is new. If it isn't, the base can't run it, and that is an error."""
@@ -139,7 +139,7 @@ class Search:
         raise CaseError(f"it can't be compared: {reason}. {cure}")
 
     def _open(self, variant: Variant, visit: Visit, request: Request) -> RemoteCase | None:
-        label = variant.processes.target().label
+        label = variant.processes.recipe().label
         try:
             variant.start(self._origin.ranks)
             return variant.processes.open(self._origin, visit, request)

@@ -4,6 +4,7 @@ from ..checks.evidence import Evidence
 from ..checks.findings import findings_of
 from ..checks.selection import FLOORS
 from ..records.finding import Finding
+from ..records.kernels import FAULTS
 from ..records.origin import Origin
 from ..records.result import Result
 from ..records.row import Work
@@ -19,7 +20,7 @@ def judge(case: Result, evidence: Evidence) -> Result:
     """The result gets its identity and notes from `case`, and no earlier conclusion."""
     findings = findings_of(evidence)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
-    is_sound = all(finding.verdict != "error" for finding in findings)
+    is_sound = all(f.verdict != "error" and FAULTS not in f.figures for f in findings)
     return Result(
         case.id,
         case.origin,

@@ -13,13 +13,16 @@ from ..errors import CaseError, Infeasible, InputError
 from ..gate.case_run import CaseRun
 from ..records.origin import Origin
 from ..records.result import Result
+from ..reports.explanation import explain
 from ..timing.stack import with_room
-from .failures import GateFailure, input_errors_fail
+from .failures import GateFailure, PerformanceRegression, input_errors_fail
 from .identity import device_of, key_of, selector_of
 from .runtime import Runtime
 
 RESULTS = pytest.StashKey[list[Result]]()
 STARTED = pytest.StashKey[float]()
+MEASURED = pytest.StashKey[bool]()  # one of its cases has run to its end
+HAS_MADE_UP_VALUES = pytest.StashKey[bool]()  # it has read some since it last read a result
 
 
 def marked_options(item: pytest.Item) -> CaseOptions:
@@ -38,7 +41,7 @@ def origin_of(
 ) -> Origin:
     runtime = Runtime.of(item.config)
     name = device_of(item)
-    ranks = options.group
+    ranks = 1 if runtime.settings.is_virtual else options.group
     device = runtime.devices.open(name)
     only_here = "" if options.rerun else "the test is marked rerun=False"
     if ranks == 1 and device.admits_one_process():
@@ -70,13 +73,24 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     limit = functools.partial(runtime.limits.bandwidth, origin.device)
     rate = functools.partial(runtime.limits.flop_rate, origin.device)
     for_gpus = runtime.settings.measure and runtime.has_accelerator_baselines
-    run = CaseRun(id, origin, options, runtime.settings, limit, started, rate, for_gpus)
+    run = CaseRun(
+        id,
+        origin,
+        options,
+        runtime.settings,
+        limit,
+        started,
+        rate,
+        for_gpus,
+        runtime.winners(origin),
+    )
     try:
         with_room(functools.partial(runtime.runner.run_case, run, case, results.append))
     except Infeasible as error:
         pytest_internals.skip(str(error))
     except CaseError as error:
         raise GateFailure(f"{case.work.operator}: {error}") from None
+    item.stash[MEASURED] = True
     return results[-1] if len(results) > before else None
 
 
@@ -84,5 +98,7 @@ def end_test_unless_measured(result: Result | None) -> None:
     __tracebackhide__ = True
     if result and result.verdict == "skipped":
         pytest_internals.skip(result.reason)
+    if result and result.faulty_kernel:
+        raise PerformanceRegression(explain(result))
     if result and result.verdict == "error" and not result.measurement:
         raise GateFailure(f"{result.operator}: {result.reason}")

@@ -10,10 +10,12 @@ import pytest
 from ..compat import pytest_internals
 from ..errors import InputError
 from ..files.writing import check_writable
+from ..records.targets import CPU
 from ..reports import FORMATS
 from ..settings import OPTIONS, Option, Settings
 from .failures import usage_errors
 from .options import measuring
+from .targets import find_target
 
 _READ_WITHOUT_MEASURING = "device", "timeout", "baselines", "threads", "spawn"
 
@@ -25,9 +27,11 @@ def read_settings(config: pytest.Config) -> Settings:
     values: dict[str, Any] = {"baselines": str(config.rootpath / "baselines")}
     for option in OPTIONS:
         if option.name == "device" and values.get("target"):
-            values["device"] = _device_of_a_target(config)
+            values["device"] = _device_of_a_target(config, values["target"])
         elif measure or option.name in _READ_WITHOUT_MEASURING:
             values |= _read(config, option)
+    if values.get("target") and config.option.collectonly:  # this process is the first GPU
+        values["target"] = min(values["target"].split(","), key=lambda name: name == CPU)
     values["update"] = values.get("update") or "update_only" in values
     values["measure"] = measure
     values["script"] = tuple(dict.fromkeys(itertools.chain(*values.get("script", ()))))
@@ -37,12 +41,17 @@ def read_settings(config: pytest.Config) -> Settings:
     return settings
 
 
-def _device_of_a_target(config: pytest.Config) -> str:
+def _device_of_a_target(config: pytest.Config, names: str) -> str:
     """The ini file's device is for timed runs, and this machine may not have it."""
+    with usage_errors("--devperf-target"):
+        for name in names.split(","):
+            if name != CPU:
+                find_target(config, name)
+    device = "cpu" if names == CPU else "cuda:0"
     typed = config.getoption("devperf_device")
-    if typed and typed.strip().lower() != "cpu":
+    if typed and not device.startswith(typed.strip().lower()):
         raise pytest.UsageError(f"a target needs no device; leave out --devperf-device={typed}")
-    return "cpu"
+    return device
 
 
 def _read(config: pytest.Config, option: Option) -> dict[str, Any]:

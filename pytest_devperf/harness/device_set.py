@@ -6,8 +6,8 @@ from collections.abc import Callable
 from ..comm.world import Membership, World
 from ..devices import device_class, open_device, present_devices, select_devices
 from ..devices.protocol import Device
+from ..records.origin import TARGET_PREFIX
 from ..settings import Settings
-from ..store.baselines import TARGET_PREFIX
 
 _MOST_CPU_RANKS = 256  # CPU ranks can share cores, so nothing else bounds a group's size
 
@@ -49,6 +49,8 @@ class DeviceSet:
 
     def group_classes(self, name: str) -> set[str]:
         """The classes of all the groups that this run could have on this kind of device."""
+        if self._settings.target:
+            return set()
         most = _MOST_CPU_RANKS if name == "cpu" else len(self.of_a_group(name))
         if self.world:
             most = self.world.size

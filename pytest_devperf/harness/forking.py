@@ -32,7 +32,8 @@ def start_early(config: pytest.Config) -> None:
     is_in_the_way = shared or serving or one_core or option("collectonly")
     flags = "update", "update_only", "against"
     needs_forks = any(option(f"devperf_{flag}") for flag in flags) and not option("devperf_spawn")
-    if option("devperf_target") and not option("devperf_against"):
+    target = str(option("devperf_target") or "").strip().lower()
+    if target and (target != "cpu" or not option("devperf_against")):
         return
     if needs_forks and not is_in_the_way:
         fork_server(config).start()

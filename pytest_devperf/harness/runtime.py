@@ -18,7 +18,7 @@ from ..calls.options import CaseOptions
 from ..cases.case import Case
 from ..cases.operator_case import OperatorCase
 from ..cases.ranked import RankedCase
-from ..compat import pytest_internals
+from ..compat import pytest_internals, virtual_gpu
 from ..devices import heap, register
 from ..devices.protocol import Device
 from ..errors import InputError, first_line
@@ -27,6 +27,7 @@ from ..ops import Catalogue
 from ..ops.operator import Operator
 from ..ops.problem import Problem
 from ..records.observation import Observation
+from ..records.origin import Origin
 from ..records.result import Result
 from ..settings import Settings
 from ..store.baselines import BaselineStore
@@ -78,6 +79,7 @@ class Runtime:
         self.notes: list[str] = []  # about the whole run
         self.compile_history = CompileHistory()
         self.imported_threads: Observation | None = None  # known after the collection
+        self._store = BaselineStore(Path(settings.baselines))  # for other classes than the run's
         self._tuning_tables: dict[Path, TuningTable] = {}
         config.stash[_RUNTIME] = self
         config.add_cleanup(heap.restore)
@@ -101,10 +103,24 @@ class Runtime:
         self.devices.release_memory()
 
     def tuning_table(self, name: str) -> TuningTable:
-        path = table_path(Path(self.settings.baselines), self.devices.class_of(name))
+        device_class = next(iter(self._real_classes), self.devices.class_of(name))
+        path = table_path(Path(self.settings.baselines), device_class)
         if path not in self._tuning_tables:
             self._tuning_tables[path] = TuningTable.load(path)
         return self._tuning_tables[path]
+
+    def winners(self, origin: Origin) -> dict[str, str]:
+        """What the autotuners of this case chose on the GPU that the target stands for."""
+        with usage_errors():
+            entries = [self._store.entries(name).get(origin.key) for name in self._real_classes]
+        choices = (entry.trace.choices for entry in entries if entry and entry.trace)
+        return next(filter(None, choices), {})
+
+    @functools.cached_property
+    def _real_classes(self) -> list[str]:
+        return (
+            self._store.classes_of(virtual_gpu.target().model) if self.settings.is_virtual else []
+        )
 
     def conditions(self, name: str, options: CaseOptions, joined: bool = False) -> Conditions:
         device = self.devices.open(name)
@@ -132,7 +148,7 @@ class Runtime:
         )
 
     def on_ranks(self, case: Case, name: str, ranks: int) -> Case:
-        if ranks == 1:
+        if ranks == 1 or self.settings.is_virtual:
             return case
         return RankedCase(case, self.devices.join(name, ranks).device, not self.settings.link_peak)
 
@@ -144,7 +160,7 @@ class Runtime:
 
     @functools.cached_property
     def has_accelerator_baselines(self) -> bool:
-        return BaselineStore(Path(self.settings.baselines)).has_accelerators()
+        return self._store.has_accelerators()
 
     @functools.cached_property
     def choices(self) -> Path:

@@ -1,11 +1,16 @@
 """The counts of a case's call, taken once and shared by the checks."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
+from ..calls.footprint import blocks_behind
 from ..dry.counting import Counted, count
+from ..dry.virtual_memory import VirtualMemory
 from ..errors import CaseError, first_line, is_out_of_memory
 from ..state.first_call import FirstCall
+from ..state.reach import Reach
 from ..timing.rotation import Rotation
 from ..timing.trace import Traced
 
@@ -54,6 +59,61 @@ class CallCounts:
                 return []
         return draws
 
+    @functools.cached_property
+    def following(self) -> Counted | None:
+        """On a target: the call after the first, if the first leaves other state than it found.
+
+        Only that one finds a cache filled, or has an optimizer's state beside its activations.
+        """
+        first = self._first
+        has_moved_on = first.changes.cells or self._replaces_tensors
+        if not (self._conditions.target and self._conditions.on_any_rank(has_moved_on)):
+            return None
+
+        def call() -> None:
+            first.finish(first.call.invoke())
+
+        # The state may be used up after one call, and then no other follows.
+        with (
+            contextlib.suppress(Exception),
+            first.later_changes_undone(),
+            first.randomness.seeded(0),
+        ):
+            first.changes.undo()
+            first.restore_objects()
+            first.call.prepare()
+            call()
+            first.call.prepare()
+            return count(call, self._conditions.device, self._memory())
+        return None
+
+    @functools.cached_property
+    def highest(self) -> Counted | None:
+        """The call whose memory counts, with its peak above what the first call found."""
+        counted = self.counted
+        if not (counted and self._conditions.is_virtual and self.following):
+            return counted
+        start = counted.memory.before_bytes
+        later = self.following
+        peak = max(later.memory.before_bytes + later.trace.peak_bytes - start, 0)
+        if peak <= counted.trace.peak_bytes and not self._replaces_tensors:
+            return counted
+        trace = replace(counted.trace, peak_bytes=peak, timeline_mib=later.trace.timeline_mib)
+        return later._replace(trace=trace, memory=replace(later.memory, before_bytes=start))
+
+    @functools.cached_property
+    def _replaces_tensors(self) -> bool:
+        """They can't be freed in a call from the first state, since we keep them for the next."""
+        changes = self._first.changes
+        replaced = [cell.before for cell in (*changes.cells, *changes.gradients)]
+        return self._conditions.is_virtual and bool(blocks_behind(Reach({".": replaced}).tensors))
+
+    def _memory(self) -> VirtualMemory | None:
+        if not self._conditions.is_virtual:
+            return None
+        reach = Reach.of(self._first.call)
+        return VirtualMemory(reach.tensors, reach.optimizers, self._first.unreached_bytes)
+
     def seeded(self, seed: int) -> Counted | None:
         work = self._rotation.one_call(keep=id)
         with self._first.randomness.seeded(seed):
@@ -61,7 +121,7 @@ class CallCounts:
 
     def _count(self, work: Callable[[], object]) -> Counted | None:
         try:
-            return count(work, self._conditions.device)
+            return count(work, self._conditions.device, self._memory())
         except Exception as error:
             if is_out_of_memory(error) or isinstance(error, CaseError):
                 raise

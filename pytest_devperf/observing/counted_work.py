@@ -51,6 +51,8 @@ def is_whole_step(first: FirstCall, trace: Trace | None, work: Work) -> bool:
 def is_mostly_unseen(first: FirstCall, counted: Counted) -> bool:
     """Whether most of its work is in native code, other threads or waiting. Only a note uses it."""
     counts = counted.counts
+    if first.conditions.is_virtual:  # where the host's time says nothing of the work
+        return 2 * counted.native_us > counts.cost_us
     events = 1 + counts.operators + counts.views + counts.python_calls
     watching = events * _SECONDS_PER_EVENT + len(counted.trace.operators) * _SECONDS_PER_KIND
     unseen = min(first.seconds, counted.unseen_seconds - watching)

@@ -12,6 +12,7 @@ from ..checks import CHECKS
 from ..compat.torch_internals import compile_stance, compile_wrappers, compiled_versions
 from ..dry.counting import Counted
 from ..gc_pause import gc_paused
+from ..records.kernels import Kernel
 from ..records.observation import OBSTACLE, Observation, Observations
 from ..state.first_call import FirstCall, as_repeat
 from ..timing.rotation import Rotation
@@ -20,6 +21,7 @@ from ..timing.trace import Traced, trace_call
 from .background import Background
 from .call_counts import CallCounts
 from .hidden_state import HiddenState
+from .kernels import kernels_of
 from .long_run import LongRun
 from .running_state import RunningState
 from .syncs import reported_waits, sync_observation
@@ -46,6 +48,7 @@ class Subject:
         self.is_builtin_operator = is_builtin_operator
         self.expected = request.expected
         self._checks = request.checks
+        self._winners = request.winners
         self._first = first
         self._rotation = rotation
         self._sampler = sampler
@@ -118,7 +121,7 @@ class Subject:
 
     def waits(self) -> Observation:
         """Where one call makes the host wait for the device."""
-        if self.conditions.device.device.type == "cuda":
+        if self.conditions.device.device.type == "cuda" and not self.conditions.is_virtual:
             seen = [reported_waits(self.one_call()) for _ in range(self.looks)]
             return sync_observation(min(seen, key=len))
         counted = self.counted()
@@ -133,6 +136,26 @@ class Subject:
         while first and len(self._more_counted) < self.looks - 1:
             self._more_counted.append(self._counts.seeded(0) or first)
         return [first, *self._more_counted] if first else []
+
+    def following(self) -> Counted | None:
+        """On a target: the call after the first, if it may do something else."""
+        self._running.close()
+        return self._counts.following
+
+    def at_its_peak(self) -> Counted | None:
+        self._running.close()
+        return self._counts.highest
+
+    @property
+    def unreached_bytes(self) -> int:
+        """What a virtual GPU holds beside all that the call can reach."""
+        return self._first.unreached_bytes
+
+    @functools.cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        calls = [*self.counted()[:1], self.following()]
+        launches = max((call.launches for call in calls if call), key=len, default=[])
+        return kernels_of(launches, self._winners)
 
     @property
     def obstacle_to_counting(self) -> str:

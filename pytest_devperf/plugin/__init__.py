@@ -31,7 +31,13 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Before a conftest can import the project."""
     serving = early_config.pluginmanager.has_plugin("devperf-worker")
-    if not serving and options.against_a_revision(early_config):
+    names = options.early_value(early_config, "devperf_target").lower().replace(",", " ").split()
+    gpus = [name for name in names if name != "cpu"]
+    if gpus and not early_config.known_args_namespace.help:
+        from ..harness.targets import install_virtual_gpu
+
+        install_virtual_gpu(early_config, gpus[0])
+    if not serving and options.early_value(early_config, "devperf_against"):
         from ..session.clones import redirect_to_own_tree
 
         redirect_to_own_tree(early_config)

@@ -5,34 +5,60 @@ from pathlib import Path
 import pytest
 
 from ..comm.world import World, launched_by_torchrun
+from ..compat import virtual_gpu
 from ..dialects.benchmark import BenchmarkAdoption
 from ..dialects.scripts.items import Scripts
 from ..dialects.workloads import Workloads
+from ..harness.conclusion import RELAY_PLUGIN
 from ..harness.runtime import Runtime
 from ..roles.ranks.follower import Follower
 from ..roles.ranks.member import OwnRank
 from ..roles.ranks.rank_zero import RankZero
+from ..roles.ranks.virtual import VirtualRank
 from ..roles.worker.server import Server, switch_off_outputs
 from ..session.delivery import Delivery
 from ..session.expected import Expected
 from ..session.judging import Judging
+from ..session.publishing import Publishing
 from ..session.ranks import StartedRanks
 from ..session.reporting import Reporting
+from ..session.several_targets import SeveralTargets
 from ..session.stale import StaleEntries
 from ..session.stand_ins import StandIns
 from ..store.baselines import BaselineStore
 from .compiling import Compiling
+from .made_up import MadeUpValues
 from .seeding import Seeding
 from .threads import ThreadCount
+
+_RANKS = "devperf-ranks"
 
 
 def activate(config: pytest.Config) -> None:
     """Register the plugins that this process needs in a run that measures."""
     runtime = Runtime.of(config)
+    plugins: list[object] = []
+    is_a_part = config.pluginmanager.has_plugin(RELAY_PLUGIN) or hasattr(config, "workerinput")
+    if not (runtime.serving or is_a_part):
+        plugins.append(Publishing(config, runtime.settings))
+    if len(runtime.settings.targets) > 1:
+        plugins.append(SeveralTargets(runtime))
+    else:
+        plugins += _measuring_plugins(runtime)
+    for plugin in plugins:
+        config.pluginmanager.register(plugin, f"devperf-{type(plugin).__name__}")
+
+
+def _measuring_plugins(runtime: Runtime) -> list[object]:
+    config = runtime.config
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
     plugins += [Compiling(runtime), *([Scripts(runtime)] if runtime.settings.script else ())]
     if runtime.settings.target:
         plugins.append(Seeding())
+    if runtime.settings.is_virtual:
+        virtual_gpu.limit_compiling(runtime.settings.timeout)
+        config.pluginmanager.register(VirtualRank(runtime), _RANKS)
+        plugins.append(MadeUpValues(runtime))
     if not runtime.serving and launched_by_torchrun():
         plugins += _torchrun_plugins(runtime)
     if not runtime.serving:  # a worker measures what its parent asks for, and no more
@@ -43,11 +69,12 @@ def activate(config: pytest.Config) -> None:
         plugins += [stale, StandIns(runtime, expected), Judging(runtime, expected, store, delivery)]
         if not hasattr(config, "workerinput"):  # under xdist, only the controller reports
             plugins.append(Reporting(runtime, stale, store, delivery))
-    for plugin in plugins:
-        config.pluginmanager.register(plugin, f"devperf-{type(plugin).__name__}")
+    return plugins
 
 
 def _torchrun_plugins(runtime: Runtime) -> list[object]:
+    if runtime.settings.is_virtual:
+        raise pytest.UsageError("a GPU target runs all ranks as one process; leave out torchrun")
     if runtime.settings.paired or runtime.config.getoption("dist", "no") != "no":
         raise pytest.UsageError(
             "under torchrun there are no other processes for --devperf-against or -n; "
@@ -63,8 +90,7 @@ def _torchrun_plugins(runtime: Runtime) -> list[object]:
 
 def ranks_plugin(config: pytest.Config) -> StartedRanks | OwnRank:
     """What runs cases on groups in this process. It is made when the first such case is seen."""
-    name = "devperf-ranks"
-    plugin = config.pluginmanager.get_plugin(name)
+    plugin = config.pluginmanager.get_plugin(_RANKS)
     if plugin is None:
         runtime = Runtime.of(config)
         if (
@@ -75,6 +101,6 @@ def ranks_plugin(config: pytest.Config) -> StartedRanks | OwnRank:
             plugin = OwnRank(runtime)
         else:
             plugin = RankZero(runtime) if runtime.devices.world else StartedRanks(runtime)
-        config.pluginmanager.register(plugin, name)
+        config.pluginmanager.register(plugin, _RANKS)
     assert isinstance(plugin, StartedRanks | OwnRank)
     return plugin

@@ -17,6 +17,7 @@ from ..cases.case import Case
 from ..cases.operator_case import OperatorCase
 from ..errors import InputError
 from ..harness.case_runs import (
+    HAS_MADE_UP_VALUES,
     RESULTS,
     end_test_unless_measured,
     marked_options,
@@ -177,12 +178,14 @@ class Devperf:
     @property
     def results(self) -> tuple[Result, ...]:
         """This test's results so far. There are none without --devperf."""
+        self._item.stash[HAS_MADE_UP_VALUES] = False  # so an assert on these can fail
         return tuple(self._results)
 
     @property
     def result(self) -> Result | None:
         """The last result. There is none without --devperf."""
-        return self._results[-1] if self._results else None
+        results = self.results
+        return results[-1] if results else None
 
     def _conditions(self, options: CaseOptions) -> Conditions:
         return self._runtime.conditions(self._device, options, joined=True)
@@ -223,11 +226,13 @@ class Devperf:
         options = dataclasses.replace(self._take_options(None, self._options), group=problem.group)
         plugin = ranks_plugin(self._item.config)
         world = self._runtime.devices.world
+        is_a_rank = self._runtime.settings.is_virtual or not self._runtime.serving
         if isinstance(plugin, StartedRanks | RankZero):
             plugin.run_problem(self._item, operator, problem, options)
-        elif world and not self._runtime.serving and world.rank < problem.group <= world.size:
+        elif world and is_a_rank and world.rank < problem.group <= world.size:
             case = self._runtime.operator_case(self._device, operator, problem, options)
-            run_case(self._item, case, options, origin_of(self._item, options))
+            result = run_case(self._item, case, options, origin_of(self._item, options))
+            end_test_unless_measured(result)
         elif world and not self._runtime.serving:
             world.leave()
             pytest.skip(f"it runs on {problem.group} ranks")

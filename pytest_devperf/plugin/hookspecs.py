@@ -11,11 +11,17 @@ if TYPE_CHECKING:
     from ..devices.description import DeviceType
     from ..ops.operator import Operator
     from ..records.result import Result
+    from ..records.targets import Target
 
 
 @pytest.hookspec
 def pytest_devperf_device_types() -> Iterable[DeviceType] | None:
     """Return the kinds of accelerator to add. torch must know each by the time this returns."""
+
+
+@pytest.hookspec
+def pytest_devperf_targets() -> Iterable[Target] | None:
+    """Return GPUs to add to those that --devperf-target can name."""
 
 
 @pytest.hookspec

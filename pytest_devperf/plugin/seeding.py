@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from ..compat import virtual_gpu
+
 
 class Seeding:
     """Seeds before each file, fixture and test, so that none depends on which others run."""
@@ -30,3 +32,5 @@ def _seed(name: str) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
+    if virtual_gpu.is_installed():
+        torch.cuda.manual_seed(seed)

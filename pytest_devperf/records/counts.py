@@ -23,6 +23,7 @@ class Site:
     flops: int
     python_calls: int
     cost_us: float
+    shape: str = ""  # of that operator's first input that is no parameter
 
 
 @dataclass(frozen=True)
@@ -40,3 +41,5 @@ class Counts:
     comparisons: int = 0  # in sorting and searching
     flops_by_dtype: dict[str, int] = field(default_factory=dict)
     sites: tuple[Site, ...] = ()
+    cost_by_count: dict[str, float] = field(default_factory=dict)
+    made_up_reads: tuple[str, ...] = ()  # the lines at which made-up values may have steered it

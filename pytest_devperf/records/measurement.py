@@ -12,7 +12,9 @@ from ..units import significant
 from .breakdown import Breakdown
 from .counts import Counts
 from .dtypes import respelt
+from .kernels import Kernel
 from .limits import PeakBandwidth
+from .memory import MemoryUse
 from .observation import OBSTACLE, Figures, Observation, Observations
 from .packing import PackedReadings
 from .readings import Reading
@@ -30,6 +32,7 @@ class Trace:
     allocated_bytes: int
     peak_bytes: int
     choices: dict[str, str] | None = None  # each autotuned kernel's configuration
+    timeline_mib: tuple[float, ...] | None = None  # on a virtual GPU: its memory over the call
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,15 @@ class CaseInfo:
     cache_is_stated: bool = False  # by the test, and not inferred from what the code holds
     counts: Counts | None = None
     held_bytes: int = 0  # in the tensors that it can reach before the call
+    memory: MemoryUse | None = None
+    kernels: tuple[Kernel, ...] = ()
+
+    @property
+    def total_memory_bytes(self) -> int:
+        """Its peak, with what was allocated before the call."""
+        is_known = self.memory and self.memory.capacity_bytes
+        before = self.memory.before_bytes if self.memory and is_known else self.held_bytes
+        return before + (self.trace.peak_bytes if self.trace else 0)
 
     @property
     def figures(self) -> dict[str, Figures]:

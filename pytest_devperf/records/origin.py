@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+TARGET_PREFIX = "target-"  # of a target's device class
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -15,9 +17,14 @@ class Origin:
     backend: str
     device_name: str
     selector: tuple[str, ...] = ()  # pytest arguments that select the test
-    ranks: int = 1
+    ranks: int = 1  # the processes that run it
     only_here: str = ""  # why no other process may run the test, if none may
     problem: dict[str, Any] | None = None  # an operator that ranks can run without the test
+
+    @property
+    def target(self) -> str | None:
+        is_one = self.device_class.startswith(TARGET_PREFIX)
+        return self.device_class.removeprefix(TARGET_PREFIX) if is_one else None
 
     @property
     def key(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from .baseline import Baseline
 from .finding import UNJUDGED, VERDICTS, Criteria, Excuse, Finding, Verdict
+from .kernels import Kernel
 from .limits import PeakBandwidth, PeakRate, require_positive
 from .measurement import Measurement
 from .origin import Origin
@@ -13,6 +14,9 @@ from .packing import PackedReadings
 from .performance import Performance
 from .readings import Reading
 from .row import Work, error_row, measured_row
+
+# How near each check's failure is to a cause. The others show effects.
+_NEARNESS = {check: n for n, check in enumerate(("kernel", "compile", "syncs", "comm", "work"))}
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Result(Performance):
     compute_limit: PeakRate | None = None
     ran_before: bool = False  # of a skipped case: it has a baseline, or it ran at the base
     excuse: Excuse | None = None
+    faulty_kernel: Kernel | None = None  # whose launch has ended the test
 
     def __post_init__(self) -> None:
         if not self.findings:
@@ -71,7 +76,13 @@ class Result(Performance):
     def failures(self) -> list[Finding]:
         """The failed checks. Those that name a cause come before the time, which is the effect."""
         failed = [f for f in self.findings if f.verdict == self.verdict == "regressed"]
-        return sorted(failed, key=lambda finding: finding.check not in ("compile", "syncs", "comm"))
+        return sorted(failed, key=lambda finding: _NEARNESS.get(finding.check, len(_NEARNESS)))
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        if self.faulty_kernel:
+            return (self.faulty_kernel,)
+        return self.measurement.description.kernels if self.measurement else ()
 
     @property
     def tolerance_pct(self) -> float | None:

@@ -48,9 +48,15 @@ def _case(result: Result) -> dict[str, Any]:
         derived["peak_memory_bytes"] = peak
     if result.counts:
         derived["counts"] = result.counts
-    if result.criteria and result.criteria.target and result.measurement:
-        derived["target"] = result.criteria.target
-        derived["total_memory_bytes"] = result.measurement.description.held_bytes + (peak or 0)
+    if result.origin.target:
+        derived["target"] = result.origin.target
+    if result.origin.target and result.measurement:
+        description = result.measurement.description
+        traced = description.trace.peak_bytes if description.trace else 0
+        derived["total_memory_bytes"] = description.total_memory_bytes + (peak or traced) - traced
+        derived["memory"] = description.memory
+    if result.kernels or result.origin.target:
+        derived["kernels"] = result.kernels
     derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
     derived |= roof_figures(result)
     bus = result.bus_utilization_pct

@@ -5,7 +5,7 @@ import pytest
 from ..settings import OPTIONS
 
 _MEASURING = "target", "device", "threads", "peak", "link_peak", "max_memory", "max_time"
-_JUDGING = "baselines", "tolerance", "memory_tolerance", "checks", "allow"
+_JUDGING = "script_args", "baselines", "tolerance", "memory_tolerance", "checks", "allow"
 
 
 def repeated_arguments(config: pytest.Config) -> tuple[str, ...]:

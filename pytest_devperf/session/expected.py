@@ -21,8 +21,8 @@ from ..records.origin import Origin
 from ..records.result import Result
 from ..store.baselines import BaselineStore, possible_tests
 from ..units import listed
+from .sides import Sides
 from .stale import StaleEntries, stored_classes
-from .targets import Targets
 
 _Entry = tuple[str, str | None]  # its device class, and the case's name
 
@@ -34,7 +34,7 @@ class Expected:
         self._runtime = runtime
         self._stale = stale
         self._store = store
-        self._targets = Targets.of(runtime)
+        self._sides = Sides.of(runtime)
 
     @functools.cached_property
     def entries_by_test(self) -> dict[str, list[_Entry]]:
@@ -89,7 +89,7 @@ class Expected:
         """A result for each case that the test owes, and for a skipped test that owes none."""
         options = _options(item)
         origin = origin_of(item, options)
-        if self._targets.base:
+        if self._sides.base:
             origins = self._at_base(origin, results, trials, skip_reason is not None, allowance)
         else:
             origins = self._stored(item, origin, results)
@@ -126,7 +126,7 @@ class Expected:
         skipped: bool,
         allowance: float,
     ) -> list[Origin]:
-        base = self._targets.base
+        base = self._sides.base
         assert base
         if any(result.origin.problem for result in results) and not skipped:
             return []  # an operator on ranks, whose test the base has not run

@@ -15,6 +15,7 @@ from ..gate.case_run import CaseRun
 from ..gate.gate import Gate
 from ..gate.policy import Policy
 from ..gate.update import refused
+from ..gate.virtual_faults import with_virtual_cause
 from ..harness.benchmark_table import labels_of
 from ..harness.case_runs import RESULTS, STARTED
 from ..harness.failures import GateFailure, usage_errors
@@ -22,15 +23,19 @@ from ..harness.forking import fork_server
 from ..harness.identity import device_of, group_of, key_of, measures
 from ..harness.runtime import Runtime
 from ..records.finding import VERDICTS
+from ..records.kernels import FAULTS
 from ..records.result import Result
+from ..reports.explanation import explain
 from ..store.baselines import BaselineStore
 from ..workers.remote import RERUN_MARGIN
 from . import junit
 from .delivery import CaseResults, Delivery
 from .expected import Expected
 from .outcomes import Outcome
+from .sides import Sides
 from .stale import stored_classes
-from .targets import Targets
+
+_CANNOT_RUN = {FAULTS, "capacity_bytes"}  # the figures of findings that say so
 
 
 class Judging:
@@ -41,7 +46,7 @@ class Judging:
     ) -> None:
         self._runtime = runtime
         self._settings = runtime.settings
-        self._targets = Targets.of(runtime)
+        self._sides = Sides.of(runtime)
         self._expected = expected
         self._store = store
         self._delivery = delivery
@@ -75,17 +80,17 @@ class Judging:
         return outcome
 
     def _install_gate(self, session: pytest.Session) -> None:
-        targets = self._targets
+        sides = self._sides
         if session.items and not session.config.option.collectonly:
-            if targets.base:
-                targets.start_base()
+            if sides.base:
+                sides.start_base()
             fork_server(session.config).wait_until_idle()
         count = CaseCount(map(key_of, session.items))
-        if not targets.base:
+        if not sides.base:
             for test, entries in self._expected.entries_by_test.items():
                 count.add(test, *(name for _, name in entries))
-        head = targets.head_processes
-        self._gate = Gate(self._store, count, head, targets.base, self._expected.absence)
+        head = sides.head_processes
+        self._gate = Gate(self._store, count, head, sides.base, self._expected.absence)
         self._policy = Policy(
             allowed=self._settings.allow,
             recorded=tuple(filter(self._settings.records, VERDICTS)),
@@ -145,7 +150,17 @@ class Judging:
             report.longrepr = call.excinfo.getrepr(style="value", chain=False)
         if self._current and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             self._current.raised_in.add(call.when)
+            self._explain_failure(self._current, call.excinfo.value, report)
         return report
+
+    def _explain_failure(
+        self, outcome: Outcome, error: BaseException, report: pytest.TestReport
+    ) -> None:
+        """A test may meet a virtual GPU's fault before its case, as in a warm-up."""
+        if self._settings.is_virtual and report.failed and report.when != "teardown":
+            outcome.fault = with_virtual_cause(self._expected.failed(outcome.item), error)
+            if outcome.fault:
+                report.longrepr = explain(outcome.fault)
 
     def _device_locks(self, item: pytest.Item) -> contextlib.ExitStack:
         """Under xdist, tests on one device take turns."""
@@ -166,7 +181,9 @@ class Judging:
         outcome.labels = labels_of(item)
         item.stash[RESULTS] = []
         if outcome.failed_by_itself:
-            outcome.first_results = outcome.first_results or [self._expected.failed(item)]
+            outcome.first_results = outcome.first_results or [
+                outcome.fault or self._expected.failed(item)
+            ]
         elif outcome.ran_its_body:
             allowance = RERUN_MARGIN * (clock.now() - item.stash[STARTED])
             outcome.first_results += self._expected.unreached(
@@ -218,6 +235,8 @@ class Judging:
         floors = [FLOORS[each.check] for each in result.failures if each.check in FLOORS]
         if floors:
             return refused(result, f"it is below {' and '.join(floors)}")
+        if any(_CANNOT_RUN & finding.figures.keys() for finding in result.findings):
+            return refused(result, f"it can't run on {result.origin.target}")
         if result.measurement.drift:
             return refused(result, "its repeats do other work than its first call")
         return refused(result, "one of its checks couldn't be measured")

@@ -22,6 +22,7 @@ class Outcome:
     first_results: list[Result] = field(default_factory=list)  # as the test itself saw them
     raised_in: set[str] = field(default_factory=set)  # the phases that failed, or xfailed
     labels: dict[str, object] = field(default_factory=dict)  # for pytest-benchmark's table
+    fault: Result | None = None  # of a virtual GPU, outside any case
 
     @property
     def settled(self) -> bool:

@@ -18,7 +18,7 @@ from ..records.origin import Origin
 from ..units import MIB, format_size
 from ..workers.group import WorkerFault, WorkerGroup
 from ..workers.remote import GroupCase, RemoteTest
-from .targets import Targets
+from .sides import Sides
 
 _MEMORY_PER_RANK = 400 * MIB  # torch and pytest, before any tensor
 
@@ -28,7 +28,7 @@ class StartedRanks:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._targets = Targets.of(runtime)
+        self._sides = Sides.of(runtime)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Fixtures are held by this process or by the ranks, and never by both."""
@@ -90,7 +90,7 @@ class StartedRanks:
     def _group(self, origin: Origin, problem: Problem | None) -> WorkerGroup:
         pool = self._runtime.pool
         size = origin.ranks
-        head = self._targets.head()
+        head = self._sides.head()
         check_devices(self._runtime, origin.device, problem, size)
         # Confirming groups of another size are unlikely to be needed again soon.
         pool.dismiss(keep=lambda group: group.size in (1, size) or group.slot == 0)

@@ -1,4 +1,4 @@
-"""The end of a run: the update, the pruning and the reports. Under xdist, the controller's job."""
+"""The end of a run: the update and the pruning. Under xdist, the controller's job."""
 
 import collections
 from collections.abc import Generator, Iterator
@@ -12,24 +12,21 @@ from ..base.checkout import state_of
 from ..devices import host, software
 from ..errors import InputError
 from ..gate.recording import Recorder
-from ..harness import benchmark_table
+from ..harness.conclusion import CONCLUSION, Conclusion
 from ..harness.runtime import Runtime
 from ..records.finding import JUDGED
 from ..records.result import Result
 from ..records.run import Run
-from ..reports import terminal
 from ..store.baselines import WORKLOAD_PREFIX, BaselineStore
 from ..units import counted
-from . import junit
 from .commands import repeated_arguments, selecting_arguments
 from .delivery import Delivery
-from .outputs import write_outputs
+from .sides import Sides
 from .stale import StaleEntries, stored_classes
-from .targets import Targets
 
 
 class Reporting:
-    """Gathers the results, runs the update and the pruning, and writes every report."""
+    """Gathers the results, and runs the update and the pruning."""
 
     def __init__(
         self, runtime: Runtime, stale: StaleEntries, store: BaselineStore, delivery: Delivery
@@ -40,7 +37,7 @@ class Reporting:
         self._stale = stale
         self._store = store
         self._delivery = delivery
-        self._targets = Targets.of(runtime)
+        self._sides = Sides.of(runtime)
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._code = state_of(self._config.rootpath)  # now, before an update changes the tree
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
@@ -51,7 +48,6 @@ class Reporting:
         self._passed_tests: dict[str, set[str]] = collections.defaultdict(set)  # by class
         self._problems: list[str] = []  # what fails the run, though no test failed
         self._complete = False
-        self._run: Run | None = None
 
     def pytest_report_header(self) -> list[str]:
         devices = self._runtime.devices
@@ -79,7 +75,7 @@ class Reporting:
             self._labels[result.id] = parcel.labels
             self._tests[result.id] = report.nodeid
             if not result.origin.test.startswith(WORKLOAD_PREFIX):
-                self._targets.files[parcel.labels["path"]] = None
+                self._sides.files[parcel.labels["path"]] = None
             if report.nodeid in self._passed_nodes:
                 self._passed_tests[result.origin.device_class].add(result.origin.test)
             self._config.hook.pytest_devperf_result(config=self._config, result=result)
@@ -108,7 +104,7 @@ class Reporting:
         if settings.update:
             runtime.hand_over(session)
             runtime.pool.dismiss()
-            head = self._targets.head_processes
+            head = self._sides.head_processes
             wanted = list(filter(self._wanted, self._results.values()))
             started = datetime.fromisoformat(self._started).timestamp()
             results = Recorder(settings, head, runtime.progress).record(
@@ -126,19 +122,12 @@ class Reporting:
         """Whether this run should record the case."""
         return result.recordable and self._settings.records(result.verdict)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)  # before pytest-benchmark saves its own
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # it is registered last, and so comes first
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
         if not self._config.option.collectonly and (self._complete or self._results):
-            self._run = self._conclude()
-            results = ((result, self._labels[result.id]) for result in self._run.results)
-            benchmark_table.publish(self._config, results)
-            self._problems += write_outputs(self._config, self._run, self._settings.outputs)
-            junit.add_to_suite(self._config, self._run.results, self._problems)
-            nothing_ran = session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
-            if self._problems and (session.exitstatus == pytest.ExitCode.OK or nothing_ran):
-                session.exitstatus = pytest.ExitCode.TESTS_FAILED
-            elif nothing_ran and self._run.pruned:
-                session.exitstatus = pytest.ExitCode.OK
+            run = self._conclude()
+            conclusion = Conclusion(run, tuple(self._problems), self._tests, self._labels)
+            self._config.stash[CONCLUSION] = conclusion
         return (yield)
 
     def _conclude(self) -> Run:
@@ -187,7 +176,7 @@ class Reporting:
 
     def _gone(self) -> dict[str, list[str]]:
         if self._settings.paired:
-            return {"": self._stale.gone(self._targets.base_tests, (), ())}
+            return {"": self._stale.gone(self._sides.base_tests, (), ())}
         runtime = self._runtime
         gone = {}
         seen: dict[str, set[str]] = collections.defaultdict(set)
@@ -205,7 +194,7 @@ class Reporting:
     def _environment(self) -> dict[str, Any]:
         settings = self._settings
         device = self._runtime.devices.open(self._runtime.devices.names[0])
-        tree = self._targets.tree
+        tree = self._sides.tree
         against = {"revision": settings.against, "commit": tree.commit if tree else None}
         base = {"against": against | {"python": settings.against_python}} if settings.paired else {}
         name = self._runtime.devices.names[0]
@@ -214,17 +203,6 @@ class Reporting:
             hardware["device"] = f"the target {settings.target}"
         hardware["host"] = host.cpu_model()
         return {**hardware, "threads": settings.threads, **software(device), **self._code, **base}
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._run is None:
-            return
-        terminalreporter.write_sep("=", "devperf")
-        everything = self._config.get_verbosity() > 0
-        for text, colour in terminal.summary(self._run, everything):
-            terminalreporter.write_line(text, **({colour: True} if colour else {}))
-        for problem in self._problems:
-            terminalreporter.write_line(f"FAILED {problem}", red=True)
 
 
 def _stopped_by_xdist(error: BaseException) -> bool:

@@ -10,7 +10,7 @@ from ..compat import pytest_internals
 from ..harness.identity import DEVICE, KEY, file_key
 from ..harness.runtime import Runtime
 from .expected import Expected
-from .targets import Targets
+from .sides import Sides
 
 
 class StandIn(pytest.Item):
@@ -63,13 +63,13 @@ class StandIns:
         return None
 
     def _known_tests(self, items: list[pytest.Item]) -> list[str]:
-        targets = Targets.of(self._runtime)
-        if not targets.base:
+        sides = Sides.of(self._runtime)
+        if not sides.base:
             return self._expected.stored_keys()
-        targets.add_files(items)
-        targets.files |= {str(each.collector.path): None for each in self._skipped}
-        targets.start_base()
-        return list(targets.base_tests)
+        sides.add_files(items)
+        sides.files |= {str(each.collector.path): None for each in self._skipped}
+        sides.start_base()
+        return list(sides.base_tests)
 
     def _stand_ins(self, skipped: _Skipped, tests: list[str]) -> Iterable[StandIn]:
         collector = skipped.collector

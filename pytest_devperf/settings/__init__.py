@@ -91,11 +91,16 @@ class Settings:
     script: tuple[str, ...] = _values(
         "PATH", "Gate a triton.testing script, or a folder of them.", parse_path=parsers.scripts
     )
+    script_args: tuple[str, ...] = _value(
+        "ARGS", "The arguments that each script is run with.", (), parse=parsers.arguments
+    )
     suite: str | None = _value(
         "NAME", "Run a packaged suite: smoke, standard, sweep or llm.", parse=parsers.suite
     )
     target: str | None = _value(
-        "LIST", "Time nothing, and gate on the counts for this target: cpu.", parse=parsers.target
+        "LIST",
+        "Time nothing, and gate on counts: cpu, or GPUs such as h100,l4.",
+        parse=parsers.targets,
     )
     device: str | None = _value(
         "LIST",
@@ -162,6 +167,15 @@ class Settings:
     @property
     def paired(self) -> bool:
         return bool(self.against or self.against_python)
+
+    @property
+    def targets(self) -> list[str]:
+        return self.target.split(",") if self.target else []
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether this process has a virtual GPU."""
+        return any(name != "cpu" for name in self.targets)
 
     @property
     def accepts_drops(self) -> bool:

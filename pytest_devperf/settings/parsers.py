@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -40,11 +41,16 @@ def side(text: str) -> str:
     return _choice("side", text, ("head", "base"))
 
 
-def target(text: str) -> str:
-    [name] = {
-        _choice("target", word, ("cpu",)) for word in text.replace(",", " ").split() or [text]
-    }
-    return name
+def targets(text: str) -> str:
+    """A conftest may add targets, so the names are checked later."""
+    names = text.lower().replace(",", " ").split()
+    if not names:
+        raise InputError("it names no target; give names such as cpu or h100,l4")
+    return ",".join(dict.fromkeys(names))
+
+
+def arguments(text: str) -> tuple[str, ...]:
+    return tuple(shlex.split(text))
 
 
 def devices(text: str) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..errors import CaseError, first_line
@@ -98,7 +97,7 @@ class Write:
     @functools.cached_property
     def before(self) -> Tensor:
         """Its first content, on its own device."""
-        return self.saved.copy_to(torch.empty_like(self.region.bytes))
+        return self.saved.copy_to(self.region.bytes.clone())
 
     def is_as_met(self) -> bool:
         return not self.saved.differs_from(self.region.bytes)

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.deferred import Finisher, is_handle, is_lazy
+from ..calls.footprint import bytes_beside
 from ..calls.randomness import Randomness
 from ..calls.tensors import tensors_in
 from ..calls.unreal import refusing_interpreters, require_real_tensors
@@ -57,6 +58,7 @@ class FirstCall:
         require_real_tensors(call.inputs, [*call.inputs, *call.owned])
         self._threads = OtherThreads()
         self.snapshot = self._watch()
+        self.unreached_bytes = bytes_beside(self.reach.tensors)
         self.spent = spent_in(self.reach)  # the iterators that were used up before any call
         self.randomness = Randomness(conditions.device, self.reach.generators)
         result = self._run()

@@ -64,6 +64,7 @@ class Reach:
         self.iterators: list[Any] = []  # and queues, which can't be put back
         self.generators: list[Any] = []  # of random numbers
         self.device_streams: list[torch.Stream] = []
+        self.optimizers: list[Any] = []
         self.has_lazy_module = False
         self.limit_reached_at = ""  # a path
         self._known = known
@@ -166,6 +167,8 @@ class Reach:
                 self.paths[id(view)] = step.path
 
     def _visit_attributes(self, value: Any, kind: type, path: str) -> None:
+        if issubclass(kind, torch.optim.Optimizer):
+            self.optimizers.append(value)
         is_entered = issubclass(kind, nn.Module | torch.optim.Optimizer | threading.local)
         if is_entered or _is_entered(kind.__module__):
             attributes = attributes_of(value)

@@ -12,6 +12,7 @@ from typing import IO
 import torch
 from torch import Tensor
 
+from ..compat import virtual_gpu
 from ..devices import host
 from ..errors import CaseError
 from ..units import MIB, format_size
@@ -34,6 +35,8 @@ class Spill:
 
     def save(self, memory: Tensor) -> "Saved":
         size = len(memory)
+        if virtual_gpu.is_blank(memory):
+            return Saved(self, 0, memory.new_empty(0, device="cpu"))
         if size <= self._room:
             self._room -= size
             return Saved(self, size, memory.to("cpu", copy=True))
@@ -69,13 +72,16 @@ class Saved:
         self.is_small = size <= _CHUNK and isinstance(place, Tensor)
 
     def differs_from(self, memory: Tensor) -> bool:
-        pairs = zip(self._chunks(), memory.split(_CHUNK), strict=True)
-        return not all(same_bits(saved.to(now.device), now) for saved, now in pairs)
+        pairs = zip(self._chunks(), self._chunks_of(memory), strict=True)
+        return not all(same_bits(saved, now.cpu()) for saved, now in pairs)
 
     def copy_to(self, memory: Tensor) -> Tensor:
-        for saved, target in zip(self._chunks(), memory.split(_CHUNK), strict=True):
+        for saved, target in zip(self._chunks(), self._chunks_of(memory), strict=True):
             target.copy_(saved)
         return memory
+
+    def _chunks_of(self, memory: Tensor) -> tuple[Tensor, ...]:
+        return memory.split(_CHUNK) if self._size else ()
 
     def _chunks(self) -> Iterator[Tensor]:
         for start in range(0, self._size, _CHUNK):

@@ -9,11 +9,11 @@ from ..files.writing import safe_name
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
 from ..records.migrations import migrated_baseline
+from ..records.origin import TARGET_PREFIX
 from ..records.result import Result
 from .entry_file import EntryFormat, Snapshot, next_revision
 
 WORKLOAD_PREFIX = "workload::"
-TARGET_PREFIX = "target-"  # of a target's device class
 _WORKLOAD_KEY = re.compile(rf"({WORKLOAD_PREFIX}[^[]+\[)([^]-]+)", re.IGNORECASE)
 
 
@@ -69,6 +69,11 @@ class BaselineStore:
 
     def classes(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("*.json"))
+
+    def classes_of(self, model: str) -> list[str]:
+        """Those of real GPUs of this model, such as `NVIDIA H200`."""
+        prefix = re.sub(r"[^a-z0-9_.]+", "-", f"cuda {model} ".lower())
+        return [name for name in self.classes() if name.startswith(prefix)]
 
     def has_accelerators(self) -> bool:
         """Whether any baseline is for another device or target than the CPU."""

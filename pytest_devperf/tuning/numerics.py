@@ -28,7 +28,7 @@ def vet(
 ) -> Statuses:
     """Each candidate's status."""
     examiner = _Examiner(call, settings, conditions)
-    if settings.check:
+    if settings.check and not conditions.is_virtual:
         examiner.take_as_reference(*next(iter(candidates.items())))
     statuses = {name: examiner.status_of(fn) for name, fn in candidates.items()}
     if not any(status.status == "ok" for status in statuses.values()):

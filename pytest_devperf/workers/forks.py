@@ -79,7 +79,7 @@ class ForkServer:
         self._environment = environment
         self._path = list(map(os.path.abspath, sys.path))
         self._server: Popen[bytes] | None = None
-        self.unfit_for: set[str] = set()  # the labels of targets whose workers must start afresh
+        self.unfit_for: set[str] = set()  # the labels of recipes whose workers must start afresh
         self._usable = sys.platform == "linux"  # macOS's own libraries don't survive a fork
 
     def start(self) -> None:

@@ -39,7 +39,7 @@ class WrongCode(WorkerFault):
 
 
 @dataclass(frozen=True)
-class Target:
+class Recipe:
     """How to start processes that see one version of the code."""
 
     label: str  # for messages
@@ -53,9 +53,9 @@ class Target:
 class WorkerGroup:
     """Sends each order to all its processes, and turns a death or a hang into a `WorkerFault`."""
 
-    def __init__(self, target: Target, slot: int, size: int, home: str, timeout: float) -> None:
+    def __init__(self, recipe: Recipe, slot: int, size: int, home: str, timeout: float) -> None:
         """`home` is its scratch folder."""
-        self.target = target
+        self.recipe = recipe
         self.slot = slot
         self.size = size
         self.timeout = timeout
@@ -65,25 +65,25 @@ class WorkerGroup:
         self._start()
 
     def _start(self) -> None:
-        target = self.target
+        recipe = self.recipe
         self.alive = True
         self._inbox: Inbox = queue.Queue()
         self._processes: list[Process] = []
-        forks = target.forks
-        if forks and target.label in forks.unfit_for:
+        forks = recipe.forks
+        if forks and recipe.label in forks.unfit_for:
             forks = None
-        folder = Path(target.start.folder)
+        folder = Path(recipe.start.folder)
         try:
             for rank in range(self.size):
                 process = Process(
-                    target.python, folder, target.environment, forks, rank, self._inbox
+                    recipe.python, folder, recipe.environment, forks, rank, self._inbox
                 )
                 self._processes.append(process)
         except OSError as error:
             self.close()
-            raise WorkerFault(f"{target.label} can't start: {error}") from None
+            raise WorkerFault(f"{recipe.label} can't start: {error}") from None
         for rank, process in enumerate(self._processes):
-            process.send(replace(target.start, home=self._home, rank=rank, size=self.size))
+            process.send(replace(recipe.start, home=self._home, rank=rank, size=self.size))
 
     def wait_until_ready(self) -> tuple[str, ...]:
         """Returns the tests that it has collected."""
@@ -91,10 +91,10 @@ class WorkerGroup:
             # Ranks start at the same time, and may have to share a few cores.
             answers = self._receive(self.timeout + _START_SECONDS * (self.size - 1))
             ready = cast(Ready, answers[0])
-            forks = self.target.forks
+            forks = self.recipe.forks
             if forks and ready.changed_environment and self._processes[0].is_fork:
                 # A fork had imported torch before that, so the variable may have had no effect.
-                forks.unfit_for.add(self.target.label)
+                forks.unfit_for.add(self.recipe.label)
                 self.quit()
                 self._home = tempfile.mkdtemp(dir=self._home)
                 self._start()
@@ -141,8 +141,8 @@ class WorkerGroup:
 
     def who(self, rank: int) -> str:
         if self.size == 1:
-            return self.target.label
-        return f"rank {rank}" + (f" of {self.target.label}" if self.target.is_base else "")
+            return self.recipe.label
+        return f"rank {rank}" + (f" of {self.recipe.label}" if self.recipe.is_base else "")
 
     def _receive(self, timeout: float) -> dict[int, Message]:
         answers: dict[int, Message] = {}
@@ -173,7 +173,7 @@ class WorkerGroup:
         ending = process.ending()
         output = process.last_output
         if "No module named 'pytest_devperf" in output:
-            cause = f"{self.target.python} has no pytest-devperf, or another release of it"
+            cause = f"{self.recipe.python} has no pytest-devperf, or another release of it"
             return f"{cause}; install this one in that environment too"
         return f"{self.who(rank)} {ending}" + (f"\nIts last output:\n{output}" if output else "")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..signals import termination_as_interrupt
-from .group import Target, WorkerGroup
+from .group import Recipe, WorkerGroup
 from .janitor import scratch_folder
 
 
@@ -25,17 +25,17 @@ class Pool:
         self._cleanup.enter_context(termination_as_interrupt())
         return self._cleanup.enter_context(scratch_folder())
 
-    def group(self, target: Target, slot: int, size: int = 1) -> WorkerGroup:
+    def group(self, recipe: Recipe, slot: int, size: int = 1) -> WorkerGroup:
         """Groups in different slots are different processes. One that has died is replaced."""
-        key = target.label, slot, size
-        if not self.has(target, slot, size):
-            self._progress(f"starting {size} ranks" if size > 1 else f"starting {target.label}")
+        key = recipe.label, slot, size
+        if not self.has(recipe, slot, size):
+            self._progress(f"starting {size} ranks" if size > 1 else f"starting {recipe.label}")
             home = tempfile.mkdtemp(dir=self.scratch)
-            self._groups[key] = WorkerGroup(target, slot, size, home, self._timeout)
+            self._groups[key] = WorkerGroup(recipe, slot, size, home, self._timeout)
         return self._groups[key]
 
-    def has(self, target: Target, slot: int, size: int) -> bool:
-        group = self._groups.get((target.label, slot, size))
+    def has(self, recipe: Recipe, slot: int, size: int) -> bool:
+        group = self._groups.get((recipe.label, slot, size))
         return bool(group and group.alive)
 
     def hand_fixtures_to(self, group: WorkerGroup | None) -> None:
@@ -43,15 +43,15 @@ class Pool:
 
         Two processes that hold the same fixture can destroy what it has moved aside.
         """
-        is_base = group.target.is_base if group else False
+        is_base = group.recipe.is_base if group else False
         for other in list(self._groups.values()):
-            if other is not group and other.target.is_base == is_base:
+            if other is not group and other.recipe.is_base == is_base:
                 other.tear_down()
         if group:
             group.holds_fixtures = True
 
-    def release(self, target: Target, slot: int, size: int) -> None:
-        group = self._groups.get((target.label, slot, size))
+    def release(self, recipe: Recipe, slot: int, size: int) -> None:
+        group = self._groups.get((recipe.label, slot, size))
         self.dismiss(keep=lambda other: other is not group)
 
     def release_slot(self, slot: int, size: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..records.codec import decode, encode
 
-PROTOCOL_VERSION = 7  # the base of a paired run may have another release installed
+PROTOCOL_VERSION = 8  # the base of a paired run may have another release installed
 WORKER_PLUGIN = "devperf-worker"
 LINE_START = b'{"message"'
 

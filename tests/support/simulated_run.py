@@ -25,7 +25,7 @@ from pytest_devperf.records.readings import Block
 from pytest_devperf.settings import Settings
 from pytest_devperf.store.baselines import BaselineStore
 from pytest_devperf.workers import messages
-from pytest_devperf.workers.group import Target
+from pytest_devperf.workers.group import Recipe
 
 CLASS = "cpu-made-up-1t"
 
@@ -138,8 +138,8 @@ def run(folder, machine, cases, slowdown=1.0, **options):
     names = [f"test_it.py::test_{n}" for n in range(cases)]
     run_offsets = {name: machine.offset(machine.shared) for name in names}
     pool = Pool(machine, slowdown, run_offsets)
-    head = FreshProcesses(pool, lambda: Target("a fresh process", "", {}, None))
-    at_base = FreshProcesses(pool, lambda: Target("the base", "", {}, None, is_base=True))
+    head = FreshProcesses(pool, lambda: Recipe("a fresh process", "", {}, None))
+    at_base = FreshProcesses(pool, lambda: Recipe("the base", "", {}, None, is_base=True))
     base = Base(lambda: [Variant(at_base, "own")], lambda *libraries: None)
     gate = Gate(store, CaseCount(names), head, base if settings.paired else None)
     trials = []

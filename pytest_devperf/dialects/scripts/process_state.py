@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -30,10 +30,10 @@ class _NoGpuDriver:
 
 
 @contextlib.contextmanager
-def as_main(script: Path, device: torch.device) -> Iterator[None]:
+def as_main(script: Path, arguments: Sequence[str], device: torch.device) -> Iterator[None]:
     folder = script.parent
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(sys, "argv", [str(script)]))
+        stack.enter_context(mock.patch.object(sys, "argv", [str(script), *arguments]))
         stack.enter_context(mock.patch.object(sys, "path", [str(folder), *sys.path]))
         stack.enter_context(mock.patch.dict(os.environ, MPLBACKEND="agg"))
         stack.callback(os.chdir, Path.cwd())

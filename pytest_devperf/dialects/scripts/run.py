@@ -33,7 +33,8 @@ from .timers import handled_by
 
 _NOTHING = (
     "it measured nothing. It must call triton.testing's do_bench or do_bench_cudagraph when it is "
-    "run with no arguments, directly or through the run() of a perf_report"
+    "run, directly or through the run() of a perf_report. Give it any arguments that it needs "
+    "with --devperf-script-args"
 )
 
 
@@ -61,7 +62,10 @@ class ScriptRun:
         __tracebackhide__ = True
         path = self._item.path
         try:
-            with as_main(path, self._device.device), handled_by(self):
+            with (
+                as_main(path, self._runtime.settings.script_args, self._device.device),
+                handled_by(self),
+            ):
                 runpy.run_path(str(path), run_name="__main__")
         except _Done:
             return

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import pytest
 
-from ...errors import CaseError, first_line, lacks_code
+from ...errors import CaseError, Unsupported, first_line, lacks_code
 from ...harness.failures import GateFailure
+from ...records.kernels import blamed_by
 from ...workers.messages import Ended, Failed
 
 
@@ -22,6 +23,8 @@ def failure_of(error: Exception) -> Failed:
     """For an error that is being handled."""
     if isinstance(error, CaseError):
         return Failed(type(error).__name__, str(error), str(error))
+    if blamed_by(error):  # the change that mends a kernel must not fail for its base
+        return Failed(Unsupported.__name__, first_line(error), first_line(error))
     summary = f"it raised {first_line(error)}"
     return Failed("", summary, traceback.format_exc(), lacks_code(error))
 
@@ -49,6 +52,8 @@ def _failed(
     # pytest's usual style would show each function's arguments, and so the test's parameters.
     text = str(excinfo.getrepr(style="short", funcargs=False))
     summary = first_line(error)
+    if blamed_by(error):
+        return Ended("skipped", summary)
     if isinstance(error, GateFailure):  # a script's own error is reported as one of these
         error = error.__context__ or error
     return Ended("failed", summary, text + output, report.when, lacks_code=lacks_code(error))

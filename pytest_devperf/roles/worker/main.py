@@ -43,6 +43,8 @@ def _run(channel: Channel, shutdown: Shutdown) -> int:
     own = [f"--rootdir={start.rootdir}", f"--override-ini=cache_dir={cache}"]
     # A fork may have imported a plugin's package already, as transformers does with anyio.
     own.append("-Wignore:Module already imported:pytest.PytestAssertRewriteWarning")
+    if start.settings["target"]:  # it is needed before the settings can be handed over
+        own.append(f"--devperf-target={start.settings['target']}")
     end = start.arguments.index("--") if "--" in start.arguments else len(start.arguments)
     arguments = [*start.arguments[:end], *own, *start.arguments[end:]]
     return pytest.main(arguments, plugins=[WorkerSetup(channel, start, redirection), shutdown])

@@ -18,6 +18,7 @@ from ...compat import pytest_internals
 from ...errors import CaseError, Infeasible
 from ...gate.case_run import CaseRun
 from ...harness.identity import LEFT_TO_RANKS, WANTED, device_of, key_of, measures
+from ...harness.options import WITHOUT_XDIST, override, switch_off_reports
 from ...harness.runtime import Runtime
 from ...records.codec import decode
 from ...records.result import Result
@@ -27,25 +28,18 @@ from ...workers.messages import Ended
 from ...workers.protocol import Fatal, Message, Quit, Ready
 from .endings import Phase, collection_ending, ending_of, failure_of
 
-# These options of pytest and its plugins would write the controller's files, or pick other tests.
+# These would pick other tests than the controller asks for, or end them.
 _SWITCHED_OFF: dict[str, Any] = {
-    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "pastebin", "debug"]),
-    **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "deselect"]),
-    **dict.fromkeys(["usepdb", "trace", "lf", "failedfirst", "stepwise", "store_durations"], False),
-    **dict.fromkeys(["json_report", "looponfail", "distload", "benchmark_only"], False),
-    **dict.fromkeys(["numprocesses", "maxfail", "timeout", "reruns"], 0),
-    "log_file": os.devnull,  # None would leave the ini file's in force
-    "dist": "no",
-    "tx": [],
-    "benchmark_compare": [],
-    "benchmark_compare_fail": None,
+    **dict.fromkeys(["maxfail", "timeout", "reruns"], 0),
+    "deselect": None,
+    "benchmark_only": False,
     "continue_on_collection_errors": True,
 }
 
 
 def switch_off_outputs(config: pytest.Config) -> None:
-    options = vars(config.option)
-    options |= {name: value for name, value in _SWITCHED_OFF.items() if name in options}
+    switch_off_reports(config)
+    override(config, _SWITCHED_OFF | WITHOUT_XDIST)
 
 
 class Connection(Protocol):

@@ -23,7 +23,7 @@ from ..records.codec import encode
 from ..store.baselines import WORKLOAD_PREFIX
 from ..workers.caches import CHOICES, own_caches
 from ..workers.forks import PRELOADED
-from ..workers.group import Target, WorkerFault
+from ..workers.group import Recipe, WorkerFault
 from ..workers.process import inherited_environment
 from ..workers.protocol import Side, Start
 from .base_tree import BaseTree, moved_variables
@@ -32,7 +32,7 @@ from .clones import HEAD_SIDE, other_clones, require_own_tree
 _CONFTESTS = "", ", with the base's conftests", ", with only the base's conftests"
 
 
-class Targets:
+class Sides:
     """Describes the workers of the head and of the base."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -41,7 +41,9 @@ class Targets:
         self._settings = runtime.settings
         self._environment = inherited_environment(initial_environment(self._config))
         self._path = tuple(map(os.path.abspath, sys.path))  # now, since a test may change it
-        self._forks = None if self._settings.spawn else fork_server(self._config)
+        # A fork would have imported libraries before it had its virtual GPU.
+        starts_afresh = self._settings.spawn or self._settings.is_virtual
+        self._forks = None if starts_afresh else fork_server(self._config)
         self.files: dict[str, None] = {}  # of the tests that a worker may be asked for
         self.base_tests: tuple[str, ...] = ()
         clones = other_clones(self._config)
@@ -49,11 +51,11 @@ class Targets:
         self.head_processes = FreshProcesses(runtime.pool, self.head)
 
     @staticmethod
-    def of(runtime: Runtime) -> "Targets":
+    def of(runtime: Runtime) -> "Sides":
         manager = runtime.config.pluginmanager
-        if not manager.has_plugin("devperf-targets"):
-            manager.register(Targets(runtime), "devperf-targets")
-        return cast(Targets, manager.get_plugin("devperf-targets"))
+        if not manager.has_plugin("devperf-sides"):
+            manager.register(Sides(runtime), "devperf-sides")
+        return cast(Sides, manager.get_plugin("devperf-sides"))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -66,7 +68,7 @@ class Targets:
         own = (item for item in items if not key_of(item).startswith(WORKLOAD_PREFIX))
         self.files |= {str(item.path): None for item in own}
 
-    def head(self) -> Target:
+    def head(self) -> Recipe:
         invoked = self._config.invocation_params
         start = Start(
             folder=str(invoked.dir),
@@ -78,7 +80,7 @@ class Targets:
             variables={CHOICES: str(self._runtime.choices)},
             side=self._config.stash.get(HEAD_SIDE, None),
         )
-        return Target(
+        return Recipe(
             "a fresh process", sys.executable, self._environment, start, forks=self._forks
         )
 
@@ -130,10 +132,10 @@ class Targets:
 
     def _processes(self, side: Callable[[], Side], remark: str) -> FreshProcesses:
         """The side's tree is made when it is first needed."""
-        target = functools.cache(lambda: self._target(side(), remark))
-        return FreshProcesses(self._runtime.pool, target)
+        recipe = functools.cache(lambda: self._recipe(side(), remark))
+        return FreshProcesses(self._runtime.pool, recipe)
 
-    def _target(self, side: Side, remark: str) -> Target:
+    def _recipe(self, side: Side, remark: str) -> Recipe:
         settings = self._settings
         scratch = self._runtime.pool.scratch
         folder = self._config.invocation_params.dir
@@ -162,7 +164,7 @@ class Targets:
         replaces = not PRELOADED.isdisjoint(side.installed)
         starts_afresh = settings.against_python or loads_others or replaces
         names = ", ".join(filter(None, [settings.against, settings.against_python]))
-        return Target(
+        return Recipe(
             label=f"the base ({names}){remark}",
             python=settings.against_python or sys.executable,
             environment=inherited | start.variables,

@@ -1,0 +1,89 @@
+"""What an operator returns, by its meta kernel. A model's layers ask the same again and again."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_META = torch.device("meta")
+_MOST_REMEMBERED = 100_000  # a long generation has ever new shapes
+_remembered: dict[Any, Any] = {}
+
+
+class Layout(NamedTuple):
+    """One result. `given` is its place among the tensor arguments, if it is one of them."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+    given: int | None
+
+    @property
+    def nbytes(self) -> int:
+        return torch.Size(self.shape).numel() * self.dtype.itemsize
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies it to each leaf of nested lists and tuples. It is far quicker than a pytree."""
+    if isinstance(value, list | tuple) and not isinstance(value, Layout):
+        items = [mapped(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
+def leaves_of(value: Any, kind: type) -> list[Any]:
+    if isinstance(value, kind):
+        return [value]
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in leaves_of(item, kind)]
+    return []
+
+
+def layouts_of(operator: Any, args: Any, kwargs: Any, is_in_place: bool) -> Any:
+    """Its results, with a `Layout` for each tensor."""
+    parts = _key([args, list(kwargs.items())], is_in_place)
+    key = operator, torch.get_default_dtype(), parts
+    if key not in _remembered:
+        if len(_remembered) > _MOST_REMEMBERED:
+            _remembered.clear()
+        _remembered[key] = _inferred(operator, args, kwargs)
+    return _remembered[key]
+
+
+def _key(value: Any, is_in_place: bool) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype, value.is_cpu
+    if isinstance(value, list | tuple):
+        return tuple([_key(item, is_in_place) for item in value])
+    if isinstance(value, torch.Generator) or (is_in_place and type(value) is float):
+        return None  # such as a learning rate, which is another in each step
+    return type(value), value
+
+
+def _inferred(operator: Any, args: Any, kwargs: Any) -> Any:
+    twins: list[Tensor] = []
+
+    def twin(value: Any) -> Any:
+        if isinstance(value, torch.device):
+            return _META
+        if isinstance(value, torch.Generator):
+            return None
+        if not isinstance(value, Tensor):
+            return value
+        if value.is_cuda or value.dim():
+            value = torch.empty_strided(
+                value.shape, value.stride(), dtype=value.dtype, device=_META
+            )
+        twins.append(value)
+        return value
+
+    def layout(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        given = next((place for place, each in enumerate(twins) if each is value), None)
+        return Layout(tuple(value.shape), value.stride(), value.dtype, given)
+
+    own_args = mapped(twin, args)
+    own_kwargs = {name: mapped(twin, value) for name, value in kwargs.items()}
+    return mapped(layout, operator(*own_args, **own_kwargs))

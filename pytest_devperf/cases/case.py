@@ -104,7 +104,9 @@ def repeated(
                 call = rotation.one_call()
                 traced = own_trace(call) if own_trace else trace_call(call, device)
             elif request.thorough:
-                drift = DriftCheck(first, rotation, own_trace, seconds, "memory" in request.checks)
+                with_heap = "memory" in request.checks
+                with counts.with_following():
+                    drift = DriftCheck(first, rotation, own_trace, seconds, with_heap)
                 traced = drift.traced
             trace = traced.trace if traced else None
             subject = Subject(first, rotation, sampler, request, traced, counts, is_builtin)

@@ -117,7 +117,9 @@ def _losses(before: Figures, own: list[Kernel], target: str) -> Iterator[str]:
     for feature in kernels.GOOD:
         if before.get(feature) and not now.get(feature):
             culprit = max(own, key=lambda kernel: len(kernel.marks_of(*kernels.BAD)))
-            place = _place(culprit, kernels.SLOW_PRODUCTS, kernels.TENSOR_CORES)
+            place = _place(
+                culprit, kernels.SLOW_PRODUCTS if feature == kernels.TENSOR_CORES else "load"
+            )
             yield f"{culprit.name} has lost its {feature} on {target}; {place}"
     for feature in kernels.BAD:
         if now.get(feature) and not before.get(feature):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..records.finding import Finding, Verdict
 from ..records.observation import OBSTACLE, Figures, Observation
+from ..records.targets import CPU
 from ..stats import parameters as params
 from ..stats.estimate import Estimate, change_pct
 from ..stats.student import t_quantile
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _SLACK_US = 1.0  # a few Python calls, which no one minds in however small a case
+_GPU_SLACK_US = 4.0  # less than a launch; beside a GPU's work, the host's is partly hidden
 _NEXT = "next: "  # before the figures of the call that follows the first
 _ALIKE = 0.02  # a next call whose cost is so close to the first's needs no figures of its own
 
@@ -42,7 +44,7 @@ class Work(Check):
             seen.figures["cost_us"] = round(statistics.fmean(costs), 2)
             seen.figures["error"] = round(statistics.stdev(costs) / math.sqrt(len(costs)), 2)
             return seen
-        following = subject.following()
+        following = subject.following
         first = seen.figures["cost_us"]
         if following and not math.isclose(following.counts.cost_us, first, rel_tol=_ALIKE):
             later = count_changes.observation_of(following)
@@ -75,7 +77,8 @@ class Work(Check):
         figures["change_pct"] = round(change_pct(math.log(ratio)), 2) + 0.0  # -0.0 becomes 0.0
         tolerance = evidence.criteria.tolerance_pct
         error = math.hypot(before.get("error", 0), now.figures.get("error", 0))
-        margin = max(min(old, new) * tolerance / 100 + params.CLEAR_Z * error, _SLACK_US)
+        slack = _SLACK_US if evidence.criteria.target in (None, CPU) else _GPU_SLACK_US
+        margin = max(min(old, new) * tolerance / 100 + params.CLEAR_Z * error, slack)
         changes = count_changes.changes(before, now.figures)
         if changes:
             figures["has_changed"] = 1

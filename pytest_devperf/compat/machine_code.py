@@ -130,9 +130,12 @@ def _accesses(assembly: str) -> list[Mark]:
         files[number] = str(Path(*re.findall(r'"([^"]*)"', names)))
     widest: dict[tuple[str, int, int, str], int] = {}
     place = "", 0, 0
+    is_inline = False
     for text in assembly.splitlines():
         located = re.match(r"\s*\.loc\s+(\d+) (\d+) (\d+)", text)
-        if located and int(located[2]):
+        if "inline asm" in text:  # the lines inside are numbered as if they were source
+            is_inline = "begin" in text
+        if located and int(located[2]) and not is_inline:
             place = files.get(located[1], ""), int(located[2]), int(located[3])
         kind, bits = _access_in(text)
         if kind:

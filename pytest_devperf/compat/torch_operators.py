@@ -105,6 +105,8 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
     def opened(self, operator: Any, tensors: list[Tensor], args: Any, kwargs: Any) -> Run | None:
         """Runs the operator so that those which it calls are seen, if it is made of others."""
         schema = schema_of(operator)
+        if not (schema.is_composite or schema.is_custom or schema.name in _LAYERS):
+            return None
         if any(each.layout != torch.strided or each.is_nested for each in tensors):
             return None
         if schema.is_composite:

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from ..compat import torch_internals, torch_operators, virtual_gpu
 from ..compat.torch_operators import Schema, schema_of
 from ..compat.triton_launches import Build, Launch, watching_real_launches
 from ..devices.protocol import Device
+from ..devices.virtual import VirtualGpu
 from ..gc_pause import gc_paused
 from ..records.counts import Counts
 from ..records.measurement import Trace
@@ -48,20 +50,45 @@ class Counted(NamedTuple):
     collectives: list[Collective]
     launches: list[Launched]  # of Triton's kernels
     parameters: list[Tensor]  # those that it has used
+    runs_compiled_code: bool
     native_us: float  # the cost of custom operators whose kernels nothing can see into
     unseen_seconds: float  # spent outside torch's own operators
 
 
 def is_counting() -> bool:
     """Only this thread's operators are seen, so work that could go to others should stay."""
-    return bool(getattr(_active, "is_on", False))
+    return getattr(_active, "counter", None) is not None
 
 
 def count(work: Callable[[], object], device: Device, memory: LiveMemory | None = None) -> Counted:
     counter = _Counter(device, memory or LiveMemory())
-    with gc_paused():
-        seconds = counter.watch(work)
-    return counter.counted(seconds)
+    with gc_paused(), counter.watching(sys._getframe()):
+        work()
+    return counter.counted()
+
+
+class CountedGraph:
+    """A CUDA graph on a virtual GPU. Its operators are counted once, and added at each replay."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._capture = contextlib.ExitStack()
+        self._counter = _Counter(VirtualGpu(), LiveMemory())
+
+    def capture_begin(self, *args: Any, **kwargs: Any) -> None:
+        self._capture.enter_context(self._counter.watching(None))
+
+    def capture_end(self) -> None:
+        self._capture.close()
+
+    def replay(self) -> None:
+        if is_counting():
+            _active.counter.replay(self._counter)
+
+    def pool(self) -> tuple[int, int]:
+        return 0, 0
+
+    def reset(self) -> None:
+        """It holds no memory."""
 
 
 def _prices(device: Device) -> prices.Prices:
@@ -86,33 +113,33 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._cleanup = contextlib.ExitStack()
         self._patches = contextlib.ExitStack()
         self._native_us = 0.0
+        self._seconds = 0.0
         self._seen_seconds = 0.0
-        self._missed_compiled_code = False
+        self._runs_compiled_code = False
 
-    def watch(self, work: Callable[[], object]) -> float:
-        """Returns the seconds that the work took, without the counter's own start."""
+    @contextlib.contextmanager
+    def watching(self, caller: FrameType | None) -> Iterator[None]:
         # The stance keeps torch from compiling the counter's own functions.
         with self._cleanup, self._patches, torch_internals.compile_stance("eager_on_recompile"):
             self._patches.enter_context(self._syncs.patched())
-            self._listen()
-            self._reads.start(sys._getframe())
-            self._cleanup.callback(self._reads.stop)
+            self._listen(caller)
             self._python.paused = True
             with self, self._python.following():
                 start = self._now()
                 self._python.paused = False
                 try:
-                    work()
+                    yield
                 finally:
                     self._python.paused = True
-                seconds = self._now() - start
-        if self._missed_compiled_code:
+                self._seconds = self._now() - start
+        if self._runs_compiled_code and not torch_operators.SEES_COMPILED_CODE:
             raise RuntimeError("this torch runs compiled code eagerly while it is watched")
-        return seconds
 
-    def _listen(self) -> None:
-        self._cleanup.callback(setattr, _active, "is_on", False)
-        _active.is_on = True
+    def _listen(self, caller: FrameType | None) -> None:
+        self._cleanup.callback(setattr, _active, "counter", getattr(_active, "counter", None))
+        _active.counter = self
+        self._cleanup.callback(self._reads.stop)
+        self._reads.start(caller)
         self._cleanup.callback(self._memory.stop)
         self._memory.start()
         if virtual_gpu.is_installed():
@@ -120,7 +147,18 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         elif self._device.device.type == "cuda":
             self._cleanup.enter_context(watching_real_launches(self.launched))
 
-    def counted(self, seconds: float) -> Counted:
+    def replay(self, captured: "_Counter") -> None:
+        self._python.paused = True
+        where = self._python.where
+        for operation in captured._tally.log:
+            if not operation.is_on_host:
+                self._tally.add_operator(where, operation._replace(is_replayed=True))
+        for collective in captured._tally.collectives:
+            self._tally.add_collective("a graph", collective)
+        self._launches += captured._launches
+        self._python.paused = False
+
+    def counted(self) -> Counted:
         paths = paths_of(self._python.modules.values())
         waits = self._syncs.waits
         memory = self._memory
@@ -137,8 +175,9 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             collectives=self._tally.collectives,
             launches=self._launches,
             parameters=list(self._parameters.values()),
+            runs_compiled_code=self._runs_compiled_code,
             native_us=self._native_us,
-            unseen_seconds=seconds - self._seen_seconds,
+            unseen_seconds=self._seconds - self._seen_seconds,
         )
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -241,7 +280,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
     def enter_compiled(self) -> None:
         """Its guards would notice the functions that the sync model replaces."""
         self._patches.close()
-        self._missed_compiled_code |= not torch_operators.SEES_COMPILED_CODE
+        self._runs_compiled_code = True
 
     def leave_compiled(self) -> None:
         self._patches.enter_context(self._syncs.patched())

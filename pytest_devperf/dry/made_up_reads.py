@@ -18,7 +18,7 @@ class MadeUpReads:
         self._last: list[Line] = []
         self._outside: FrameType | None = None
 
-    def start(self, caller: FrameType) -> None:
+    def start(self, caller: FrameType | None) -> None:
         self._outside = caller
 
     def stop(self) -> None:

@@ -22,6 +22,7 @@ from ..compat.torch_operators import (
     is_subclass_constructor,
     modes_suspended,
 )
+from ..names import file_of
 from . import sync_model
 from .tally import Where
 
@@ -56,6 +57,7 @@ class _Scope(NamedTuple):
     module: int = 0  # its id
     user: FrameType | None = None  # the innermost frame of the project or of a library
     own: FrameType | None = None  # the innermost of the project
+    files: tuple[str, ...] = ()  # of those two
     is_backward: bool = False  # only torch's own code has run since a backward pass began
     is_muted: bool = False  # in the compiler's wrappers, which differ with the state of its cache
 
@@ -70,6 +72,7 @@ class Follower:
         self._listener = listener
         test = nearest_frame(is_projects)
         self._scopes = [_Scope(user=test, own=test)]
+        self._places: dict[tuple[object, ...], Where] = {}
         self._forward: dict[int, Where] = {}  # by the number of the backward node that it made
         self._wrappers = compile_wrappers()
         self._compiled: FrameType | None = None  # the outermost wrapper that is running
@@ -79,7 +82,15 @@ class Follower:
     @property
     def where(self) -> Where:
         scope = self._scopes[-1]
-        return Where(scope.module, line_of(scope.own, scope.user))
+        own = scope.own
+        user = scope.user
+        # This runs for each Python call, and most come from a few lines.
+        key = (scope.module, own and own.f_lineno, user and user.f_lineno, scope.files)
+        where = self._places.get(key)
+        if where is None:
+            where = Where(scope.module, line_of(own, user))
+            self._places[key] = where
+        return where
 
     def operators_place(self) -> Where:
         """A backward operator's is that of its forward one, which is the line to change."""
@@ -134,10 +145,13 @@ class Follower:
             self._scopes.append(scope._replace(frame=frame, is_backward=True))
         elif is_generated(frame.f_globals):
             self._listener.enter_generated(frame.f_globals)
+        elif _is_tritons(code.co_filename):
+            self._scopes.append(scope._replace(frame=frame, is_muted=True))  # it is the launch
         elif is_users(code.co_filename):
             self._listener.enter_users_code()
             own = frame if is_projects(code.co_filename) else scope.own
-            self._scopes.append(_Scope(frame, scope.module, frame, own))
+            files = code.co_filename, own.f_code.co_filename if own else ""
+            self._scopes.append(_Scope(frame, scope.module, frame, own, files))
         elif code.co_filename.startswith(COMPILER_RUNTIME):
             self._scopes.append(scope._replace(frame=frame, is_muted=True))
         elif not self._compiled and id(code) in self._wrappers:
@@ -168,4 +182,10 @@ def _is_watching(code: CodeType) -> bool:
 
 @functools.cache
 def _is_counted(file: str) -> bool:
-    return not (is_ours(file) or file.startswith(_WAITING))
+    return not (is_ours(file) or _is_tritons(file) or file.startswith(_WAITING))
+
+
+@functools.cache
+def _is_tritons(file: str) -> bool:
+    triton = file_of(sys.modules.get("triton"))
+    return bool(triton) and file.startswith(triton.removesuffix("__init__.py"))

@@ -32,6 +32,7 @@ class Operation(NamedTuple):
     is_on_host: bool = False
     copied_bytes: int = 0  # between the host and the device
     skipped_flops: int = 0  # those that a causal mask saves
+    is_replayed: bool = False  # by a graph, and so not launched
 
 
 class Collective(NamedTuple):
@@ -58,12 +59,16 @@ class _Sums:
     costs: dict[tuple[str, tuple[int, ...]], float] = field(
         default_factory=lambda: collections.defaultdict(float)
     )
+    runs: collections.Counter[tuple[str, tuple[int, ...]]] = field(
+        default_factory=collections.Counter
+    )
 
     def add(self, other: "_Sums") -> None:
         self.operators += other.operators
         self.bytes += other.bytes
         self.flops += other.flops
         self.python_calls += other.python_calls
+        self.runs += other.runs
         for name, cost in other.costs.items():
             self.costs[name] += cost
 
@@ -78,6 +83,7 @@ class Tally:
         self._costs: dict[str, float] = collections.defaultdict(float)  # by count
         self._views = 0
         self._comparisons = 0
+        self.log: list[Operation] = []
         self.collectives: list[Collective] = []
         self.operators: collections.Counter[str] = collections.Counter()
 
@@ -91,7 +97,7 @@ class Tally:
         prices = CPU if operation.is_on_host else self._prices
         rate = prices.flop_in.get(operation.dtype, prices.flop)
         costs = {
-            "operators": prices.operator,
+            "operators": prices.view if operation.is_replayed else prices.operator,
             "bytes": operation.bytes * prices.byte + operation.copied_bytes * prices.copied_byte,
             "flops": (operation.flops - operation.skipped_flops) * rate,
             "comparisons": operation.comparisons * prices.comparison,
@@ -103,6 +109,8 @@ class Tally:
         sums.bytes += operation.bytes
         sums.flops += operation.flops
         sums.costs[operation.name, operation.shape] += sum(costs.values())
+        sums.runs[operation.name, operation.shape] += 1
+        self.log.append(operation)
         self.operators[operation.name] += 1
         self._flops[operation.dtype] += operation.flops
         self._comparisons += operation.comparisons
@@ -160,7 +168,6 @@ class Tally:
         for (name, _), own in sums.costs.items():
             by_operator[name] += own
         operator = max(by_operator, key=by_operator.__getitem__)
-        _, shape = max(
-            (key for key in sums.costs if key[0] == operator), key=sums.costs.__getitem__
-        )
+        keys = (key for key in sums.costs if key[0] == operator)
+        _, shape = max(keys, key=lambda key: (sums.runs[key], sums.costs[key]))  # the usual one
         return Site(module, str(line), operator, *totals, str(list(shape)) if shape else "")

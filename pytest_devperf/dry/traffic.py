@@ -28,6 +28,7 @@ _GATHERS = {
     "embedding": "weight",
     **dict.fromkeys(("index", "_unsafe_index", "index_select", "gather", "take"), "self"),
 }
+_SEQUENCES = list, tuple
 _SCATTERS = ("scatter_", "scatter_add_", "scatter_reduce_", "put_")
 _ROW_WRITES = ("index_add_", "index_copy_", "index_reduce_", "index_fill_")
 
@@ -56,9 +57,13 @@ def bytes_touched(schema: Schema, arguments: Arguments, results: list[Tensor]) -
 def tensors_among(value: Any) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in tensors_among(item)]
-    return []
+    tensors = []
+    for item in value if isinstance(value, _SEQUENCES) else ():
+        if isinstance(item, Tensor):
+            tensors.append(item)
+        elif isinstance(item, _SEQUENCES):
+            tensors += tensors_among(item)
+    return tensors
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:
@@ -69,8 +74,10 @@ def size_of(tensors: Iterable[Tensor]) -> int:
             sizes[id(tensor)] = _stored_elements(tensor) * tensor.element_size()
             continue
         strides = tensor.stride()
-        count = math.prod(size for size, step in zip(tensor.shape, strides, strict=True) if step)
-        size = min(count, tensor.numel()) * tensor.element_size()
+        count = tensor.numel()
+        if count and 0 in strides:
+            count = math.prod(n for n, step in zip(tensor.shape, strides, strict=True) if step)
+        size = count * tensor.element_size()
         sizes[tensor.data_ptr(), size, strides] = size
     return sum(sizes.values())
 

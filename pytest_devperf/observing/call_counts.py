@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ..calls.footprint import blocks_behind
@@ -26,6 +26,7 @@ class CallCounts:
         self._rotation = rotation
         self._conditions = first.conditions
         self._taken: Counted | None = None
+        self.following: Counted | None = None  # on a target: the call after the first
         self.obstacle = ""
 
     def trace(self, work: Callable[[], object]) -> Traced:
@@ -59,33 +60,28 @@ class CallCounts:
                 return []
         return draws
 
-    @functools.cached_property
-    def following(self) -> Counted | None:
-        """On a target: the call after the first, if the first leaves other state than it found.
+    @contextlib.contextmanager
+    def with_following(self) -> Iterator[None]:
+        """Around a call from the first state. On a target, count the next if that state moves on.
 
         Only that one finds a cache filled, or has an optimizer's state beside its activations.
         """
         first = self._first
-        has_moved_on = first.changes.cells or self._replaces_tensors
-        if not (self._conditions.target and self._conditions.on_any_rank(has_moved_on)):
-            return None
+        conditions = self._conditions
+        moves_on = first.changes.cells or self._replaces_tensors
+        if not (conditions.target and conditions.on_any_rank(moves_on)):
+            yield
+            return
 
         def call() -> None:
             first.finish(first.call.invoke())
 
-        # The state may be used up after one call, and then no other follows.
-        with (
-            contextlib.suppress(Exception),
-            first.later_changes_undone(),
-            first.randomness.seeded(0),
-        ):
-            first.changes.undo()
-            first.restore_objects()
-            first.call.prepare()
-            call()
-            first.call.prepare()
-            return count(call, self._conditions.device, self._memory())
-        return None
+        with first.later_changes_undone():
+            yield
+            # The state may be used up after one call, and then no other follows.
+            with contextlib.suppress(Exception), first.randomness.seeded(0):
+                first.call.prepare()
+                self.following = count(call, conditions.device, self._memory())
 
     @functools.cached_property
     def highest(self) -> Counted | None:

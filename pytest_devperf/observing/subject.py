@@ -137,9 +137,9 @@ class Subject:
             self._more_counted.append(self._counts.seeded(0) or first)
         return [first, *self._more_counted] if first else []
 
+    @property
     def following(self) -> Counted | None:
         """On a target: the call after the first, if it may do something else."""
-        self._running.close()
         return self._counts.following
 
     def at_its_peak(self) -> Counted | None:
@@ -153,7 +153,7 @@ class Subject:
 
     @functools.cached_property
     def kernels(self) -> tuple[Kernel, ...]:
-        calls = [*self.counted()[:1], self.following()]
+        calls = [*self.counted()[:1], self.following]
         launches = max((call.launches for call in calls if call), key=len, default=[])
         return kernels_of(launches, self._winners)
 
@@ -173,6 +173,8 @@ class Subject:
     def compiled_code(self) -> Observation | None:
         """What torch.compile has made of the call. Under another profiler that can't be seen."""
         if not compile_wrappers():  # nothing has even imported torch's compiler
+            return Observation({"graphs": 0})
+        if self.conditions.target and not self.counted()[0].runs_compiled_code:
             return Observation({"graphs": 0})
         if not compiled_versions():
             return compile_observation(self._frames, self.conditions.compile_history, "")

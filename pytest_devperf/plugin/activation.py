@@ -9,6 +9,7 @@ from ..compat import virtual_gpu
 from ..dialects.benchmark import BenchmarkAdoption
 from ..dialects.scripts.items import Scripts
 from ..dialects.workloads import Workloads
+from ..dry.counting import CountedGraph
 from ..harness.conclusion import RELAY_PLUGIN
 from ..harness.runtime import Runtime
 from ..roles.ranks.follower import Follower
@@ -56,6 +57,7 @@ def _measuring_plugins(runtime: Runtime) -> list[object]:
     if runtime.settings.target:
         plugins.append(Seeding())
     if runtime.settings.is_virtual:
+        virtual_gpu.provide_graphs(CountedGraph)
         virtual_gpu.limit_compiling(runtime.settings.timeout)
         config.pluginmanager.register(VirtualRank(runtime), _RANKS)
         plugins.append(MadeUpValues(runtime))

@@ -126,7 +126,9 @@ def is_accepted_drop(result: Result) -> bool:
 
 def reason_is_news(result: Result) -> bool:
     if result.verdict == "new":
-        return result.reason != NO_BASELINE
+        return result.reason != NO_BASELINE and not (
+            result.recorded and result.reason.startswith(NO_BASELINE)
+        )
     gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
     return result.verdict != "pass" or result.recorded or gain
 

@@ -80,7 +80,7 @@ class Rotation:
         wanted = 1
         if rotating:
             wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
-        elif changing and moving and not cold:
+        elif changing and moving and not (cold or first.conditions.target):
             wanted = _WARM_BYTES // moving_bytes
         copies = self._affordable(wanted, moving)
         self._flush_each_lap = rotating and copies < wanted

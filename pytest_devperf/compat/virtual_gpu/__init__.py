@@ -27,6 +27,7 @@ __all__ = [
     "limit_compiling",
     "listening",
     "logged",
+    "provide_graphs",
     "refresh",
     "set_logging",
     "target",
@@ -58,6 +59,12 @@ def refresh() -> None:
     registry.replace_native_kernels()
     # The backward pass then runs where its Python calls and lines can be followed.
     torch.autograd.set_multithreading_enabled(False)
+
+
+def provide_graphs(kind: type) -> None:
+    """What stands in for `torch.cuda.CUDAGraph`."""
+    for module in (torch.cuda, torch.cuda.graphs):
+        vars(module)["CUDAGraph"] = kind
 
 
 def limit_compiling(seconds: float) -> None:

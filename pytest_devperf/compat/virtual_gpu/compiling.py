@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -60,7 +61,7 @@ class Compilation:
         while len(_running) >= max(len(os.sched_getaffinity(0)), _LEAST_STARTED):
             _running[0]._wait()
         _prepare_compiler()
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `_wait` closes it
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of forking beside threads, whose locks it doesn't use
             self._pid = os.fork()
@@ -100,24 +101,31 @@ class Compilation:
             with contextlib.suppress(OSError):
                 os.killpg(self._pid, signal.SIGKILL)  # its assembler may still run
         code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        with self._errors as errors:
-            errors.seek(0)
-            said = errors.read().decode(errors="replace").strip().partition("\n")[0]
+        with self._scratch:
+            said = self._output().partition("\n")[0]
         if code == -signal.SIGALRM:
             self._ending = f"the compiler took over {time_limit:g} s (--devperf-timeout)"
         else:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "failed"
             self._ending = f"the compiler {how}" + (f" ({said:.200})" if said else "")
 
+    def _output(self) -> str:
+        path = Path(self._scratch.name, "output")
+        return path.read_text(errors="replace").strip() if path.exists() else ""
+
     def _be_the_compiler(self) -> NoReturn:
         try:
             sys.setprofile(None)
             os.setpgid(0, 0)
-            os.dup2(self._errors.fileno(), 1)
-            os.dup2(self._errors.fileno(), 2)
+            output = os.open(Path(self._scratch.name, "output"), os.O_WRONLY | os.O_CREAT)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            warnings.simplefilter("ignore")
             for number in (signal.SIGALRM, signal.SIGABRT, signal.SIGSEGV):
                 signal.signal(number, signal.SIG_DFL)  # pytest would print its own stack
             signal.setitimer(signal.ITIMER_REAL, time_limit)
+            # Triton's cache would give the paths of any other checkout with the same kernel.
+            os.environ["TRITON_CACHE_DIR"] = self._scratch.name
             draft = self._path.with_suffix(f".{os.getpid()}")
             draft.write_text(json.dumps(self._figures()), encoding="utf-8")
             draft.replace(self._path)
@@ -144,8 +152,9 @@ class Compilation:
         while error.__cause__:
             error = error.__cause__
         message = str(getattr(error, "error_message", None) or error).strip()
-        lines = [line for line in message.splitlines() if "error" in line.lower()]
-        cause = lines[-1] if lines else message.partition("\n")[0]
+        # Its passes and its assembler say more than the exception does.
+        said = re.search(r"(?:error|fatal) *: (.*)", f"{self._output()}\n{message}")
+        cause = said[1] if said else message.partition("\n")[0]
         kernel = self._failed(f"{cause or type(error).__name__:.200}".replace("; ", ", "))
         file, _, start = kernel.line.rpartition(":")
         return replace(kernel, line=f"{file}:{int(start) + number - 1}")

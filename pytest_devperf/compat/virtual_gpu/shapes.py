@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _META = torch.device("meta")
+_SEQUENCES = list, tuple
 _MOST_REMEMBERED = 100_000  # a long generation has ever new shapes
 _remembered: dict[Any, Any] = {}
 
@@ -19,14 +20,10 @@ class Layout(NamedTuple):
     dtype: torch.dtype
     given: int | None
 
-    @property
-    def nbytes(self) -> int:
-        return torch.Size(self.shape).numel() * self.dtype.itemsize
-
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """Applies it to each leaf of nested lists and tuples. It is far quicker than a pytree."""
-    if isinstance(value, list | tuple) and not isinstance(value, Layout):
+    if isinstance(value, _SEQUENCES) and not isinstance(value, Layout):
         items = [mapped(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)
@@ -35,9 +32,13 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 def leaves_of(value: Any, kind: type) -> list[Any]:
     if isinstance(value, kind):
         return [value]
-    if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in leaves_of(item, kind)]
-    return []
+    leaves = []
+    for item in value if isinstance(value, _SEQUENCES) else ():
+        if isinstance(item, kind):
+            leaves.append(item)
+        elif isinstance(item, _SEQUENCES):
+            leaves += leaves_of(item, kind)
+    return leaves
 
 
 def layouts_of(operator: Any, args: Any, kwargs: Any, is_in_place: bool) -> Any:
@@ -54,9 +55,9 @@ def layouts_of(operator: Any, args: Any, kwargs: Any, is_in_place: bool) -> Any:
 def _key(value: Any, is_in_place: bool) -> Any:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype, value.is_cpu
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return tuple([_key(item, is_in_place) for item in value])
-    if isinstance(value, torch.Generator) or (is_in_place and type(value) is float):
+    if type(value) is torch.Generator or (is_in_place and type(value) is float):
         return None  # such as a learning rate, which is another in each step
     return type(value), value
 

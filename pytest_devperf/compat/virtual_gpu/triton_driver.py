@@ -84,7 +84,7 @@ class Unloaded:
 
     @functools.cached_property
     def _compiled(self) -> Any:
-        """Triton's own cache has it by now."""
+        """For code that looks into it. By now it is known not to crash the compiler."""
         if self.compilation.kernel.fault and not self.compilation.excess:
             raise _error_of(self.compilation)
         return self.compilation.compile()
@@ -136,7 +136,7 @@ def _require_one_that_fits(builds: Mapping[str, Compilation]) -> None:
         raise _error_of(crashed[0])
     if len(faulty) == len(builds):
         nearest = min(faulty, key=lambda build: build.excess[0] if build.excess else math.inf)
-        among = f", in the best of its {len(builds)} configurations" if len(builds) > 1 else ""
+        among = f", and none of its {len(builds)} configurations does" if len(builds) > 1 else ""
         raise _error_of(nearest, replace(nearest.kernel, fault=nearest.kernel.fault + among))
 
 

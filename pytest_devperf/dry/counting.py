@@ -102,13 +102,13 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         super().__init__()
         self._device = device
         self._now = device.now
-        self._tally = Tally(_prices(device))
+        self.tally = Tally(_prices(device))
         self._memory = memory
         self._syncs = SyncModel(device.device)
         self._python = Follower(self)
         self._parameters: dict[int, Tensor] = {}
         self._generated: dict[int, dict[str, Any]] = {}
-        self._launches: list[Launched] = []
+        self.launches: list[Launched] = []
         self._reads = MadeUpReads()
         self._cleanup = contextlib.ExitStack()
         self._patches = contextlib.ExitStack()
@@ -150,20 +150,20 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
     def replay(self, captured: "_Counter") -> None:
         self._python.paused = True
         where = self._python.where
-        for operation in captured._tally.log:
+        for operation in captured.tally.log:
             if not operation.is_on_host:
-                self._tally.add_operator(where, operation._replace(is_replayed=True))
-        for collective in captured._tally.collectives:
-            self._tally.add_collective("a graph", collective)
-        self._launches += captured._launches
+                self.tally.add_operator(where, operation._replace(is_replayed=True))
+        for collective in captured.tally.collectives:
+            self.tally.add_collective("a graph", collective)
+        self.launches += captured.launches
         self._python.paused = False
 
     def counted(self) -> Counted:
         paths = paths_of(self._python.modules.values())
         waits = self._syncs.waits
         memory = self._memory
-        counts, lines = self._tally.counts(self._python.calls, len(waits), paths)
-        operators = dict(sorted(self._tally.operators.items()))
+        counts, lines = self.tally.counts(self._python.calls, len(waits), paths)
+        operators = dict(sorted(self.tally.operators.items()))
         use, memory_lines = memory.use(paths)
         return Counted(
             counts=dataclasses.replace(counts, made_up_reads=tuple(map(str, self._reads.steering))),
@@ -172,8 +172,8 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             memory=use,
             memory_lines=memory_lines,
             waits=waits,
-            collectives=self._tally.collectives,
-            launches=self._launches,
+            collectives=self.tally.collectives,
+            launches=self.launches,
             parameters=list(self._parameters.values()),
             runs_compiled_code=self._runs_compiled_code,
             native_us=self._native_us,
@@ -210,17 +210,17 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
     ) -> Any:
         """A custom operator that calls no other has a kernel of its own, and counts as one."""
         schema = schema_of(operator)
-        before = self._tally.operators.total()
+        before = self.tally.operators.total()
         self._python.paused = not schema.is_custom
         result = run()
         self._python.paused = True
-        if schema.is_custom and not schema.is_composite and self._tally.operators.total() == before:
+        if schema.is_custom and not schema.is_composite and self.tally.operators.total() == before:
             results = tensors_among(result)
             arguments = operations.named(schema, args, kwargs)
             flops = torch_operators.registered_flops(operator, args, kwargs, result) or 0
             tensors = tensors_among(list(arguments.values()))
             operation = operations.operation_of(schema, arguments, tensors, results, flops)
-            self._native_us += self._tally.add_operator(where, operation)
+            self._native_us += self.tally.add_operator(where, operation)
             self._note_memory(schema, where, results)
         return result
 
@@ -237,17 +237,17 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         if not is_alias:
             self._note_memory(schema, where, results)
         if is_alias or operations.moves_no_data(schema, tensors, results):
-            self._tally.add_view(where, schema.full_name)
+            self.tally.add_view(where, schema.full_name)
             return
         flops = flops_of(schema.name, arguments, results) if schema.namespace == "aten" else 0
         operation = operations.operation_of(schema, arguments, tensors, results, flops)
-        cost = self._tally.add_operator(where, operation)
+        cost = self.tally.add_operator(where, operation)
         if schema.is_custom:
             self._native_us += cost
         elif "c10d" in schema.namespace:
             collective = operations.collective_of(schema, arguments, results, where)
             if collective:
-                self._tally.add_collective(schema.full_name, collective)
+                self.tally.add_collective(schema.full_name, collective)
 
     def _note_memory(self, schema: Schema, where: Where, results: list[Tensor]) -> None:
         # torch.tensor() fills its result before the dispatcher sees it.
@@ -266,8 +266,8 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         where = self._python.operators_place()
         size = size_of(launch.tensors) + size_of(launch.updated)
         shape = tuple(max(launch.tensors, key=Tensor.numel).shape) if launch.tensors else ()
-        self._tally.add_operator(where, Operation(launch.name, size, shape=shape))
-        self._launches.append(Launched(launch.builds, where.line))
+        self.tally.add_operator(where, Operation(launch.name, size, shape=shape))
+        self.launches.append(Launched(launch.builds, where.line))
 
     def enter_users_code(self) -> None:
         self._reads.note_more_work()
@@ -307,7 +307,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             try:
                 size = size_of(tensors_among(args))
                 operation = Operation("a fused kernel", size, is_on_host=True)
-                self._tally.add_operator(self._python.where, operation)
+                self.tally.add_operator(self._python.where, operation)
                 return kernel(*args)
             finally:
                 self._seen_seconds += self._now() - start

@@ -52,7 +52,7 @@ ARGUMENTS = {
     "rms_norm": lambda: (rows(), half(WIDTH), 1e-6),
     "fused_add_rms_norm": lambda: (rows(), rows(), half(WIDTH), 1e-6),
     "modulated_rms_norm": lambda: (rows(), half(WIDTH), rows(), rows()),
-    "poly_norm": lambda: (rows(), half(3), half(1)),
+    "poly_norm": lambda: (rows(), half(3), half()),
     "dyt": lambda: (rows(), half(1), half(WIDTH), half(WIDTH)),
     "relu_squared": lambda: (rows(),),
     "rope": lambda: (*heads(), fixed(1, 2048, 128), fixed(1, 2048, 128)),

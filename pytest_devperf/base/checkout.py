@@ -109,6 +109,19 @@ def _fetch_command(revision: str, remotes: list[str]) -> list[str]:
     return ["git", "fetch", "--depth=1", source, revision if is_hash else f"{revision}:{revision}"]
 
 
+def messages_since(top: Path, commit: str) -> dict[str, str]:
+    """The message of each commit that the head has and this one lacks, by its hash."""
+    options = "-z", "--no-show-signature", "--encoding=UTF-8", "--format=%H %B"
+    entries = git(top, "log", *options, f"{commit}..HEAD", "--").stdout.split("\0")
+    return {hash: text for hash, _, text in (entry.partition(" ") for entry in entries) if hash}
+
+
+def shallow_ends(top: Path) -> set[str]:
+    """The commits whose parents a shallow clone lacks."""
+    path = top / git(top, "rev-parse", "--git-path", "shallow").stdout.rstrip("\n")
+    return set(path.read_text(encoding="ascii").split()) if path.is_file() else set()
+
+
 def share_history(one: Path, other: Path) -> bool:
     """Whether either has the commit that the other has checked out."""
     heads = (git(top, "rev-parse", "HEAD").stdout.strip() for top in (one, other))
@@ -188,3 +201,10 @@ def _require_commit(submodule: Path, commit: str) -> None:
         fetch = _fetch_command(commit, git(submodule, "remote").stdout.split())
         command = shlex.join(["git", "-C", str(submodule), *fetch[1:]])
         raise InputError(f"the submodule {submodule} lacks the base's commit. Fetch it: {command}")
+
+
+def place_in_repository(folder: Path) -> str:
+    """The folder's path from the top, which ends in a slash unless it is empty."""
+    with contextlib.suppress(InputError):
+        return git(folder, "rev-parse", "--show-prefix").stdout.rstrip("\n")
+    return ""

@@ -21,6 +21,8 @@ from .case import LocalCase, repeated
 from .modes import Passes, first_calls, run_untimed
 from .reference import TimedReference, require_agreement
 
+_WITH_TWO_BUFFERS = "allgather", "reducescatter", "alltoall"  # of which the larger counts
+
 
 class CallableCase:
     """Measures the user's callable, and counts its bytes from the tensors that it is given."""
@@ -81,7 +83,11 @@ class CallableCase:
         if options.group == 1:
             return work
         # On ranks it is communication, which counts its buffer once.
-        stated = (options.read_bytes, options.write_bytes, work.read_bytes or work.write_bytes)
+        buffer = work.read_bytes or work.write_bytes
+        if options.collective in _WITH_TWO_BUFFERS:
+            given = (*self._call.args, *self._call.kwargs.values())
+            buffer = max([work.write_bytes, *(count_bytes(tensors_in(each)) for each in given)])
+        stated = options.read_bytes, options.write_bytes, buffer
         size = next(size for size in stated if size is not None)
         factor = BUS_FACTORS[options.collective or "p2p"](options.group)
         return replace(work, read_bytes=size, write_bytes=0, group=options.group, bus_factor=factor)

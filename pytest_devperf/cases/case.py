@@ -18,6 +18,7 @@ from ..errors import Infeasible
 from ..observing.call_counts import CallCounts
 from ..observing.counted_work import counted_work, is_mostly_unseen, is_whole_step
 from ..observing.subject import Subject
+from ..records import asides
 from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo, Signature, Trace
 from ..records.readings import Block
@@ -27,7 +28,7 @@ from ..timing.drift import DriftCheck
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from ..timing.trace import trace_call
-from ..units import counted, format_seconds, listed
+from ..units import format_seconds, listed
 from ..where.profiles import breakdown_of, save_profile
 
 _SLOW_CALL_SECONDS = 0.2  # warming up adds nothing to an operator that takes so long
@@ -182,16 +183,16 @@ def _notes(
     first: FirstCall, work: Work, warm: bool, seconds: float, trace: Trace | None, timed: bool
 ) -> Iterator[str]:
     if timed and not work.total_bytes:
-        yield "gated on speed: no bytes were found; state read_bytes= and write_bytes="
+        yield asides.NO_BYTES
     elif timed and warm:
-        yield "measured warm: its tensors can't be rotated, and are too small for a flush"
+        yield asides.WARM
     place = first.reach.limit_reached_at
     if place:
         yield f"it reaches too many objects: from {place} on, they are not put back between calls"
     conditions = first.conditions
     arguments = first.call.arguments
     if conditions.own_threads:
-        yield f"measured with the {counted(conditions.threads, 'thread')} that the test has set"
+        yield asides.OWN_THREADS
     device = conditions.device.device
     if device.type != "cpu" and arguments and all(t.is_cpu for t in (*arguments, *first.outputs)):
         option = "target" if conditions.target else "device"

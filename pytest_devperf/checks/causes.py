@@ -1,8 +1,20 @@
-"""Explaining a change by the difference between two traces, and between two breakdowns."""
+"""Explaining a loss: by its counts, by its machine code, and by where its time goes."""
 
-from ..records.measurement import Trace
-from ..stats.attribution import Blame
-from ..units import format_size, listed
+import math
+
+from ..records.baseline import Baseline
+from ..records.finding import HAS_CHANGED
+from ..records.measurement import Measurement, Trace
+from ..records.observation import Figures, Observation
+from ..stats import parameters as params
+from ..stats.attribution import Blame, agreed_blames, only_at
+from ..units import format_size, format_slowing, listed
+from . import count_changes
+from .evidence import Evidence
+from .kernel import Kernels
+from .places import grown_lines, module_in_words
+
+_EXPLAINING = 0.25  # of a loss in time; counts that have grown less are not its cause
 
 
 def trace_difference(before: Trace | None, now: Trace | None) -> str:
@@ -17,7 +29,7 @@ def trace_difference(before: Trace | None, now: Trace | None) -> str:
         "fewer": [f"{name} ×{new} (was ×{old})" for name, old, new in counts if old > new > 0],
         "gone": [f"{name} ×{old}" for name, old, new in counts if not new],
     }
-    operators = "; ".join(f"{label}: {listed(items)}" for label, items in groups.items() if items)
+    operators = "; ".join(f"{label}: {listed(own, 4)}" for label, own in groups.items() if own)
     growth = now.allocated_bytes - before.allocated_bytes
     memory = f"{format_size(abs(growth))} {'more' if growth > 0 else 'less'} allocated"
     old = before.choices or {}
@@ -30,27 +42,78 @@ def trace_difference(before: Trace | None, now: Trace | None) -> str:
     return ", ".join(filter(None, [*tuned[:2], operators, memory if growth else ""]))
 
 
-def slowdown_cause(before: Trace | None, now: Trace | None, blames: list[Blame]) -> str:
-    difference = trace_difference(before, now)
-    known = "; ".join(filter(None, [_chiefly(blames[0]) if blames else "", difference]))
-    if known:
-        return known
+def counts_explained(
+    effect: str, evidence: Evidence, before: Figures, now: Observation
+) -> list[str]:
+    """The effect with its cause, and then its place."""
+    cause = count_changes.cause(before, now.figures, evidence.measurement.description.counts)
+    return [f"{effect}: {cause}" if cause else effect, count_changes.place(before, now)]
+
+
+def slowing_explained(evidence: Evidence) -> list[str]:
+    """The same for a loss in time. Counts come first, since they have no noise."""
+    baseline = evidence.baseline
+    measurement = evidence.measurement
+    assert baseline
+    assert evidence.estimate
+    ratio = evidence.estimate.time_ratio
+    effect = format_slowing(ratio)
+    compared = Kernels().judge(evidence)
+    machine_code = compared.reason.removeprefix("kernel: ") if compared else ""
+    found = blames_for(baseline, measurement, ratio)
+    place = _chiefly(found[0]) if found else ""
+    work = _explaining_work(baseline, measurement, ratio)
+    if work:
+        lead, counted_place = counts_explained(effect, evidence, *work)
+        return [lead, counted_place or place, machine_code]
+    cause = _uncounted_cause(baseline.trace, measurement.description.trace)
+    if compared and HAS_CHANGED in compared.figures:
+        return [f"{effect}: {machine_code}", place]
+    return [f"{effect}: {cause}", place, machine_code]
+
+
+def blames_for(baseline: Baseline, measurement: Measurement, ratio: float) -> list[Blame]:
+    """Where the extra time went, as far as several processes and the counts agree."""
+    if not baseline.shares or len(measurement.breakdowns) < params.WITNESSES:
+        return []
+    found = agreed_blames(baseline.shares, measurement.breakdowns, ratio)
+    work = _explaining_work(baseline, measurement, ratio)
+    return only_at(grown_lines(*work), found) if work else found
+
+
+def _explaining_work(
+    baseline: Baseline, measurement: Measurement, ratio: float
+) -> tuple[Figures, Observation] | None:
+    """Its counts before and now, if their growth can account for the loss in time."""
+    before = (baseline.checks or {}).get("work", {})
+    now = next(iter(measurement.observations("work")), None)
+    if not (now and now.figures.get("cost_us") and before.get("cost_us")):
+        return None
+    growth = math.log(now.figures["cost_us"] / before["cost_us"])
+    return (before, now) if growth > _EXPLAINING * math.log(ratio) else None
+
+
+def _uncounted_cause(before: Trace | None, now: Trace | None) -> str:
     if before is None or now is None:
         return "its operators were not traced"
+    difference = trace_difference(before, now)
+    if difference:
+        return difference
     if now.choices:
         kernels = listed(sorted(now.choices))
         return f"the same autotuned configurations ran slower ({kernels})"
     if not now.operators:
         return "it calls no torch operator, so the time went into its own or compiled code"
-    slower = f"the same operators ran slower ({listed(sorted(now.operators))})"
+    slower = f"the same operators ran slower ({listed(sorted(now.operators), 3)})"
     return f"{slower}, or the Python between them did"
 
 
 def _chiefly(blame: Blame) -> str:
+    module = module_in_words(blame.module)
     if not blame.places:
-        return f"{blame.share:.0%} of the extra time is in {blame.module}"
+        return f"{blame.share:.0%} of the extra time is in {module}"
     place = blame.places[0]
     what = f"{place.what} at {place.line}" if place.line else place.what
     if blame.module:
-        return f"{blame.share:.0%} of the extra time is in {blame.module}, led by {what}"
+        return f"{blame.share:.0%} of the extra time is in {module}, led by {what}"
     return f"{place.share:.0%} of the extra time is spent on {what}"

@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING, Literal
 
 from ..records.finding import Finding, Verdict
 from ..records.observation import Figures, Observation
+from ..units import significant
 from .evidence import Evidence
 
 if TYPE_CHECKING:  # a stored record is judged without torch
     from ..calls.options import CaseOptions
     from ..observing.subject import Subject
+
+NEW_OR_LOST = 2.0  # the factor of a change that has no ratio, such as lost tensor cores
 
 
 class Check(abc.ABC):
@@ -48,6 +51,23 @@ class Check(abc.ABC):
         return False
 
     def finding(
-        self, verdict: Verdict, reason: str, figures: Figures, settled: bool = True
+        self,
+        verdict: Verdict,
+        reason: str,
+        figures: Figures,
+        settled: bool = True,
+        factor: float | None = None,
     ) -> Finding:
-        return Finding(self.name, verdict, reason, figures, settled)
+        """`factor` is how many times worse it is. Without one, a failure can't be accepted."""
+        kept = significant(factor) if factor and verdict in ("regressed", "inconclusive") else None
+        return Finding(self.name, verdict, reason, figures, settled, kept)
+
+
+def growth(old: float, new: float) -> float:
+    """The factor of an amount."""
+    return new / old if old else NEW_OR_LOST
+
+
+def count_growth(old: float, new: float) -> float:
+    """The factor of a count. The first one is like one more beside another."""
+    return new / old if old else new + 1

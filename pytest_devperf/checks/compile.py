@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from ..records.finding import Finding
 from ..records.observation import Figures, Observation
-from .check import Check
+from .check import NEW_OR_LOST, Check, count_growth
 from .evidence import Evidence
 from .places import new_places
 
@@ -61,7 +61,9 @@ class Compile(Check):
         if lost and counts["eager"][1] <= counts["eager"][0]:
             worse.insert(0, f"it runs eagerly: {_change('graphs', *counts['graphs'])}")
         if worse:
-            return self.finding("regressed", f"compile: {'; '.join(worse)}", figures)
+            factors = [count_growth(old, new) for old, new in counts.values() if new > old]
+            factor = max(factors, default=NEW_OR_LOST)
+            return self.finding("regressed", f"compile: {'; '.join(worse)}", figures, factor=factor)
         better = [_change(name, old, new) for name, (old, new) in counts.items() if new < old]
         reason = f"compile: {', '.join(better) or 'no count has changed'}{remark}"
         return self.finding("improved" if better else "pass", reason, figures)

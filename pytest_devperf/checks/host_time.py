@@ -38,7 +38,7 @@ class _HostTime(Check):
         if new > old * allowed + self.slack_us:
             reason += f". That is {new / old - 1:.0%} more, and {allowed - 1:.0%} is allowed"
             settled = evidence.processes >= params.BEST_OF_PROCESSES
-            return self.finding("regressed", reason, figures, settled)
+            return self.finding("regressed", reason, figures, settled, new / old)
         highest = max(each.figures["us"] * _host_slowing(each.figures, before) for each in seen)
         gained = highest * allowed + self.slack_us < old
         return self.finding("improved" if gained else "pass", reason, figures)

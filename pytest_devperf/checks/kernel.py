@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..records import kernels
-from ..records.finding import Finding
+from ..records.finding import HAS_CHANGED, Finding
 from ..records.kernels import Kernel
 from ..records.observation import Figures, Observation
 from ..units import counted, listed
-from .check import Check
+from .check import NEW_OR_LOST, Check, growth
 from .evidence import Evidence
 
 if TYPE_CHECKING:
@@ -64,10 +64,12 @@ class Kernels(Check):
             pairs = [(old[name], new[name]) for name in new]
         losses = [loss for before, own in pairs for loss in _losses(before, own, target)]
         shown = [f"{_named(own)}: {text}" for before, own in pairs if (text := _sizes(before, own))]
-        figures["has_changed"] = 1
+        figures[HAS_CHANGED] = 1
         reason = f"kernel: {'; '.join([*losses, *shown[:3]]) or 'its machine code has changed'}"
         is_lost = losses and evidence.criteria.target  # a timed run has the time to go by
-        return self.finding("regressed" if is_lost else "pass", reason, figures)
+        spills = (growth(b.get("spill_bytes", 0), _figures(own)["spill_bytes"]) for b, own in pairs)
+        factor = max([NEW_OR_LOST, *spills])
+        return self.finding("regressed" if is_lost else "pass", reason, figures, factor=factor)
 
 
 def fault_finding(kernel: Kernel, target: str) -> Finding:
@@ -130,8 +132,8 @@ def _losses(before: Figures, own: list[Kernel], target: str) -> Iterator[str]:
     spilled = before.get("spill_bytes", 0)
     if now["spill_bytes"] > spilled:
         culprit = max(own, key=lambda kernel: kernel.spill_bytes)
-        growth = f"spills {culprit.spill_bytes} bytes a thread on {target}, from {spilled:g}"
-        yield f"{culprit.name} {growth}; {_place(culprit)}"
+        change = f"spills {culprit.spill_bytes} bytes a thread on {target}, from {spilled:g}"
+        yield f"{culprit.name} {change}; {_place(culprit)}"
 
 
 def _narrowed(kind: str, before: Figures, own: list[Kernel], target: str) -> Iterator[str]:

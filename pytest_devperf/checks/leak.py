@@ -7,7 +7,7 @@ from ..records.finding import Finding
 from ..records.observation import Observation
 from ..stats import parameters as params
 from ..units import GIB, KIB, counted, format_size, significant
-from .check import Check
+from .check import Check, growth
 from .evidence import Evidence
 
 if TYPE_CHECKING:
@@ -87,9 +87,8 @@ class Leak(Check):
         allowed = _FACTOR * old + _LEAST_BYTES if old else 0
         if new > allowed:
             reason += f": {least.remarks.get('bytes')}"
-            return self.finding(
-                "regressed", reason, figures, evidence.processes >= params.WITNESSES
-            )
+            settled = evidence.processes >= params.WITNESSES
+            return self.finding("regressed", reason, figures, settled, growth(old, new))
         return self.finding("improved" if _FACTOR * new < old else "pass", reason, figures)
 
 

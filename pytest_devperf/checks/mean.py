@@ -115,7 +115,9 @@ class Mean(Check):
             reason += "which may be noise"
         # One process may mistake interruptions for a rare cost, and the least of several counts.
         witnessed = evidence.processes >= params.BEST_OF_PROCESSES or not evidence.can_confirm
-        return self.finding(verdict, reason, figures, witnessed and rule.is_settled(estimate))
+        settled = witnessed and rule.is_settled(estimate)
+        loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
+        return self.finding(verdict, reason, figures, settled, math.exp(loss))
 
 
 def _error(figures: Figures) -> float:

@@ -10,7 +10,7 @@ from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..units import format_size
 from .causes import trace_difference
-from .check import Check
+from .check import Check, growth
 from .evidence import Evidence
 from .places import Spot, grown_most
 from .work import Work
@@ -97,8 +97,8 @@ class Memory(Check):
                 shrunk.append(f"its {label} fell {change}")
         if "peak_bytes" in grown:
             grown.pop("total_bytes", None)
-        growth = sum(figures[name] - before[name] for name in grown)
-        may_be_excused = given is None and growth <= _PRICE_OF_SPEED
+        added = sum(figures[name] - before[name] for name in grown)
+        may_be_excused = given is None and added <= _PRICE_OF_SPEED
         is_faster, is_clear = _has_become_faster(evidence) if may_be_excused else (False, False)
         if grown and is_clear:
             reason = f"memory: {'; '.join(grown.values())}, which its higher speed is worth"
@@ -106,7 +106,7 @@ class Memory(Check):
         if grown:
             parts = [f"memory: {' and '.join(grown.values())}"]
             if "peak_bytes" in grown:
-                parts.append(_holder(before, seen[0], growth))
+                parts.append(_holder(before, seen[0], added))
             parts.append(f"that is beyond memory_tolerance={tolerance:g}")
             parts += _at_the_peak(evidence.measurement.description.memory)
             assert evidence.baseline
@@ -117,7 +117,8 @@ class Memory(Check):
             settled = is_exact or evidence.processes >= params.BEST_OF_PROCESSES
             if is_faster:  # more processes may make that clear
                 settled = evidence.processes >= evidence.rule.most_processes
-            return self.finding("regressed", reason, figures, settled)
+            factor = max(growth(before[name], figures[name]) for name in grown)
+            return self.finding("regressed", reason, figures, settled, factor)
         if shrunk:
             return self.finding("improved", f"memory: {'; '.join(shrunk)}", figures)
         now, was = (format_size(figures[name]) for name in ("peak_bytes", "baseline_peak_bytes"))
@@ -147,8 +148,8 @@ def _add_holdings(counted: "Counted", figures: Figures, remarks: dict[str, str])
         remarks.setdefault(key, holding.line)
 
 
-def _holder(before: Figures, now: Observation, growth: float) -> str:
-    found = grown_most(before, now, growth)
+def _holder(before: Figures, now: Observation, added: float) -> str:
+    found = grown_most(before, now, added)
     if not found:
         return ""
     spot = found.spot

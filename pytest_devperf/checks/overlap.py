@@ -40,4 +40,4 @@ class Overlap(Check):
             return self.finding("pass", f"its overlap is {new:g}%, and was {old:g}%", figures)
         reason = f"its overlap fell from {old:g}% to {new:g}% at best"
         settled = evidence.processes >= params.BEST_OF_PROCESSES
-        return self.finding("regressed", reason, figures, settled)
+        return self.finding("regressed", reason, figures, settled, before / now)

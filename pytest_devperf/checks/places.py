@@ -28,7 +28,7 @@ class Spot(NamedTuple):
 
     def place(self, line: str) -> str:
         text = f" at {line}" if line else ""
-        return f"{text}, in {self.module}" if self.module else text
+        return f"{text}, in {self.module}" if self.module.strip("*.") else text
 
 
 class Growth(NamedTuple):
@@ -39,19 +39,37 @@ class Growth(NamedTuple):
     amount_before: float
 
 
+def module_in_words(path: str) -> str:
+    """A list of layers at the top has no name but the `*` for its indices."""
+    return path if path.strip("*.") else "its layers"
+
+
 def grown_most(before: Figures, now: Observation, growth: float) -> Growth | None:
     """None unless one spot has a good share of the growth. Its line is in the remarks."""
+    found = _growths(before, now)
+    most = max(found, key=lambda each: each.amount - each.amount_before, default=None)
+    least = params.LEAST_BLAME * min(growth, sum(each.amount for each in found))
+    return most if most and most.amount - most.amount_before > least else None
+
+
+def grown_lines(before: Figures, now: Observation) -> set[str]:
+    """Those of the project, without the library's lines that they have led to."""
+    grown = (each for each in _growths(before, now) if each.amount > each.amount_before)
+    return {each.line.partition(" (in ")[0] for each in grown}
+
+
+def _growths(before: Figures, now: Observation) -> list[Growth]:
     old = _spots(before)
     new = _spots(now.figures)
     # A spot that the baseline doesn't list may have had as much as the least that it does.
     unlisted = min(old.values()) if len(old) >= STORED_SPOTS else 0
     pairs = _paired(old, new)
-    gains = {spot: new[spot] - (old[pairs[spot]] if spot in pairs else unlisted) for spot in new}
-    spot = max(gains, key=gains.__getitem__, default=None)
-    if spot is None or gains[spot] <= params.LEAST_BLAME * min(growth, sum(new.values())):
-        return None
-    line = now.remarks.get(spot.key, "")
-    return Growth(spot, line, new[spot], pairs.get(spot), new[spot] - gains[spot])
+    found = []
+    for spot, amount in new.items():
+        partner = pairs.get(spot)
+        line = now.remarks.get(spot.key, "")
+        found.append(Growth(spot, line, amount, partner, old[partner] if partner else unlisted))
+    return found
 
 
 def _spots(figures: Figures) -> dict[Spot, float]:

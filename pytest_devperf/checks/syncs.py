@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ..records.finding import Finding, Verdict
 from ..records.observation import Figures, Observation
 from ..units import counted
-from .check import Check
+from .check import Check, count_growth
 from .evidence import Evidence
 from .places import new_places
 
@@ -39,7 +39,8 @@ class Syncs(Check):
         reason = f"syncs: {waits}, and did {counted(old, 'time')}"
         if new > old:
             verdict: Verdict = "regressed" if evidence.criteria.fails_on_syncs else "pass"
-            return self.finding(verdict, f"{reason}; new: {new_places(before, now)}", figures)
+            reason += f"; new: {new_places(before, now)}"
+            return self.finding(verdict, reason, figures, factor=count_growth(old, new))
         if not evidence.criteria.fails_on_syncs:
             return self.finding("pass", reason, figures)
         return self.finding("improved" if new < old else "pass", reason, figures)

@@ -39,4 +39,5 @@ class Threads(Check):
             return self.finding("improved" if was_lowered else "pass", reason, figures)
         if "count" in now.remarks:
             reason += f"; {now.remarks['count']} sets that"
-        return self.finding("regressed", reason, figures, evidence.processes >= params.WITNESSES)
+        settled = evidence.processes >= params.WITNESSES
+        return self.finding("regressed", reason, figures, settled, old / new)

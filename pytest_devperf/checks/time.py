@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 from ..records.baseline import Baseline
 from ..records.finding import Finding, Verdict
 from ..stats import parameters as params
-from ..stats.attribution import blames
 from ..stats.estimate import Estimate, change_pct
 from ..units import counted, format_beside, significant
-from .causes import slowdown_cause, trace_difference
+from .causes import slowing_explained, trace_difference
 from .check import Check
 from .compile import Compile
 from .evidence import Evidence
@@ -42,7 +41,8 @@ class Time(Check):
             "cases": evidence.cases,
         }
         reason = _reason(verdict, evidence, estimate, evidence.baseline)
-        return self.finding(verdict, reason, figures, rule.is_settled(estimate))
+        loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
+        return self.finding(verdict, reason, figures, rule.is_settled(estimate), math.exp(loss))
 
 
 def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
@@ -52,22 +52,25 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     allowed = f"the tolerance of {rule.tolerance_pct:g}%"
     if round(size, 2) != rule.tolerance_pct:
         size = round(size, 2)  # as in `change_pct`, which tables show beside this text
-    text = "utilization" if description.work.total_bytes else "speed"
+    is_a_kernel = description.work.total_bytes and not description.whole_step
+    text = "utilization" if is_a_kernel else "speed"
     text += f" {'fell' if estimate.loss > 0 else 'rose'} {format_beside(size, rule.tolerance_pct)}%"
-    if abs(estimate.correction) > 2 * params.USUAL_SD:
-        state = "slower" if estimate.correction > 0 else "faster"
-        text += f" (allowing for a machine {abs(change_pct(estimate.correction)):.0f}% {state})"
+    # The report scales the baseline's time by this, so the two figures agree.
+    scaling = math.log(evidence.measurement.seconds / baseline.seconds) - estimate.loss
+    if not estimate.paired and abs(scaling) > 2 * params.USUAL_SD:
+        state = "slower" if scaling > 0 else "faster"
+        text += f" (allowing for a machine {abs(math.expm1(scaling)):.0%} {state})"
     units = ("pair of processes", "pairs of processes") if estimate.paired else _PROCESSES
     where = counted(evidence.processes, *units)
     traces = (baseline.trace, description.trace)
     if verdict == "regressed":
         compiled = Compile().judge(evidence)
-        if compiled and compiled.verdict == "regressed":
-            return f"{text} in {where}, beyond {allowed}"  # that finding has the cause
-        before = baseline.shares
-        now = evidence.measurement.breakdown
-        found = blames(before, now, estimate.time_ratio) if before and now else []
-        return f"{text} in {where}, beyond {allowed}; {slowdown_cause(*traces, found)}"
+        is_compiles = compiled and compiled.verdict == "regressed"  # that finding has the cause
+        parts = [] if is_compiles else slowing_explained(evidence)
+        parts.append(f"{text} in {where}, beyond {allowed}")
+        if not is_compiles and trace_difference(*traces) not in parts[0]:
+            parts.append(trace_difference(*traces))
+        return "; ".join(filter(None, parts))
     if verdict == "inconclusive":
         text += f" in {where}, but {_why_inconclusive(evidence, estimate)}"
     elif verdict == "improved":

@@ -7,15 +7,15 @@ import math
 import statistics
 from typing import TYPE_CHECKING, TypeVar
 
-from ..records.finding import Finding, Verdict
+from ..records.finding import HAS_CHANGED, Finding, Verdict
 from ..records.observation import OBSTACLE, Figures, Observation
 from ..records.targets import CPU
 from ..stats import parameters as params
 from ..stats.estimate import Estimate, change_pct
 from ..stats.student import t_quantile
-from ..units import format_growth, format_seconds, format_slowing
+from ..units import format_growth, format_seconds
 from . import count_changes
-from .causes import trace_difference
+from .causes import counts_explained, slowing_explained, trace_difference
 from .check import Check
 from .evidence import Evidence
 
@@ -81,7 +81,7 @@ class Work(Check):
         margin = max(min(old, new) * tolerance / 100 + params.CLEAR_Z * error, slack)
         changes = count_changes.changes(before, now.figures)
         if changes:
-            figures["has_changed"] = 1
+            figures[HAS_CHANGED] = 1
         verdict: Verdict = "regressed" if new > old else "improved"
         settled = True
         if abs(new - old) <= margin:
@@ -98,18 +98,14 @@ class Work(Check):
         traces = evidence.baseline.trace, evidence.measurement.description.trace
         parts = [f"{costs}, beyond the tolerance of {tolerance:g}%", changes]
         parts.append("" if who else trace_difference(*traces))
-        if verdict == "regressed":
+        factor = ratio
+        if verdict == "regressed" and evidence.estimate:  # it fails only because the time does
+            factor = evidence.estimate.time_ratio
+            parts[:0] = slowing_explained(evidence)
+        elif verdict == "regressed":
             effect = who + format_growth(ratio, "cost")
-            if evidence.estimate:
-                effect = format_slowing(evidence.estimate.time_ratio)
-            parts[:0] = explained(effect, evidence, before, now)
-        return self.finding(verdict, "; ".join(filter(None, parts)), figures, settled)
-
-
-def explained(effect: str, evidence: Evidence, before: Figures, now: Observation) -> list[str]:
-    """The effect with its cause, and then its place."""
-    cause = count_changes.cause(before, now.figures, evidence.measurement.description.counts)
-    return [f"{effect}: {cause}" if cause else effect, count_changes.place(before, now)]
+            parts[:0] = counts_explained(effect, evidence, before, now)
+        return self.finding(verdict, "; ".join(filter(None, parts)), figures, settled, factor)
 
 
 def _of_the_next(values: dict[str, T]) -> dict[str, T]:

@@ -153,3 +153,16 @@ def fused_kernels(space: dict[str, Any]) -> list[str]:
 
 
 GENERATED_ALLOCATOR = "empty_strided_cpu"  # it goes past the dispatcher
+
+
+def operator_called_by(builtin: Any) -> str:
+    """The name of the operator, if this is torch's function or a tensor's method for one."""
+    is_method = issubclass(type(builtin.__self__), torch.Tensor)
+    if not (is_method or str(builtin.__module__).startswith("torch")):
+        return ""
+    return _aten_name(builtin.__name__)
+
+
+@functools.cache
+def _aten_name(name: str) -> str:
+    return f"aten::{name}" if torch._C._jit_get_schemas_for_operator(f"aten::{name}") else ""

@@ -241,7 +241,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             return
         flops = flops_of(schema.name, arguments, results) if schema.namespace == "aten" else 0
         operation = operations.operation_of(schema, arguments, tensors, results, flops)
-        cost = self.tally.add_operator(where, operation)
+        cost = self.tally.add_operator(where, operation, self._python.called_operator)
         if schema.is_custom:
             self._native_us += cost
         elif "c10d" in schema.namespace:
@@ -253,7 +253,8 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         # torch.tensor() fills its result before the dispatcher sees it.
         is_new = schema.returns_new or schema.name == "lift_fresh"
         if schema.namespace != "c10d":  # these return their arguments, and don't declare it
-            self._memory.note(where, schema.full_name, results, is_new)
+            name = self._python.called_operator or schema.full_name
+            self._memory.note(where, name, results, is_new)
 
     def waited(self, operator: str) -> None:
         self._syncs.wait(operator)

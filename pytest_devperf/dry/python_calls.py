@@ -21,6 +21,7 @@ from ..compat.torch_operators import (
     is_generated,
     is_subclass_constructor,
     modes_suspended,
+    operator_called_by,
 )
 from ..names import file_of
 from . import sync_model
@@ -77,6 +78,8 @@ class Follower:
         self._wrappers = compile_wrappers()
         self._compiled: FrameType | None = None  # the outermost wrapper that is running
         self._skipped: FrameType | None = None  # nothing counts until it returns
+        self._caller: FrameType | None = None  # of the operator's function that is running
+        self._called = ""
         self._suspension = contextlib.ExitStack()  # of the mode, while a subclass is made
 
     @property
@@ -125,6 +128,8 @@ class Follower:
             self._call_builtin(frame, argument)
         elif is_subclass_constructor(argument):
             self._suspension.close()
+        elif frame is self._caller:
+            self._caller = None
 
     def _count(self, frame: FrameType) -> None:
         if not self._scopes[-1].is_muted and _is_counted(frame.f_code.co_filename):
@@ -173,6 +178,14 @@ class Follower:
             self._suspension.enter_context(modes_suspended())
         else:
             self._listener.call_builtin(builtin, self._compiled is not None)
+            if not self._caller and not is_ours(frame.f_code.co_filename):
+                self._called = operator_called_by(builtin)
+                self._caller = frame if self._called else None
+
+    @property
+    def called_operator(self) -> str:
+        """The one that the code has asked for, such as `aten::linear` while its `addmm` runs."""
+        return self._called if self._caller else ""
 
 
 def _is_watching(code: CodeType) -> bool:

@@ -92,8 +92,8 @@ class Tally:
         self._costs["views"] += self._prices.view
         self._places[where].costs[name, ()] += self._prices.view
 
-    def add_operator(self, where: Where, operation: Operation) -> float:
-        """Returns its cost."""
+    def add_operator(self, where: Where, operation: Operation, called: str = "") -> float:
+        """Returns its cost. `called` is the operator that it is a part of, if any."""
         prices = CPU if operation.is_on_host else self._prices
         rate = prices.flop_in.get(operation.dtype, prices.flop)
         costs = {
@@ -108,8 +108,8 @@ class Tally:
         sums.operators += 1
         sums.bytes += operation.bytes
         sums.flops += operation.flops
-        sums.costs[operation.name, operation.shape] += sum(costs.values())
-        sums.runs[operation.name, operation.shape] += 1
+        sums.costs[called or operation.name, operation.shape] += sum(costs.values())
+        sums.runs[called or operation.name, operation.shape] += 1
         self.log.append(operation)
         self.operators[operation.name] += 1
         self._flops[operation.dtype] += operation.flops

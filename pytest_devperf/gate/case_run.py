@@ -33,6 +33,7 @@ class CaseRun:
     compute_limit: Callable[[Measurement, PeakRate | None], PeakRate | None] = lambda *_: None
     project_uses_gpus: bool = False
     winners: dict[str, str] = field(default_factory=dict)  # see `Request`
+    accepted_factor: float | None = None
 
     def rerun_seconds(self) -> float:
         """How long another process may need to get as far as the test is now."""
@@ -85,6 +86,7 @@ class CaseRun:
             min_speedup=own.min_speedup,
             target=settings.target,
             fails_on_syncs=self._fails_on_syncs,
+            accepted_factor=self.accepted_factor,
         )
 
     def result(self, work: Work, verdict: Verdict, reason: str, **fields: Any) -> Result:

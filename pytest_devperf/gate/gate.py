@@ -17,7 +17,7 @@ from .case_count import CaseCount
 from .case_run import CaseRun
 from .fresh import FreshProcesses
 from .paired import PairedSource
-from .passes import run_pass
+from .passes import Progress, run_pass
 from .stored import StoredSource
 from .trial import Source, Trial
 from .variants import Base
@@ -66,9 +66,11 @@ class Gate:
         keep(trial.result)
         return trial
 
-    def confirm(self, trials: Sequence[Trial], progress: Callable[[str], None]) -> None:
+    def confirm(self, trials: Sequence[Trial], write: Callable[[str], None]) -> None:
         """Settle the trials. This process must hold no fixture meanwhile."""
         sides = [*self.base.sides, self.head] if self.base else [self.head]
+        unclear = counted(sum(trial.wants_process for trial in trials), "case")
+        progress = Progress(write, f"measuring {unclear} again in fresh processes")
         for slot in itertools.count(1):
             for trial in trials:
                 if trial.wants_first_call:
@@ -76,8 +78,7 @@ class Gate:
             due = [trial for trial in trials if trial.wants_process]
             if not due:
                 return
-            progress(f"measuring {counted(len(due), 'case')} again, in process {slot + 1}")
-            run_pass(slot, due, sides)
+            run_pass(slot, due, sides, progress)
 
     def _finish_at_base(self, base: Base, origin: Origin) -> None:
         for variant in base.variants:

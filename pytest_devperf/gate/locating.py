@@ -11,6 +11,9 @@ def with_breakdown(measurement: Measurement, case: PreparedCase) -> Measurement:
     if not measurement.is_timed:
         return measurement
     try:
-        return replace(measurement, breakdown=measurement.breakdown or case.breakdown())
+        breakdown = case.breakdown()
     except CaseError:  # the verdict stands without it
         return measurement
+    if not (measurement.breakdown and breakdown):
+        return replace(measurement, breakdown=measurement.breakdown or breakdown)
+    return replace(measurement, further_breakdowns=(*measurement.further_breakdowns, breakdown))

@@ -101,6 +101,7 @@ def _compared(before: _Cases, after: _Cases, run: Run, given: _Given, compare: _
         old = before[key] if key in before and before[key].measurement else None
         if result.measurement:
             criteria = replace(result.criteria or Criteria(params.TOLERANCE_PCT), **given)
+            criteria = replace(criteria, accepted_factor=None)  # it was for another base
             evidence = Evidence(result.measurement, result.limit, criteria, len(after))
             evidence = replace(evidence, absence=_NOT_IN_EARLIER, can_confirm=False)
             if old:

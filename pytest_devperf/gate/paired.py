@@ -144,7 +144,8 @@ class PairedSource:
 
     def locate(self, case: PreparedCase) -> None:
         if not self._alone:
-            self._before = with_breakdown(self._before, self._old)
+            if not self._before.breakdown:
+                self._before = with_breakdown(self._before, self._old)
             self._now = with_breakdown(self._now, case)
 
     def _pass_over_other_tests(self, head: CaseInfo) -> None:

@@ -4,11 +4,15 @@ Only one process holds a test's fixtures at a time, and a case's readings lie ap
 """
 
 import collections
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
+from .. import clock
 from ..records.origin import Origin
 from .fresh import FreshProcesses, Visit
+
+_QUIET_SECONDS = 15  # a longer silence looks like a hang
 
 
 class Measurable(Protocol):
@@ -24,16 +28,34 @@ class Measurable(Protocol):
     def add_process(self, visit: Visit) -> None: ...
 
 
-def run_pass(slot: int, cases: Iterable[Measurable], sides: Sequence[FreshProcesses]) -> None:
+class Progress:
+    """Says once what the passes are for, and then how far they are if they take long."""
+
+    def __init__(self, write: Callable[[str], None], task: str) -> None:
+        self._write = write
+        self._task = task
+        self._last: float | None = None
+
+    def note(self, state: str) -> None:
+        if self._last is None or clock.now() - self._last > _QUIET_SECONDS:
+            self._write(self._task if self._last is None else f"{self._task}: {state}")
+            self._last = clock.now()
+
+
+def run_pass(
+    slot: int, cases: Sequence[Measurable], sides: Sequence[FreshProcesses], progress: Progress
+) -> None:
     """Measure each case in this slot's processes, and end them. The head is the last side."""
     by_ranks = collections.defaultdict(list)
     for case in cases:
         by_ranks[case.origin.ranks].append(case)
+    numbers = itertools.count(1)
     for ranks, same_size in sorted(by_ranks.items()):
         for test in _by_test(same_size):
             allowance = max(case.allowance for case in test)
             visit = Visit(slot, allowance, tuple(case.origin.name for case in test))
             for case in test:
+                progress.note(f"case {next(numbers)} of {len(cases)} in process {slot + 1}")
                 case.add_process(visit)
             for side in sides:
                 side.finish_test()

@@ -20,6 +20,8 @@ class Policy:
         return replace(result, excuse=self._excuse(result))
 
     def fails(self, result: Result) -> bool:
+        if result.accepted:
+            return False
         if result.verdict == "regressed":  # if recording it fails, the whole run will
             return not (result.recordable and "regressed" in self.recorded)
         return result.verdict == "error" or self.applied(result).lacks_a_verdict

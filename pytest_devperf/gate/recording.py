@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ..calls.prepared import Request
+from ..records import asides
 from ..records.measurement import Measurement
 from ..records.packing import PackedReadings
 from ..records.result import Result
 from ..settings import Settings
 from ..stats import parameters as params
 from ..store.baselines import BaselineStore
-from ..units import counted
 from ..workers.group import WorkerFault
 from ..workers.remote import RERUN_MARGIN
 from .cold_start import with_first_call
 from .fresh import CannotConfirm, DifferentCode, FreshProcesses, Visit, require_same_case
-from .passes import run_pass
+from .passes import Progress, run_pass
 from .sampling import take_reading
 from .update import Proposal, accept, propose, refused
 
@@ -79,7 +79,7 @@ class Recorder:
     ) -> None:
         self._settings = settings
         self._head = head
-        self._progress = progress
+        self._progress = Progress(progress, "measuring for the baselines in fresh processes")
         self._least = settings.processes or params.BEST_OF_PROCESSES
         if settings.target:  # counts are the same in every process
             self._least = 1
@@ -128,7 +128,6 @@ class Recorder:
         """With new readings only, since a disturbance that has passed would stay in the old."""
         if not cases:
             return
-        self._progress(f"measuring {counted(len(cases), 'case')} again, as the spread is too wide")
         before = {case: case.processes for case in cases}
         first_slot = max(before.values())
         self._measure(cases, range(first_slot, first_slot + self._least))
@@ -136,7 +135,7 @@ class Recorder:
         for case in complete:
             readings = PackedReadings(case.measurement.readings[before[case] :])
             case.measurement = replace(case.measurement, readings=readings)
-            case.notes += ("measured again, because its first spread was too wide",)
+            case.notes += (asides.MEASURED_AGAIN,)
         self._propose(complete)
 
     def _measure(self, cases: list[_Candidate], slots: range) -> None:
@@ -147,9 +146,7 @@ class Recorder:
             # A case that was confirmed has some of its readings already.
             due = [case for case in cases if case.processes <= slot and not case.refusal]
             if due:
-                count = counted(len(due), "case")
-                self._progress(f"measuring {count} for the baselines in process {slot + 1}")
-                run_pass(slot, due, [self._head])
+                run_pass(slot, due, [self._head], self._progress)
 
     def _start_ahead(self, slots: range) -> None:
         """Side by side, which is quicker. One that is still starting would disturb the samples."""

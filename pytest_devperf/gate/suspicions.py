@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..records import asides
 from ..records.result import Result
 
 _MOST_BY_CHEAP_WRITES = 300  # percent; a higher utilization needs another explanation
@@ -17,10 +18,11 @@ def suspicions(result: Result) -> Iterator[str]:
     description = result.timed.description
     utilization = result.utilizations()[0] or 0
     if description.only_views:
-        yield "it returns views of its inputs, so it moves none of the bytes in its row"
+        yield asides.ONLY_VIEWS
     elif utilization > 100 and description.signature.cache == "cold":
         cause = f"It moves fewer bytes than were counted, or {result.limit.gbps:g} GB/s is too low"
         reading = utilization * result.work.read_bytes / result.work.total_bytes
         if reading <= 100 and utilization <= _MOST_BY_CHEAP_WRITES:
-            cause = "Writes in place, or to memory that stays cached, cost less than the limit's do"
-        yield f"suspicious: utilization is over 100% with a cold cache. {cause}"
+            yield asides.CHEAP_WRITES
+        else:
+            yield f"suspicious: utilization is over 100% with a cold cache. {cause}"

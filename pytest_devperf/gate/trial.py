@@ -77,7 +77,9 @@ class Trial:
         if self._void:
             return True
         findings = self.result.findings
-        has_failed = any(f.settled and f.verdict in ("regressed", "error") for f in findings)
+        accepted_factor = self.run.criteria.accepted_factor
+        binding = (f for f in findings if f.settled and not f.is_within(accepted_factor))
+        has_failed = any(finding.verdict in ("regressed", "error") for finding in binding)
         return not (has_failed or all(finding.settled for finding in findings))
 
     @property
@@ -161,6 +163,7 @@ class Trial:
             "",
             notes=notes,
             recordable=not self.run.settings.paired,
+            ran_before=self.source.ran_before,
             compute_limit=self._compute_limit(),
         )
 
@@ -173,8 +176,11 @@ class Trial:
 
     def _judge(self, case: PreparedCase) -> None:
         self.result = self._judged(self.source.evidence)
-        is_slower = any(finding.check == "time" for finding in self.result.failures)
-        if is_slower or self.run.settings.records(self.result.verdict):
+        evidence = self.source.evidence
+        located = len(evidence.measurement.breakdowns)
+        looks_slower = evidence.estimate and evidence.estimate.loss > evidence.rule.threshold
+        needs_a_witness = looks_slower and located < params.WITNESSES
+        if needs_a_witness or (self.run.settings.records(self.result.verdict) and not located):
             self.source.locate(case)
             self.result = self._judged(self.source.evidence)
         if not self.wants_process:

@@ -14,7 +14,20 @@ from .fingerprint import digest
 
 ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
 
-_LONGEST_TABLE = 100  # a longer one would push the verdicts off the screen
+# The table repeats our figures, and is shown only to those who ask for it by such an option.
+_FOR_THE_TABLE = tuple(
+    f"--benchmark-{name}"
+    for name in (
+        "columns",
+        "sort",
+        "group-by",
+        "name",
+        "time-unit",
+        "compare",
+        "verbose",
+        "histogram",
+    )
+)
 
 
 def labels_of(item: pytest.Item) -> dict[str, Any]:
@@ -64,5 +77,6 @@ def publish(config: pytest.Config, results: Iterable[tuple[Result, dict[str, Any
         fixture.fullname = result.id
         fixture.extra_info = {**labels["extra_info"], "devperf": figures}
         session.benchmarks.append(entry_for(fixture, result))
-    if len(session.benchmarks) > _LONGEST_TABLE and config.get_verbosity() < 1:
+    typed = [*config.invocation_params.args, *config.getini("addopts")]
+    if not any(str(argument).startswith(_FOR_THE_TABLE) for argument in typed):
         session.quiet = True  # its files are still written

@@ -38,6 +38,11 @@ def read_settings(config: pytest.Config) -> Settings:
     values["outputs"] = {n: values.pop(f.option) for n, f in FORMATS.items() if f.option in values}
     settings = Settings(**values)
     _check_combination(settings)
+    if config.getoption("devperf_accept") and measure and not settings.paired:
+        raise pytest.UsageError(
+            "--devperf-accept is for a paired run (--devperf-against). Against stored baselines, "
+            "accept a change with --devperf-update"
+        )
     return settings
 
 

@@ -73,7 +73,7 @@ class Runtime:
         self.settings = settings
         self.devices = DeviceSet(settings, config.add_cleanup)
         self.limits = Limits(settings, self.devices, self.progress)
-        self.pool = Pool(settings.timeout, self.progress)
+        self.pool = Pool(settings.timeout)
         self.runner: CaseRunner = _RunOnce()
         self.serving = False  # it runs what another process orders
         self.notes: list[str] = []  # about the whole run

@@ -32,10 +32,13 @@ def counted_work(first: FirstCall, counted: Counted, work: Work) -> Work:
     computes = not options.collective and not all(map(_PLUMBING.search, counted.trace.operators))
     sent = {kind: traffic.bytes for kind, traffic in counts.collectives.items()}
     size = sum(sent.values())
-    if options.write_bytes is None and size and (counts.flops or computes):
-        on_links = sum(BUS_FACTORS[kind](work.group) * own for kind, own in sent.items())
-        return replace(work, read_bytes=size, write_bytes=0, bus_factor=on_links / size)
-    return work
+    if options.write_bytes is not None or not size:
+        return work
+    is_hand_written = sent.keys() != {options.collective} if options.collective else "p2p" in sent
+    if is_hand_written and not (counts.flops or computes):
+        return work
+    on_links = sum(BUS_FACTORS[kind](work.group) * own for kind, own in sent.items())
+    return replace(work, read_bytes=size, write_bytes=0, bus_factor=on_links / size)
 
 
 def is_whole_step(first: FirstCall, trace: Trace | None, work: Work) -> bool:

@@ -13,6 +13,7 @@ UNJUDGED: tuple[Verdict, ...] = ("new", "inconclusive", "skipped")
 
 NO_BASELINE = "it has no baseline on this device class"
 NOT_MEASURED = "its test no longer measures it"
+HAS_CHANGED = "has_changed"  # the figure of a finding whose reason is news even if it passes
 
 # Why a case passes its test though it wasn't judged.
 Excuse = Literal["allowed", "first look", "base lacks it", "never ran", "updated"]
@@ -27,6 +28,10 @@ class Finding:
     reason: str
     figures: dict[str, float] = field(default_factory=dict)
     settled: bool = True  # false while another process could change the verdict
+    factor: float | None = None  # how many times worse it is, if it fails and can be accepted
+
+    def is_within(self, accepted_factor: float | None) -> bool:
+        return bool(self.factor and accepted_factor and self.factor <= accepted_factor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +46,7 @@ class Criteria:
     min_speedup: float | None = None
     target: str | None = None
     fails_on_syncs: bool = True  # or else new ones are only named
+    accepted_factor: float | None = None  # by which a paired run lets it get worse
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance_pct < 100:

@@ -105,6 +105,11 @@ class Measurement:
     details: dict[str, Any] = field(default_factory=dict)  # particular to the kind of case
     further: tuple[Observations, ...] = ()  # from the processes after the first
     breakdown: Breakdown = ()  # taken only for a failure or an update
+    further_breakdowns: tuple[Breakdown, ...] = ()  # from other processes, which must agree
+
+    @property
+    def breakdowns(self) -> tuple[Breakdown, ...]:
+        return (self.breakdown, *self.further_breakdowns) if self.breakdown else ()
 
     @property
     def is_timed(self) -> bool:

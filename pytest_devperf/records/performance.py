@@ -1,5 +1,6 @@
 """How fast a case was, in the figures that reports show. No verdict rests on them."""
 
+from .baseline import Baseline
 from .counts import Counts
 from .finding import Finding
 from .limits import PeakBandwidth, PeakRate
@@ -16,6 +17,7 @@ class Performance:
     measurement: Measurement | None
     limit: PeakBandwidth | None
     compute_limit: PeakRate | None
+    baseline: Baseline | None
 
     @property
     def timed(self) -> Measurement | None:
@@ -80,6 +82,15 @@ class Performance:
         if self.timed and self.work.flops:
             return self.work.flops / self.timed.seconds / 1e12
         return None
+
+    @property
+    def baseline_flops(self) -> float | None:
+        """A baseline may have done other work than this run does."""
+        before = (self.baseline.checks or {}).get("work") if self.baseline else None
+        now = self.counts.flops if self.counts else 0
+        if before is None or not (now and self.work.flops):
+            return self.work.flops
+        return self.work.flops * before.get("flops", 0) / now
 
     @property
     def compute_utilization_pct(self) -> float | None:

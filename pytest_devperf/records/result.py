@@ -17,6 +17,7 @@ from .row import Work, error_row, measured_row
 
 # How near each check's failure is to a cause. The others show effects.
 _NEARNESS = {check: n for n, check in enumerate(("kernel", "compile", "syncs", "comm", "work"))}
+_ACCEPTABLE = "regressed", "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Result(Performance):
     recorded: bool = False  # an update has written it to the baselines
     not_recorded: str = ""  # why an update that should have written it did not
     compute_limit: PeakRate | None = None
-    ran_before: bool = False  # of a skipped case: it has a baseline, or it ran at the base
+    ran_before: bool = False  # it has a baseline, or it ran at the base
     excuse: Excuse | None = None
     faulty_kernel: Kernel | None = None  # whose launch has ended the test
 
@@ -65,7 +66,21 @@ class Result(Performance):
     @property
     def lacks_a_verdict(self) -> bool:
         """Whether it fails for not having been judged."""
-        return self.verdict in UNJUDGED and not (self.excuse or self.recorded)
+        return self.verdict in UNJUDGED and not (self.excuse or self.recorded or self.accepted)
+
+    @property
+    def needed_factor(self) -> float | None:
+        """The least that would accept it. There is none for a floor, a fault or an error."""
+        if self.verdict not in _ACCEPTABLE:
+            return None
+        factors = [f.factor for f in self.findings if f.verdict in _ACCEPTABLE]
+        return max(filter(None, factors)) if all(factors) else None
+
+    @property
+    def accepted(self) -> bool:
+        """Whether a paired run lets it be as much worse as it is."""
+        allowed = self.criteria.accepted_factor if self.criteria else None
+        return bool(allowed and self.needed_factor and self.needed_factor <= allowed)
 
     @property
     def was_reached(self) -> bool:

@@ -22,6 +22,7 @@ class Run:
     notes: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()  # the options that a command must repeat to measure alike
     selection: tuple[str, ...] = ()  # the arguments that selected this run's tests
+    record_file: str = ""  # the name of the file that its record was written to
 
     def __post_init__(self) -> None:
         if datetime.fromisoformat(self.started).tzinfo is None:
@@ -38,4 +39,5 @@ class Run:
 
 def _urgency(result: Result) -> tuple[bool, int, bool]:
     fails = result.lacks_a_verdict or result.verdict in ("error", "regressed")
+    fails = fails and not result.accepted
     return not fails, VERDICTS.index(result.verdict), not result.not_recorded

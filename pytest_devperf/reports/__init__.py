@@ -62,6 +62,8 @@ FORMATS = {
     "bytemlperf": Format("bytemlperf", "ByteMLPerf result files", option="report", folder=True),
     "html": Format("page", "a report for the browser, in one file", option="html", needs="plotly"),
     "markdown": Format("markdown", "a summary for a pull request or a job", option="markdown"),
+    "gitlab": Format("gitlab", "a code quality report for GitLab", option="gitlab"),
+    "github": Format("github", "annotations for GitHub Actions"),
     "csv": Format("spreadsheet", "a table with a line for each case"),
     "bencher": Format("bencher", "Bencher Metric Format"),
     "github-action-benchmark": Format("action_benchmark", "the customSmallerIsBetter list"),

@@ -1,16 +1,20 @@
 """Why a case fails its test, and what to type next."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
+from ..records import asides
 from ..records.baseline import software_difference
 from ..records.finding import NOT_MEASURED
 from ..records.result import Result
-from ..units import format_seconds
+from ..units import format_count, format_seconds
+from .advice import Step, accepting, command
 from .leading import counts_line
+from .lines import fitted, lines_of
+from .news import fate
 from .where import ranking
 
 _SITES_SHOWN = 3
+_VITAL = "time", "work"  # a test without them is hardly gated
 _PREDICATES = {
     "regressed": "regressed",
     "error": "failed",
@@ -20,31 +24,20 @@ _PREDICATES = {
 }
 
 
-def command(*arguments: str) -> str:
-    return shlex.join(["pytest", *arguments])
-
-
-def recording(result: Result) -> str:
-    """What an update did with the case, if anything."""
-    if result.not_recorded:
-        return f"not recorded: {result.not_recorded}"
-    return "recorded" if result.recorded else ""
-
-
 def full_reason(result: Result) -> str:
-    return "; ".join(filter(None, [result.reason, recording(result)]))
+    return "; ".join(filter(None, [result.reason, fate(result)]))
 
 
-def explain(result: Result, arguments: Sequence[str] = ()) -> str:
-    lines = [f"{_subject(result)} {_PREDICATES[result.verdict]}: {result.reason}"]
-    names = ",".join(f"no-{finding.check}" for finding in result.failures)
-    if names:
-        accept = (
-            "Accept it with --devperf-update, or turn" if result.recordable else "To allow it, turn"
-        )
-        lines[0] += f". {accept} the check off with --devperf-checks={names}"
-    lines += [f"  {line}".rstrip() for line in (*ranking(result), *_figures(result), *result.notes)]
-    return "\n".join([*lines, *_cures(result, arguments)])
+def explain(result: Result, arguments: Sequence[str] | None = ()) -> str:
+    """Without the `arguments` that a command must repeat, it leaves commands to the summary."""
+    cause, *rest = lines_of(result.reason)
+    lines = list(fitted(f"{_subject(result)} {_PREDICATES[result.verdict]}: {cause}"))
+    notes = (note for note in result.notes if note not in asides.ALL)
+    for text in (*rest, *ranking(result), *_figures(result), *notes):
+        lines += fitted(text, indent=2)
+    for step in _cures(result, arguments):
+        lines += step.lines()
+    return "\n".join(lines)
 
 
 def _subject(result: Result) -> str:
@@ -53,22 +46,33 @@ def _subject(result: Result) -> str:
     return f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
 
 
-def _cures(result: Result, arguments: Sequence[str]) -> Iterator[str]:
-    def again(option: str) -> str:
-        return command(option, *arguments, *result.origin.selector)
+def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
+    def again(aim: str, option: str) -> Step:
+        if arguments is None:
+            return Step(f"{aim}, run it again with {option}")
+        return Step(aim, (command(option, *arguments, *result.origin.selector),))
 
     if result.verdict == "skipped" and result.reason == NOT_MEASURED:
-        yield f"If that is meant, drop its baseline: {again('--devperf-prune')}"
+        yield again("If that is meant, drop its baseline", "--devperf-prune")
     elif result.verdict == "skipped":
-        yield "It ran before, so it must run now. If that is meant, add --devperf-allow=skipped"
+        yield Step(
+            "It ran before, so it must run now. If that is meant, add --devperf-allow=skipped"
+        )
     elif result.verdict == "inconclusive" and result.other_side:
-        yield "Run it on a calmer machine, or with a wider --devperf-tolerance"
+        yield Step("Run it on a calmer machine, or with a wider --devperf-tolerance")
     elif result.verdict == "inconclusive" and result.recordable:
-        yield f"A paired run needs no stored baseline: {again('--devperf-against=main')}"
+        yield again("A paired run needs no stored baseline", "--devperf-against=main")
     elif result.verdict == "new" and result.recordable:
-        yield f"To record it: {again('--devperf-update-only=new')}"
+        yield again("To record it", "--devperf-update-only=new")
     elif result.recordable:
-        yield f"To accept it: {again('--devperf-update')}"
+        yield again("To accept it", "--devperf-update")
+    elif result.other_side and result.needed_factor:
+        yield accepting([result])
+    names = ",".join(f"no-{each.check}" for each in result.failures if each.check not in _VITAL)
+    if names and result.needed_factor:
+        yield Step(
+            "If a check doesn't suit this test", (f'@pytest.mark.devperf(checks="{names}")',)
+        )
 
 
 def _costliest_sites(result: Result) -> list[str]:
@@ -100,7 +104,11 @@ def _figures(result: Result) -> list[str]:
     shows_bytes = work.total_bytes and not (description.whole_step or description.only_views)
     rate = result.compute_limit
     if rate and work.flops:
-        rows["compute"] = [f"{work.flops / t / rate.tflops / 1e10:.4g}%" for t in times]
+        flops = [result.baseline_flops or 0, work.flops][-len(times) :]
+        if len(set(flops)) > 1:
+            rows["FLOPs"] = list(map(format_count, flops))
+        rates = (count / seconds / 1e12 for count, seconds in zip(flops, times, strict=True))
+        rows["compute"] = [f"{100 * each / rate.tflops:.4g}%" for each in rates]
     for unit, count in description.units.items():
         rows[f"{unit}/s"] = [f"{count / t:.5g}" for t in times]
     if shows_bytes:
@@ -115,10 +123,12 @@ def _figures(result: Result) -> list[str]:
         stored = format_seconds(baseline.seconds)
         lines.append(f"the baseline is stored as {stored}, and scaled to the machine's state now")
     if shows_bytes:
-        lines.append(f"limit: {limit.gbps:g} GB/s, {limit.source}")
+        lines.append(f"utilization is a share of {limit.gbps:g} GB/s, {limit.source}")
     if rate:
-        lines.append(f"peak: {rate.tflops:g} TFLOP/s in {rate.dtype}, {rate.source}")
-    if baseline:
-        difference = software_difference(baseline.software, result.timed.description.software)
-        lines.append(f"environment: {difference or 'the same'}")
+        lines.append(
+            f"compute is a share of {rate.tflops:g} TFLOP/s in {rate.dtype}, {rate.source}"
+        )
+    difference = software_difference(baseline.software, description.software) if baseline else ""
+    if difference:
+        lines.append(f"environment: {difference}")
     return lines

@@ -1,28 +1,52 @@
-"""The figure that a case leads with, which depends on what bounds it."""
+"""The figures that a case leads with."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 from ..records.result import Result
 from ..units import counted, format_count, format_seconds, format_size
 
 
-def leading(result: Result) -> tuple[str, str, str]:
-    """What bounds it, and its figure now and in the baseline."""
-    measurement = result.timed
-    if not measurement:
-        now, before = (format_seconds(us / 1e6) if us else "-" for us in result.costs_us)
-        return "cost" if result.counts else "-", now, before
-    times = (measurement.seconds, result.baseline_seconds)
-    bound = result.bound or "-"
-    share = result.compute_utilization_pct if bound == "compute" else result.utilizations()[0]
-    if measurement.description.whole_step or bound == "overhead" or not share:
-        now, before = (format_seconds(seconds) if seconds else "-" for seconds in times)
-    else:
-        now, before = (
-            _percent(share * measurement.seconds / each) if each else "-" for each in times
-        )
-    is_link = bound == "memory" and result.work.medium != "memory"
-    return "link" if is_link else bound, now, before
+class Columns:
+    """The figures that a table of these cases shows. A column that would be empty is left out."""
+
+    def __init__(self, results: Sequence[Result]) -> None:
+        is_timed = any(result.timed for result in results)
+        titles = "latency" if is_timed else "cost", "baseline", "change", "peak memory"
+        columns = zip(*map(_cells, results), strict=True)
+        self._is_used = [any(cell != "-" for cell in column) for column in columns]
+        self.titles = list(itertools.compress((*titles, "utilization"), self._is_used))
+
+    def cells(self, result: Result) -> list[str]:
+        return list(itertools.compress(_cells(result), self._is_used))
+
+
+def _cells(result: Result) -> tuple[str, ...]:
+    change = "-" if result.change_pct is None else f"{result.change_pct:+.1f}%"
+    peak = "-" if result.peak_memory_bytes is None else format_size(result.peak_memory_bytes)
+    return *times(result), change, peak, utilization(result) or "-"
+
+
+def times(result: Result) -> tuple[str, str]:
+    """Now and in the baseline: its latency, or if it isn't timed its cost."""
+    if result.timed:
+        before = result.baseline_seconds
+        return format_seconds(result.timed.seconds), format_seconds(before) if before else "-"
+    cost, old_cost = (format_seconds(us / 1e6) if us else "-" for us in result.costs_us)
+    return cost, old_cost
+
+
+def utilization(result: Result) -> str:
+    """With the limit that bounds it. Of a model, or of mere overhead, it would say little."""
+    if not (result.timed and result.limit):
+        return ""
+    if result.timed.description.whole_step or result.bound == "overhead":
+        return ""
+    rate = result.compute_limit
+    if result.bound == "compute" and rate and result.compute_utilization_pct:
+        return f"{_percent(result.compute_utilization_pct)} of {rate.tflops:.3g} TFLOP/s"
+    share = result.utilizations()[0]
+    return f"{_percent(share)} of {result.limit.gbps:.4g} GB/s" if share else ""
 
 
 def further_figures(result: Result) -> Iterator[str]:
@@ -54,5 +78,4 @@ def reference_of(result: Result) -> str:
 
 
 def _percent(value: float) -> str:
-    """With three digits at least, so that two of these show the change between them."""
-    return f"{value:.2f}%" if value >= 1 else f"{value:#.3g}%"
+    return f"{value:.1f}%" if value >= 1 else f"{value:.2g}%"

@@ -6,16 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..records.result import Result
 from ..records.run import Run
 from ..units import counted
-from . import terminal
-from .explanation import recording
-from .leading import further_figures
+from . import kernel_table, news, overview
+from .advice import Step, next_steps
+from .leading import Columns, further_figures
+from .lines import LEADING
 
 # GitHub takes 65,536 characters in a comment. These budgets, in bytes, add up to less.
-_ATTENTION_BYTES = 36_000
+_ATTENTION_BYTES = 32_000
 _OTHER_BYTES = 14_000
-_REMARK_BYTES = 6_000
+_KERNEL_BYTES = 6_000
+_REMARK_BYTES = 5_000
 _COMMAND_BYTES = 4_000
 _LONGEST_TEXT = 400
+_MOST_LINES = 12  # of one reason
 _MARKS = {"error": "❌", "regressed": "❌", "inconclusive": "❔", "new": "🆕", "improved": "🚀"}
 
 
@@ -24,49 +27,83 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _lines(run: Run) -> Iterator[str]:
-    yield f"### devperf: {terminal.headline(run)}\n"
-    yield f"{terminal.tally(run)}. {_text(terminal.setting(run))}\n"
+    yield f"### devperf: {overview.headline(run)}\n"
+    yield f"{overview.tally(run)}. {_text(overview.setting(run))}\n"
     ranked = run.worst_first()
-    attention = [result for result in ranked if _needs_attention(result)]
-    if attention:
-        yield from _table(attention, _ATTENTION_BYTES)
-    others = [result for result in ranked if not _needs_attention(result)]
+    yield from _some([_block(result) for result in ranked if _has_news(result)], _ATTENTION_BYTES)
+    steps = next_steps(run, here=False, elsewhere=True)
+    yield from _within(map(_paragraph, steps), _COMMAND_BYTES)
+    others = [result for result in ranked if not _has_news(result)]
     if others:
-        yield f"<details><summary>{counted(len(others), 'case')} passed or skipped</summary>\n"
-        yield from _table(others, _OTHER_BYTES)
-        yield "</details>\n"
-    remarks = (f"- {_text(text.strip())}" for text in terminal.remarks(run))
+        columns = Columns(others)
+        rows = [_row(result, columns) for result in others]
+        titles = "verdict", "case", *columns.titles
+        yield from _table(counted(len(others), "other case"), titles, rows, _OTHER_BYTES)
+    kernels = [list(map(_text, row)) for row in kernel_table.rows(run)]
+    if kernels:
+        yield from _table("Kernels by target", kernel_table.COLUMNS, kernels, _KERNEL_BYTES)
+    remarks = (f"- {_text(text.strip())}" for text in overview.remarks(run))
     yield from _within(remarks, _REMARK_BYTES)
-    steps = (step.split(": ", 1) for step in terminal.next_steps(run))
-    paragraphs = (f"\n{': '.join([aim, *map(_code, command)])}" for aim, *command in steps)
-    yield from _within(paragraphs, _COMMAND_BYTES)
 
 
-def _needs_attention(result: Result) -> bool:
+def _has_news(result: Result) -> bool:
+    if result.verdict == "new":  # there may be hundreds, with nothing to read
+        return result.lacks_a_verdict or bool(result.not_recorded)
     return result.verdict in _MARKS or result.lacks_a_verdict
 
 
-def _table(results: list[Result], room: int) -> Iterator[str]:
-    yield f"| verdict | case | {' | '.join(terminal.COLUMNS)} | reason |"
-    yield "|---|---|---|--:|--:|--:|--:|--:|---|"
-    rows = list(_within(map(_row, results), room))
-    yield from rows
-    if len(rows) < len(results):
-        yield f"\n... and {len(results) - len(rows):,} more, which the HTML report lists."
-    yield ""
+def _block(result: Result) -> str:
+    """No table, since a reason in a cell would be off the screen."""
+    columns = Columns([result])
+    figures = [" ".join(each) for each in zip(columns.titles, columns.cells(result), strict=True)]
+    reason = news.reason_lines(result) or [result.reason]
+    said = filter(None, [*reason[:LEADING], news.fate(result), *further_figures(result)])
+    lines = [f"**{_verdict(result)}** {_code(_shortened(result.id))}\n"]
+    lines += (f"- {_text(text)}" for text in said)
+    rest = [*filter(str.strip, reason[LEADING:_MOST_LINES]), *news.memory_lines(result, False)]
+    if rest:
+        lines.append(f"\n<details><summary>{_text(', '.join(figures) or 'More')}</summary>\n")
+        lines += (f"- {_text(text.strip())}" for text in rest)
+        lines.append("\n</details>")
+    elif figures:
+        lines.append(f"- {_text(', '.join(figures))}")
+    return "\n".join(lines) + "\n"
 
 
-def _row(result: Result) -> str:
-    mark = "📝" if terminal.is_accepted_drop(result) else _MARKS.get(result.verdict, "")
+def _verdict(result: Result) -> str:
+    mark = _MARKS.get(result.verdict, "")
     if result.lacks_a_verdict:
         mark = _MARKS["error"]
-    verdict = f"{mark} {result.verdict}".strip()
-    reason = result.reason if terminal.reason_is_news(result) else ""
-    said: tuple[str, ...] = reason, recording(result)
-    said += tuple(further_figures(result))
-    reason = "; ".join(map(_text, filter(None, said)))
-    cells = verdict, _code(_shortened(result.id)), *terminal.cells(result), reason
-    return f"| {' | '.join(cells)} |"
+    elif result.accepted or news.is_accepted_drop(result):
+        mark = "📝"
+    return f"{mark} {result.verdict}".strip()
+
+
+def _row(result: Result, columns: Columns) -> list[str]:
+    said = *news.reason_lines(result)[:LEADING], news.fate(result), *further_figures(result)
+    case = "<br>".join([_code(_shortened(result.id)), *map(_text, filter(None, said))])
+    return [_verdict(result), case, *columns.cells(result)]
+
+
+def _table(title: str, titles: Sequence[str], rows: list[list[str]], room: int) -> Iterator[str]:
+    yield f"<details><summary>{title}</summary>\n"
+    yield f"| {' | '.join(titles)} |"
+    yield "|---|---|" + "--:|" * (len(titles) - 2)
+    yield from _some([f"| {' | '.join(row)} |" for row in rows], room)
+    yield "\n</details>\n"
+
+
+def _some(parts: list[str], room: int) -> Iterator[str]:
+    shown = list(_within(parts, room))
+    yield from shown
+    if len(shown) < len(parts):
+        yield f"\n... and {len(parts) - len(shown):,} more, which the HTML report lists.\n"
+
+
+def _paragraph(step: Step) -> str:
+    """Not as a block of code, which wouldn't wrap."""
+    typed = "<br>".join(map(_code, step.typed))
+    return f"{step.aim}:<br>{typed}\n" if typed else f"{step.aim}\n"
 
 
 def _within(lines: Iterable[str], room: int) -> Iterator[str]:
@@ -80,7 +117,9 @@ def _within(lines: Iterable[str], room: int) -> Iterator[str]:
 
 def _shortened(text: str) -> str:
     line = " ".join(text.splitlines())
-    return line if len(line) <= _LONGEST_TEXT else f"{line[:_LONGEST_TEXT]}…"
+    if len(line) <= _LONGEST_TEXT:
+        return line
+    return f"{line[:_LONGEST_TEXT].rsplit(maxsplit=1)[0]} …"
 
 
 def _text(text: str) -> str:

@@ -46,6 +46,8 @@ def _case(result: Result) -> dict[str, Any]:
     peak = result.peak_memory_bytes
     if peak is not None:
         derived["peak_memory_bytes"] = peak
+    if result.accepted:
+        derived["accepted"] = True
     if result.counts:
         derived["counts"] = result.counts
     if result.origin.target:

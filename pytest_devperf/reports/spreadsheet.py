@@ -8,8 +8,8 @@ from typing import Any
 
 from ..records.result import Result
 from ..records.run import Run
-from .explanation import recording
 from .figures import check_figures, count_figures, figures, roof_figures
+from .news import fate
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -35,7 +35,7 @@ def _columns(run: Run, result: Result) -> dict[str, Any]:
         "reason": result.reason,
         "device_class": result.origin.device_class,
         "started": run.started,
-        "recording": recording(result),
+        "recording": fate(result),
         **check_figures(result),
         **roof_figures(result),
         **count_figures(result),

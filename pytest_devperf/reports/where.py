@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ..checks.causes import blames_for
+from ..checks.places import module_in_words
 from ..records.breakdown import module_shares, unpacked
 from ..records.result import Result
-from ..stats.attribution import Blame, blames
+from ..stats.attribution import Blame
 from ..units import significant
 
 _LEAST_SHOWN = 0.005  # of the call's time
@@ -18,8 +20,7 @@ def _blames(result: Result) -> list[Blame]:
     slower = any(finding.check == "time" for finding in result.failures)
     if not (slower and now and now.breakdown and before and result.baseline):
         return []
-    shares = result.baseline.shares
-    return blames(shares, now.breakdown, now.seconds / before) if shares else []
+    return blames_for(result.baseline, now, now.seconds / before)
 
 
 def ranking(result: Result) -> Iterator[str]:
@@ -31,7 +32,7 @@ def ranking(result: Result) -> Iterator[str]:
         yield "its baseline doesn't say where its time went; the next update adds that"
     for blame in found:
         if blame.module:
-            yield f"{blame.share:6.0%}  {blame.module}"
+            yield f"{blame.share:6.0%}  {module_in_words(blame.module)}"
         for place in blame.places:
             indent = "  " if blame.module else ""
             yield f"{indent}{place.share:6.0%}  {place.what}"

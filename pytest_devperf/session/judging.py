@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Generator
+from dataclasses import replace
 
 import pytest
 
@@ -101,6 +102,7 @@ class Judging:
 
     def run_case(self, run: CaseRun, case: Case, keep: Callable[[Result], None]) -> None:
         assert self._current
+        run = replace(run, accepted_factor=self._sides.accepting.factor(run.id, run.origin))
         trial = self._gate.begin(run, case, keep)
         if trial:
             self._current.trials.append(trial)
@@ -148,6 +150,8 @@ class Judging:
         report = yield
         if call.excinfo and isinstance(call.excinfo.value, GateFailure):
             report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+            assert report.longrepr.reprcrash  # in CI, pytest's last lines would repeat it whole
+            report.longrepr.reprcrash.message = str(call.excinfo.value).partition("\n")[0]
         if self._current and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             self._current.raised_in.add(call.when)
             self._explain_failure(self._current, call.excinfo.value, report)

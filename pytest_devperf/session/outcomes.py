@@ -57,7 +57,7 @@ class Outcome:
         """Make the call phase fail for these cases, as if the test's body had raised at its end."""
         item = self.item
         setup, *calls, teardown = self.reports
-        report = self._report(_failure(results, repeated_arguments(item.config)))
+        report = self._report(_failure(results, item.config))
         # An xfail mark may expect a loss, but it never stands in for a case that didn't run.
         is_unrun = any(result.verdict == "skipped" for result in results)
         if is_unrun or not report.skipped:
@@ -86,8 +86,10 @@ class Outcome:
         return report
 
 
-def _failure(results: Sequence[Result], arguments: Sequence[str]) -> GateFailure:
-    message = "\n\n".join(explain(result, arguments) for result in results)
+def _failure(results: Sequence[Result], config: pytest.Config) -> GateFailure:
+    arguments = repeated_arguments(config)
+    is_whole = arguments == repeated_arguments(config, with_values=True)  # JUnit's file gets this
+    message = "\n\n".join(explain(result, arguments if is_whole else None) for result in results)
     if any(result.verdict == "regressed" for result in results):
         return PerformanceRegression(message)
     return GateFailure(message)

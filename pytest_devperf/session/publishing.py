@@ -1,14 +1,18 @@
 """Writing and showing what a run has come to."""
 
+import os
 from collections.abc import Generator
+from dataclasses import replace
 
 import pytest
 
 from ..harness import benchmark_table
 from ..harness.conclusion import CONCLUSION
-from ..reports import terminal
+from ..reports import github, terminal
+from ..reports.lines import fitted
 from ..settings import Settings
 from . import junit
+from .commands import repeated_arguments
 from .outputs import write_outputs
 
 
@@ -44,7 +48,11 @@ class Publishing:
             return
         terminalreporter.write_sep("=", "devperf")
         everything = self._config.get_verbosity() > 0
-        for text, colour in terminal.summary(conclusion.run, everything):
+        arguments = repeated_arguments(self._config, with_values=True)
+        run = replace(conclusion.run, arguments=arguments)
+        for text, colour in terminal.summary(run, everything, bool(os.environ.get("CI"))):
             terminalreporter.write_line(text, **({colour: True} if colour else {}))
         for problem in self._problems:
-            terminalreporter.write_line(f"FAILED {problem}", red=True)
+            terminalreporter.write_line("\n".join(fitted(f"FAILED {problem}")), red=True)
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            terminalreporter.write("".join(github.render([run])))

@@ -4,11 +4,13 @@ import collections
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ..base.checkout import state_of
+from ..base.checkout import place_in_repository, state_of
+from ..base.packages import package_difference
 from ..devices import host, software
 from ..errors import InputError
 from ..gate.recording import Recorder
@@ -17,6 +19,7 @@ from ..harness.runtime import Runtime
 from ..records.finding import JUDGED
 from ..records.result import Result
 from ..records.run import Run
+from ..reports.lines import fitted
 from ..store.baselines import WORKLOAD_PREFIX, BaselineStore
 from ..units import counted
 from .commands import repeated_arguments, selecting_arguments
@@ -40,6 +43,9 @@ class Reporting:
         self._sides = Sides.of(runtime)
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._code = state_of(self._config.rootpath)  # now, before an update changes the tree
+        folder = place_in_repository(self._config.invocation_params.dir)
+        if folder:  # lines in reasons start from it
+            self._code["folder"] = folder
         self._results: dict[str, Result] = {}  # by id: a test that is run again counts once
         self._labels: dict[str, dict[str, Any]] = {}
         self._places: dict[str, int] = {}  # of the tests, in the order in which they began
@@ -51,14 +57,16 @@ class Reporting:
 
     def pytest_report_header(self) -> list[str]:
         devices = self._runtime.devices
-        lines = []
+        lines: list[str] = []
         for name in devices.names:
             device = devices.open(name)
             where = f"{device.device} ({device.name})"
             if self._settings.target:
                 where = f"counting for the target {self._settings.target}"
             stored = self._store.path(devices.class_of(name))
-            lines.append(f"devperf: {where}, {'paired' if self._settings.paired else stored}")
+            here = self._config.invocation_params.dir
+            shown = stored.relative_to(here) if stored.is_relative_to(here) else stored
+            lines += fitted(f"devperf: {where}, {'paired' if self._settings.paired else shown}")
         return lines
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
@@ -150,6 +158,7 @@ class Reporting:
             selection=selecting_arguments(self._config),
             interrupted=not self._complete,
             arguments=repeated_arguments(self._config),
+            record_file=Path(settings.outputs.get("json", "")).name,
         )
         if settings.prune and run.gone:
             try:
@@ -158,9 +167,12 @@ class Reporting:
                 run = replace(run, pruned=True)
             except InputError as error:
                 self._problems.append(f"no baseline was pruned: {error}")
+        if settings.against_python and complete:
+            difference = package_difference(settings.against_python) or "none"
+            self._runtime.notes.append(f"Packages that differ from the base's: {difference}")
         if complete:
             self._problems += self._omissions(run)
-        return replace(run, notes=tuple(self._runtime.notes))
+        return replace(run, notes=(*self._runtime.notes, *self._sides.accepting.notes(results)))
 
     def _omissions(self, run: Run) -> Iterator[str]:
         """What fails the run, though each test may have passed."""

@@ -26,6 +26,7 @@ from ..workers.forks import PRELOADED
 from ..workers.group import Recipe, WorkerFault
 from ..workers.process import inherited_environment
 from ..workers.protocol import Side, Start
+from .accepting import Accepting
 from .base_tree import BaseTree, moved_variables
 from .clones import HEAD_SIDE, other_clones, require_own_tree
 
@@ -48,6 +49,7 @@ class Sides:
         self.base_tests: tuple[str, ...] = ()
         clones = other_clones(self._config)
         self.tree = BaseTree(runtime, clones) if self._settings.against else None
+        self.accepting = Accepting(self._settings, self.tree)
         self.head_processes = FreshProcesses(runtime.pool, self.head)
 
     @staticmethod

@@ -157,6 +157,11 @@ class Settings:
         "SIDE", "Run head's or base's tests at the base. Default: as needed.", parse=parsers.side
     )
     against_ignore: tuple[str, ...] = _values("GLOB", "Native sources that nothing measured uses.")
+    accept: tuple[str, ...] = _values(
+        "'GLOB FACTOR'",
+        "Let matching cases of a paired run get so much worse. none: ignore commits' trailers.",
+        parse=parsers.acceptance,
+    )
     profile: str | None = _value(
         "DIR",
         "Save a torch.profiler trace of each regressed case.",

@@ -25,6 +25,12 @@ def allowed(text: str) -> tuple[str, ...]:
     return tuple(_choice("verdict", word, UNJUDGED) for word in words)
 
 
+def acceptance(text: str) -> str:
+    from ..records.acceptance import NO_TRAILERS, parse_acceptance
+
+    return NO_TRAILERS if text.strip().lower() == NO_TRAILERS else str(parse_acceptance(text))
+
+
 def checks(text: str) -> tuple[str, ...]:
     from ..checks.selection import parse_selection
 

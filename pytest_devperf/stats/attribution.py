@@ -7,7 +7,7 @@ in units of the baseline's.
 import collections
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -33,6 +33,32 @@ class Blame(NamedTuple):
     module: str  # `*` stands for every index
     share: float
     places: list[Place]  # whose `share` is of the extra time here
+
+
+def agreed_blames(before: Shares, breakdowns: Sequence[Breakdown], ratio: float) -> list[Blame]:
+    """What every process's breakdown shows, with the least share that any gives it."""
+    agreed, *others = (blames(before, each, ratio) for each in breakdowns)
+    for other in others:
+        by_module = {blame.module: blame for blame in other}
+        agreed = [_common(b, by_module[b.module]) for b in agreed if b.module in by_module]
+    return [blame for blame in agreed if blame.module or blame.places]
+
+
+def _common(one: Blame, other: Blame) -> Blame:
+    shares = {(place.what, place.line): place.share for place in other.places}
+    shared = (place for place in one.places if (place.what, place.line) in shares)
+    places = [replace(p, share=min(p.share, shares[p.what, p.line])) for p in shared]
+    return Blame(one.module, min(one.share, other.share), places)
+
+
+def only_at(lines: Collection[str], found: list[Blame]) -> list[Blame]:
+    """The blames that have a place on one of these lines, with only those places."""
+    kept = []
+    for blame in found:
+        places = [place for place in blame.places if place.line.partition(" (in ")[0] in lines]
+        if places:
+            kept.append(blame._replace(places=places))
+    return kept
 
 
 def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ..files.writing import safe_name
@@ -11,6 +11,7 @@ from ..records.dtypes import respelt
 from ..records.migrations import migrated_baseline
 from ..records.origin import TARGET_PREFIX
 from ..records.result import Result
+from ..units import format_count, format_seconds, format_size
 from .entry_file import EntryFormat, Snapshot, next_revision
 
 WORKLOAD_PREFIX = "workload::"
@@ -32,14 +33,41 @@ def possible_tests(key: str) -> Iterator[tuple[str, str | None]]:
         yield "::".join(parts[:end]), "::".join(parts[end:]) or None
 
 
+def _summary(entry: Baseline) -> str:
+    """What a reviewer needs to see of the checks' figures."""
+    checks = entry.checks or {}
+    parts = []
+    for check, name, label, shown in _SUMMARIZED:
+        value = checks.get(check, {}).get(name)
+        if value:
+            parts.append(label.format(shown(value)))
+    return ", ".join(parts)
+
+
+_SUMMARIZED: tuple[tuple[str, str, str, Callable[[float], str]], ...] = (
+    ("work", "cost_us", "cost {}", lambda us: format_seconds(us / 1e6)),
+    ("work", "operators", "operators {}", format_count),
+    ("work", "flops", "FLOPs {}", format_count),
+    ("work", "bytes", "moves {}", format_size),
+    ("memory", "peak_bytes", "peak {}", format_size),
+    ("memory", "total_bytes", "total memory {}", format_size),
+    ("leak", "bytes", "leaks {}", format_size),
+    ("syncs", "count", "syncs {}", format_count),
+    ("comm", "calls", "collectives {}", format_count),
+    ("comm", "bytes", "sends {}", format_size),
+    ("compile", "breaks", "graph breaks {}", format_count),
+    ("kernel", "kernels", "Triton kernels {}", format_count),
+)
 _REMEDY = "Restore the file from git, or delete it and record again with --devperf-update"
 BASELINES = EntryFormat(
     "baselines",
     Baseline,
-    version=1,
+    version=2,
     remedy=_REMEDY,
     key_of=lambda key, entry: canonical_key(key),
     migrate=migrated_baseline,
+    readable=("signature", "latency_us", "spread_pct", "utilization_pct"),
+    summary=_summary,
 )
 
 

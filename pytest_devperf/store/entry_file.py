@@ -18,8 +18,13 @@ from ..units import MIB
 T = TypeVar("T")
 
 MAX_FILE_BYTES = 512 * MIB
+_DETAILS = "details"
+_SUMMARY = "summary"
 
 _json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=fields_of).encode
+_compact_json = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, default=fields_of, separators=(",", ":")
+).encode
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class EntryFormat(Generic[T]):
     remedy: str  # for a damaged file
     key_of: Callable[[str, T], str]  # an entry's key in our spelling, from the one in the file
     migrate: Callable[[Any], Any] | None = None  # brings a stored entry up to date
+    readable: tuple[str, ...] = ()  # if any fields are named, the rest go under `details`
+    summary: Callable[[T], str] | None = None  # a line for people, which is never read back
 
     def read(self, path: Path) -> dict[str, T]:
         """A file's entries. A file that doesn't exist has none."""
@@ -76,16 +83,24 @@ class EntryFormat(Generic[T]):
 
     def _entries(self, document: dict[str, Any]) -> dict[str, T]:
         known = {"schema_version", self.section}
+        if self.readable:
+            known.add(_DETAILS)
         extra = document.keys() - known
         if extra:
             raise unknown("key", min(extra), known)
         stored = document.get(self.section)
         if not isinstance(stored, dict):
             raise InputError(f"expected an object under {self.section!r}")
+        details = document.get(_DETAILS, {})
+        if not isinstance(details, dict):
+            raise InputError(f"expected an object under {_DETAILS!r}")
+        details = {name.lower(): own for name, own in details.items()} | details
         entries: dict[str, T] = {}
         for key in list(stored):
             # Each is dropped once it is decoded, which halves the memory for a large file.
             fields = stored.pop(key)
+            if _DETAILS in document:
+                fields = _joined(key, fields, details.pop(key, None) or details.get(key.lower()))
             if self.migrate:
                 with blaming(f"at {key!r}"):
                     fields = self.migrate(fields)
@@ -95,14 +110,44 @@ class EntryFormat(Generic[T]):
         return entries
 
     def _lines(self, entries: Mapping[str, T]) -> Iterator[str]:
-        # An entry's first and last lines never change, so edits to neighbours never touch.
-        yield f'{{\n "schema_version": {self.version},\n "{self.section}": {{'
-        for index, key in enumerate(sorted(entries)):
-            values = fields_of(entries[key]).items()
-            fields = [(name, value) for name, value in values if value is not None]
-            body = ",\n".join(f'   "{name}": {_json(value)}' for name, value in fields)
-            yield f"{',' if index else ''}\n  {_json(key)}: {{\n{body}\n  }}"
-        yield "\n }\n}\n"
+        yield f'{{\n "schema_version": {self.version},'
+        yield from _section(self.section, entries, self._shown)
+        if self.readable:
+            yield ","
+            yield from _section(_DETAILS, entries, self._details)
+        yield "\n}\n"
+
+    def _shown(self, entry: T) -> str:
+        fields = _present(entry)
+        if self.readable:
+            fields = {name: value for name, value in fields.items() if name in self.readable}
+        if self.summary:
+            fields = {_SUMMARY: self.summary(entry), **fields}
+        return ",\n   ".join(f'"{name}": {_json(value)}' for name, value in fields.items())
+
+    def _details(self, entry: T) -> str:
+        fields = {name: v for name, v in _present(entry).items() if name not in self.readable}
+        return _compact_json(fields)[1:-1]
+
+
+def _section(name: str, entries: Mapping[str, T], body: Callable[[T], str]) -> Iterator[str]:
+    # An entry's first and last lines never change, so edits to neighbours never touch.
+    yield f'\n "{name}": {{'
+    for index, key in enumerate(sorted(entries)):
+        yield f"{',' if index else ''}\n  {_json(key)}: {{\n   {body(entries[key])}\n  }}"
+    yield "\n }"
+
+
+def _present(entry: object) -> dict[str, Any]:
+    return {name: value for name, value in fields_of(entry).items() if value is not None}
+
+
+def _joined(key: str, shown: Any, details: Any) -> Any:
+    if not isinstance(shown, dict):
+        return shown  # for the decoder to report
+    if not isinstance(details, dict):
+        raise InputError(f"at {key!r}: it has no entry of the same name under {_DETAILS!r}")
+    return lower_keys(details) | {k: v for k, v in lower_keys(shown).items() if k != _SUMMARY}
 
 
 def _digest(path: Path) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,16 +58,26 @@ def _parse(text: str) -> TuningTable:
         raise InputError(f"it has no line 'Validator,{_MANDATORY},<version>'. {hint}")
     for number, cells in (row for row in rows if row[1][0].lower() != "validator"):
         try:
-            operator, params, kernel, *time = itertools.takewhile(_is_no_log, cells)
-            [milliseconds] = (float(t.replace(",", ".")) for t in time) if time else [None]
-            if not table.lookup(operator, params):  # of two, torch too keeps the first
-                table.add(operator, params, kernel, milliseconds)
+            _add(table, cells)
         except ValueError:
             raise InputError(
                 f"line {number}: expected operator,parameters,kernel[,milliseconds], "
                 f"got {','.join(cells)!r:.80}"
             ) from None
     return table
+
+
+def _add(table: TuningTable, cells: list[str]) -> None:
+    operator, params, kernel, *time = itertools.takewhile(_is_no_log, cells)
+    [milliseconds] = (float(t.replace(",", ".")) for t in time) if time else [None]
+    tail = ", ".join(cells[3 + len(time) :])
+    if tail:
+        tail = f" {tail}"  # as torch writes it
+    if milliseconds == math.inf:  # no candidate could be timed, and JSON has no such number
+        milliseconds = None
+        tail = f"inf,{tail}".removesuffix(",")
+    if not table.lookup(operator, params):  # of two, torch too keeps the first
+        table.add(operator, params, kernel, milliseconds, tail or None)
 
 
 def _is_no_log(cell: str) -> bool:
@@ -105,4 +116,4 @@ def _rows(table: TuningTable) -> Iterator[list[str]]:
         time = entry.milliseconds
         if time is not None:  # as torch prints it, if that loses no digit
             cells.append(f"{time:g}" if float(f"{time:g}") == time else repr(time))
-        yield cells
+        yield [*cells, entry.tail] if entry.tail else cells

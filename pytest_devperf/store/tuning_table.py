@@ -36,6 +36,7 @@ class TunedKernel:
     # Each entry has its own, since entries may be tuned under different versions of torch.
     validators: dict[str, str] = field(default_factory=dict)
     revision: int | None = field(default=None, compare=False)  # tells a merge which is newer
+    tail: str | None = None  # the rest of TunableOp's line: a time of inf, or its BLAS log
 
     def __post_init__(self) -> None:
         if not (self.operator and self.kernel) or not 0 <= (self.milliseconds or 0) < 1e300:
@@ -124,10 +125,16 @@ class TuningTable:
         return exact if exact in self._entries or not spelling else (spelling, exact[1])
 
     def add(
-        self, operator: str, params: str, kernel: str, milliseconds: float | None = None
+        self,
+        operator: str,
+        params: str,
+        kernel: str,
+        milliseconds: float | None = None,
+        tail: str | None = None,
     ) -> None:
         """Add an entry, replacing any with the same operator and parameters."""
-        self._put(TunedKernel(operator, params, kernel, milliseconds, dict(self.validators)))
+        validators = dict(self.validators)
+        self._put(TunedKernel(operator, params, kernel, milliseconds, validators, tail=tail))
 
     def delete(self, operator: str, params: str) -> None:
         with self._lock:

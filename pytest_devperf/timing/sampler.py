@@ -11,6 +11,7 @@ from typing import Any
 
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
+from ..records import asides
 from ..records.readings import Block, trimmed_mean
 from ..state.changes import Place
 from ..state.first_call import as_repeat
@@ -214,7 +215,7 @@ class Sampler:
             count = self.throttled_batches
             yield f"the device was throttled: {count} batches at a low clock {fate}"
         if self._queue and not self._queue.hides_launches:
-            yield "timed with its launches: it waits for the device, or launches too much to queue"
+            yield asides.WITH_LAUNCHES
         elif self._queue and self._fastest_launch > max(2 * self._fastest, _NOTABLE_LAUNCH):
             launch = format_seconds(self._fastest_launch)
             yield f"the host takes {launch} to launch a call, which is more than the device needs"

@@ -14,9 +14,8 @@ from .janitor import scratch_folder
 class Pool:
     """Owns every worker and their scratch folder, and leaves none behind when it is closed."""
 
-    def __init__(self, timeout: float, progress: Callable[[str], None]) -> None:
+    def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._progress = progress
         self._groups: dict[tuple[str, int, int], WorkerGroup] = {}
         self._cleanup = contextlib.ExitStack()
 
@@ -29,7 +28,6 @@ class Pool:
         """Groups in different slots are different processes. One that has died is replaced."""
         key = recipe.label, slot, size
         if not self.has(recipe, slot, size):
-            self._progress(f"starting {size} ranks" if size > 1 else f"starting {recipe.label}")
             home = tempfile.mkdtemp(dir=self.scratch)
             self._groups[key] = WorkerGroup(recipe, slot, size, home, self._timeout)
         return self._groups[key]

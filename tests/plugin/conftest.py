@@ -9,11 +9,27 @@ import pytest
 import virtual_machine
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_devperf.reports.lines import WIDTH
+
 HEADER = """\
 import os, pytest, torch
 from virtual_machine import in_worker, kernel, spend, steady
 X = torch.ones(256, 1024)
 """
+
+
+def unwrapped(text):
+    """With each line that the plugin has broken at its width joined again."""
+    lines = []
+    for line in text.splitlines():
+        indent = len(line) - len(line.lstrip())
+        last = lines[-1] if lines else ""
+        goes_on = line.strip() and indent == len(last) - len(last.lstrip()) + 4
+        if goes_on and len(last) + 1 + len(line.split()[0]) > WIDTH:
+            lines[-1] += " " + line.strip()
+        else:
+            lines.append(line)
+    return "\n".join(lines)
 
 
 class Project:
@@ -47,7 +63,7 @@ class Project:
                 patch.setenv(name, str(value))
             runners = {"this": self.pytester.runpytest, "new": self.pytester.runpytest_subprocess}
             result = (runners | {"forked": self._run_forked})[process](*arguments)
-        result.text = f"{result.stdout}\n{result.stderr}"
+        result.text = unwrapped(f"{result.stdout}\n{result.stderr}")
         result.record = json.loads(record.read_text(encoding="utf-8")) if record.exists() else None
         result.cases = result.record["cases"] if result.record else []
         result.verdicts = [case["verdict"] for case in result.cases]
@@ -59,7 +75,9 @@ class Project:
         return pytest.RunResult(child.returncode, *lines, duration=0)
 
     def baselines(self):
-        return json.loads(self.baseline_file.read_text(encoding="utf-8"))["baselines"]
+        """Each entry with its details."""
+        stored = json.loads(self.baseline_file.read_text(encoding="utf-8"))
+        return {key: stored["details"][key] | own for key, own in stored["baselines"].items()}
 
 
 @pytest.fixture

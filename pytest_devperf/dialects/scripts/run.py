@@ -2,15 +2,19 @@
 
 import collections
 import contextlib
+import inspect
 import math
+import os
 import runpy
 import statistics
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
+import torch
 
 from ...calls.call import Call
 from ...calls.options import CaseOptions
@@ -36,10 +40,35 @@ _NOTHING = (
     "run, directly or through the run() of a perf_report. Give it any arguments that it needs "
     "with --devperf-script-args"
 )
+_ON_RANKS = (
+    "it runs on several ranks, and a script is measured in one process. Move what it times into a "
+    "test that is marked @pytest.mark.devperf(group=2), for which the ranks are started"
+)
 
 
 class _Done(BaseException):
     """A worker has served the cases that it was asked for."""
+
+
+class _StartsRanks(BaseException):
+    """Other processes have Triton's own timers, so nothing in them would be judged."""
+
+
+def _refuse_ranks(*args: Any, **kwargs: Any) -> None:
+    raise _StartsRanks
+
+
+def _joining_ranks() -> Callable[..., None]:
+    """A script may make a group of its one process."""
+    join = torch.distributed.init_process_group
+
+    def join_alone(*args: Any, **kwargs: Any) -> None:
+        stated = inspect.signature(join).bind(*args, **kwargs).arguments.get("world_size")
+        if (stated or int(os.environ.get("WORLD_SIZE", "1"))) > 1:
+            raise _StartsRanks
+        join(*args, **kwargs)
+
+    return join_alone
 
 
 class ScriptRun:
@@ -65,10 +94,15 @@ class ScriptRun:
             with (
                 as_main(path, self._runtime.settings.script_args, self._device.device),
                 handled_by(self),
+                mock.patch.object(torch.multiprocessing, "spawn", _refuse_ranks),
+                mock.patch.object(torch.multiprocessing, "start_processes", _refuse_ranks),
+                mock.patch.object(torch.distributed, "init_process_group", _joining_ranks()),
             ):
                 runpy.run_path(str(path), run_name="__main__")
         except _Done:
             return
+        except _StartsRanks:
+            self._fail(_ON_RANKS)
         except SystemExit as error:
             if error.code:
                 self._fail(f"it exited with {error.code!r}")

@@ -16,6 +16,7 @@ from ...base.build import build
 from ...base.overlay import conftest_choices, lay_tests_over
 from ...checks.selection import FLOORS
 from ...errors import InputError
+from ...records.acceptance import NO_TRAILERS
 from ...records.finding import JUDGED
 from ...records.result import Result
 from ...records.run import Run
@@ -138,7 +139,7 @@ class Repository:
         listed = self._scratch / "options"
         written.unlink(missing_ok=True)
         options = [*options, f"--devperf-against={old}", "--devperf-against-tests=head"]
-        options.append(f"--devperf-json={written}")
+        options += [f"--devperf-json={written}", f"--devperf-accept={NO_TRAILERS}"]
         if self._build:
             options.append(f"--devperf-against-build={self._build}")
             try:

@@ -1,4 +1,6 @@
 // What an opened row shows.
+const TIMED_CHECKS = ["time", "floor", "work"];
+
 function samplesPlan(item) {
   const side = (name, processes, index) => ({
     name,
@@ -23,6 +25,21 @@ function samplesPlan(item) {
     x: { title: item.baseSamples ? "pair of processes" : "process", dtick: 1, showgrid: false },
     y: { title: "µs a call, as timed", exponentformat: "none" },
   };
+}
+
+function memoryPlan({ now, before }) {
+  const inGib = Math.max(...now) > 2048;
+  const side = (name, levels, index) => ({
+    name,
+    x: levels.map((_, at) => (100 * at) / Math.max(levels.length - 1, 1)),
+    y: levels.map((mib) => (inGib ? mib / 1024 : mib)),
+    mode: "lines",
+    line: { color: COLOURS[index] },
+  });
+  const traces = [side("now", now, 0)];
+  if (before) traces.push(side("before", before, 1));
+  const x = { title: "share of the call's allocations", ticksuffix: "%" };
+  return { traces, x, y: { title: inGib ? "GiB" : "MiB", rangemode: "tozero" } };
 }
 
 function timelinePlan({ timeline }) {
@@ -83,6 +100,8 @@ function facts(item) {
     ["latency", item.us && duration(item.us)],
     ["rare costs", item.mean],
     ["peak memory", item.peak],
+    ["on the target", item.memory?.lines.join("\n")],
+    ["bound by", item.bound],
     ["baseline", item.baselineUs && `${duration(item.baselineUs)}, in this run's state of the machine`],
     ["bandwidth", item.utilization && `${rounded(gbps(item))} of ${rounded(item.limit)} GB/s`],
     ["compute", item.peakTflops && `${rounded(item.flops / item.us / 1e6)} of ${rounded(item.peakTflops)} TFLOP/s in ${item.computeDtype}`],
@@ -121,15 +140,23 @@ function whereFigure({ tree, ranking }) {
   );
 }
 
+// A figure that shows what has failed comes first.
 function caseDetails(item) {
+  const memory = item.memory && figure("Memory over the call", () => memoryPlan(item.memory));
+  const samples = item.samples && figure("Samples against the baseline", () => samplesPlan(item));
+  const failed = item.failed ?? [];
+  const showsSamples = !failed.length || failed.some((check) => TIMED_CHECKS.includes(check));
   return element(
     "div",
     { class: "figures" },
     element("dl", { class: "reason" }, ...facts(item)),
-    item.samples && figure("Samples against the baseline", () => samplesPlan(item)),
+    failed.includes("memory") && memory,
+    showsSamples && samples,
     item.tree && whereFigure(item),
+    !failed.includes("memory") && memory,
     item.pipeline && figure("Pipeline timeline", () => timelinePlan(item.pipeline)),
     item.tuning && figure("Tuning race", () => racePlan(item.tuning)),
     item.history && figure("History", () => historyPlan(item)),
+    !showsSamples && samples,
   );
 }

@@ -10,9 +10,13 @@ from ...records.measurement import Measurement
 from ...records.result import Result
 from ...records.run import Run
 from ...units import format_size, significant
-from .. import terminal, where
+from .. import kernel_table, news, where
+from ..advice import next_steps
 from ..explanation import full_reason
-from ..leading import counts_line, further_figures, leading, reference_of
+from ..leading import counts_line, further_figures, reference_of, times
+from ..leading import utilization as share_of_limit
+from ..lines import lines_of
+from ..overview import headline, remarks, setting
 
 _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the picture
 
@@ -20,12 +24,13 @@ _SAMPLES_SHOWN = 60  # for each side of a case; more would not change the pictur
 def overview(runs: Sequence[Run]) -> dict[str, Any]:
     run = runs[-1]
     return {
-        "headline": terminal.headline(run),
-        "setting": f"{terminal.setting(run)} Started {run.started}.",
+        "headline": headline(run),
+        "setting": f"{setting(run)} Started {run.started}.",
         "environment": run.environment,
         "counts": run.counts(),
-        "remarks": list(terminal.remarks(run)),
-        "steps": list(terminal.next_steps(run)),
+        "remarks": list(remarks(run)),
+        "steps": list(map(str, next_steps(run, elsewhere=True))),
+        "kernels": [kernel_table.COLUMNS, *kernel_table.rows(run)],
         "runs": [other.started for other in runs],
     }
 
@@ -46,7 +51,8 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
     peak = result.peak_memory_bytes
     case = {
         **{name: getattr(result, name) for name in ("id", "verdict", "operator")},
-        "reason": full_reason(result),
+        "reason": "\n".join(lines_of(full_reason(result))),
+        "failed": [finding.check for finding in result.failures] or None,
         "notes": result.notes or None,
         "dtype": work.dtype,
         "shapes": json.dumps(work.shapes)[:200],
@@ -58,7 +64,9 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "bound": result.bound,
         "peakTflops": rate.tflops if rate else None,
         "computeDtype": rate.dtype if rate else None,
-        "leading": leading(result)[1:] if measurement else None,
+        "times": times(result) if measurement else None,
+        "share": share_of_limit(result) or None,
+        "memory": _memory(result),
         "figures": "; ".join(filter(None, [*further_figures(result), counts_line(result)])) or None,
         "speedup": {"ratio": speedup, "over": reference_of(result)} if speedup else None,
         "mode": measurement.description.signature.operator if speedup and measurement else None,
@@ -69,7 +77,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "detectable": result.detectable_pct,
         "tolerance": result.tolerance_pct,
         "peak": format_size(peak) if peak else peak,
-        "mean": terminal.rare_costs(result) or None,
+        "mean": news.rare_costs(result) or None,
         "checks": _checks(result),
         "ranking": "\n".join(where.ranking(result)) or None,
         "tree": where.tree(result),
@@ -79,6 +87,19 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "history": [_microseconds(run.get(result.id)) for run in runs] or None,
     }
     return {key: value for key, value in case.items() if value is not None}
+
+
+def _memory(result: Result) -> dict[str, Any] | None:
+    """Of a virtual GPU, in MiB."""
+    description = result.measurement.description if result.measurement else None
+    if not (description and description.trace and description.trace.timeline_mib):
+        return None
+    before = result.baseline.trace if result.baseline else None
+    return {
+        "now": description.trace.timeline_mib,
+        "before": before.timeline_mib if before else None,
+        "lines": list(news.memory_lines(result, everything=True)),
+    }
 
 
 def _checks(result: Result) -> str | None:

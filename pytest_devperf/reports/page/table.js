@@ -4,11 +4,10 @@ const MARKS = { error: "✖", regressed: "▼", inconclusive: "?", new: "+", imp
 const COLUMNS = [
   { title: "verdict", key: "rank" },
   { title: "case", key: "id" },
-  { title: "bound", key: "bound", shown: (bound) => bound ?? "–" },
-  { title: "now", key: "utilization", shown: (_, item) => item.leading?.[0] ?? "–" },
-  { title: "baseline", key: "baselineUs", shown: (_, item) => item.leading?.[1] ?? "–" },
+  { title: "latency or cost", key: "us", shown: (_, item) => item.times?.[0] ?? "–" },
+  { title: "baseline", key: "baselineUs", shown: (_, item) => item.times?.[1] ?? "–" },
   { title: "change", key: "change", shown: signed },
-  { title: "latency", key: "us", shown: duration },
+  { title: "utilization", key: "utilization", shown: (_, item) => item.share ?? "–" },
 ];
 const view = { verdict: null, words: [], key: "rank", direction: 1, page: 0 };
 const opened = new Set(report.cases.slice(0, 1)); // the worst case explains itself at once
@@ -44,7 +43,7 @@ function rows(item) {
     "tr",
     { class: "case" },
     element("td", { class: item.verdict }, `${MARKS[item.verdict]} ${item.verdict}`),
-    element("td", {}, name, news && element("div", { class: "reason quiet" }, item.reason.split("\n")[0])),
+    element("td", {}, name, news && element("div", { class: "reason quiet" }, item.reason.split("\n").slice(0, 2).join("\n"))),
     ...COLUMNS.slice(2).map(({ key, shown }) => element("td", { class: "number" }, shown(item[key], item))),
   );
   row.onclick = () => {
@@ -98,6 +97,14 @@ function showControls() {
   byId("search").oninput = (event) => change({ words: event.target.value.toLowerCase().split(/\s+/) });
 }
 
+function showKernels() {
+  const [titles, ...kernels] = report.kernels;
+  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  if (!kernels.length) return;
+  const table = element("table", {}, row("th", titles), ...kernels.map((cells) => row("td", cells)));
+  byId("kernels").append(element("h2", {}, "Kernels by target"), table);
+}
+
 function showRun() {
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   byId("setting").append(report.setting);
@@ -116,4 +123,5 @@ report.cases.forEach((item, rank) => {
 showRun();
 showControls();
 showTable();
+showKernels();
 showOverview();

@@ -1,0 +1,31 @@
+"""The Triton kernels of a run, by target."""
+
+from ..records import kernels
+from ..records.kernels import Kernel
+from ..records.run import Run
+from ..units import format_size
+
+COLUMNS = "kernel", "target", "registers", "spills", "shared", "occupancy", "has"
+
+
+def rows(run: Run) -> list[tuple[str, ...]]:
+    """One for each kernel on each target, with the worst of the forms that the cases launch."""
+    worst: dict[tuple[str, str], Kernel] = {}
+    for result in run.results:
+        for kernel in result.kernels:
+            key = kernel.name, result.origin.target or result.origin.device_name
+            worst[key] = max(worst.get(key, kernel), kernel, key=_demand)
+    return [(*key, *_cells(worst[key])) for key in sorted(worst)]
+
+
+def _demand(kernel: Kernel) -> tuple[bool, int, int, int]:
+    return bool(kernel.fault), kernel.spill_bytes, kernel.shared_bytes, kernel.registers
+
+
+def _cells(kernel: Kernel) -> tuple[str, ...]:
+    shared = format_size(kernel.shared_bytes)
+    if kernel.fault:
+        return "-", "-", shared if kernel.shared_bytes else "-", "-", kernel.fault.partition(":")[0]
+    features = [each for each in (*kernels.GOOD, *kernels.BAD) if kernel.marks_of(each)]
+    sizes = str(kernel.registers), format_size(kernel.spill_bytes), shared
+    return *sizes, f"{kernel.occupancy_pct}%", ", ".join(features)

@@ -1,0 +1,103 @@
+"""What every report says of a run as a whole."""
+
+import collections
+from collections.abc import Iterator
+
+from ..records import asides
+from ..records.baseline import software_difference
+from ..records.result import Result
+from ..records.run import Run
+from ..units import counted
+from .news import is_accepted_drop, is_quiet
+
+_MOST_LISTED = 5
+_MOST_SKIP_REASONS = 5  # each case over a budget has its own, which states its size
+
+
+def headline(run: Run) -> str:
+    counts = run.counts()
+    accepted = sum(map(is_accepted_drop, run.results))
+    news = [
+        (counts.get("regressed", 0) - accepted, "case", " regressed"),
+        (counts.get("error", 0), "error", ""),
+        (sum(result.lacks_a_verdict for result in run.results), "case", " not judged"),
+        (accepted, "drop", " accepted"),
+        (sum(bool(result.not_recorded) for result in run.results), "case", " not recorded"),
+    ]
+    text = ", ".join(counted(count, noun) + fate for count, noun, fate in news if count)
+    no_news = "no regression" if counts.keys() & {"pass", "improved"} else "nothing was judged"
+    return (text or no_news) + (" (interrupted)" if run.interrupted else "")
+
+
+def setting(run: Run) -> str:
+    """Where it ran, and against what."""
+    environment = run.environment
+    parts = [f"On {environment.get('device', 'an unknown device')}"]
+    if "torch" in environment:
+        parts.append(f"torch {environment['torch']}")
+    if environment.get("commit"):
+        changes = " with changes" if environment.get("dirty") else ""
+        parts.append(f"commit {environment['commit']!s:.10}{changes}")
+    against = environment.get("against")
+    if isinstance(against, dict):
+        sides = filter(None, map(against.get, ("revision", "python", "file")))
+        parts.append(f"against {' in '.join(map(str, sides))}")
+    return ", ".join(parts) + "."
+
+
+def tally(run: Run) -> str:
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in run.counts().items())
+    return f"{counted(len(run.results), 'case')}: {counts}" if counts else "No case was measured."
+
+
+def remarks(run: Run, everything: bool = False) -> Iterator[str]:
+    """Notes, skips and gone cases. Cases with the same remark share a line."""
+    cases = collections.defaultdict(list)
+    skip_reasons = dict.fromkeys(result.reason for result in run.results if is_quiet(result))
+    shown_reasons = set(list(skip_reasons)[: None if everything else _MOST_SKIP_REASONS])
+    for result in run.worst_first():
+        for note in (*result.notes, *_blind_spots(result, everything)):
+            if everything or note not in asides.ALL:
+                cases[note].append(result.id)
+        if is_quiet(result) and result.reason in shown_reasons:
+            cases[f"skipped: {result.reason}"].append(result.id)
+        elif is_quiet(result):
+            cases["skipped for further reasons, which -v lists"].append(result.id)
+        if result.baseline and result.measurement:
+            now = result.measurement.description.software
+            change = software_difference(result.baseline.software, now)
+            if change and result.criteria and result.criteria.target:
+                change += ". Counts may differ for that, unlike in a run with --devperf-against"
+            if change and not result.other_side:
+                cases[f"the environment differs from the baseline's: {change}"].append(result.id)
+    ordered = list(cases.items())
+    shown = ordered if everything else ordered[: 2 * _MOST_LISTED]
+    for note, ids in shown:
+        yield f"{note} [{ids[0]}" + (f" and {len(ids) - 1:,} more]" if len(ids) > 1 else "]")
+    if len(shown) < len(ordered):
+        yield f"... and {counted(len(ordered) - len(shown), 'other remark')}; -v lists them all"
+    if run.gone:
+        what = "Pruned" if run.pruned else "Gone"
+        yield f"{what}: {counted(len(run.gone), 'case')} that no test measures any more"
+        yield from (f"  {key}" for key in run.gone[: None if everything else _MOST_LISTED])
+    yield from run.notes
+    if any(result.excuse == "first look" for result in run.results):
+        yield "This was a first look: no case has a baseline yet, so nothing was gated."
+
+
+def _blind_spots(result: Result, everything: bool) -> Iterator[str]:
+    """What a selected check could not see."""
+    measurement = result.measurement
+    if not measurement:
+        return
+    reach = next((seen.remarks.get("reach") for seen in measurement.observations("mean")), "")
+    if reach and everything:
+        yield f"the mean may miss a rare cost: {reach}"
+    yield from (
+        f"{name} couldn't be measured: {why}" for name, why in measurement.obstacles.items()
+    )
+    if result.baseline and not (result.recorded or result.other_side):
+        judged = {finding.check for finding in result.findings} | {*(result.baseline.checks or ())}
+        lacking = [name for name in measurement.observed_checks if name not in judged]
+        if lacking:
+            yield f"not judged on {', '.join(lacking)}, whose figures --devperf-update adds"

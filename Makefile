@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: test quick devices gpu perf lint accuracy benchmarks
+.PHONY: test quick devices wheels gpu perf lint accuracy benchmarks
 
 # The tests start many processes, and each would compile the same files again without a cache.
 test: $(READY)
@@ -17,8 +17,17 @@ quick: $(READY)
 devices: $(READY)
 	$(BIN)/pytest tests/device $(ARGS)
 
-gpu: $(READY)
-	$(BIN)/python -m benchmarks.hardware gpu-figures $(ARGS)
+# All that `make gpu` may lack, for each Python that the GPU's machine may have.
+wheels: $(READY)
+	for version in 3.10 3.11 3.12 3.13 3.14; do \
+		$(BIN)/pip download --quiet --dest wheels --only-binary=:all: --python-version $$version \
+			pip hatchling editables filelock jsonschema pytest pytest-benchmark \
+			exceptiongroup tomli typing-extensions || exit; \
+	done
+
+# It needs no network, and uses the torch, Triton and pytest that PYTHON has.
+gpu:
+	$(PYTHON) -m benchmarks.hardware gpu-figures --wheels=wheels $(ARGS)
 
 perf: $(READY)
 	$(BIN)/pytest --devperf-against=HEAD tests/perf $(ARGS)

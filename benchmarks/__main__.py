@@ -4,9 +4,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import costs, gpu, hunts, ranks, references, scale, simulation, streams, tuning, waits
+from . import costs, hunts, ranks, references, scale, simulation, streams, tuning, waits
 
-MODULES = costs, gpu, hunts, ranks, references, scale, simulation, streams, tuning, waits
+MODULES = costs, hunts, ranks, references, scale, simulation, streams, tuning, waits
 ALL = {b.__name__: b for module in MODULES for b in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - ALL.keys():

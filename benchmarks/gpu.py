@@ -1,6 +1,8 @@
 """Our reading on a GPU beside Triton's timers, with the profiler's kernel time as the truth."""
 
+import itertools
 import statistics
+import sys
 from functools import partial
 
 import torch
@@ -13,7 +15,7 @@ from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices import open_device
 from pytest_devperf.timing.limit import memory_limit
 
-NO_GPU = "skipped: it needs a CUDA device"
+from .hardware import SKIPPED
 
 
 def _kernels():
@@ -41,11 +43,8 @@ def _ours(device, fn, args):
         return statistics.median(samples) * 1e6, _kernel_us(prepared.block)
 
 
-def gpu_timers(folder):
+def timers():
     """Each timer keeps the cache in its own state, so each is held against its own kernels."""
-    if not torch.cuda.is_available():
-        yield NO_GPU
-        return
     from triton.testing import do_bench, do_bench_cudagraph
 
     device = open_device("cuda:0", 1)
@@ -58,10 +57,7 @@ def gpu_timers(folder):
         yield f"{name}: {'; '.join(shown)}"
 
 
-def gpu_limit(folder):
-    if not torch.cuda.is_available():
-        yield NO_GPU
-        return
+def limit():
     from triton.testing import do_bench
 
     rates = []
@@ -73,4 +69,7 @@ def gpu_limit(folder):
     yield f"the limit is {ours:.0f} GB/s, {ours / max(rates):.3f} of torch's best copy"
 
 
-BENCHMARKS = (gpu_timers, gpu_limit)
+if not torch.cuda.is_available():
+    sys.exit(SKIPPED)
+for line in itertools.chain(limit(), timers()):
+    print(line, flush=True)

@@ -1,6 +1,6 @@
 # .github/workflows/devperf.yml: the committed baselines, on your own GPU runner.
-# Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
-# Set TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
+# It installs your project's `test` extra, which must list pytest-devperf[html] @ git+URL@COMMIT.
+# Set the variable TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
 #
 # No workflow file can keep a fork's code off your machine, since a pull request can edit it. In
 # Settings > Actions, require approval for all external contributors, or keep the repository private.
@@ -11,7 +11,6 @@ on:
 permissions:
   contents: read
 env:
-  DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
   TORCH_PYTHON: ${{ vars.TORCH_PYTHON }}
   DEVICE: cuda:0
 jobs:
@@ -26,7 +25,7 @@ jobs:
           "${TORCH_PYTHON:=python3}" -m venv --clear "$RUNNER_TEMP/venv"
           site=$(echo "$RUNNER_TEMP"/venv/lib/python*/site-packages)
           "$TORCH_PYTHON" -c 'import torch; print(torch.__path__[0] + "/..")' > "$site/torch.pth"
-          "$RUNNER_TEMP/venv/bin/python" -m pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" plotly --editable ".[test]"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install --editable ".[test]"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       # Jobs take turns on a GPU. To use several, give each runner its own CUDA_VISIBLE_DEVICES.
       - env:

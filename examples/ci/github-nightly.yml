@@ -1,6 +1,6 @@
 # .github/workflows/devperf-nightly.yml: each night's record, and the commit behind each loss.
-# Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
-# Set TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
+# It installs your project's `test` extra, which must list pytest-devperf[html] @ git+URL@COMMIT.
+# Set the variable TORCH_PYTHON to the runner's Python that has torch, unless that is python3.
 name: devperf nightly
 on:
   schedule:
@@ -9,7 +9,6 @@ on:
 permissions:
   contents: read
 env:
-  DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
   TORCH_PYTHON: ${{ vars.TORCH_PYTHON }}
   DEVICE: cuda:0
 jobs:
@@ -26,7 +25,7 @@ jobs:
           "${TORCH_PYTHON:=python3}" -m venv --clear "$RUNNER_TEMP/venv"
           site=$(echo "$RUNNER_TEMP"/venv/lib/python*/site-packages)
           "$TORCH_PYTHON" -c 'import torch; print(torch.__path__[0] + "/..")' > "$site/torch.pth"
-          "$RUNNER_TEMP/venv/bin/python" -m pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" plotly --editable ".[test]"
+          "$RUNNER_TEMP/venv/bin/python" -m pip install --editable ".[test]"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - run: >-
           flock "/tmp/devperf-gpu${CUDA_VISIBLE_DEVICES:-}.lock"

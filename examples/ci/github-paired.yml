@@ -1,5 +1,5 @@
 # .github/workflows/devperf.yml: a pull request against its base, on a hosted runner.
-# Set the variable DEVPERF_SOURCE to pytest-devperf's git URL, or to the path of its wheel.
+# It installs your project's `test` extra, which must list pytest-devperf[html] @ git+URL@COMMIT.
 name: devperf
 on: pull_request
 permissions:
@@ -11,15 +11,13 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 2 # the merge commit and its parents, of which the first is the base
+          fetch-depth: 0 # for the base, which is the first parent, and for Devperf-Accept trailers
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
           cache: pip
       - name: Install # editable, so that the base can import its own copy
-        env:
-          DEVPERF_SOURCE: ${{ vars.DEVPERF_SOURCE }}
-        run: pip install "${DEVPERF_SOURCE:?set it to where pytest-devperf is}" plotly --editable ".[test]"
+        run: pip install --editable ".[test]"
       - run: >-
           pytest --devperf-against=HEAD^1
           --devperf-markdown=devperf/summary.md --devperf-html=devperf/report.html

@@ -87,7 +87,9 @@ def repeated(
         cache = rotation.cache if request.timed else request.cache or options.cache
         with heap.large_blocks_fresh():
             sampler = Sampler(rotation, device, graph=options.graph)
-            is_slow_operator = is_builtin and first.seconds > _SLOW_CALL_SECONDS
+            is_slow = first.seconds > _SLOW_CALL_SECONDS
+            # An accelerator's first call also loads its kernels, and so tells nothing of the rest.
+            is_slow_operator = is_builtin and is_slow and not device.loads_lazily
             needs_no_warm_up = is_slow_operator or not request.timed
             seconds = first.seconds if needs_no_warm_up else sampler.warm_up()
             if request.timed:
@@ -136,6 +138,7 @@ def repeated(
                 batch_calls=sampler.batch_calls,
                 trace=trace,
                 notes=tuple(notes),
+                profiler_lingers=device.profiler_lingers,
                 counts=counted.counts if counted else None,
                 held_bytes=count_bytes(first.reach.tensors),
                 memory=highest.memory if highest else None,
@@ -171,7 +174,7 @@ def _with_precision(dtype: str, device: Device) -> str:
 def _returns_only_views(first: FirstCall, trace: Trace | None) -> bool:
     """A kernel that fills a buffer of its own returns no view of what it was given."""
     call = first.call
-    outputs = first.outputs
+    outputs = first.outputs if first.has_live_outputs else []
     if not (trace and outputs and all(map(is_plain, outputs))) or trace.allocated_bytes:
         return False
     given = [*call.inputs, *call.owned]

@@ -41,7 +41,10 @@ def first_calls(call: Call, conditions: Conditions) -> Iterator[Passes]:
         first = FirstCall(call, conditions)
         yield Passes(first, first)
         return
-    with torch.enable_grad():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.enable_grad())
+        if conditions.options.graph:  # gradients accumulate on the stream of the first call
+            stack.enter_context(conditions.device.on_the_graphs_stream())
         call = differentiable(call)
         forward = FirstCall(call, conditions)
         outputs = require_differentiable(forward.outputs)

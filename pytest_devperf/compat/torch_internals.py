@@ -62,6 +62,33 @@ def is_overwritten(tensor: Tensor) -> bool:
     return False
 
 
+def graphs_awaiting_backward(device: torch.device) -> Any:
+    """The manager of compiled CUDA graphs, if it replays none until a backward pass has run."""
+    trees = sys.modules.get("torch._inductor.cudagraph_trees")
+    manager = trees and trees.get_manager(device.index or 0, create_if_none_exists=False)
+    return manager if manager and manager.running_forwards_with_pending_backwards else None
+
+
+def forgo_backward(manager: Any) -> None:
+    """torch's public way to say so, marking a step, would bind all later calls to marks."""
+    manager.running_forwards_with_pending_backwards = False
+
+
+def throttle_reasons(index: int) -> int:
+    """NVML's bit mask."""
+    handle = torch.cuda._get_pynvml_handler(index)
+    return int(sys.modules["pynvml"].nvmlDeviceGetCurrentClocksThrottleReasons(handle))
+
+
+def lower_right_bias(queries: int, keys: int) -> Tensor:
+    """torch's `causal_lower_right` allocates two such masks, which nothing ever reads."""
+    from torch.nn.attention.bias import CausalBias, CausalVariant
+
+    bias = CausalBias.__new__(CausalBias)
+    CausalBias.__init__(bias, CausalVariant.LOWER_RIGHT, queries, keys)
+    return bias
+
+
 def is_fake(tensor: Tensor) -> bool:
     return isinstance(tensor, torch._subclasses.FakeTensor)
 

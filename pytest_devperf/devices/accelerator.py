@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,9 @@ _ASSUMED_CACHE = 64 * MIB  # more than most accelerators' last level
 _ROCM_CACHE = 256 * MIB
 _PROBE_LEAD = 400e-6  # long enough for the host to launch the probes meanwhile
 _PROBE_CYCLES = 1 << 16  # dwarfs the timer's resolution
+# Each can only be too high: the first where `record_stream` delays a free, and the second where a
+# free block was larger than needed. The backend cudaMallocAsync keeps only the second.
+_ALLOCATOR_COUNTS = "requested_bytes", "allocated_bytes"
 
 
 class Accelerator(Device):
@@ -31,6 +34,7 @@ class Accelerator(Device):
     # The device can only be probed through torch, so the probes change with it.
     probe_versions: tuple[str, ...] = ("python", "numpy", "torch")
     batch_seconds = 300e-6  # a longer batch of short kernels could overflow the queue
+    loads_lazily = True
 
     def __init__(
         self, kind: DeviceType, device: torch.device, threads: int, module: Any = None
@@ -45,6 +49,7 @@ class Accelerator(Device):
         self.backend = kind.report_name or kind.name.upper()
         self.collective_backend = kind.collective_backend
         self.profiler_activity = kind.profiler_activity
+        self.profiler_lingers = self._is_nvidia  # CUPTI stays attached, and detaching may hang
         self.flush_instruction_cache = kind.flush_instruction_cache
         self.name = str(self._property("name") or host.cpu_model())  # MPS is part of the CPU
         self._reported_cache = self._property("L2_cache_size", "last_level_cache_size")
@@ -138,23 +143,30 @@ class Accelerator(Device):
             return int(reserved.get("all", {}).get("current", 0))
         return self._ask("memory_reserved", "driver_allocated_memory")
 
-    def _requested(self) -> dict[str, int]:
-        """Unlike the allocated bytes, these don't depend on which free blocks the allocator had."""
+    def _allocator_counts(self) -> dict[str, dict[str, int]]:
+        """Those of the requested and the allocated bytes, as far as this allocator keeps them."""
         read = getattr(self._module, "memory_stats_as_nested_dict", None)
         stats = read(self._index) if read else {}
-        return dict(stats.get("requested_bytes", {}).get("all", {}))
+        counts = {name: stats.get(name, {}).get("all", {}) for name in _ALLOCATOR_COUNTS}
+        return {name: own for name, own in counts.items() if own.get("peak")}
 
     def held_memory(self) -> tuple[int, int]:
-        own = self._requested().get("current")
+        own = next((counts["current"] for counts in self._allocator_counts().values()), None)
         own = self._ask("memory_allocated", "current_allocated_memory") if own is None else own
         return own, heap.held_bytes()
 
     def peak_of(self, work: Callable[[], object]) -> int | None:
-        before = self._requested()
-        if before:
-            self._module.reset_peak_memory_stats(self._index)
+        if not hasattr(self._module, "memory_stats_as_nested_dict"):
+            work()
+            return None
+        self.synchronize()
+        torch.empty(1, device=self.device)  # an allocation completes the frees that were delayed
+        before = self._allocator_counts()
+        self._module.reset_peak_memory_stats(self._index)
         work()
-        return self._requested()["peak"] - before["current"] if before else None
+        after = self._allocator_counts()
+        growths = (own["peak"] - before.get(n, {}).get("current", 0) for n, own in after.items())
+        return min(growths, default=0)
 
     def memory_stats(self) -> MemoryStats:
         allocated = self._ask("memory_allocated", "current_allocated_memory")
@@ -199,6 +211,15 @@ class Accelerator(Device):
         self.synchronize()
         with self.selected():
             return self._graphs.captured(work)
+
+    @contextlib.contextmanager
+    def on_the_graphs_stream(self) -> Iterator[None]:
+        self.synchronize()
+        try:
+            with self._module.stream(self._graphs.stream):
+                yield
+        finally:
+            self.synchronize()
 
     def release_graphs(self) -> None:
         if "_graphs" in vars(self):

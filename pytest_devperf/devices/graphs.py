@@ -25,7 +25,7 @@ class Graphs:
         self._module = module
         self._device = device
         self._kind = kind
-        self._stream = module.Stream(device.index or 0)  # the default one can't be captured
+        self.stream = module.Stream(device.index or 0)  # the default one can't be captured
         self._last: Any = None  # keeps the memory pool that the next graph shares
         self._alive: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -55,7 +55,7 @@ class Graphs:
         self._last = None
 
     def _capture(self, graph: Any, pool: Any, work: Callable[[], object]) -> None:
-        with warnings.catch_warnings(), self._module.stream(self._stream):
+        with warnings.catch_warnings(), self._module.stream(self.stream):
             warnings.filterwarnings("ignore", "The CUDA Graph is empty|Synchronization debug mode")
             graph.capture_begin(pool=pool)
             try:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import torch
 
+from ..compat.torch_internals import throttle_reasons
+
 # CUdevice_attribute, from cuda.h
 MAX_THREADS = 1
 MAX_GRID_SIZE = (5, 6, 7)
@@ -18,6 +20,8 @@ _COMPUTE_MODE = 20
 _EXCLUSIVE_PROCESS = 3
 _ATTACH_GLOBAL = 1
 _THROTTLED_BELOW = 0.75  # of the default clock, as in nvbench
+# NVML's reasons for a low clock, other than idling or a clock that the user has locked.
+_POWER_OR_HEAT = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 
 
 @functools.cache
@@ -54,12 +58,18 @@ def throttle_check(index: int) -> Callable[[], bool] | None:
     """A function that tells whether the clock is down just now. None without NVML."""
     try:
         torch.cuda.clock_rate(index)
+        throttle_reasons(index)
     except Exception:  # nvidia-ml-py is missing, or NVML refuses in one of its own ways
         return None
     kilohertz = attribute(index, _CLOCK_KILOHERTZ)
     if not kilohertz:
         return None
-    return lambda: torch.cuda.clock_rate(index) * 1e3 < _THROTTLED_BELOW * kilohertz
+
+    def is_throttled() -> bool:
+        is_low = torch.cuda.clock_rate(index) * 1e3 < _THROTTLED_BELOW * kilohertz
+        return is_low and bool(throttle_reasons(index) & _POWER_OR_HEAT)
+
+    return is_throttled
 
 
 class _Managed:

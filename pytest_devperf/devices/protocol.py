@@ -68,6 +68,10 @@ class Timing(Protocol):
     def captured(self, work: Callable[[], object]) -> Callable[[], object]:
         """A function that replays the work as a graph. Capturing runs none of it."""
 
+    def on_the_graphs_stream(self) -> AbstractContextManager[object]:
+        """Make the stream on which graphs are captured the current one."""
+        return nullcontext()
+
     def release_graphs(self) -> None:
         """Destroy what has been captured."""
         return
@@ -105,6 +109,8 @@ class Device(Memory, Timing, Probing, Protocol):
     batch_seconds: float  # calls are timed in batches of about this length
     collective_backend: str
     profiler_activity: ProfilerActivity | None = None
+    profiler_lingers: bool = False  # a process that has profiled its kernels launches more slowly
+    loads_lazily: bool = False  # a kernel's first call takes much longer than the next
     flush_instruction_cache: Callable[[], object] | None = None
     streams: StreamPool
 

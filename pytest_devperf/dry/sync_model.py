@@ -24,6 +24,7 @@ _WAITING = {
 }
 _WAITING_TWICE = {"bincount", "repeat_interleave"}  # they also check for negative values
 _READERS = "tolist", "numpy", "cpu", "to"  # on a CPU these run no operator
+_SYNCHRONIZING = torch.accelerator, torch.cuda, torch.cuda.Event, torch.cpu, torch.xpu, torch.mps
 _WAITABLE = torch.Stream, torch.Event
 _FACTORIES = (torch, "tensor"), (torch, "as_tensor"), (Tensor, "new_tensor")
 
@@ -49,7 +50,7 @@ def explicit_waits(waits: list[Wait]) -> Iterator[None]:
         return original(*args, **kwargs)
 
     with contextlib.ExitStack() as stack:
-        for owner in (torch.cuda, torch.cuda.Event, torch.cpu, torch.xpu, torch.mps):
+        for owner in _SYNCHRONIZING:
             stack.enter_context(
                 _wrapped(owner, "synchronize", torch_internals.never_compile(noted))
             )

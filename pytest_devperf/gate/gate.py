@@ -69,13 +69,14 @@ class Gate:
     def confirm(self, trials: Sequence[Trial], write: Callable[[str], None]) -> None:
         """Settle the trials. This process must hold no fixture meanwhile."""
         sides = [*self.base.sides, self.head] if self.base else [self.head]
-        unclear = counted(sum(trial.wants_process for trial in trials), "case")
+        unclear = counted(sum(not trial.settled for trial in trials), "case")
         progress = Progress(write, f"measuring {unclear} again in fresh processes")
         for slot in itertools.count(1):
             for trial in trials:
                 if trial.wants_first_call:
                     trial.add_first_call()
             due = [trial for trial in trials if trial.wants_process]
+            due = due or [trial for trial in trials if trial.wants_profiler]  # after all samples
             if not due:
                 return
             run_pass(slot, due, sides, progress)

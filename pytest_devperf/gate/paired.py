@@ -142,9 +142,11 @@ class PairedSource:
         self._before = with_first_call(self._before, self._variant.processes, self._origin_at_base)
         self._now = with_first_call(self._now, self._head, self._run.origin)
 
-    def locate(self, case: PreparedCase) -> None:
+    def locate(self, case: PreparedCase, visit: Visit | None = None) -> None:
         if not self._alone:
             if not self._before.breakdown:
+                if visit:
+                    self._old = self._open_at_base(visit, self._further(self._before))
                 self._before = with_breakdown(self._before, self._old)
             self._now = with_breakdown(self._now, case)
 

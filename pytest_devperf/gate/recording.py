@@ -16,6 +16,7 @@ from ..workers.group import WorkerFault
 from ..workers.remote import RERUN_MARGIN
 from .cold_start import with_first_call
 from .fresh import CannotConfirm, DifferentCode, FreshProcesses, Visit, require_same_case
+from .locating import with_breakdown
 from .passes import Progress, run_pass
 from .sampling import take_reading
 from .update import Proposal, accept, propose, refused
@@ -71,6 +72,23 @@ class _Candidate:
         return replace(self._first, measurement=self.measurement, notes=notes)
 
 
+class _Profiling:
+    """Takes a candidate's breakdown in a process that samples nothing."""
+
+    def __init__(self, candidate: _Candidate, head: FreshProcesses) -> None:
+        self.origin = candidate.origin
+        self.allowance = candidate.allowance
+        self._candidate = candidate
+        self._head = head
+
+    def add_process(self, visit: Visit) -> None:
+        measurement = self._candidate.measurement
+        with contextlib.suppress(CannotConfirm, DifferentCode), self._head.confirming():
+            self._head.require_intact()
+            case = self._head.open(self.origin, visit, Request.further(measurement))
+            self._candidate.measurement = with_breakdown(measurement, case)
+
+
 class Recorder:
     """Gives each case a reading from every process, and then has the entries written."""
 
@@ -100,6 +118,7 @@ class Recorder:
                 self._measure(rough, range(slot, slot + 1))
                 self._propose(rough)
         self._measure_again([c for c in cases if self._proposals[c].too_noisy and not c.refusal])
+        self._add_breakdowns(cases)
         fit = []
         unfit = []
         for case, proposal in self._proposals.items():
@@ -116,6 +135,16 @@ class Recorder:
         results = [case.result(self._least) for case in cases]
         proposals = propose(results, self._settings.accepts_drops)
         self._proposals.update(zip(cases, proposals, strict=True))
+
+    def _add_breakdowns(self, cases: list[_Candidate]) -> None:
+        """For those whose first process couldn't afford to."""
+        timed = (case for case in cases if case.measurement.is_timed and not case.origin.only_here)
+        due = [case for case in timed if case.measurement.description.profiler_lingers]
+        if due:
+            slot = max(case.processes for case in cases)
+            profilings = [_Profiling(case, self._head) for case in due]
+            run_pass(slot, profilings, [self._head], self._progress)
+            self._propose(due)
 
     def _add_first_calls(self, cases: list[_Candidate]) -> None:
         for case in cases:

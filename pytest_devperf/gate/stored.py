@@ -106,7 +106,7 @@ class StoredSource:
     def add_first_call(self) -> None:
         self._update(with_first_call(self.evidence.measurement, self._head, self._run.origin))
 
-    def locate(self, case: PreparedCase) -> None:
+    def locate(self, case: PreparedCase, visit: Visit | None = None) -> None:
         measurement = with_breakdown(self.evidence.measurement, case)
         self.evidence = replace(self.evidence, measurement=measurement)
 

@@ -1,5 +1,6 @@
 """One case on its way to a verdict, from its first process to its last."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -47,8 +48,8 @@ class Source(Protocol):
     def add_first_call(self) -> None:
         """Time the first call once more, in a process of its own."""
 
-    def locate(self, case: PreparedCase) -> None:
-        """Add where the time goes in the process that was sampled last. It is costly."""
+    def locate(self, case: PreparedCase, visit: Visit | None = None) -> None:
+        """Add where the time goes. Without a visit, in the process that was sampled last."""
 
 
 class Trial:
@@ -61,6 +62,7 @@ class Trial:
         self._head = head
         self._void = ""  # why the evidence so far doesn't count, if it doesn't
         self._has_ended = False
+        self._profilers = 0
 
     @property
     def origin(self) -> Origin:
@@ -68,7 +70,9 @@ class Trial:
 
     @property
     def settled(self) -> bool:
-        return self._has_ended or not (self.wants_process or self.wants_first_call)
+        return self._has_ended or not (
+            self.wants_process or self.wants_first_call or self.wants_profiler
+        )
 
     @property
     def wants_process(self) -> bool:
@@ -81,6 +85,14 @@ class Trial:
         binding = (f for f in findings if f.settled and not f.is_within(accepted_factor))
         has_failed = any(finding.verdict in ("regressed", "error") for finding in binding)
         return not (has_failed or all(finding.settled for finding in findings))
+
+    @property
+    def wants_profiler(self) -> bool:
+        """Whether it needs a process that only finds where its time goes."""
+        if self._has_ended or self.wants_process or self._profilers >= params.WITNESSES:
+            return False
+        is_slower = any(finding.check == "time" for finding in self.result.failures)
+        return is_slower and self.source.evidence.measurement.description.profiler_lingers
 
     @property
     def wants_first_call(self) -> bool:
@@ -124,6 +136,9 @@ class Trial:
         self.result = self._judged(self.source.evidence)
 
     def add_process(self, visit: Visit) -> None:
+        if self.wants_profiler:
+            self._add_profiler(visit)
+            return
         try:
             self._head.require_intact()
             with self._head.confirming():
@@ -132,6 +147,14 @@ class Trial:
             self._end(str(error))
         except CaseError as error:
             self._fail(str(error))
+
+    def _add_profiler(self, visit: Visit) -> None:
+        self._profilers += 1
+        with contextlib.suppress(CannotConfirm, CaseError), self._head.confirming():
+            self._head.require_intact()
+            case = self._head.open(self.origin, visit, self.source.further_request)
+            self.source.locate(case, visit)
+            self.result = self._judged(self.source.evidence)
 
     def interrupt(self) -> None:
         """What no other process has confirmed is not a verdict."""
@@ -180,7 +203,8 @@ class Trial:
         located = len(evidence.measurement.breakdowns)
         looks_slower = evidence.estimate and evidence.estimate.loss > evidence.rule.threshold
         needs_a_witness = looks_slower and located < params.WITNESSES
-        if needs_a_witness or (self.run.settings.records(self.result.verdict) and not located):
+        needs_one = self.run.settings.records(self.result.verdict) and not located
+        if (needs_a_witness or needs_one) and not evidence.measurement.description.profiler_lingers:
             self.source.locate(case)
             self.result = self._judged(self.source.evidence)
         if not self.wants_process:

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 
 from ..comm.world import Membership, World
 from ..devices import device_class, open_device, present_devices, select_devices
 from ..devices.protocol import Device
 from ..records.origin import TARGET_PREFIX
 from ..settings import Settings
+from ..store.classes import stored_class
 
 _MOST_CPU_RANKS = 256  # CPU ranks can share cores, so nothing else bounds a group's size
 
@@ -42,10 +44,11 @@ class DeviceSet:
         if self._settings.target:
             return f"{TARGET_PREFIX}{self._settings.target}"
         device = self.open(name)
-        if ranks == 1:
-            return device_class(device)
-        topology = self.world.topology(ranks) if self.world else f"1x{ranks}"
-        return f"{device_class(device)}-{device.collective_backend}-{topology}"
+        own = device_class(device)
+        if ranks > 1:
+            topology = self.world.topology(ranks) if self.world else f"1x{ranks}"
+            own += f"-{device.collective_backend}-{topology}"
+        return stored_class(Path(self._settings.baselines), own)
 
     def group_classes(self, name: str) -> set[str]:
         """The classes of all the groups that this run could have on this kind of device."""

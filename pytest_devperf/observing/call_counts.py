@@ -119,7 +119,9 @@ class CallCounts:
         try:
             return count(work, self._conditions.device, self._memory())
         except Exception as error:
-            if is_out_of_memory(error) or isinstance(error, CaseError):
+            # An older torch runs compiled code eagerly here, which may not fit where it does.
+            is_vital = self._conditions.target or self._conditions.comm
+            if isinstance(error, CaseError) or (is_vital and is_out_of_memory(error)):
                 raise
             self.obstacle = f"watching its operators raised {first_line(error)}"
             return None

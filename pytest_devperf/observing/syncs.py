@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -46,11 +48,27 @@ def reported_waits(work: Callable[[], object]) -> list[Wait]:
         with warnings.catch_warnings():
             warnings.simplefilter("always")
             warnings.showwarning = never_compile(note)
-            with _debug_mode(), explicit_waits(explicit):
+            with _debug_mode(), explicit_waits(explicit), _plain_events_waits(explicit):
                 work()
 
     operators = operators_before_marks(watched) + ["an operator"] * len(lines)
     return [*zip(operators, lines, strict=False), *explicit]
+
+
+@contextlib.contextmanager
+def _plain_events_waits(waits: list[Wait]) -> Iterator[None]:
+    """`torch.Event` is a native type, whose method can't be wrapped."""
+
+    def note(frame: FrameType, event: str, builtin: Any) -> None:
+        is_a_wait = event == "c_call" and builtin.__name__ == "synchronize"
+        if is_a_wait and type(builtin.__self__) is torch.Event:
+            waits.append(("synchronize", current_line()))
+
+    with contextlib.ExitStack() as stack:
+        if sys.getprofile() is None:
+            sys.setprofile(never_compile(note))
+            stack.callback(sys.setprofile, None)
+        yield
 
 
 @contextlib.contextmanager

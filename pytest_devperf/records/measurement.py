@@ -83,6 +83,7 @@ class CaseInfo:
     held_bytes: int = 0  # in the tensors that it can reach before the call
     memory: MemoryUse | None = None
     kernels: tuple[Kernel, ...] = ()
+    profiler_lingers: bool = False  # so no process that samples may take its breakdown
 
     @property
     def total_memory_bytes(self) -> int:

@@ -1,17 +1,20 @@
-"""Bencher Metric Format, for `bencher run --adapter json`."""
+"""Version 0 of Bencher Metric Format, which any project reads by `bencher run --adapter json`."""
 
 import json
 from collections.abc import Iterator, Sequence
 
 from ..records.result import Result
 from ..records.run import Run
-from ..units import significant
+from ..units import shortened, significant
 from .figures import figures, quartiles
+
+_LONGEST_NAME = 1000  # Bencher takes 1,024 characters, and a hash follows
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:
     measured = (result for result in runs[-1].results if result.timed or result.counts)
-    yield json.dumps({result.id: _measures(result) for result in measured}, indent=1) + "\n"
+    measures = {shortened(result.id, _LONGEST_NAME): _measures(result) for result in measured}
+    yield json.dumps(measures, indent=1) + "\n"
 
 
 def _measures(result: Result) -> dict[str, dict[str, float]]:

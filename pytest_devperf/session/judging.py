@@ -103,6 +103,8 @@ class Judging:
     def run_case(self, run: CaseRun, case: Case, keep: Callable[[Result], None]) -> None:
         assert self._current
         run = replace(run, accepted_factor=self._sides.accepting.factor(run.id, run.origin))
+        if self._sides.base:  # it needs room on the same device
+            self._runtime.devices.release_memory()
         trial = self._gate.begin(run, case, keep)
         if trial:
             self._current.trials.append(trial)

@@ -17,7 +17,14 @@ from ..calls.footprint import bytes_beside
 from ..calls.randomness import Randomness
 from ..calls.tensors import tensors_in
 from ..calls.unreal import refusing_interpreters, require_real_tensors
-from ..compat.torch_internals import compilations, is_overwritten, pending_collectives, tree_leaves
+from ..compat.torch_internals import (
+    compilations,
+    forgo_backward,
+    graphs_awaiting_backward,
+    is_overwritten,
+    pending_collectives,
+    tree_leaves,
+)
 from ..errors import CaseError, first_line, is_out_of_memory
 from .changes import Cell, Changes, Place
 from .holders import ABSENT, Entries, Holder, Items, View
@@ -65,6 +72,7 @@ class FirstCall:
         self.moved_generators = self.randomness.moved()
         self.compilations = compilations()
         self.outputs = tensors_in(result)
+        self._graphs = graphs_awaiting_backward(conditions.device.device)
         require_real_tensors(self.outputs, [*self.outputs, *self.reach.tensors])
         self.outcome = Outcome.of(result)
         self.changes = self.snapshot.changes()
@@ -82,6 +90,23 @@ class FirstCall:
     @property
     def has_deferred_work(self) -> bool:
         return bool(self._finisher.kinds)
+
+    @property
+    def has_live_outputs(self) -> bool:
+        """A compiled graph's replay takes them over, and then torch refuses to show them."""
+        return not any(map(is_overwritten, self.outputs))
+
+    def repeating(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """We hold the first outputs, and compiled graphs would wait for their backward pass."""
+        graphs = self._graphs
+        if not graphs:
+            return fn
+
+        def as_a_new_step(*args: Any, **kwargs: Any) -> Any:
+            forgo_backward(graphs)
+            return fn(*args, **kwargs)
+
+        return as_a_new_step
 
     def _watch(self) -> Snapshot:
         call = self.call
@@ -172,7 +197,7 @@ class FirstCall:
             self.changes.undo()
             self.randomness.restore()
             self.call.prepare()
-            self.value = self.call.invoke()
+            self.value = self.repeating(self.call.invoke)()
 
     @contextlib.contextmanager
     def later_changes_undone(self, again: Callable[[], object] | None = None) -> Iterator[None]:
@@ -196,13 +221,13 @@ class FirstCall:
         return self._outcome_of_a_call()
 
     def _outcome_of_a_call(self) -> Outcome:
-        result = self.finish(self.call.invoke())
+        result = self.finish(self.repeating(self.call.invoke)())
         self.conditions.device.synchronize()
         return Outcome.of(result)
 
     def _is_overwritten(self, returned: Outcome) -> bool:
         """A graph's replays all write to the same outputs, and torch doesn't always mark that."""
-        if any(map(is_overwritten, self.outputs)):
+        if not self.has_live_outputs:
             return True
         if self.conditions.comm:  # one rank alone might then call again, and hang
             return False

@@ -76,7 +76,7 @@ class Rotation:
 
         changing = bool(self._changes.writes or self._changes.gradients)
         rotating = cold and moving_bytes > 0 and not self.flushes_always
-        fresh = _fresh_outputs(first.outputs, used) if rotating else []
+        fresh = _fresh_outputs(first.outputs, used) if rotating and first.has_live_outputs else []
         wanted = 1
         if rotating:
             wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
@@ -123,7 +123,7 @@ class Rotation:
         self._position += calls
         if not self._flush_each_lap:
             self._position %= len(self._slots)
-        callee = fn or self._call.fn
+        callee = self._first.repeating(fn or self._call.fn)
         hold = keep or self._results.append
         finish = self._first.finish
         arguments = [(s.args, s.kwargs) for s in itertools.islice(itertools.cycle(ahead), calls)]

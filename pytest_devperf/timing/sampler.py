@@ -123,7 +123,10 @@ class Sampler:
         return Block(tuple(map(significant, samples)), levels, significant(device.now() - start, 3))
 
     def _probe(self) -> dict[str, float]:
-        return (self._queue or self._device).probe() | self._rotation.probe()
+        probes = (self._queue or self._device).probe() | self._rotation.probe()
+        if self._queue and not self._queue.hides_launches:  # then the host's speed counts too
+            probes["dispatch"] = self._device.host_probe()
+        return probes
 
     def turn(self, core: int, batches: int) -> float:
         """The fastest of a few batches, since the other side has just evicted our caches."""

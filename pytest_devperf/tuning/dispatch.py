@@ -18,6 +18,7 @@ from ..calls.options import CaseOptions
 from ..devices import device_class, open_device
 from ..devices.protocol import Device
 from ..errors import CaseError, InputError, unknown
+from ..store.classes import stored_class
 from ..store.tuning_table import TuningTable, ValidatorMismatch, table_path
 from .outcome import TuneSettings
 from .race import race
@@ -118,7 +119,7 @@ class _Chooser:
             device = open_device(str(where), torch.get_num_threads())
             path = self._place
             if path.suffix.lower() != ".json":
-                path = table_path(path, device_class(device))
+                path = table_path(path, stored_class(path, device_class(device)))
             if not (path.exists() or self._racing):
                 _log.warning("there is no tuning table %s", path)
             table = TuningTable.load(path, current_validators(device.name))

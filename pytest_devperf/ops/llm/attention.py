@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...compat.torch_internals import lower_right_bias
 from ..draw import Draw, torch_dtype
 from . import sequences
 from .named import Pair, Sizes, Spec, Specs, drawn, named_operator, require
@@ -105,9 +106,7 @@ def _gathered(
 
 def _lower_right(new: int, cached: int, q: Tensor) -> Tensor:
     if q.is_cuda:  # there torch's own bias selects the flash kernel, and takes no memory
-        from torch.nn.attention.bias import causal_lower_right
-
-        return causal_lower_right(new, new + cached)
+        return lower_right_bias(new, new + cached)
     return q.new_ones(new, new + cached, dtype=torch.bool).tril_(cached)
 
 

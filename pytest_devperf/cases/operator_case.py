@@ -86,7 +86,7 @@ class OperatorCase:
                     self._check_beside_the_catalogue()
                 passes = stack.enter_context(first_calls(call, conditions))
             self.value = self._operator.output(problem, inputs, passes.forward.value)
-            if not (self._impl or conditions.is_virtual):
+            if not (self._impl or conditions.is_virtual or conditions.device.loads_lazily):
                 check_call_time(passes.timed.seconds, request)
             if request.thorough:
                 self._check(self.value, seed=0)

@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from ..errors import InputError
 from ..files.writing import write_atomically
 from ..locate.bisection.repository import Repository
 from ..locate.bisection.search import Culprit, Search
+from ..reports.lines import fitted, lines_of
 from ..units import MOST_LISTED, OUTPUT_SHOWN, counted
 from ..workers.janitor import scratch_folder
 from . import arguments
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> int:
         _tell(f"measuring {bad[:10]} against {good[:10]}")
         whole = repository.first_comparison(good, bad)
         if whole:
-            _tell(f"following {repository.case}: {whole.explanation.splitlines()[0]}")
+            _tell(f"following {repository.case}: {lines_of(whole.explanation)[0]}")
         culprits = Search(repository, _tell).culprits(good, bad, whole) if whole else []
     # pytest has applied the gate's rule, with any --devperf-allow that was passed on.
     is_green = not whole and repository.last_ending.exit_code == 0
@@ -88,7 +88,9 @@ def _account(repository: Repository, culprits: list[Culprit]) -> Iterator[str]:
     for index, culprit in enumerate(culprits):
         role = "A further loss came with" if index else "The first bad commit is"
         yield f"{role} {culprit.commit}\n  {repository.title(culprit.commit)}"
-        yield textwrap.indent(f"{repository.case}: {culprit.comparison.explanation}", "  ")
+        yield f"  {repository.case}:"
+        for line in lines_of(culprit.comparison.explanation):
+            yield from fitted(line, indent=4)
         if culprit.skipped:
             names = ", ".join(commit[:10] for commit in culprit.skipped)
             yield f"  These commits just before it can't run, and may be the cause: {names}"

@@ -46,6 +46,7 @@ class Schema(NamedTuple):
     returns_new: bool = True
     is_view: bool = False
     is_composite: bool = False  # it only calls other operators
+    is_fused_on_cuda: bool = False  # though it is composite elsewhere
 
     @property
     def full_name(self) -> str:
@@ -74,6 +75,7 @@ def schema_of(operator: Any) -> Schema:
         returns_new=not any(each.alias_info for each in declared.returns),
         is_view=operator.is_view or torch.Tag.inplace_view in operator.tags,
         is_composite=is_known and has(_KEYS.CompositeImplicitAutograd) and not has(_KEYS.CPU),
+        is_fused_on_cuda=is_known and operator.namespace == "aten" and has(_KEYS.CUDA),
     )
 
 
@@ -108,6 +110,8 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
         if not (schema.is_composite or schema.is_custom or schema.name in _LAYERS):
             return None
         if any(each.layout != torch.strided or each.is_nested for each in tensors):
+            return None
+        if schema.is_fused_on_cuda and any(each.is_cuda for each in tensors):
             return None
         if schema.is_composite:
             run = functools.partial(operator._op_dk, _KEYS.CompositeImplicitAutograd)

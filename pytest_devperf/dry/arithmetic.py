@@ -84,6 +84,16 @@ def _attention(arguments: Arguments, is_backward: bool) -> int:
     return int(2 * scores * (query.shape[-1] + value.shape[-1]))
 
 
+def _self_attention(arguments: Arguments, results: list[Tensor]) -> int:
+    """Of the fast paths of `MultiheadAttention` and `TransformerEncoderLayer`."""
+    source = arguments["src" if "src" in arguments else "query"]
+    lengths = [len(each) for each in source.unbind()] if source.is_nested else []
+    lengths = lengths or [source.shape[1]] * len(source)
+    weights = (each for name, each in arguments.items() if "weight" in name)
+    per_token = sum(each.numel() for each in tensors_among(list(weights)) if each.dim() == 2)
+    return sum(2 * n * per_token + 4 * n * n * arguments["embed_dim"] for n in lengths)
+
+
 def _distances(arguments: Arguments, results: list[Tensor]) -> int:
     return int(2 * results[0].numel() * arguments["x1"].shape[-1])
 
@@ -104,6 +114,8 @@ _FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
     "convolution_backward": _convolution_backward,
     **dict.fromkeys(("_cdist_forward", "_euclidean_dist"), _distances),
+    "_native_multi_head_attention": _self_attention,
+    "_transformer_encoder_layer_fwd": _self_attention,
     "mkldnn_rnn_layer": _recurrent_layer,
     "mkldnn_rnn_layer_backward": lambda *given: 2 * _recurrent_layer(*given),
 }

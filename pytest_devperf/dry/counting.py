@@ -64,6 +64,7 @@ def count(work: Callable[[], object], device: Device, memory: LiveMemory | None 
     counter = _Counter(device, memory or LiveMemory())
     with gc_paused(), counter.watching(sys._getframe()):
         work()
+        counter.pause()  # leaving the block calls Python too
     return counter.counted()
 
 
@@ -134,6 +135,9 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
                 self._seconds = self._now() - start
         if self._runs_compiled_code and not torch_operators.SEES_COMPILED_CODE:
             raise RuntimeError("this torch runs compiled code eagerly while it is watched")
+
+    def pause(self) -> None:
+        self._python.paused = True
 
     def _listen(self, caller: FrameType | None) -> None:
         self._cleanup.callback(setattr, _active, "counter", getattr(_active, "counter", None))

@@ -83,8 +83,17 @@ class Trial:
         findings = self.result.findings
         accepted_factor = self.run.criteria.accepted_factor
         binding = (f for f in findings if f.settled and not f.is_within(accepted_factor))
-        has_failed = any(finding.verdict in ("regressed", "error") for finding in binding)
+        verdicts = {finding.verdict for finding in binding}
+        # A reader wants to hear of a loss in time first, so that is confirmed in any case.
+        is_time_open = any(f.check == "time" and not f.settled for f in findings)
+        awaits_time = is_time_open and self._looks_slower
+        has_failed = "error" in verdicts or ("regressed" in verdicts and not awaits_time)
         return not (has_failed or all(finding.settled for finding in findings))
+
+    @property
+    def _looks_slower(self) -> bool:
+        evidence = self.source.evidence
+        return bool(evidence.estimate and evidence.estimate.loss > evidence.rule.threshold)
 
     @property
     def wants_profiler(self) -> bool:
@@ -186,7 +195,6 @@ class Trial:
             "",
             notes=notes,
             recordable=not self.run.settings.paired,
-            ran_before=self.source.ran_before,
             compute_limit=self._compute_limit(),
         )
 
@@ -201,8 +209,7 @@ class Trial:
         self.result = self._judged(self.source.evidence)
         evidence = self.source.evidence
         located = len(evidence.measurement.breakdowns)
-        looks_slower = evidence.estimate and evidence.estimate.loss > evidence.rule.threshold
-        needs_a_witness = looks_slower and located < params.WITNESSES
+        needs_a_witness = self._looks_slower and located < params.WITNESSES
         needs_one = self.run.settings.records(self.result.verdict) and not located
         if (needs_a_witness or needs_one) and not evidence.measurement.description.profiler_lingers:
             self.source.locate(case)

@@ -35,5 +35,4 @@ def judge(case: Result, evidence: Evidence) -> Result:
         code=case.code,
         recordable=case.recordable and is_sound and failed.isdisjoint(FLOORS),
         compute_limit=case.compute_limit,
-        ran_before=case.ran_before,
     )

@@ -3,7 +3,7 @@
 import traceback
 from dataclasses import replace
 
-from ..calls.frames import Line, is_projects, is_users
+from ..calls.frames import Line, is_projects, is_users, line_of, nearest_frame
 from ..checks.kernel import fault_finding
 from ..errors import CannotRun
 from ..observing.kernels import located
@@ -20,7 +20,8 @@ def with_virtual_cause(result: Result, error: BaseException) -> Result | None:
         finding = fault_finding(kernel, result.origin.target or "")
         return replace(result, findings=(finding,), faulty_kernel=kernel)
     if isinstance(error, CannotRun):
-        reason = f"{error}; it is called at {_raised_at(error)}"
+        line = _raised_at(error)
+        reason = f"{error}; it is called at {line}" if line.file else str(error)
         return replace(result, findings=(Finding("work", "error", reason),))
     return None
 
@@ -31,4 +32,4 @@ def _raised_at(error: BaseException) -> Line:
         for frame, number in reversed(frames):
             if condition(frame.f_code.co_filename):
                 return Line(frame.f_code.co_filename, number)
-    return Line("", 0)
+    return line_of(None, nearest_frame(is_projects))  # the test has given us the operator itself

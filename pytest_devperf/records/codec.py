@@ -97,9 +97,10 @@ def _decode_own_form(kind: Any, data: Any) -> Any:
 def _decode_scalar(kind: type, data: Any) -> Any:
     if type(data) is kind:
         return sys.intern(data) if isinstance(data, str) else data  # most texts recur in every case
-    whole = kind is int and type(data) is float and data.is_integer()
-    if whole or (kind is float and type(data) is int):
-        return kind(data)
+    if kind is int and type(data) is float and data.is_integer():
+        return int(data)
+    if kind is float and type(data) is int:
+        return data if data == float(data) else float(data)  # so that it is written back alike
     raise _expected(_NOUNS[kind], data)
 
 

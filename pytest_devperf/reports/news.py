@@ -32,9 +32,7 @@ def fate(result: Result) -> str:
 def reason_lines(result: Result) -> list[str]:
     """None if the figures say it all."""
     if result.verdict == "new":
-        has_replaced = result.recorded and result.ran_before
-        is_news = has_replaced or not (result.recorded or result.reason == NO_BASELINE)
-        return lines_of(result.reason) if is_news else []
+        return [] if result.reason == NO_BASELINE else lines_of(result.reason)
     is_a_gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
     if result.verdict != "pass" or result.recorded or is_a_gain:
         return lines_of(result.reason)

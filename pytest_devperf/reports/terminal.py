@@ -36,7 +36,7 @@ def _cases(results: list[Result], everything: bool) -> Iterator[Line]:
     heading, *figures = _aligned([columns.titles, *map(columns.cells, results)])
     names = [f"{result.verdict:<{_VERDICT_WIDTH}}{result.id}" for result in results]
     room = min(max(map(len, names)), WIDTH - len(heading))
-    yield f"{'verdict':<{_VERDICT_WIDTH}}case".ljust(room) + heading, "bold"
+    yield (f"{'verdict':<{_VERDICT_WIDTH}}case".ljust(room) + heading).rstrip(), "bold"
     for result, name, own in zip(results, names, figures, strict=True):
         colour = _colour(result)
         if len(name) > room:

@@ -65,6 +65,8 @@ class Expected:
     def absence(self, origin: Origin) -> str:
         """Why a case has no entry. Nothing is guessed, but a reader may know a renamed test."""
         reason = NO_BASELINE
+        if self._runtime.settings.records("new"):  # it is about to get one
+            return reason
         with usage_errors():
             others = [c for c in self._store.classes() if origin.key in self._store.entries(c)]
         if others:

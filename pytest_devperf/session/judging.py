@@ -10,6 +10,7 @@ from .. import clock
 from ..cases.case import Case
 from ..checks.selection import FLOORS
 from ..compat import pytest_internals
+from ..errors import first_line
 from ..files.writing import machine_lock
 from ..gate.case_count import CaseCount
 from ..gate.case_run import CaseRun
@@ -153,7 +154,7 @@ class Judging:
         if call.excinfo and isinstance(call.excinfo.value, GateFailure):
             report.longrepr = call.excinfo.getrepr(style="value", chain=False)
             assert report.longrepr.reprcrash  # in CI, pytest's last lines would repeat it whole
-            report.longrepr.reprcrash.message = str(call.excinfo.value).partition("\n")[0]
+            report.longrepr.reprcrash.message = first_line(call.excinfo.value)
         if self._current and call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             self._current.raised_in.add(call.when)
             self._explain_failure(self._current, call.excinfo.value, report)

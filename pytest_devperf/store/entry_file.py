@@ -22,9 +22,6 @@ _DETAILS = "details"
 _SUMMARY = "summary"
 
 _json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=fields_of).encode
-_compact_json = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, default=fields_of, separators=(",", ":")
-).encode
 
 
 @dataclass(frozen=True)
@@ -99,8 +96,9 @@ class EntryFormat(Generic[T]):
         for key in list(stored):
             # Each is dropped once it is decoded, which halves the memory for a large file.
             fields = stored.pop(key)
-            if _DETAILS in document:
-                fields = _joined(key, fields, details.pop(key, None) or details.get(key.lower()))
+            if self.readable:
+                rest = details.pop(key, None) or details.get(key.lower())
+                fields = _joined(key, fields, rest, self.readable)
             if self.migrate:
                 with blaming(f"at {key!r}"):
                     fields = self.migrate(fields)
@@ -127,7 +125,7 @@ class EntryFormat(Generic[T]):
 
     def _details(self, entry: T) -> str:
         fields = {name: v for name, v in _present(entry).items() if name not in self.readable}
-        return _compact_json(fields)[1:-1]
+        return _json(fields)[1:-1]
 
 
 def _section(name: str, entries: Mapping[str, T], body: Callable[[T], str]) -> Iterator[str]:
@@ -142,12 +140,16 @@ def _present(entry: object) -> dict[str, Any]:
     return {name: value for name, value in fields_of(entry).items() if value is not None}
 
 
-def _joined(key: str, shown: Any, details: Any) -> Any:
+def _joined(key: str, shown: Any, details: Any, readable: tuple[str, ...]) -> Any:
+    """An entry may also be whole in one place, as in an older file."""
     if not isinstance(shown, dict):
         return shown  # for the decoder to report
-    if not isinstance(details, dict):
+    own = {name: value for name, value in lower_keys(shown).items() if name != _SUMMARY}
+    if isinstance(details, dict):
+        return lower_keys(details) | own
+    if own.keys() <= set(readable):
         raise InputError(f"at {key!r}: it has no entry of the same name under {_DETAILS!r}")
-    return lower_keys(details) | {k: v for k, v in lower_keys(shown).items() if k != _SUMMARY}
+    return own
 
 
 def _digest(path: Path) -> bytes | None:

@@ -71,8 +71,6 @@ def _add(table: TuningTable, cells: list[str]) -> None:
     operator, params, kernel, *time = itertools.takewhile(_is_no_log, cells)
     [milliseconds] = (float(t.replace(",", ".")) for t in time) if time else [None]
     tail = ", ".join(cells[3 + len(time) :])
-    if tail:
-        tail = f" {tail}"  # as torch writes it
     if milliseconds == math.inf:  # no candidate could be timed, and JSON has no such number
         milliseconds = None
         tail = f"inf,{tail}".removesuffix(",")

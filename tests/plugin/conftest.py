@@ -77,7 +77,10 @@ class Project:
     def baselines(self):
         """Each entry with its details."""
         stored = json.loads(self.baseline_file.read_text(encoding="utf-8"))
-        return {key: stored["details"][key] | own for key, own in stored["baselines"].items()}
+        entries = {key: stored["details"][key] | own for key, own in stored["baselines"].items()}
+        for entry in entries.values():
+            del entry["summary"]
+        return entries
 
 
 @pytest.fixture

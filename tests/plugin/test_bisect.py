@@ -59,7 +59,7 @@ def test_it_finds_the_commit_inside_a_merge_past_a_broken_one(repository, capsys
     )
     output = capsys.readouterr()
     assert f"The first bad commit is {culprit}" in output.out
-    assert "test_it.py::test_it: utilization fell 23" in output.out
+    assert "test_it.py::test_it:\n    30% slower: " in output.out
     assert "skipping it" in output.err
     assert git(repository.path, "status", "--porcelain", "--branch") == before
 

@@ -82,9 +82,10 @@ def test_stored_and_offline(project, library, tmp_path, capsys):
     assert result.cases[0]["row"]["Avg latency(us)"] == 2000
     result.stdout.fnmatch_lines(
         [
-            "Layer regressed: syncs: *. Accept it with --devperf-update, or turn the check off "
-            "with --devperf-checks=no-syncs",
-            "regressed * 1 ms * 512 KiB  test_it.py::test_layer[[]memory]",
+            "Layer regressed: syncs: *",
+            "To accept it: pytest --devperf-update *",
+            '*@pytest.mark.devperf(checks="no-syncs")',
+            "regressed * test_it.py::test_layer[[]memory]*",
         ]
     )
     assert "leak: each call keeps" in (project.path / "out.md").read_text()

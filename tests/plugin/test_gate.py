@@ -70,7 +70,7 @@ def test_new_cases_pass_and_name_the_command(project):
     result = project.run("--devperf")
     result.assert_outcomes(passed=2, deselected=1)
     assert result.verdicts == ["new", "new"]
-    assert "To record the new cases: pytest --devperf-update-only=new" in result.text
+    assert "To record the new cases:\n  pytest --devperf-update-only=new" in result.text
     assert not project.baseline_file.exists()
     assert result.cases[0]["row"] == {
         "Dtype": "float32",
@@ -112,14 +112,15 @@ def test_a_failure_explains_itself_and_its_command_accepts_it(recorded):
     result.assert_outcomes(failed=1, passed=1, deselected=1)
     result.stdout.fnmatch_lines(
         [
-            "kernel regressed: utilization fell 50.0% *same operators ran slower (aten::add), or *",
+            "kernel regressed: 2× slower: the same operators ran slower (aten::add), or *",
+            "  utilization fell 50.0% *",
             "  utilization * 20.97% * 10.49%",
             "  bandwidth * 2.097 GB/s * 1.049 GB/s",
             "  latency * 1 ms * 2 ms",
             "  environment: torch 0.* -> *",
             "  judged in place: *rerun=False",
-            "regressed * 10.49% * 20.97% * -50.0% * test_it.py::test_kernel",
-            "pass * test_it.py::test_steady",
+            "regressed * test_it.py::test_kernel * 2 ms * 1 ms * -50.0% * 10.5% of 10 GB/s",
+            "pass * test_it.py::test_steady *",
         ]
     )
     assert "PerformanceRegression" in (recorded.path / "junit.xml").read_text()

@@ -53,5 +53,5 @@ def test_record_slow_down_fail_both_ways_read_the_report_and_accept(tmp_path, mo
         assert "new: aten::sin ×20" in text
 
     assert "Recorded 1 baseline" in shell("devperf accept run.json")
-    assert '+   "trace"' in shell("git diff")
+    assert '+   "summary"' in shell("git diff")
     shell("pytest --devperf")

@@ -99,12 +99,13 @@ def test_the_figures_side_by_side_are_the_ones_compared(project, machine, slowdo
     project.run("--devperf-update")
     result = project.run("--devperf", MACHINE=machine, SLOWDOWN=slowdown)
     [case] = result.cases
-    row = re.search(r"^\w+ +\w+ +([\d.]+)% +([\d.]+)% +([-+][\d.]+)%", result.text, re.MULTILINE)
-    now, before, change = map(float, row.groups())
-    assert 100 * (now / before - 1) == pytest.approx(change, abs=0.11)
+    row = re.search(r"test_it +([\d.]+) (.s) +([\d.]+) (.s) +([-+][\d.]+)%", result.text)
+    now, before = (float(row[n]) * (1000 if row[n + 1] == "ms" else 1) for n in (1, 3))
+    change = float(row[5])
+    assert 100 * (before / now - 1) == pytest.approx(change, abs=0.11)
     assert case["change_pct"] == pytest.approx(change, abs=0.06)
 
-    size = float(re.match(r"utilization \w+ ([\d.]+)%", case["reason"])[1])
+    size = float(re.search(r"utilization \w+ ([\d.]+)%", case["reason"])[1])
     assert size == pytest.approx(abs(change), abs=0.06)
     assert ("within the tolerance" in case["reason"]) == (size < 10)
     if case["verdict"] == "regressed":

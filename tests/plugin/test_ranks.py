@@ -10,6 +10,7 @@ import uuid
 import pytest
 
 from pytest_devperf.ops import collectives
+from pytest_devperf.workers.group import WorkerGroup
 
 ALLREDUCE = """
     import torch.distributed as dist
@@ -46,9 +47,16 @@ def test_every_collective_is_right_and_the_ranks_are_reused(project):
         def test_lacking(devperf):
             devperf.op("allreduce", [[8]], "int16", group=4)
     """)
+    started = []
+
+    def start(recipe, slot, size, *rest):
+        started.append(size)
+        return WorkerGroup(recipe, slot, size, *rest)
+
+    project.monkeypatch.setattr("pytest_devperf.workers.pool.WorkerGroup", start)
     result = project.run("--devperf-max-time=0.01", "--devperf-link-peak=1", "--devperf-report=out")
     result.assert_outcomes(passed=2 * len(collectives.OPERATORS), skipped=1)
-    assert result.text.count("starting 4 ranks") == 1
+    assert started == [4]
     assert "int16" in result.cases[-1]["reason"]
     factors = {case["operator"]: case["work"]["bus_factor"] for case in result.cases}
     assert (factors["allreduce"], factors["comm_gather"], factors["reduce"]) == (1.5, 0.75, 1)
@@ -64,7 +72,7 @@ def test_users_code_is_recorded_across_launches_and_gated(project):
         project.run("--devperf-update", "--devperf-processes=2", "--devperf-link-peak=2").ret == 0
     )
     stored = json.loads((project.path / "baselines/cpu-virtual-1t-gloo-1x2.json").read_text())
-    assert stored["baselines"]["test_it.py::test_own"]["processes"] == 2
+    assert stored["details"]["test_it.py::test_own"]["processes"] == 2
 
     result = project.run("--devperf", SLOWDOWN=2)
     [case] = result.cases

@@ -1,10 +1,11 @@
 """The CI recipes' own commands, in a scratch repository.
 
-Installing takes minutes, so it is left out unless DEVPERF_SOURCE names the plugin's source.
+Installing takes minutes, so it is left out unless DEVPERF_SOURCE is the URL of the plugin's source.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,14 @@ import yaml
 from repositories import commit, git
 
 RECIPES = Path(__file__).parents[2] / "examples/ci"
-PROJECT = '[project]\nname = "library"\nversion = "1"\n[tool.setuptools]\npy-modules = ["library"]'
+PROJECT = f"""
+    [project]
+    name = "library"
+    version = "1"
+    optional-dependencies.test = ["pytest-devperf[html] @ {os.environ.get("DEVPERF_SOURCE")}"]
+    [tool.setuptools]
+    py-modules = ["library"]
+"""
 
 
 @pytest.fixture
@@ -53,6 +61,7 @@ def run_job(name, repository, home, **variables):
     files = {"GITHUB_PATH": home / "path", "GITHUB_STEP_SUMMARY": home / "summary"}
     files["GITHUB_PATH"].touch()
     variables |= files | {"RUNNER_TEMP": home, "DEVICE": "cpu", "MODE": "--devperf"}
+    variables["TARGETS"] = "cpu"
     codes = []
     for script in scripts[not installing :]:
         variables["PATH"] = ":".join([*files["GITHUB_PATH"].read_text().split(), path])
@@ -82,6 +91,21 @@ def test_gitlab_blames_no_request_for_the_target_branchs_loss(
     variables["CI_MERGE_REQUEST_TARGET_BRANCH_SHA"] = target * merged_results
     assert run_job("gitlab.yml", repository, tmp_path, **variables) == [code]
     assert (repository.path / "devperf/junit.xml").exists()
+    assert len(json.loads((repository.path / "devperf/quality.json").read_text())) == code
+
+
+def test_the_job_for_targets_fails_a_commit_that_does_more_work(repository, tmp_path):
+    repository.write("def test_it(devperf): devperf(lambda: X.sin())")
+    git(repository.path, "commit", "-qam", "base")
+    repository.write("def test_it(devperf): devperf(lambda: X.sin().cos())")
+    git(repository.path, "commit", "-qam", "more")
+    assert run_job("github-target.yml", repository, tmp_path) == [1, 0]
+    assert "regressed" in (tmp_path / "summary").read_text()
+
+
+@pytest.mark.parametrize("name", ["github-paired.yml", "github-target.yml", "gitlab.yml"])
+def test_a_forks_request_needs_no_variable_or_secret(name):
+    assert not re.search(r"vars\.|secrets\.|\$\{?DEVPERF", (RECIPES / name).read_text())
 
 
 def test_the_nightly_job_bisects_the_loss_that_its_history_shows(repository, tmp_path):
@@ -106,4 +130,4 @@ def test_the_nightly_job_bisects_the_loss_that_its_history_shows(repository, tmp
 def test_the_github_recipes_pass_actionlint():
     recipes = list(RECIPES.glob("github-*.yml"))
     done = subprocess.run(["actionlint", *recipes], capture_output=True, text=True)
-    assert (len(recipes), done.returncode, done.stdout) == (3, 0, "")
+    assert (len(recipes), done.returncode, done.stdout) == (4, 0, "")

@@ -1,6 +1,7 @@
 """What bounds a case, and the figure that it leads with."""
 
 import json
+import re
 
 import pytest
 
@@ -37,8 +38,8 @@ def test_each_case_leads_with_what_bounds_it(project):
     assert result.cases[0]["compute_utilization_pct"] == pytest.approx(134.2)
     assert result.cases[1]["compute_utilization_pct"] is None
     lines = [" ".join(line.split()) for line in result.outlines]
-    starts = "compute 134.22%", "memory 20.97%", "overhead 1 ms", "overhead 1 us", "memory 1 ms"
-    assert [s for s in starts if not any(line.startswith(f"new {s}") for line in lines)] == []
+    shares = re.findall(r"[\d.]+% of .*", result.text)
+    assert shares == ["134.2% of 0.1 TFLOP/s", "21.0% of 10 GB/s"]
     assert "256,000 tokens/s" in lines
     assert "suspicious" not in result.text
 

@@ -50,7 +50,7 @@ def test_a_thread_count_that_a_test_or_its_fixture_sets_holds_for_that_test(proj
     """)
     result = project.run("--devperf")
     assert [case["row"]["Avg latency(us)"] for case in result.cases] == [2000, 3000, 3000, 1000]
-    assert "measured with the 2 threads that the test has set" in result.cases[0]["notes"]
+    assert "measured with the threads that the test has set" in result.cases[0]["notes"]
     assert "A module sets 5 threads when it is imported" in result.text
 
 

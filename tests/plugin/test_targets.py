@@ -48,7 +48,7 @@ def test_a_target_times_nothing_and_starts_no_process(counted):
     worse = counted.run(TARGET, PASSES=11)
     assert (worse.ret, worse.verdicts) == (1, ["regressed"])
     assert "operators 12 → 13" in worse.cases[0]["reason"]
-    assert "it grew most in aten::exp at library.py:7" in worse.cases[0]["reason"]
+    assert "aten::exp has 9.9% more cost at library.py:7" in worse.cases[0]["reason"]
     assert "To accept it: pytest --devperf-update --devperf-target=cpu" in worse.text
     assert "starting" not in recorded.text + same.text + worse.text
     assert counted.run(TARGET, PASSES=5).verdicts == ["improved"]
@@ -140,9 +140,8 @@ def test_more_collectives_fail(project):
     assert case["counts"]["collectives"] == {"allreduce": {"calls": 1, "bytes": 4096}}
     assert [path.name for path in (project.path / "baselines").iterdir()] == ["target-cpu.json"]
     [case] = project.run(TARGET, PARTS=4).cases
-    assert case["reason"].startswith(
-        "comm: it makes allreduce ×4 with 4 KiB, and made allreduce ×1"
-    )
+    lead = "comm: 4 collectives, from 1; allreduce in float32 has grown at test_it.py:9;"
+    assert case["reason"].startswith(lead)
 
 
 def test_work_that_no_count_sees_asks_for_a_timed_run(project):
@@ -191,7 +190,7 @@ def test_in_a_timed_run_a_higher_cost_fails_if_the_time_is_worse_at_all(
     counted.run("--devperf-update", "--devperf-processes=3")
     [case] = counted.run("--devperf", SLOWDOWN=slowdown, PASSES=passes).cases
     assert case["verdict"] == verdict
-    assert case["reason"].startswith("work: its cost rose") == (verdict == "regressed")
+    assert case["reason"].startswith("7% slower: ") == (verdict == "regressed")
 
 
 def test_a_new_sync_is_always_named_and_fails_where_gpus_matter(counted):

@@ -95,7 +95,9 @@ def test_a_drop_that_was_not_written_says_so_in_every_report(recorded, monkeypat
     assert latencies(recorded) == [1000]
     assert (case["verdict"], case["recorded"]) == ("regressed", False)
     assert cause in case["not_recorded"]
-    result.stdout.fnmatch_lines(["regressed * -66.7% *", f"*not recorded: *{cause}*"])
+    pytest.LineMatcher(result.text.splitlines()).fnmatch_lines(
+        ["regressed * -66.7% *", f"*not recorded: *{cause}*"]
+    )
     assert "Recorded" not in result.text
     assert "No baseline needed" not in result.text
 
@@ -127,7 +129,7 @@ def test_a_spread_that_was_wide_only_once_is_recorded_without_those_processes(pr
     result = project.run("--devperf-update", "--devperf-processes=3", TIMES=times)
     entry = project.baselines()["test_it.py::test_it"]
     assert (result.ret, entry["latency_us"], entry["processes"]) == (0, 1200, 3)
-    assert "measured again, because its first spread was too wide" in result.text
+    assert "measured again, because its first spread was too wide" in result.cases[0]["notes"]
 
 
 def test_a_stored_spread_that_is_too_wide_is_named_and_replaced(recorded):

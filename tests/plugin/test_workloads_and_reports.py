@@ -121,7 +121,8 @@ def test_pytest_benchmark_gets_every_measurement(project):
                 devperf.configure(name=name)
                 devperf(kernel, X[:1], microseconds)
     """)
-    result = project.run("--devperf", "--benchmark-json=b.json")
+    assert "benchmark: 2 tests" not in project.run("--devperf", "--benchmark-json=b.json").text
+    result = project.run("--devperf", "--benchmark-columns=median")
     result.stdout.fnmatch_lines(["*benchmark: 2 tests*", "test_it?dtype0?::short *"])
     saved = json.loads((project.path / "b.json").read_text())["benchmarks"]
     assert [round(entry["stats"]["median"] * 1e6) for entry in saved] == [10, 3000]

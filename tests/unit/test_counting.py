@@ -146,7 +146,7 @@ def test_a_cost_lies_in_its_module_and_line():
     model = Model()
     first, second, *_ = counted(lambda: model(X)).counts.sites
     python, product = sorted([first, second], key=lambda site: site.operator)
-    assert (product.module, product.operator, product.operators) == ("layers.*", "aten::addmm", 3)
+    assert (product.module, product.operator, product.operators) == ("layers.*", "aten::linear", 3)
     assert (python.module, python.operator) == ("", "")
     numbers = [int(site.line.rpartition("test_counting.py:")[2]) for site in (python, product)]
     assert numbers[1] == numbers[0] + 1

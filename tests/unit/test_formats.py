@@ -71,9 +71,10 @@ def test_a_stored_record_opens_whole_and_gives_every_format(name, folder, tmp_pa
     assert holds(record.to_record(run), stored)
     for format_name, kind in FORMATS.items():
         kind.write([run], path := tmp_path / format_name)
-        assert (
-            any(path.rglob("result-*.json")) if kind.folder else "test_" in path.read_text("utf-8")
-        )
+        if kind.folder:
+            assert any(path.rglob("result-*.json"))
+        elif format_name not in ("github", "gitlab"):  # these list only failures
+            assert "test_" in path.read_text("utf-8")
 
 
 def test_a_case_without_findings_gets_one_and_keeps_the_criteria_that_it_failed():

@@ -30,12 +30,11 @@ def markdown(made):
 def test_users_text_stays_text(text):
     case = result(text, verdict="regressed", reason=text, notes=(text,))
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown(run(case)))
-    cells = re.findall(r"<td[^>]*>(.*?)</td>", page)
-    assert len(cells) == 9
-    name, reason = re.fullmatch("<code>(.*)</code>", cells[1])[1], cells[8]
+    name = re.search("<code>(.*?)</code>", page)[1]
+    reason = re.search("<li>(.*?)</li>", page)[1]
     assert html.unescape(name) == html.unescape(reason).replace("\u200b", "") == text
     assert not re.search(r"@\w|#\d|://", html.unescape(reason))
-    plain = {"h3", "p", "table", "thead", "tbody", "tr", "th", "td", "code", "ul", "li"}
+    plain = {"h3", "p", "strong", "code", "ul", "li", "br"}
     assert set(re.findall(r"</?(\w+)", page)) <= plain
 
 

@@ -204,10 +204,13 @@ def test_tunableop_round_trip(tmp_path, encoding, newline):
 
 def test_tunableop_with_its_blas_log(tmp_path):
     log = ",BLAS_PARAMS: - { function: matmul, M: 8, N: 8, transA: N }"
+    untimed = "GemmTunableOp_Half_TN,tn_{}_8_8,Default,inf"
     lines = [line + log * (not line.startswith("Validator")) for line in CSV.splitlines()]
+    lines += [untimed.format(1), untimed.format(2) + log]
     (tmp_path / "logged.csv").write_text("\n".join(lines))
-    write_tunableop(read_tunableop(tmp_path / "logged.csv"), tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text() == CSV
+    read_tunableop(tmp_path / "logged.csv").save(tmp_path / "table.json")
+    write_tunableop(TuningTable.load(tmp_path / "table.json"), tmp_path / "out.csv")
+    assert sorted((tmp_path / "out.csv").read_text().splitlines()) == sorted(lines)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])

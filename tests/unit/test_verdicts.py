@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from synthetic import DESCRIPTION, baseline, reading, result
 
-from pytest_devperf.checks.causes import slowdown_cause
+from pytest_devperf.checks.causes import trace_difference
 from pytest_devperf.records.limits import PeakBandwidth
 from pytest_devperf.records.measurement import Measurement, Trace
 from pytest_devperf.records.packing import PackedReadings
@@ -172,8 +172,8 @@ def test_cases_come_out_of_a_batch_as_they_do_alone(monkeypatch):
 def test_causes():
     before = Trace({"aten::add": 1, "aten::mul": 2}, 0, 0)
     cloning = Trace(before.operators | {"aten::clone": 1}, 16 << 20, 0)
-    assert slowdown_cause(before, cloning, []) == "new: aten::clone ×1, 16 MiB more allocated"
-    assert slowdown_cause(before, Trace({"aten::add": 3}, 0, 0), []) == (
+    assert trace_difference(before, cloning) == "new: aten::clone ×1, 16 MiB more allocated"
+    assert trace_difference(before, Trace({"aten::add": 3}, 0, 0)) == (
         "more: aten::add ×3 (was ×1); gone: aten::mul ×2"
     )
-    assert slowdown_cause(before, before, []).startswith("the same operators ran slower")
+    assert trace_difference(before, before) == ""

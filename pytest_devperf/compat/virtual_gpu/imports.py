@@ -13,12 +13,17 @@ Adapter = Callable[[Any], object]
 class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self) -> None:
         self.adapters: dict[str, list[Adapter]] = {}
+        self._is_asking = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.adapters:
+        if name not in self.adapters or self._is_asking:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        self._is_asking = True  # other finders may ask all the rest in turn, as this one does
+        try:
+            found = (finder.find_spec(name, path, target) for finder in sys.meta_path)
+            spec = next(filter(None, found), None)
+        finally:
+            self._is_asking = False
         if spec and spec.loader:
             loader: Any = spec.loader
             execute = loader.exec_module
@@ -36,7 +41,7 @@ _finder = _Finder()
 
 
 def when_imported(name: str, adapt: Adapter) -> None:
-    if name in sys.modules:
+    if sys.modules.get(name):
         adapt(sys.modules[name])
         return
     _finder.adapters.setdefault(name, []).append(adapt)

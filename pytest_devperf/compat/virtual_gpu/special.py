@@ -14,6 +14,7 @@ from .values import BLANK, REAL, on_the_host, quality_of
 _aten = torch.ops.aten
 _gather = Operator(_aten.index.Tensor)
 _find = Operator(_aten.nonzero.default)
+_distinct = Operator(_aten._unique2.default)
 
 
 def _quality(*tensors: Tensor) -> int:
@@ -81,9 +82,26 @@ def nonzero(mask: Tensor) -> Any:
     if quality_of(mask) != BLANK:
         return _find(mask)
     report_made_up_read()
-    found = torch.empty(mask.numel(), mask.dim(), dtype=torch.int64, device=GPU)
-    values.mark(found, BLANK)
-    return found
+    return _blank((mask.numel(), mask.dim()), torch.int64)
+
+
+def unique(
+    tensor: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """Likewise, a tensor with no values has no two alike."""
+    if quality_of(tensor) != BLANK:
+        return _distinct(tensor, sorted, return_inverse, return_counts)
+    report_made_up_read()
+    count = tensor.numel()
+    inverse = _blank(tensor.shape if return_inverse else (0,), torch.int64)
+    counts = _blank((count if return_counts else 0,), torch.int64)
+    return _blank((count,), tensor.dtype), inverse, counts
+
+
+def _blank(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    result = torch.empty(shape, dtype=dtype, device=GPU)
+    values.mark(result, BLANK)
+    return result
 
 
 def index(tensor: Tensor, indices: list[Tensor | None]) -> Any:
@@ -119,6 +137,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "equal": equal,
     "allclose": allclose,
     "nonzero": nonzero,
+    "_unique2": unique,
     "index.Tensor": index,
     "masked_select": masked_select,
     "set_": forget_storage,

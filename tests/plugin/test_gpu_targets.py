@@ -1,0 +1,293 @@
+"""Gating on virtual GPUs, each run in a new process."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from repositories import commit
+
+ROOT = Path(__file__).parents[2]
+H100 = "--devperf-target=h100"
+MODEL = """
+    import os, torch
+
+    def loss(weight, x):
+        scores = x @ weight
+        if os.environ.get("WIDEN"):
+            scores = scores.float()
+        if os.environ.get("LOG"):
+            print(scores.sum().item())
+        return scores.sum()
+"""
+TESTS = """
+    import os, pytest, torch, torch.distributed as dist
+    from model import loss
+
+    def halves(*shape):
+        return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+
+    def test_loss(devperf):
+        devperf(loss, halves(4096, 32768), halves(8192, 4096))
+
+    @pytest.mark.devperf(group=64)
+    def test_reduce(devperf):
+        def reduce(x):
+            dist.all_reduce(x.float() if os.environ.get("WIDEN") else x)
+        devperf(reduce, halves(1 << 24))
+"""
+KERNELS = """
+    import os, torch, triton, triton.language as tl
+
+    FAULT = os.environ.get("FAULT", "")
+
+    @triton.jit
+    def scale(x, out, FAULT: tl.constexpr):
+        offsets = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        if FAULT == "narrow":
+            values = tl.load(x + 2 * offsets)
+        else:
+            values = tl.load(x + offsets)
+        if FAULT == "float64":
+            values = values.to(tl.float64) / 3
+        if FAULT == "misspelt":
+            values = tl.root(values)
+        tl.store(out + offsets, values)
+
+    @triton.jit
+    def multiply(a, c, size, K: tl.constexpr):
+        rows = tl.arange(0, 64)
+        total = tl.zeros((64, 64), tl.float32)
+        for first in range(0, size, K):
+            k = first + tl.arange(0, K)
+            left = tl.load(a + rows[:, None] * size + k[None, :])
+            total += tl.dot(left, tl.load(a + k[:, None] * size + rows[None, :]))
+        tl.store(c + rows[:, None] * size + rows[None, :], total)
+
+    def test_scale(devperf):
+        x, out = torch.empty(2, 1 << 22, device="cuda").unbind()
+        devperf(lambda: scale[(1024,)](x, out, FAULT))
+
+    def test_multiply(devperf):
+        a, c = torch.empty(2, 1024, 1024, device="cuda", dtype=torch.float16).unbind()
+        devperf(lambda: multiply[(1,)](a, c, 1024, 256 if FAULT == "large" else 32, num_stages=3))
+"""
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    """One for all of xdist's workers, since each test has a home of its own."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if own.name.startswith("popen") else own) / "virtual-gpu"
+
+
+@pytest.fixture
+def gpu(project, cache, monkeypatch):
+    monkeypatch.setenv("DEVPERF_CACHE_DIR", str(cache))
+    (project.path / "pytest.ini").write_text("[pytest]")
+    run = project.run
+    project.run = lambda *arguments, **variables: run(*arguments, process="new", **variables)
+    return project
+
+
+@pytest.fixture
+def model(gpu):
+    gpu.write(MODEL, "model.py", header="")
+    gpu.write(TESTS, header="")
+    return gpu
+
+
+@pytest.fixture
+def kernels(gpu):
+    pytest.importorskip("triton")
+    gpu.write(KERNELS, header="")
+    return gpu
+
+
+def leads(result):
+    return [case["reason"].split("; ")[:2] for case in result.cases]
+
+
+@pytest.mark.parametrize("name", ["test_torch.py", "test_models.py", "test_triton.py"])
+def test_on_the_virtual_gpu(gpu, name):
+    for file in ("conftest.py", name):
+        shutil.copy(ROOT / "tests/virtual" / file, gpu.path)
+    result = gpu.run(H100, "--tb=short")
+    assert result.ret == 0 or "1 skipped in" in result.text
+
+
+def test_a_model_is_gated_on_its_counts(model):
+    assert model.run(H100, "--devperf-update").ret == 0
+    stored = (model.path / "baselines/target-h100.json").read_text()
+    assert str(model.path) not in stored
+    assert json.loads(stored)["baselines"]["test_it.py::test_reduce"]["summary"].endswith(
+        "sends 32 MiB"
+    )
+
+    result = model.run(H100, "--devperf-html=report.html", WIDEN=1)
+    loss, reduce = result.cases
+    assert (result.ret, result.verdicts) == (1, ["regressed"] * 2)
+    assert "aten::to holds 1 GiB of float32 [8192, 32768] at model.py:7" in loss["reason"].replace(
+        "_to_copy", "to"
+    )
+    assert (loss["peak_memory_bytes"] >> 20, loss["total_memory_bytes"] >> 20) == (1536, 1856)
+    assert "of the h100's 79.65 GiB" in result.text
+    assert "allreduce went from bfloat16 to float32 at test_it.py:14" in leads(result)[1]
+    assert '"memory":{"now":[' in (model.path / "report.html").read_text()
+    assert reduce["target"] == "h100"
+
+
+def test_a_paired_run_can_accept_a_new_sync(model):
+    commit(model)
+    model.write(MODEL.replace('os.environ.get("LOG")', "True"), "model.py", header="")
+    paired = H100, "--devperf-against=main", "-k", "loss"
+    result = model.run(*paired)
+    assert (result.ret, leads(result)[0][1]) == (1, "new: aten::item at model.py:9")
+    assert "Devperf-Accept: test_it.py::test_loss 2x" in result.text
+    assert model.run(*paired, "--devperf-accept=*::test_loss 2x").ret == 0
+
+
+def test_a_conftest_adds_a_target_and_what_doesnt_fit_it_is_an_error(model):
+    model.write(
+        """
+        import dataclasses
+        from pytest_devperf import TARGETS
+
+        def pytest_devperf_targets():
+            return [dataclasses.replace(TARGETS["l4"], name="tiny", memory_bytes=512 << 20)]
+        """,
+        "conftest.py",
+        header="",
+    )
+    result = model.run("--devperf-target=l4,tiny", "--devperf-update", "-k", "loss")
+    assert [(case["id"], case["verdict"]) for case in result.cases] == [
+        ("test_it.py::test_loss[l4]", "new"),
+        ("test_it.py::test_loss[tiny]", "error"),
+    ]
+    assert leads(result)[1][0] == "memory: it needs 832 MiB, and the tiny has 512 MiB"
+    assert [path.name for path in model.path.glob("baselines/*")] == ["target-l4.json"]
+
+
+def test_what_a_test_raises_still_fails_it(gpu):
+    gpu.write(
+        """
+        import torch
+
+        def test_shape(devperf):
+            assert devperf(torch.sin, torch.ones(1 << 20, device="cuda")).shape == (1,)
+
+        def test_operator(devperf):
+            devperf(torch.Tensor.to_sparse, torch.ones(1024, 1024, device="cuda"))
+        """,
+        header="",
+    )
+    result = gpu.run(H100)
+    result.assert_outcomes(failed=2)
+    assert result.verdicts[1] == "error"
+    assert "_to_sparse" in result.cases[1]["reason"]
+    assert "test_it.py:8" in result.cases[1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "message"),
+    [
+        ([H100], {"CXX": "no-such-compiler"}, "needs a C++ compiler, and there is no no-such"),
+        ([H100], {"CXX": "false"}, "can't be built with false"),
+        (["--devperf-target=h10"], {}, "h100"),
+    ],
+)
+def test_a_run_that_cant_start_says_why(model, arguments, variables, message):
+    empty = {"DEVPERF_CACHE_DIR": model.path / "cache"} if variables else {}
+    result = model.run(*arguments, **empty, **variables)
+    assert (result.ret, message in result.text, "Traceback" in result.text) == (4, True, False)
+
+
+def test_it_needs_no_triton(model):
+    model.write('import sys; sys.modules["triton"] = None', "hide.py", header="")
+    assert model.run("-p", "hide", H100, "--devperf-suite=smoke").ret == 0
+
+
+def test_worse_machine_code_fails_with_its_line(kernels):
+    assert kernels.run(H100, "--devperf-update").ret == 0
+    result = kernels.run(H100, "-k", "scale", "--devperf-markdown=summary.md", FAULT="narrow")
+    assert leads(result) == [
+        ["kernel: in scale, a load narrowed from 128 to 32 bits on h100", "see test_it.py:10"]
+    ]
+    assert "| scale | h100 |" in (kernels.path / "summary.md").read_text()
+    result = kernels.run(H100, FAULT="float64")
+    assert leads(result)[0] == [
+        "kernel: scale now has float64 arithmetic on h100",
+        "see test_it.py:14",
+    ]
+    assert "kernel: its machine code is identical" in [
+        each["reason"] for each in result.cases[1]["findings"]
+    ]
+
+
+def test_a_kernel_that_doesnt_fit_or_compile_fails_without_a_baseline(kernels):
+    result = kernels.run(
+        "--devperf-target=h100,l4", "--devperf-update", "-k", "multiply", FAULT="large"
+    )
+    assert (result.ret, result.verdicts) == (1, ["new", "regressed"])
+    assert "multiply doesn't fit on l4: it needs 131072 bytes of shared memory" in result.text
+    result = kernels.run("--devperf-target=mi300x", FAULT="misspelt")
+    assert (result.ret, result.verdicts) == (1, ["regressed", "new"])
+    assert leads(result)[0][1] == "it is at test_it.py:16"
+
+
+@pytest.mark.parametrize(
+    ("mishap", "cause"),
+    [("os.abort()", "was killed by SIGABRT"), ("time.sleep(600)", "took over 8 s")],
+)
+def test_a_compiler_that_aborts_or_hangs_fails_one_case(kernels, mishap, cause):
+    kernels.write(
+        f"""
+        import os, time, triton.compiler
+        make_ir = triton.compiler.ASTSource.make_ir
+
+        def broken(source, *args, **kwargs):
+            if source.name == "multiply":
+                {mishap}
+            return make_ir(source, *args, **kwargs)
+
+        triton.compiler.ASTSource.make_ir = broken
+        """,
+        "conftest.py",
+        header="",
+    )
+    result = kernels.run(H100, "--devperf-timeout=8")
+    assert (result.verdicts[1], len(result.cases)) == ("regressed", 2)
+    assert f"the compiler {cause}" in result.cases[1]["reason"]
+
+
+def test_a_script_gets_its_arguments(kernels):
+    kernels.write(
+        """
+        import sys, torch, triton.testing
+        from test_it import scale
+
+        x = torch.empty(int(sys.argv[2]), device="cuda")
+        triton.testing.do_bench(lambda: scale[(len(x) // 1024,)](x, x, ""))
+        """,
+        "bench.py",
+        header="",
+    )
+    script = "--devperf-script=bench.py", "--devperf-script-args=--size 1048576", "-k", "bench"
+    [case] = kernels.run(H100, *script).cases
+    assert ([kernel["name"] for kernel in case["kernels"]], case["counts"]["operators"]) == (
+        ["scale"],
+        1,
+    )
+
+
+def test_the_comparison_with_a_real_gpu_counts_what_differs(kernels):
+    cases = {case["id"]: case for case in kernels.run(H100, "-k", "scale").cases}
+    other = json.loads(json.dumps(cases))
+    other["test_it.py::test_scale"]["kernels"][0]["registers"] += 1
+    code = "from benchmarks.targets.real import *; print(*comparison(*json.load(sys.stdin)))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT, input=json.dumps([cases, other]), text=True
+    )
+    assert printed.endswith("4 of 5 figures are equal\n")

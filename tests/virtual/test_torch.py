@@ -174,8 +174,17 @@ def test_a_benchmark_test_is_counted(benchmark):
     assert benchmark(torch.sin, cuda(4096, 4096)).shape == (4096, 4096)
 
 
-@pytest.mark.skipif(not hasattr(torch, "_fused_rms_norm"), reason="this torch has no such kernel")
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="this torch has no such kernel")
 def test_an_operator_that_is_fused_only_on_a_gpu_is_one(counted):
     x, weight = cuda(4096, 4096), cuda(4096)
     case = counted(lambda x, weight: F.rms_norm(x, [4096], weight), x, weight, mode="full")
     assert list(case.trace.operators) == ["aten::_fused_rms_norm", "aten::_fused_rms_norm_backward"]
+
+
+def test_a_made_up_router_spreads_its_tokens_evenly(counted):
+    def route(scores):
+        return torch.histc(scores.topk(2).indices.int(), bins=8, min=0, max=7)
+
+    scores = cuda(65536, 8)
+    assert route(scores).tolist() == [65536 // 4] * 8
+    assert counted(route, scores).counts.syncs == 0

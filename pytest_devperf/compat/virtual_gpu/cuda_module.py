@@ -15,6 +15,7 @@ from torch import UntypedStorage
 from ...units import KIB
 from . import attention, native, streams, values
 from .execution import GPU
+from .generators import adapt_generators
 from .imports import when_imported
 from .listening import report_made_up_read, report_wait
 from .model import target
@@ -65,6 +66,7 @@ def adapt_torch() -> None:
         "_can_use_cudnn_attention": attention.can_use_cudnn,
     }
     vars(torch._C).update(below)
+    adapt_generators()
     _adapt_module()
     _adapt_storages()
     when_imported("torch.testing._comparison", _adapt_comparisons)

@@ -88,10 +88,14 @@ Memory* const device_memory = new Memory(kGpu);
 Memory* const pinned_memory = new Memory(Device(DeviceType::CPU));
 
 // Streams have names and nothing else, since all work is done when it is launched.
-struct Streams final : impl::NoOpDeviceGuardImpl<DeviceType::CUDA> {
+struct Streams final : impl::DeviceGuardImplInterface {
   static inline thread_local StreamId current = 0;
   static inline std::atomic<StreamId> count{0};
 
+  DeviceType type() const override { return DeviceType::CUDA; }
+  DeviceIndex deviceCount() const noexcept override { return 1; }
+  void setDevice(Device) const override {}
+  void uncheckedSetDevice(Device) const noexcept override {}
   Device exchangeDevice(Device) const override { return kGpu; }
   Device getDevice() const override { return kGpu; }
   Stream getStream(Device) const noexcept override { return Stream(Stream::UNSAFE, kGpu, current); }
@@ -104,13 +108,16 @@ struct Streams final : impl::NoOpDeviceGuardImpl<DeviceType::CUDA> {
   void record(void**, const Stream&, const DeviceIndex, const EventFlag) const override {}
   void block(void*, const Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
+  bool queryStream(const Stream&) const override { return true; }
+  void synchronizeStream(const Stream&) const override {}
   void synchronizeEvent(void*) const override {}
   void synchronizeDevice(const DeviceIndex) const override {}
   double elapsedTime(void*, void*, const DeviceIndex) const override { return 1; }
 };
 
 struct GpuGenerator final : at::CPUGeneratorImpl {
-  GpuGenerator() { device_ = kGpu; }
+  GpuGenerator() { move(this); }
+  static void move(GeneratorImpl* generator) { generator->*(&GpuGenerator::device_) = kGpu; }
 };
 
 // Some of these are virtual only in some releases, and so have no `override`.
@@ -209,6 +216,8 @@ void resize(StorageImpl* storage, size_t size) {
   const DataPtr old = storage->set_data_ptr(device_memory->allocate(size));
   storage->set_nbytes(size);
 }
+
+void move_generator(GeneratorImpl* generator) { GpuGenerator::move(generator); }
 
 int64_t allocated() { return books.allocated; }
 int64_t peak() { return books.peak; }

@@ -22,7 +22,7 @@ from .cache import cache_folder
 
 _SOURCE = Path(__file__).with_name("device.cpp")
 _TORCH = Path(torch.__file__).parent
-_CURE = "Use a torch from 2.6 to 2.14 on Linux, or --devperf-target=cpu"
+_CURE = "Use a torch from 2.6 to 2.16 on Linux, or --devperf-target=cpu"
 # A release that has changed what the C++ relies on may crash, so another process tries first.
 _TRIAL = """
 import ctypes, sys, torch
@@ -30,7 +30,6 @@ ctypes.PyDLL(sys.argv[1]).install()
 torch.cuda._initialized = True
 assert torch.empty(4, device="cuda").view(2, 2).is_cuda
 assert torch.empty(4, pin_memory=True).is_pinned()
-torch.Generator("cuda").get_state()
 torch.Stream("cuda").record_event().synchronize()
 """
 
@@ -108,6 +107,10 @@ def reset_peak() -> None:
 def resize(storage: torch.UntypedStorage, size: int) -> None:
     """Its content is lost."""
     _library.resize(ctypes.c_void_p(storage._cdata), ctypes.c_size_t(size))
+
+
+def move_generator(generator: Any) -> None:
+    _library.move_generator(ctypes.c_void_p(generator._cdata))
 
 
 def set_logging(is_on: bool) -> None:

@@ -28,6 +28,7 @@ def adapt_distributed() -> None:
 
     c10d._new_process_group_helper = new_group
     c10d._NCCL_AVAILABLE = True
+    vars(c10d).setdefault("ProcessGroupNCCL", type("ProcessGroupNCCL", (), {}))  # none is made
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
     c10d.Backend.default_device_backend_map["cuda"] = _BACKEND
     for name, collective in _COLLECTIVES.items():

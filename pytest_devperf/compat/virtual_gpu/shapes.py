@@ -57,7 +57,7 @@ def _key(value: Any, is_in_place: bool) -> Any:
         return value.shape, value.stride(), value.dtype, value.is_cpu
     if isinstance(value, _SEQUENCES):
         return tuple([_key(item, is_in_place) for item in value])
-    if type(value) is torch.Generator or (is_in_place and type(value) is float):
+    if type(value) is torch._C.Generator or (is_in_place and type(value) is float):
         return None  # such as a learning rate, which is another in each step
     return type(value), value
 
@@ -87,4 +87,21 @@ def _inferred(operator: Any, args: Any, kwargs: Any) -> Any:
 
     own_args = mapped(twin, args)
     own_kwargs = {name: mapped(twin, value) for name, value in kwargs.items()}
-    return mapped(layout, operator(*own_args, **own_kwargs))
+    try:
+        results = operator(*own_args, **own_kwargs)
+    except NotImplementedError:
+        if operator.name() not in _LACKING_IN_OLDER_RELEASES:
+            raise
+        results = _LACKING_IN_OLDER_RELEASES[operator.name()](*own_args)
+    return mapped(layout, results)
+
+
+def _attention_layer(query: Tensor, key: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    """With the weights as they are by default, averaged over the heads."""
+    return torch.empty_like(query), query.new_empty(*query.shape[:2], key.shape[1])
+
+
+_LACKING_IN_OLDER_RELEASES: dict[str, Callable[..., Any]] = {
+    "aten::_transformer_encoder_layer_fwd": lambda source, *rest: torch.empty_like(source),
+    "aten::_native_multi_head_attention": _attention_layer,
+}

@@ -14,6 +14,7 @@ from .values import BLANK, REAL, on_the_host, quality_of
 _aten = torch.ops.aten
 _gather = Operator(_aten.index.Tensor)
 _find = Operator(_aten.nonzero.default)
+_count = Operator(_aten.histc.default)
 _distinct = Operator(_aten._unique2.default)
 
 
@@ -98,6 +99,13 @@ def unique(
     return _blank((count,), tensor.dtype), inverse, counts
 
 
+def histogram(tensor: Tensor, *limits: Any, **named: Any) -> Any:
+    """Routers count their tokens so, in whole numbers, which the CPU's kernel doesn't take."""
+    if tensor.is_floating_point():
+        return _count(tensor, *limits, **named)
+    return _count(tensor.float(), *limits, **named).to(tensor.dtype)
+
+
 def _blank(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     result = torch.empty(shape, dtype=dtype, device=GPU)
     values.mark(result, BLANK)
@@ -137,6 +145,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "equal": equal,
     "allclose": allclose,
     "nonzero": nonzero,
+    "histc": histogram,
     "_unique2": unique,
     "index.Tensor": index,
     "masked_select": masked_select,

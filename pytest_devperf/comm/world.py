@@ -14,6 +14,7 @@ from ..devices.protocol import Device
 from .communicators import Comm
 from .group_device import GroupDevice
 from .scheduling import new_threads_wait_their_turn
+from .settling import let_collectives_end
 
 dist: Any = torch.distributed  # some builds have little more than its `is_available`
 _LOOPBACKS = {"linux": "lo", "win32": "Loopback Pseudo-Interface 1"}  # gloo's names for them
@@ -100,6 +101,7 @@ class World:
             del self._membership
             device.release_graphs()  # NCCL waits for every graph that holds one of its calls
             if dist.is_initialized():
+                let_collectives_end()
                 # With gloo this also frees the ranks that wait for this one. Any other backend's
                 # orderly end is a collective.
                 is_local = device.collective_backend == "gloo"

@@ -14,18 +14,16 @@ from typing import NamedTuple
 import torch
 
 from .. import clock
+from ..comm.settling import let_collectives_end
 from ..compat.torch_internals import ProfiledEvent, profiled_events, profiler_is_running
 from ..compat.triton_internals import noting_choices
-from ..devices import host
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.measurement import Trace
 
 _OPERATOR = re.compile(r"\w+::\w+")
 _BOOKKEEPING = re.compile(r"resolve_|lift_fresh|detach|profiler::")
-_PAUSES = 3  # in a row, since a thread may be between two tasks in one
-_MOST_PAUSES = 1000  # some threads never rest
-_PAUSE_SECONDS = 1e-3  # lets another thread run
+_PAUSE_SECONDS = 2e-4  # lets another thread run
 MARK = "devperf call"
 
 
@@ -41,17 +39,6 @@ def _profiled(work: Callable[[], object]) -> list[ProfiledEvent] | None:
         work()
         let_collectives_end()
     return sorted(profiled_events(profile), key=lambda e: (e.start_ns, -e.duration_ns))
-
-
-def let_collectives_end() -> None:
-    """gloo's threads free a collective's tensors late, and crash if the profiler has gone."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        calm = 0  # on a busy machine they may get no core for long
-        for _ in range(_MOST_PAUSES):
-            clock.sleep(_PAUSE_SECONDS)
-            calm = 0 if host.has_ready_thread("pt_gloo") else calm + 1
-            if calm == _PAUSES:
-                return
 
 
 def seconds_before_communicating(work: Callable[[], object], start: Callable[[], object]) -> float:
@@ -113,7 +100,7 @@ def trace_call(work: Callable[[], object], device: Device, with_heap: bool = Fal
 def _stop_tracing_the_heap() -> None:
     """Older Pythons crash if a native thread waits for the GIL to allocate while this stops."""
     let_collectives_end()
-    clock.sleep(_PAUSE_SECONDS / 5)
+    clock.sleep(_PAUSE_SECONDS)
     tracemalloc.stop()
 
 

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from ..calls.modules import paths_of
+from ..comm.settling import let_collectives_end
 from ..compat.torch_internals import profiler_is_running, quick_range, timeline
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.breakdown import Breakdown, Place
 from ..stats.robust import MEDIAN_SE, median_and_sd
-from ..timing.trace import let_collectives_end, quietly
+from ..timing.trace import quietly
 from ..units import significant
 from .steps import Step, Steps
 from .timeline import CALL, Seconds, seconds_by_call

@@ -3,6 +3,7 @@
 import collections
 
 import pytest
+import releases
 import torch
 from measuring import measure_on
 from waits import WAITS, call_of
@@ -30,7 +31,9 @@ def test_waits_are_counted_as_cuda_reports_them(device, expression, count):
     assert counting.count(call, device).counts.syncs == count
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "compiled", [False, pytest.param(True, marks=releases.counts_compiled_code)]
+)
 def test_a_wait_is_named_with_its_operator_and_line(device, compiled):
     def scaled(x):
         y = x.sin()

@@ -10,6 +10,7 @@ import virtual_machine
 from _pytest.pytester import SysModulesSnapshot
 
 from pytest_devperf.reports.lines import WIDTH
+from pytest_devperf.workers.group import WorkerGroup
 
 HEADER = """\
 import os, pytest, torch
@@ -38,6 +39,7 @@ class Project:
     def __init__(self, pytester, monkeypatch):
         self.pytester, self.path, self.monkeypatch = pytester, pytester.path, monkeypatch
         self.baseline_file = self.path / "baselines" / "cpu-virtual-1t.json"
+        self.started = []  # the size of each group of workers that a run in this process started
         self.configure()
 
     def configure(self, *lines):
@@ -115,4 +117,11 @@ def project(keep_torch_imported, pytester, monkeypatch):
     monkeypatch.setattr("pytest_devperf.workers.forks._SLOW_IMPORTS", ())
     for module in ("process", "forks"):
         monkeypatch.setattr(f"pytest_devperf.workers.{module}.Popen", forked.popen)
-    return Project(pytester, monkeypatch)
+    project = Project(pytester, monkeypatch)
+
+    def start(recipe, slot, size, *rest):
+        project.started.append(size)
+        return WorkerGroup(recipe, slot, size, *rest)
+
+    monkeypatch.setattr("pytest_devperf.workers.pool.WorkerGroup", start)
+    return project

@@ -4,6 +4,7 @@ import csv
 import json
 
 import pytest
+import releases
 from repositories import commit
 
 from pytest_devperf.cli import main
@@ -202,6 +203,7 @@ FUNCTIONS["counting"] = torch.compile(Counting(), backend="eager")
 """
 
 
+@releases.counts_compiled_code
 def test_compile(project):
     project.write("""
         from library import FUNCTIONS
@@ -347,16 +349,19 @@ def test_a_peak_that_differs_by_process_is_judged_by_its_spread(project):
     assert project.run("--devperf", FIRST=256, OTHERS=200).verdicts == ["regressed"]
 
 
-def test_a_failure_that_is_certain_starts_no_process(project):
+@pytest.mark.parametrize(("slowdown", "processes"), [(1, 1), (2, 2)])
+def test_a_failure_that_is_certain_starts_no_process_unless_it_is_slower(
+    project, slowdown, processes
+):
     project.write("""
         def test_it(devperf):
-            size = int(os.environ.get("SLOWDOWN", 1))
-            devperf(lambda x: kernel(x).repeat(size, 1), X)
+            size = int(os.environ.get("SIZE", 1))
+            devperf(lambda x: kernel(x).new_empty(size, 1 << 20), X)
     """)
     project.run("--devperf-update")
-    result = project.run("--devperf", SLOWDOWN=2)
-    assert (result.verdicts, "starting" in result.text) == (["regressed"], False)
-    assert "fell 50.0% in 1 process, but that is not confirmed" in result.cases[0]["reason"]
+    [case] = project.run("--devperf", SIZE=2, SLOWDOWN=slowdown).cases
+    assert case["verdict"] == "regressed"
+    assert len(case["measurement"]["readings"]["picoseconds"]) == processes
 
 
 def test_a_cache_in_place_that_stops_hitting_fails(project):

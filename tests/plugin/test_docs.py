@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import releases
 
 from pytest_devperf.ops import BUILT_IN
 from pytest_devperf.settings import OPTIONS
@@ -16,7 +17,10 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=releases.shards_on_a_cpu) if p == "models.md" else p for p in PAGES],
+)
 def test_examples(project, page):
     for number, source in enumerate(PAGES[page]):
         name = "conftest.py" if source.startswith("# conftest.py") else f"test_{number}.py"

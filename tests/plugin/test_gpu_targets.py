@@ -52,8 +52,8 @@ KERNELS = """
             values = tl.load(x + offsets)
         if FAULT == "float64":
             values = values.to(tl.float64) / 3
-        if FAULT == "misspelt":
-            values = tl.root(values)
+        if FAULT == "invalid":
+            values = values + tl.arange(0, 1000)
         tl.store(out + offsets, values)
 
     @triton.jit
@@ -232,7 +232,7 @@ def test_a_kernel_that_doesnt_fit_or_compile_fails_without_a_baseline(kernels):
     )
     assert (result.ret, result.verdicts) == (1, ["new", "regressed"])
     assert "multiply doesn't fit on l4: it needs 131072 bytes of shared memory" in result.text
-    result = kernels.run("--devperf-target=mi300x", FAULT="misspelt")
+    result = kernels.run("--devperf-target=mi300x", FAULT="invalid")
     assert (result.ret, result.verdicts) == (1, ["regressed", "new"])
     assert leads(result)[0][1] == "it is at test_it.py:16"
 

@@ -42,7 +42,7 @@ def test_a_device_that_admits_one_process(project):
     project.write("def test_it(devperf): devperf(kernel, X)")
     project.run("--devperf-update")
     result = project.run("--devperf", SLOWDOWN=2)
-    assert (result.verdicts, "starting" in result.text) == (["regressed"], False)
+    assert (result.verdicts, project.started) == (["regressed"], [])
     assert "judged in place: cpu is in exclusive-process mode" in result.text
     repositories.commit(project)
     paired = project.run("--devperf-against=HEAD")

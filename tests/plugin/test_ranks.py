@@ -10,7 +10,6 @@ import uuid
 import pytest
 
 from pytest_devperf.ops import collectives
-from pytest_devperf.workers.group import WorkerGroup
 
 ALLREDUCE = """
     import torch.distributed as dist
@@ -47,16 +46,9 @@ def test_every_collective_is_right_and_the_ranks_are_reused(project):
         def test_lacking(devperf):
             devperf.op("allreduce", [[8]], "int16", group=4)
     """)
-    started = []
-
-    def start(recipe, slot, size, *rest):
-        started.append(size)
-        return WorkerGroup(recipe, slot, size, *rest)
-
-    project.monkeypatch.setattr("pytest_devperf.workers.pool.WorkerGroup", start)
     result = project.run("--devperf-max-time=0.01", "--devperf-link-peak=1", "--devperf-report=out")
     result.assert_outcomes(passed=2 * len(collectives.OPERATORS), skipped=1)
-    assert started == [4]
+    assert project.started == [4]
     assert "int16" in result.cases[-1]["reason"]
     factors = {case["operator"]: case["work"]["bus_factor"] for case in result.cases}
     assert (factors["allreduce"], factors["comm_gather"], factors["reduce"]) == (1.5, 0.75, 1)
@@ -222,7 +214,7 @@ def test_what_cannot_run_starts_no_rank(project):
     result = project.run("--devperf-max-memory=1MiB")
     result.assert_outcomes(skipped=2, failed=1, errors=1)
     assert result.text.count("@pytest.mark.devperf(group=2)") >= 2
-    assert "starting" not in result.text
+    assert "again in fresh processes" not in result.text
 
 
 LAUNCHED = (

@@ -46,7 +46,7 @@ def test_the_first_two_lines_give_the_cause_and_the_place(model):
     assert now / before == pytest.approx(256 / 2.7, rel=0.01)
     own = result.outlines[next(n for n, line in enumerate(result.outlines) if "FAILURES" in line) :]
     assert [line for line in own if len(line) > 100 and "generated" not in line] == []
-    assert not re.search("Name [(]time|starting|process 2", result.text)
+    assert not re.search("Name [(]time|process 2", result.text)
 
 
 def test_time_is_blamed_only_on_a_line_whose_counts_moved(model):

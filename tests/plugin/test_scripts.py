@@ -1,5 +1,7 @@
 """Scripts that use the real `triton.testing`, gated unchanged."""
 
+import re
+
 import pytest
 from repositories import commit
 
@@ -179,7 +181,9 @@ def test_a_sides_processes_share_the_autotuners_choice_and_a_change_is_named(pro
     assert (entry["latency_us"], entry["processes"]) == (1000, 3)
     result = project.run("--devperf", FLIP=1)
     assert result.verdicts == ["regressed"]
-    assert "chose (BLOCK=2000 num_warps=4 num_stages=3) for launch, and had" in result.text
+    assert re.search(
+        r"chose [(]BLOCK=2000 .* for launch, and had chosen [(]BLOCK=1000", result.text
+    )
     commit(project)
     result = project.run("--devperf-against=HEAD", FLIP=1)
     assert (

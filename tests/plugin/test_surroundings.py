@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import releases
 
 
 @pytest.mark.parametrize(
@@ -191,6 +192,7 @@ DISTRIBUTED = """
 """
 
 
+@releases.shards_on_a_cpu
 def test_ddp_fsdp_and_asynchronous_collectives(project):
     project.write(DISTRIBUTED)
     result = project.run("--devperf-max-time=0.05", "--devperf-link-peak=1", "-Wignore")

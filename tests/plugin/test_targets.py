@@ -4,6 +4,7 @@ import json
 
 import forked
 import pytest
+import releases
 from repositories import commit
 
 TARGET = "--devperf-target=cpu"
@@ -50,7 +51,7 @@ def test_a_target_times_nothing_and_starts_no_process(counted):
     assert "operators 12 → 13" in worse.cases[0]["reason"]
     assert "aten::exp has 9.9% more cost at library.py:7" in worse.cases[0]["reason"]
     assert "To accept it: pytest --devperf-update --devperf-target=cpu" in worse.text
-    assert "starting" not in recorded.text + same.text + worse.text
+    assert counted.started == []
     assert counted.run(TARGET, PASSES=5).verdicts == ["improved"]
 
 
@@ -165,6 +166,7 @@ def test_a_model_inside_an_object_is_counted_whole(project):
     assert case["counts"]["bytes"] > 4 << 20 < case["work"]["read_bytes"]
 
 
+@releases.counts_compiled_code
 def test_compiled_code_is_counted_as_compiled(project):
     project.write("""
         def chain(x):

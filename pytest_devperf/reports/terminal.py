@@ -12,6 +12,7 @@ from .lines import LEADING, WIDTH, fitted
 Line = tuple[str, str]  # its text, and a colour or nothing
 
 _MOST_ROWS = 20
+_LONGEST_KERNEL = 60  # which leaves room for its figures
 _VERDICT_WIDTH = len("inconclusive ")
 _COLOURS = {"error": "red", "regressed": "red", "inconclusive": "yellow", "improved": "green"}
 
@@ -38,10 +39,7 @@ def _cases(results: list[Result], everything: bool) -> Iterator[Line]:
     room = min(max(map(len, names)), WIDTH - len(heading))
     yield (f"{'verdict':<{_VERDICT_WIDTH}}case".ljust(room) + heading).rstrip(), "bold"
     for result, name, own in zip(results, names, figures, strict=True):
-        colour = _colour(result)
-        if len(name) > room:
-            yield name, colour
-        yield (name if len(name) <= room else "").ljust(room) + own, colour
+        yield from ((line, _colour(result)) for line in _row(name, own, room))
         for text in _said(result, everything):
             yield from ((line, "") for line in fitted(text, indent=4))
 
@@ -64,15 +62,25 @@ def _kernels(run: Run, everything: bool) -> Iterator[Line]:
     rows = kernel_table.rows(run)
     if not rows:
         return
-    shown = [kernel_table.COLUMNS, *(rows if everything else rows[:_MOST_ROWS])]
-    names = [f"{row[0]} on {row[1]}" for row in shown[1:]]
-    width = max(map(len, names))
-    figures = _aligned([row[2:-1] for row in shown])
-    for name, own, row in zip(["kernel", *names], figures, shown, strict=True):
-        lines = fitted(f"{name:<{width}}{own}  {row[-1]}")
-        yield from ((line, "bold" if row is shown[0] else "") for line in lines)
-    if len(shown) <= len(rows):
-        yield f"... and {len(rows) + 1 - len(shown):,} more; -v lists them all", ""
+    shown = rows if everything else rows[:_MOST_ROWS]
+    names = [f"{kernel} on {target}" for kernel, target, *_ in shown]
+    heading, *figures = _aligned([row[2:-1] for row in (kernel_table.COLUMNS, *shown)])
+    room = min(max(map(len, names)), _LONGEST_KERNEL)
+    yield "kernel".ljust(room) + heading, "bold"
+    for name, own, row in zip(names, figures, shown, strict=True):
+        yield from ((line, "") for line in _row(name, own, room))
+        if row[-1]:
+            yield from ((line, "") for line in fitted(row[-1], indent=4))
+    if len(shown) < len(rows):
+        yield f"... and {len(rows) - len(shown):,} more; -v lists them all", ""
+
+
+def _row(name: str, figures: str, room: int) -> list[str]:
+    """A name that is too long for its column gets a line of its own."""
+    if len(name) <= room:
+        return [name.ljust(room) + figures]
+    pieces = [name[start : start + WIDTH] for start in range(0, len(name), WIDTH)]
+    return [*pieces, " " * room + figures]
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -214,7 +214,7 @@ def test_what_cannot_run_starts_no_rank(project):
     result = project.run("--devperf-max-memory=1MiB")
     result.assert_outcomes(skipped=2, failed=1, errors=1)
     assert result.text.count("@pytest.mark.devperf(group=2)") >= 2
-    assert "again in fresh processes" not in result.text
+    assert project.started == []
 
 
 LAUNCHED = (

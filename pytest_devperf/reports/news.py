@@ -92,5 +92,6 @@ def memory_lines(result: Result, everything: bool) -> Iterator[str]:
     if everything and use.by_kind:
         yield f"at the peak: {use.kinds}"
     if everything and use.activations:
-        modules = [f"{format_size(size)} in {name}" for name, size in use.activations.items()]
+        sizes = {name or "the outermost module": size for name, size in use.activations.items()}
+        modules = [f"{format_size(size)} in {name}" for name, size in sizes.items()]
         yield f"activations: {listed(modules, _MODULES_NAMED)}"

@@ -15,7 +15,9 @@ from xml.etree import ElementTree
 
 SKIPPED = 77  # the exit code of a step that has nothing to run on
 PYTEST = "pytest -q -rs -p no:cacheprovider --junitxml={out}/{name}.xml"
-ON_RANKS = f"{PYTEST} --devperf tests/perf -k allreduce --devperf-allow=new,skipped"
+# For steps that share the machine, which no stored baseline may judge.
+UNJUDGED = "--devperf-baselines={out}/none --devperf-allow=new,skipped"
+ON_RANKS = f"{PYTEST} tests/perf -k allreduce {UNJUDGED}"
 DEVICE_TESTS = sorted(Path("tests/device").glob("test_*.py"))
 # Each round has its seconds, and arguments of `python -m`. Steps that time nothing share a round.
 ROUNDS = [
@@ -26,7 +28,7 @@ ROUNDS = [
             **{path.stem: f"{PYTEST} {path} -k {{device}}" for path in DEVICE_TESTS},
             "virtual_and_real": "benchmarks.targets.real {out}",
             "kernel_library": f"{PYTEST} examples/kernel_library",
-            "script": f"{PYTEST} examples/kernel_library --devperf -k bench --devperf-allow=new "
+            "script": f"{PYTEST} examples/kernel_library -k bench {UNJUDGED} "
             "--devperf-script=examples/kernel_library/bench_swiglu.py",
             "two_ranks": ON_RANKS,
             "torchrun": f"torch.distributed.run --standalone --nproc-per-node=2 -m {ON_RANKS}",
@@ -50,7 +52,7 @@ ROUNDS = [
         70,
         {
             "doctor": "pytest_devperf doctor --json={out}/doctor.json",
-            "llm_suite": f"{PYTEST} --devperf-suite=llm --devperf-allow=new docs",
+            "llm_suite": f"{PYTEST} --devperf-suite=llm {UNJUDGED} docs",
         },
     ),
 ]

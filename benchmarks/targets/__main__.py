@@ -1,9 +1,6 @@
 """GPU targets: their cost, their accuracy and their verdicts. Run nothing else meanwhile."""
 
-import sys
-import tempfile
-from pathlib import Path
-
+from ..choosing import run_chosen
 from . import kernel_changes, liger, model_changes, models, peaks
 
 ALL = {
@@ -15,9 +12,4 @@ ALL = {
     "liger-releases": liger.run_releases,
 }
 
-if unknown := set(sys.argv[1:]) - ALL.keys():
-    sys.exit(f"unknown benchmark {min(unknown)!r}; choose from: {', '.join(ALL)}")
-for name in sys.argv[1:] or ALL:
-    with tempfile.TemporaryDirectory() as scratch:
-        for line in ALL[name](Path(scratch)):
-            print(f"{name}: {line}", flush=True)
+run_chosen(ALL)

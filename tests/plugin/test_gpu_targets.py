@@ -291,3 +291,40 @@ def test_the_comparison_with_a_real_gpu_counts_what_differs(kernels):
         [sys.executable, "-c", code], cwd=ROOT, input=json.dumps([cases, other]), text=True
     )
     assert printed.endswith("4 of 5 figures are equal\n")
+
+
+def test_under_another_triton_a_loss_is_no_verdict(kernels):
+    kernels.run(H100, "--devperf-update", "-k", "scale")
+    path = kernels.path / "baselines/target-h100.json"
+    path.write_text(path.read_text().replace('"triton": "', '"triton": "0.'))
+    result = kernels.run(H100, "-k", "scale", FAULT="narrow")
+    assert (result.ret, result.verdicts) == (1, ["inconclusive"])
+    assert "(triton 0." in result.text
+    assert "--devperf-against" in result.text
+
+
+def test_an_autotuner_is_judged_by_the_winner_on_the_real_gpu(kernels):
+    kernels.write(
+        """
+        import torch, triton
+        from test_it import multiply
+
+        depths = [triton.Config({"K": depth}, num_stages=3) for depth in (32, 64, 512)]
+        tuned = triton.autotune(depths, key=[])(multiply)
+
+        def test_tuned(devperf):
+            a = torch.empty(1024, 1024, device="cuda", dtype=torch.float16)
+            devperf(lambda: tuned[(1,)](a, a, 1024))
+        """,
+        "test_tuned.py",
+        header="",
+    )
+    [best] = kernels.run(H100, "--devperf-update", "test_tuned.py").cases[0]["kernels"]
+    stored = json.loads((kernels.path / "baselines/target-h100.json").read_text())
+    [details] = stored["details"].values()
+    details["trace"]["choices"] = {"multiply": "K=64 num_warps=4 num_stages=3"}
+    (kernels.path / "baselines/cuda-nvidia-h100-80gb-hbm3-132cu-79gib.json").write_text(
+        json.dumps(stored)
+    )
+    [winner] = kernels.run(H100, "test_tuned.py").cases[0]["kernels"]
+    assert winner["shared_bytes"] == 2 * best["shared_bytes"]

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 
+from pytest_devperf.store.baselines import BASELINES
+
 from .accuracy.tables import share
 from .references import neighbour
 from .runs import cases, pytest
@@ -81,10 +83,8 @@ def where(folder, trials=70):
     options = "--devperf-checks=time"
     pytest(folder, LLAMA, "--devperf-update", options, env=os.environ | {"TRIALS": "5"})
     [path] = (folder / "baselines").iterdir()
-    stored = json.loads(path.read_text())
-    entries = list(stored["baselines"].values())
-    stored["baselines"] = {f"test_it.py::test_llama[{n}]": entries[n % 5] for n in range(trials)}
-    path.write_text(json.dumps(stored))
+    entries = list(BASELINES.read(path).values())
+    BASELINES.write(path, {f"test_it.py::test_llama[{n}]": entries[n % 5] for n in range(trials)})
     judged = cases(folder, LLAMA, options, env=os.environ | {"TRIALS": str(trials), "PLANT": "1"})
     right = {}
     for trial, case in enumerate(judged):

@@ -79,7 +79,8 @@ def gpu(project, rounds):
     """For a GPU: a tolerance of 2.5%, losses of 5%, a paired run, and then the long clean run."""
     option, tool = "--devperf-tolerance=2.5", "stored at 2.5%"
     project.forget_baselines()
-    yield _devperf(project, "update", False, cases(0), "--devperf-update", option)
+    quickly = "--devperf-processes=3"
+    yield _devperf(project, "update", False, cases(0), "--devperf-update", quickly, option)
     project.spread_baselines([project.baselines()[1]], repeats=40)
     yield _devperf(project, tool, False, cases(5, 0), option)
     yield _devperf(project, "paired", False, cases(0, 10), "--devperf-against=HEAD")

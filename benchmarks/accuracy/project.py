@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+from pytest_devperf.store.baselines import BASELINES
+
 HERE = Path(__file__).parent
 TEST = """\
 import pytest
@@ -104,7 +106,7 @@ class Project:
 
     def baselines(self):
         [path] = (self.folder / "baselines").iterdir()
-        return path, json.loads(path.read_text())["baselines"]
+        return path, BASELINES.read(path)
 
     def forget_baselines(self):
         shutil.rmtree(self.folder / "baselines", ignore_errors=True)
@@ -116,4 +118,4 @@ class Project:
             for repeat in range(repeats)
             for key, entry in recordings[repeat % len(recordings)].items()
         }
-        self.baselines()[0].write_text(json.dumps({"schema_version": 1, "baselines": entries}))
+        BASELINES.write(self.baselines()[0], entries)

@@ -44,7 +44,7 @@ def fork_spread(folder, rounds=3):
             project.devperf(cases(0), "--devperf-update", "--devperf-checks=time", *options)
             recordings.append(project.baselines()[1])
     for kind, recordings in entries.items():
-        spreads = [entry["spread_pct"] for each in recordings for entry in each.values()]
+        spreads = [entry.spread_pct for each in recordings for entry in each.values()]
         between = [_level_sd([each[key] for each in recordings]) for key in recordings[0]]
         yield (
             f"{kind}: a median SD of {statistics.median(spreads):.2f}% between processes, and "
@@ -54,13 +54,11 @@ def fork_spread(folder, rounds=3):
 
 def _level_sd(entries):
     """Of one case's recorded times, corrected for the machine's state with their mean weights."""
-    probes = entries[0]["probes"]
-    weights = {
-        name: statistics.mean(e["probes"][name]["weight"] for e in entries) for name in probes
-    }
+    probes = entries[0].probes
+    weights = {name: statistics.mean(e.probes[name].weight for e in entries) for name in probes}
     levels = (
-        math.log(entry["latency_us"])
-        - sum(weights[name] * math.log(entry["probes"][name]["microseconds"]) for name in probes)
+        math.log(entry.latency_us)
+        - sum(weights[name] * math.log(entry.probes[name].microseconds) for name in probes)
         for entry in entries
     )
     return 100 * statistics.stdev(levels)

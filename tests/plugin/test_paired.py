@@ -246,7 +246,11 @@ def test_another_environment(repository, tmp_path):
         "\n".join([*lines, "import os; os.environ['SLOWDOWN'] = '2'"])
     )
     repository.write("def run(x): return kernel(x)", "library.py")
-    assert repository.run(f"--devperf-against-python={tmp_path}").verdicts == ["improved", "pass"]
+    (packages / "extra-1.2.dist-info").mkdir()
+    (packages / "extra-1.2.dist-info/METADATA").write_text("Name: extra\nVersion: 1.2")
+    result = repository.run(f"--devperf-against-python={tmp_path}")
+    assert result.verdicts == ["improved", "pass"]
+    assert "Packages that differ from the base's: extra 1.2 -> none\n" in result.text
 
 
 def test_a_side_that_hangs_is_named_with_its_place(project):

@@ -116,7 +116,7 @@ def test_a_captured_backward_pass_has_its_accumulators_on_the_capturing_stream(d
             return gradient
 
     case = measure(
-        device, Accumulating.apply, torch.ones(4096), mode=("full",), graph=True, restore=False
+        device, Accumulating.apply, torch.ones(4096), timed="full", graph=True, restore=False
     )
     assert case.seconds == pytest.approx(1e-3, rel=0.02)
 

@@ -9,6 +9,7 @@ import pytest
 import virtual_machine
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_devperf.compat import virtual_gpu
 from pytest_devperf.reports.lines import WIDTH
 from pytest_devperf.workers.group import WorkerGroup
 
@@ -65,6 +66,7 @@ class Project:
                 patch.setenv(name, str(value))
             runners = {"this": self.pytester.runpytest, "new": self.pytester.runpytest_subprocess}
             result = (runners | {"forked": self._run_forked})[process](*arguments)
+        assert not virtual_gpu.is_installed(), "a GPU target can't be undone; use a new process"
         result.text = unwrapped(f"{result.stdout}\n{result.stderr}")
         result.record = json.loads(record.read_text(encoding="utf-8")) if record.exists() else None
         result.cases = result.record["cases"] if result.record else []

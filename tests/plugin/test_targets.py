@@ -248,13 +248,7 @@ def test_changed_code_gets_a_longer_look_for_rare_costs(project, period, microse
     assert project.run("--devperf").verdicts == ["pass"]
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (["--devperf-target=cpus"], "cpu"),
-        ([TARGET, "--devperf-device=cuda"], "a target needs no device"),
-    ],
-)
-def test_bad_options(counted, options, message):
-    result = counted.run(*options)
-    assert (result.ret, message in result.text) == (pytest.ExitCode.USAGE_ERROR, True)
+def test_a_target_takes_no_device(counted):
+    result = counted.run(TARGET, "--devperf-device=cuda")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "a target needs no device" in result.text

@@ -122,4 +122,32 @@ def state(folder):
         yield f"sampling the 1 GiB {case['id'].partition('::')[2]} takes {ratio:.2f} of its calls"
 
 
-BENCHMARKS = (spin, limit, startup, memory, perf, state)
+FOOTPRINT = """
+import resource, pytest, torch
+
+def peak():
+    with open("peak", "w") as file:
+        file.write(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10))
+
+@pytest.fixture
+def model():
+    yield torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(64)))
+    peak()
+
+@torch.no_grad()
+def test_model(devperf, model):
+    devperf(model, torch.rand(2, 2048))
+"""
+
+
+def footprint(folder):
+    peaks = []
+    for options in ((), ("--devperf-update", "--devperf-processes=1"), ("--devperf",)):
+        pytest(folder, FOOTPRINT, *options)
+        peaks.append(int((folder / "peak").read_text()))
+    plain, recording, gating = peaks
+    yield f"a model of 1 GiB needs {plain} MiB unmeasured"
+    yield f"recording it takes {recording / plain:.3f} of that, and gating {gating / plain:.3f}"
+
+
+BENCHMARKS = (spin, limit, startup, memory, perf, state, footprint)

@@ -1,5 +1,6 @@
 """The limits of a run's devices: given in an option, or measured when a case first needs one."""
 
+import contextlib
 from collections.abc import Callable
 
 from ..calls.global_state import threads_set
@@ -32,12 +33,22 @@ class Limits:
             return given
         if medium == "link" and description.link:
             return description.link
+        return self._measured(name, medium)
+
+    def measure_ahead(self, name: str) -> None:
+        """Before a test builds its model, so that the two never need memory at once."""
+        if not self._settings.given_limit("memory"):
+            with contextlib.suppress(RuntimeError):  # the case that needs the limit will report it
+                self._measured(name, "memory")
+
+    def _measured(self, name: str, medium: str) -> PeakBandwidth:
         if (name, medium) not in self._bandwidths:
             self._progress(f"measuring the {medium} of {name}")
             device = self._devices.open(name)
             measure = memory_limit if medium == "memory" else host_link_limit
             with threads_set(self._settings.threads), device.selected():
                 self._bandwidths[name, medium] = measure(device)
+            device.release_memory()
         return self._bandwidths[name, medium]
 
     def flop_rate(

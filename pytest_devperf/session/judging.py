@@ -114,6 +114,8 @@ class Judging:
     def pytest_around_a_test(self, item: pytest.Item) -> Generator[None, object, object]:
         """What is done here lies outside a test's time-out."""
         with self._device_locks(item):
+            if self._needs_a_limit(item):
+                self._runtime.limits.measure_ahead(device_of(item))
             item.stash[STARTED] = clock.now()
             outcome = Outcome(item)
             self._current = outcome
@@ -127,6 +129,15 @@ class Judging:
                 if _needs_verdicts_at_once(item.config):
                     self._confirm(item.session)
             return handled
+
+    def _needs_a_limit(self, item: pytest.Item) -> bool:
+        """A case that is timed in this process does, unless it keeps its baseline's."""
+        settings = self._settings
+        if settings.target or group_of(item) > 1:
+            return False
+        if settings.paired or settings.accepts_drops:
+            return True
+        return key_of(item) not in self._expected.entries_by_test
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:

@@ -79,3 +79,19 @@ def test_a_step_on_ranks_counts_what_it_sends(project):
     result = project.run("--devperf-link-peak=1", "--devperf-max-time=0.05")
     assert [case["work"]["read_bytes"] for case in result.cases] == [1 << 20, 4 << 10]
     assert [c["measurement"]["description"]["whole_step"] for c in result.cases] == [True, False]
+
+
+def test_the_limit_is_measured_before_a_test_holds_memory_and_only_if_needed(project):
+    ini = project.path / "pytest.ini"
+    ini.write_text(ini.read_text().replace("devperf_peak = 10", ""))
+    project.write("""
+        @pytest.fixture
+        def model():
+            print("the model is built")
+
+        def test_it(devperf, model):
+            devperf(kernel, X)
+    """)
+    recording = project.run("--devperf-update", "-s").text
+    assert recording.index("measuring the memory") < recording.index("the model is built")
+    assert "measuring the memory" not in project.run("--devperf", "-s").text

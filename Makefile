@@ -21,7 +21,7 @@ devices: $(READY)
 wheels: $(READY)
 	for version in 3.10 3.11 3.12 3.13 3.14; do \
 		$(BIN)/pip download --quiet --dest wheels --only-binary=:all: --python-version $$version \
-			pip hatchling editables filelock jsonschema pytest pytest-benchmark \
+			pip hatchling editables cattrs filelock jsonschema pytest pytest-benchmark \
 			exceptiongroup tomli typing-extensions || exit; \
 	done
 

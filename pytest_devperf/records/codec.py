@@ -1,100 +1,58 @@
-"""Records to builtin types and back, for files and for messages between processes."""
+"""Records to builtin types and back, for files and for messages between processes.
+
+cattrs follows the types. The hooks here say what a person may type in place of the exact form.
+"""
 
 import dataclasses
-import functools
 import sys
-import types
 import typing
 from collections.abc import Callable, Set
 from typing import Any, Literal, TypeVar
 
+import cattrs
+from cattrs.cols import homogenous_tuple_structure_factory, mapping_structure_factory
+from cattrs.gen import make_dict_structure_fn
+
 from ..errors import InputError, unknown
 
 T = TypeVar("T")
-_Decoder = Callable[[Any], Any]
+_Hook = Callable[[Any, Any], Any]
 
-_PLAIN = frozenset({str, int, float, bool, type(None)})
 _NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
-
-def encode(value: Any) -> Any:
-    names = _field_names(type(value))  # type: ignore[arg-type]
-    if names is not None:
-        value = {name: getattr(value, name) for name in names}
-    if isinstance(value, dict):
-        return {key: item if type(item) in _PLAIN else encode(item) for key, item in value.items()}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if hasattr(value, "encoded"):  # the class defines its own encoding
-        return value.encoded()
-    return [item if type(item) in _PLAIN else encode(item) for item in value]
-
-
-def fields_of(record: Any) -> Any:
-    """One level of `encode`. As the `default` of a JSON encoder, it is twice as quick."""
-    names = _field_names(type(record))  # type: ignore[arg-type]
-    if names is not None:
-        return {name: getattr(record, name) for name in names}
-    return encode(record)
-
-
-@functools.cache
-def _field_names(kind: type) -> tuple[str, ...] | None:
-    is_record = dataclasses.is_dataclass(kind)
-    return tuple(field.name for field in dataclasses.fields(kind)) if is_record else None
+_converter = cattrs.Converter(
+    unstruct_collection_overrides={tuple: list, set: list, frozenset: list}
+)
+encode = _converter.unstructure
 
 
 def decode(kind: type[T], data: object, place: str = "") -> T:
-    """Build a record from builtin types. An error names the place that doesn't fit.
-
-    It accepts keys and choices in any letter case, 2.0 for 2, and an item for a list of one.
-    """
+    """Build a record from builtin types. An error names the place that doesn't fit."""
+    place = place or kind.__name__
     try:
-        return typing.cast(T, _decoder(typing.cast(Any, kind))(data))
-    except _Misfit as misfit:
-        raise InputError(f"{place or kind.__name__}{misfit.place}: {misfit}") from None
+        return _converter.structure(data, kind)
+    except (cattrs.BaseValidationError, ValueError) as error:
+        problem = cattrs.transform_error(error, place, lambda cause, _: f"{cause}\0")[0]
+        cause, _, path = problem.partition("\0 @ ")
+        raise InputError(f"{path}: {cause}") from None
 
 
-class _Misfit(Exception):
-    place = ""  # each enclosing decoder prepends its key, so valid data builds no path
+def lower_keys(data: dict[str, T]) -> dict[str, T]:
+    lowered: dict[str, T] = {}
+    for key, value in data.items():
+        name = sys.intern(key.strip().lower())
+        if name in lowered:
+            raise InputError(f"the key {key!r} appears twice, in different case; keep one")
+        lowered[name] = value
+    return lowered
 
 
-def _expected(what: str, data: object) -> _Misfit:
-    return _Misfit(f"expected {what}, got {data!r:.60}")
+def _expected(what: str, data: object) -> InputError:
+    return InputError(f"expected {what}, got {data!r:.60}")
 
 
-@functools.cache
-def _decoder(kind: Any) -> _Decoder:
-    if kind is Any:
-        return lambda data: data
-    if dataclasses.is_dataclass(kind):
-        return _record_decoder(kind)
-    if hasattr(kind, "decoded"):
-        return functools.partial(_decode_own_form, kind)
-    origin = typing.get_origin(kind)
-    arguments = typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):  # only `X | None` is used
-        present = _decoder(arguments[0])
-        return lambda data: None if data is None else present(data)
-    if origin is tuple:  # only `tuple[X, ...]` is used
-        return functools.partial(_decode_tuple, _decoder(arguments[0]))
-    if origin is dict:
-        return functools.partial(_decode_dict, _decoder(arguments[1]))
-    if origin is Literal:
-        return functools.partial(_decode_choice, arguments)
-    if kind is float:  # a fast path, as floats are most of a large file
-        return lambda data: data if type(data) is float else _decode_scalar(float, data)
-    return functools.partial(_decode_scalar, kind)
-
-
-def _decode_own_form(kind: Any, data: Any) -> Any:
-    try:
-        return kind.decoded(data)
-    except ValueError as error:
-        raise _Misfit(error) from None
-
-
-def _decode_scalar(kind: type, data: Any) -> Any:
+def _scalar(data: Any, kind: type) -> Any:
+    """2.0 stands for 2, and nothing else is converted."""
     if type(data) is kind:
         return sys.intern(data) if isinstance(data, str) else data  # most texts recur in every case
     if kind is int and type(data) is float and data.is_integer():
@@ -104,56 +62,51 @@ def _decode_scalar(kind: type, data: Any) -> Any:
     raise _expected(_NOUNS[kind], data)
 
 
-def _decode_choice(choices: tuple[str, ...], data: Any) -> Any:
+def _choice(data: Any, kind: Any) -> str:
+    """It may be in any letter case."""
+    choices = typing.get_args(kind)
     choice = str(data).strip().lower()
     if choice not in choices:
         raise _expected(" or ".join(choices), data)
     return sys.intern(choice)
 
 
-def _decode_tuple(item: _Decoder, data: Any) -> tuple[Any, ...]:
-    if data is None:
-        raise _expected("a list", data)
-    return tuple(map(item, data if isinstance(data, list) else [data]))
+def _list_hook(kind: Any) -> _Hook:
+    """An item stands for a list of one."""
+    exact = homogenous_tuple_structure_factory(kind, _converter)
+
+    def structure(data: Any, kind: Any) -> Any:
+        if data is None:
+            raise _expected("a list", data)
+        return exact(data if isinstance(data, list) else [data], kind)
+
+    return structure
 
 
-def _decode_dict(item: _Decoder, data: Any) -> dict[str, Any]:
+def _mapping_hook(kind: Any) -> _Hook:
+    exact = mapping_structure_factory(kind, _converter)
+    return lambda data, kind: exact(_object(data), kind)
+
+
+def _record_hook(kind: Any) -> _Hook:
+    """Its keys may be in any letter case."""
+    exact = make_dict_structure_fn(kind, _converter)
+    fields = dataclasses.fields(kind)
+    known = {field.name for field in fields}
+    required = {f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING}
+
+    def structure(data: Any, kind: Any) -> Any:
+        if not required <= _object(data).keys() <= known:
+            data = _with_known_keys(data, known, required)
+        return exact(data, kind)
+
+    return structure
+
+
+def _object(data: Any) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise _expected("an object", data)
-    values = {}
-    for key, value in data.items():
-        try:
-            values[sys.intern(key)] = item(value)
-        except _Misfit as misfit:
-            misfit.place = f".{key}{misfit.place}"
-            raise
-    return values
-
-
-def _record_decoder(kind: Any) -> _Decoder:
-    fields = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
-    declared = dataclasses.fields(kind)
-    missing = dataclasses.MISSING
-    required = {f.name for f in declared if f.default is f.default_factory is missing}
-
-    def decode_record(data: Any) -> Any:
-        if not isinstance(data, dict):
-            raise _expected("an object", data)
-        name = ""
-        try:
-            if not required <= data.keys() <= fields.keys():
-                data = _with_known_keys(data, fields.keys(), required)
-            values = {}
-            for name, value in data.items():
-                values[name] = fields[name](value)
-            return kind(**values)
-        except _Misfit as misfit:
-            misfit.place = f".{name}{misfit.place}"
-            raise
-        except ValueError as error:
-            raise _Misfit(error) from None
-
-    return decode_record
+    return data
 
 
 def _with_known_keys(data: dict[str, Any], known: Set[str], required: Set[str]) -> dict[str, Any]:
@@ -167,11 +120,19 @@ def _with_known_keys(data: dict[str, Any], known: Set[str], required: Set[str]) 
     return data
 
 
-def lower_keys(data: dict[str, T]) -> dict[str, T]:
-    lowered: dict[str, T] = {}
-    for key, value in data.items():
-        name = sys.intern(key.strip().lower())
-        if name in lowered:
-            raise InputError(f"the key {key!r} appears twice, in different case; keep one")
-        lowered[name] = value
-    return lowered
+def _is_a(origin: Any) -> Callable[[Any], bool]:
+    return lambda kind: typing.get_origin(kind) is origin
+
+
+def _has_its_own_form(kind: Any) -> bool:
+    return hasattr(kind, "decoded")
+
+
+for _kind in _NOUNS:
+    _converter.register_structure_hook(_kind, _scalar)
+_converter.register_structure_hook_func(_is_a(Literal), _choice)
+_converter.register_structure_hook_factory(_is_a(tuple), _list_hook)
+_converter.register_structure_hook_factory(_is_a(dict), _mapping_hook)
+_converter.register_structure_hook_factory(dataclasses.is_dataclass, _record_hook)
+_converter.register_structure_hook_func(_has_its_own_form, lambda data, kind: kind.decoded(data))
+_converter.register_unstructure_hook_func(_has_its_own_form, lambda value: value.encoded())

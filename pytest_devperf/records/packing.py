@@ -95,13 +95,17 @@ class PackedReadings(Sequence[Reading]):
 
     @property
     def speedup(self) -> float | None:
-        is_pipeline = any(self._numbers[-1:])  # the last block has a serial time
-        return speedup_of(self) if is_pipeline else None
+        return speedup_of(self) if self._has_serial_times else None
 
     @property
     def speedups(self) -> list[float]:
         """One for each process, if the case is a pipeline."""
-        return [speedup for reading in self if (speedup := speedup_of([reading]))]
+        readings = self if self._has_serial_times else ()
+        return list(filter(None, (speedup_of([reading]) for reading in readings)))
+
+    @property
+    def _has_serial_times(self) -> bool:
+        return any(self._numbers[-1:])  # a block's last number
 
     def _seconds(self) -> npt.NDArray[np.float64]:
         return np.frombuffer(self._numbers, np.int64) / _PER_SECOND

@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import InputError, blaming
 from ..files import schemas
 from ..files.reading import check_version, read_json
-from ..records.codec import decode, encode, fields_of
+from ..records.codec import decode, encode
 from ..records.migrations import findings_from_conclusions, migrated_case
 from ..records.result import Result
 from ..records.run import Run
@@ -27,7 +27,7 @@ _REMEDY = "Name a file that pytest --devperf-json=FILE wrote"
 
 
 def to_record(run: Run) -> Record:
-    return {**_head(run), "cases": encode(map(_case, run.results))}
+    return {**_head(run), "cases": list(map(_case, run.results))}
 
 
 def _head(run: Run) -> Record:
@@ -64,7 +64,7 @@ def _case(result: Result) -> dict[str, Any]:
     bus = result.bus_utilization_pct
     if bus is not None:
         derived["bus_utilization_pct"] = round(bus, 2)
-    return {"id": result.id, **derived, **fields_of(result)}
+    return {"id": result.id, **encode(derived), **encode(result)}
 
 
 def from_record(record: Record) -> Run:
@@ -110,8 +110,8 @@ def render(runs: Sequence[Run]) -> Iterator[str]:
     results = runs[-1].results
     # Validating every case would take longer than all else in a large record.
     one_of_each_kind = {(result.verdict, result.work.medium): result for result in results}
-    schemas.validate("run-record", head | {"cases": encode(map(_case, one_of_each_kind.values()))})
-    return _lines(head, map(_case, results), default=fields_of, check_circular=False)
+    schemas.validate("run-record", head | {"cases": list(map(_case, one_of_each_kind.values()))})
+    return _lines(head, map(_case, results))
 
 
 def render_document(record: Record) -> Iterator[str]:
@@ -127,10 +127,9 @@ def render_amended(record: Record) -> list[str]:
         raise InputError(f"the record is invalid ({error})") from None
 
 
-def _lines(head: Record, cases: Iterable[Record], **options: Any) -> Iterator[str]:
+def _lines(head: Record, cases: Iterable[Record]) -> Iterator[str]:
     """One line for each case, so that `grep` finds it whole."""
-    options |= {"ensure_ascii": False, "allow_nan": False, "separators": (",", ":")}
-    text = json.JSONEncoder(**options).encode
+    text = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
     yield "{\n"
     yield from (f" {text(key)}: {text(value)},\n" for key, value in head.items())
     yield ' "cases": ['

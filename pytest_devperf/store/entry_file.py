@@ -12,7 +12,7 @@ from ..errors import InputError, blaming, unknown
 from ..files.reading import check_version, read_json
 from ..files.writing import discard_drafts, machine_lock, write_atomically
 from ..gc_pause import gc_paused
-from ..records.codec import decode, fields_of, lower_keys
+from ..records.codec import decode, encode, lower_keys
 from ..units import MIB
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ MAX_FILE_BYTES = 512 * MIB
 _DETAILS = "details"
 _SUMMARY = "summary"
 
-_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=fields_of).encode
+_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def _section(name: str, entries: Mapping[str, T], body: Callable[[T], str]) -> I
 
 
 def _present(entry: object) -> dict[str, Any]:
-    return {name: value for name, value in fields_of(entry).items() if value is not None}
+    return {name: value for name, value in encode(entry).items() if value is not None}
 
 
 def _joined(key: str, shown: Any, details: Any, readable: tuple[str, ...]) -> Any:

@@ -46,7 +46,7 @@ class Conditions:
 
     def check_room(self, size: int) -> None:
         """Refuse what would not fit: the host kills a process instead of failing an allocation."""
-        free = self.device.free_memory()
+        free = self.device.memory.free()
         if size > free and not self.is_virtual:
             needed = format_size(size)
             left = format_size(free)

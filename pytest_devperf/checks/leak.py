@@ -54,7 +54,7 @@ class Leak(Check):
         """Windows of calls follow each other until one keeps nothing, or a limit is reached."""
         device = subject.conditions.device
         leaked_before = subject.expected.get(self.name, {}).get("bytes")
-        room = device.least(min(_FILLING_BYTES, device.free_memory() // 4))
+        room = device.least(min(_FILLING_BYTES, device.memory.free() // 4))
         deadline = run.elapsed + run.budget
         run.budget = math.inf
         least_batches = len(run.times)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ..devices.memory import Memory
 from ..devices.protocol import Device
 from ..records.limits import PeakBandwidth
 from ..units import MIB, significant
@@ -15,6 +16,24 @@ from .reference import ReferenceCollective
 
 _LINK_SIZES = (MIB, 8 * MIB, 32 * MIB)  # on one host, a size that fits the cache is fastest
 _LINK_REPEATS = 5  # the best counts, and one may be interrupted
+
+
+class _GroupMemory:
+    """A rank's memory, with the figures on which the ranks have last agreed."""
+
+    def __init__(self, own: Memory) -> None:
+        self._own = own
+        self.least_free = 0
+        self.pools = 0  # of all ranks together
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    def free(self) -> int:
+        return self.least_free
+
+    def pool_size(self) -> int:
+        return self.pools
 
 
 class GroupDevice:
@@ -35,7 +54,7 @@ class GroupDevice:
         self.reference: ReferenceCollective | None = None  # for the case in hand
         self._start = own.now()
         self._now = 0.0
-        self._pool = 0
+        self.memory = _GroupMemory(own.memory)
         self.cache_bytes = int(self.least(own.cache_bytes))
         self.refresh()
 
@@ -45,27 +64,21 @@ class GroupDevice:
     def refresh(self) -> None:
         """Agree on the free memory once per case, since ranks query it unequally often."""
         sharing = self.ranks_per_node if self.own.device.type == "cpu" else 1
-        self._free = int(self.least(self.own.free_memory() // sharing))
+        self.memory.least_free = int(self.least(self.own.memory.free() // sharing))
 
     def gathered(self, values: Sequence[float] = ()) -> list[list[float]]:
         """Each rank's values. Every exchange also sets the shared clock, and is a barrier."""
-        own = [self.own.now() - self._start, self.own.pool_size(), *values]
+        own = [self.own.now() - self._start, self.own.memory.pool_size(), *values]
         table = torch.zeros(self.size, len(own), dtype=torch.float64, device="cpu")
         table[self.rank] = torch.tensor(own, dtype=torch.float64, device="cpu")
         self._control.allreduce([table]).wait()  # a test may have wrapped `dist.all_reduce`
         rows = table.tolist()
         self._now = max(row[0] for row in rows)
-        self._pool = int(sum(row[1] for row in rows))
+        self.memory.pools = int(sum(row[1] for row in rows))
         return [row[2:] for row in rows]
 
     def least(self, value: float) -> float:
         return min(row[0] for row in self.gathered([value]))
-
-    def free_memory(self) -> int:
-        return self._free
-
-    def pool_size(self) -> int:
-        return self._pool
 
     def now(self) -> float:
         return self._now

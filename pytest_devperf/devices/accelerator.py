@@ -9,8 +9,9 @@ import torch
 
 from ..compat.torch_internals import spin_kernel
 from ..units import GIB, MIB
-from . import heap, host, nvidia
-from .description import DeviceType, MemoryStats, Properties
+from . import host, nvidia
+from .accelerator_memory import AcceleratorMemory
+from .description import DeviceType, Properties
 from .device_stream import DeviceStream
 from .graphs import Graphs
 from .protocol import Device
@@ -23,9 +24,6 @@ _ASSUMED_CACHE = 64 * MIB  # more than most accelerators' last level
 _ROCM_CACHE = 256 * MIB
 _PROBE_LEAD = 400e-6  # long enough for the host to launch the probes meanwhile
 _PROBE_CYCLES = 1 << 16  # dwarfs the timer's resolution
-# Each can only be too high: the first where `record_stream` delays a free, and the second where a
-# free block was larger than needed. The backend cudaMallocAsync keeps only the second.
-_ALLOCATOR_COUNTS = "requested_bytes", "allocated_bytes"
 
 
 class Accelerator(Device):
@@ -45,7 +43,7 @@ class Accelerator(Device):
         self._spin = spin_kernel(self._module)
         describe = getattr(self._module, "get_device_properties", None)
         self._properties = describe(self._index) if describe else None
-        self._is_nvidia = device.type == "cuda" and torch.version.hip is None
+        self._is_nvidia = nvidia.makes(device)
         self.backend = kind.report_name or kind.name.upper()
         self.collective_backend = kind.collective_backend
         self.profiler_activity = kind.profiler_activity
@@ -60,6 +58,7 @@ class Accelerator(Device):
         # Slices of one card share its name, and differ in these.
         self._units = self._property("multi_processor_count", "max_compute_units")
         memory = self._property("total_memory")
+        self.memory: AcceleratorMemory = AcceleratorMemory(self, self._module, memory)
         size = f"{round(memory / GIB)}GiB" if memory else ""
         self.traits = (f"{self._units}cu" if self._units else "", size)
         runtime = getattr(torch.version, "hip" if is_rocm else device.type, None)
@@ -79,12 +78,6 @@ class Accelerator(Device):
     def _property(self, *names: str) -> Any:
         return next(filter(None, (getattr(self._properties, name, None) for name in names)), None)
 
-    def _ask(self, *functions: str) -> int:
-        """The answer of the first of these that the backend has, or 0."""
-        found = (getattr(self._module, name) for name in functions if hasattr(self._module, name))
-        with self.selected():
-            return int(next(found, int)())
-
     def properties(self) -> Properties:
         def limit(attribute: int, *names: str) -> Any:
             if self._is_nvidia:
@@ -97,7 +90,7 @@ class Accelerator(Device):
         shared = limit(nvidia.SHARED_MEMORY, "shared_memory_per_block", "local_mem_size")
         return Properties(
             name=self.name,
-            memory_bytes=self._total_memory() or None,
+            memory_bytes=self.memory.total or None,
             cache_bytes={"L2": self._reported_cache} if self._reported_cache else {},
             driver_version=self.versions.get("driver"),
             runtime_version=self.versions.get("runtime"),
@@ -135,62 +128,6 @@ class Accelerator(Device):
 
     def expect_streams(self, streams: Sequence[torch.Stream]) -> None:
         self._side_streams.expected = [s for s in streams if s.device.type == self.device.type]
-
-    def pool_size(self) -> int:
-        quick = getattr(self._module, "memory_stats_as_nested_dict", None)
-        if quick:  # ten times faster
-            reserved = quick(self._index).get("reserved_bytes", {})
-            return int(reserved.get("all", {}).get("current", 0))
-        return self._ask("memory_reserved", "driver_allocated_memory")
-
-    def _allocator_counts(self) -> dict[str, dict[str, int]]:
-        """Those of the requested and the allocated bytes, as far as this allocator keeps them."""
-        read = getattr(self._module, "memory_stats_as_nested_dict", None)
-        stats = read(self._index) if read else {}
-        counts = {name: stats.get(name, {}).get("all", {}) for name in _ALLOCATOR_COUNTS}
-        return {name: own for name, own in counts.items() if own.get("peak")}
-
-    def held_memory(self) -> tuple[int, int]:
-        own = next((counts["current"] for counts in self._allocator_counts().values()), None)
-        own = self._ask("memory_allocated", "current_allocated_memory") if own is None else own
-        return own, heap.held_bytes()
-
-    def peak_of(self, work: Callable[[], object]) -> int | None:
-        if not hasattr(self._module, "memory_stats_as_nested_dict"):
-            work()
-            return None
-        self.synchronize()
-        torch.empty(1, device=self.device)  # an allocation completes the frees that were delayed
-        before = self._allocator_counts()
-        self._module.reset_peak_memory_stats(self._index)
-        work()
-        after = self._allocator_counts()
-        growths = (own["peak"] - before.get(n, {}).get("current", 0) for n, own in after.items())
-        return min(growths, default=0)
-
-    def memory_stats(self) -> MemoryStats:
-        allocated = self._ask("memory_allocated", "current_allocated_memory")
-        peak = self._ask("max_memory_allocated") or allocated
-        return MemoryStats(allocated, self.pool_size(), peak, self.free_memory())
-
-    def free_memory(self) -> int:
-        allocated = self._ask("memory_allocated", "current_allocated_memory")
-        with contextlib.suppress(AttributeError, RuntimeError):  # some XPU drivers can't tell
-            return int(self._module.mem_get_info(self._index)[0]) + self.pool_size() - allocated
-        total = self._total_memory()
-        return total - allocated if total else host.free_memory()
-
-    def _total_memory(self) -> int:
-        return int(self._property("total_memory") or self._ask("recommended_max_memory"))
-
-    def release_memory(self) -> None:
-        if hasattr(self._module, "empty_cache"):
-            self._module.empty_cache()
-
-    def unified_bytes(self, size: int) -> torch.Tensor | None:
-        if self.device.type == "mps":  # all its memory is shared with the host
-            return torch.empty(size, dtype=torch.uint8, device=self.device)
-        return nvidia.unified_bytes(self.device, size) if self._is_nvidia else None
 
     def synchronize(self) -> None:
         with self.selected():

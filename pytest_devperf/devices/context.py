@@ -46,7 +46,7 @@ class DeviceContext:
         return self.streams.event(name)
 
     def memory_stats(self) -> MemoryStats:
-        return self._backend.memory_stats()
+        return self._backend.memory.stats()
 
     def allocate(
         self, shape: Sequence[int], dtype: torch.dtype = torch.float32, memory: Memory = "device"
@@ -59,7 +59,7 @@ class DeviceContext:
             return torch.empty(tuple(shape), dtype=dtype, device="cpu", pin_memory=pin)
         if memory != "unified":
             raise unknown("kind of memory", memory, ("device", "pinned", "unified"))
-        raw = self._backend.unified_bytes(math.prod(shape) * dtype.itemsize)
+        raw = self._backend.memory.unified(math.prod(shape) * dtype.itemsize)
         if raw is None:
             raise InputError(f"{self.name} has no unified memory; use memory='pinned'")
         return raw.view(dtype).view(tuple(shape))

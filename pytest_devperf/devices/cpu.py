@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import mmap
 import os
 import platform
 from collections.abc import Callable
@@ -13,8 +12,9 @@ import torch
 from .. import clock
 from ..errors import Unsupported
 from ..units import MIB, format_size
-from . import heap, host, host_probes
-from .description import MemoryStats, Properties
+from . import host, host_probes
+from .description import Properties
+from .memory import CpuMemory
 from .protocol import Device
 from .streams import StreamPool
 from .thread_stream import ThreadStream
@@ -22,7 +22,6 @@ from .thread_stream import ThreadStream
 _ASSUMED_CACHE = 32 * MIB  # a usual last level, where the system names none
 # A virtual machine reports its host's whole cache, of which one core reaches far less.
 _LARGEST_CACHE = 128 * MIB
-_FEW_FAULTS = 8  # the interpreter causes so many by itself
 _PREEMPTED_SECONDS = 5e-4  # shorter batches mostly escape the scheduler
 
 
@@ -43,10 +42,9 @@ class Cpu(Device):
         isa = platform.machine(), torch.backends.cpu.get_cpu_capability()
         self.traits = (host.cpu_generation(), *isa, *outer, f"{threads}t")
         self.versions = {}
+        self.memory = CpuMemory()
         self.streams = StreamPool(functools.partial(ThreadStream, clock=self.now))
         self._last_seconds = 0.0
-        self._faults = 0
-        self._resident = 0
         self._cores = host.alike_cores()[:4]
 
     def properties(self) -> Properties:
@@ -60,24 +58,6 @@ class Cpu(Device):
             supports_bfloat16=True,
             multiprocessors=len(host.usable_cores()),
         )
-
-    def memory_stats(self) -> MemoryStats:
-        resident = heap.resident_pages() * mmap.PAGESIZE
-        return MemoryStats(resident, resident, max(resident, heap.usage()[1]), self.free_memory())
-
-    def unified_bytes(self, size: int) -> torch.Tensor | None:
-        return torch.empty(size, dtype=torch.uint8, device="cpu")
-
-    def pool_size(self) -> int:
-        # Reading the resident size is slow, and it can only grow through page faults.
-        faults = heap.usage()[0]
-        if faults > self._faults + _FEW_FAULTS:
-            self._resident = heap.resident_pages() * mmap.PAGESIZE
-        self._faults = faults
-        return self._resident
-
-    def free_memory(self) -> int:
-        return host.free_memory()
 
     def synchronize(self) -> None:
         self.streams.synchronize()
@@ -108,10 +88,10 @@ class Cpu(Device):
         raise Unsupported("graph=True needs a device that captures graphs, and the CPU doesn't")
 
     def flush_cache(self) -> None:
-        self._memory.read_all()
+        self._buffer.read_all()
 
     def probe(self) -> dict[str, float]:
-        memory = self._memory
+        memory = self._buffer
         probes = {"dispatch": host_probes.dispatch, "matmul": host_probes.matmul}
         probes |= {"clock": host_probes.clock, "paging": host_probes.paging}
         probes |= {"memory": memory.stream, "write": memory.write}
@@ -130,5 +110,5 @@ class Cpu(Device):
                         os.sched_setaffinity(0, allowed)
 
     @functools.cached_property
-    def _memory(self) -> host_probes.HostMemory:
+    def _buffer(self) -> host_probes.HostMemory:
         return host_probes.HostMemory(max(2 * self.cache_bytes, 16 * MIB))

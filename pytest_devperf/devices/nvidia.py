@@ -24,6 +24,11 @@ _THROTTLED_BELOW = 0.75  # of the default clock, as in nvbench
 _POWER_OR_HEAT = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
 
 
+def makes(device: torch.device) -> bool:
+    """ROCm's devices are called `cuda` too."""
+    return device.type == "cuda" and torch.version.hip is None
+
+
 @functools.cache
 def _driver() -> ctypes.CDLL | None:
     with contextlib.suppress(OSError):

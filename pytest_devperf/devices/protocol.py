@@ -8,37 +8,11 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from .. import clock
-from . import heap, host_probes
-from .description import MemoryStats, Properties
+from . import host_probes
+from .description import Properties
+from .memory import Memory
 from .streams import StreamPool
 from .timers import QueueTimer
-
-
-class Memory(Protocol):
-    """A device's allocator."""
-
-    def memory_stats(self) -> MemoryStats: ...
-
-    def unified_bytes(self, size: int) -> torch.Tensor | None:
-        """Memory that the host and the device both reach, if there is any."""
-
-    def pool_size(self) -> int:
-        """The bytes that the allocator holds. A call during which this grew is not typical."""
-
-    def held_memory(self) -> tuple[int, int]:
-        """The bytes that are allocated just now: on an accelerator, and in the host's heap."""
-        return 0, heap.held_bytes()
-
-    def peak_of(self, work: Callable[[], object]) -> int | None:
-        """Run the work. Returns the most that it held, if the device keeps an exact count."""
-        work()
-        return None
-
-    def free_memory(self) -> int: ...
-
-    def release_memory(self) -> None:
-        """Hand cached, unused memory back, so that another process can have it."""
-        return
 
 
 class Timing(Protocol):
@@ -96,7 +70,7 @@ class Probing(Protocol):
         return
 
 
-class Device(Memory, Timing, Probing, Protocol):
+class Device(Timing, Probing, Protocol):
     """A backend. The defaults here suit a simple device."""
 
     device: torch.device
@@ -112,6 +86,7 @@ class Device(Memory, Timing, Probing, Protocol):
     profiler_lingers: bool = False  # a process that has profiled its kernels launches more slowly
     loads_lazily: bool = False  # a kernel's first call takes much longer than the next
     flush_instruction_cache: Callable[[], object] | None = None
+    memory: Memory
     streams: StreamPool
 
     def properties(self) -> Properties: ...

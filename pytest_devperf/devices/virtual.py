@@ -9,8 +9,21 @@ import torch
 from ..compat import virtual_gpu
 from .description import MemoryStats, Properties
 from .device_stream import DeviceStream
+from .memory import Memory
 from .protocol import Device
 from .streams import StreamPool
+
+
+class _VirtualMemory(Memory):
+    def stats(self) -> MemoryStats:
+        allocated = virtual_gpu.allocated()
+        return MemoryStats(allocated, allocated, torch.cuda.max_memory_allocated(), self.free())
+
+    def free(self) -> int:
+        return max(virtual_gpu.target().memory_bytes - virtual_gpu.allocated(), 0)
+
+    def unified(self, size: int) -> torch.Tensor | None:
+        return torch.empty(size, dtype=torch.uint8, device="cuda")
 
 
 class VirtualGpu(Device):
@@ -26,6 +39,7 @@ class VirtualGpu(Device):
         self.name = self._target.model
         self.cache_bytes = self._target.cache_bytes
         self.versions = {}
+        self.memory = _VirtualMemory()
         make = functools.partial(DeviceStream, module=torch.cuda, index=0, events=True)
         self.streams = StreamPool(make)
 
@@ -47,20 +61,6 @@ class VirtualGpu(Device):
             max_threads_per_multiprocessor=target.threads_per_multiprocessor,
             shared_memory_per_block=own.shared_memory_per_block,
         )
-
-    def memory_stats(self) -> MemoryStats:
-        allocated = virtual_gpu.allocated()
-        peak = torch.cuda.max_memory_allocated()
-        return MemoryStats(allocated, allocated, peak, self.free_memory())
-
-    def unified_bytes(self, size: int) -> torch.Tensor | None:
-        return torch.empty(size, dtype=torch.uint8, device=self.device)
-
-    def pool_size(self) -> int:
-        return 0
-
-    def free_memory(self) -> int:
-        return max(self._target.memory_bytes - virtual_gpu.allocated(), 0)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

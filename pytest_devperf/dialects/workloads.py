@@ -9,6 +9,7 @@ import pytest
 
 from ..compat import pytest_internals
 from ..errors import InputError
+from ..harness.case_factory import catalogue_of
 from ..harness.identity import DEVICE, GROUP, KEY, SOURCE
 from ..harness.runtime import Runtime
 from ..ops.problem import Problem
@@ -66,7 +67,7 @@ class _Problems(pytest.File, abc.ABC):
 
 class WorkloadFile(_Problems):
     def problems(self, device: str) -> list[Problem]:
-        return read_workload(self.path, Runtime.of(self.config).catalogue(self.session))
+        return read_workload(self.path, catalogue_of(self.session))
 
 
 class Suite(_Problems):

@@ -82,7 +82,7 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
         started,
         rate,
         for_gpus,
-        runtime.winners(origin),
+        runtime.tunings.winners(origin),
     )
     try:
         with_room(functools.partial(runtime.runner.run_case, run, case, results.append))

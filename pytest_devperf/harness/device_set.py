@@ -38,7 +38,7 @@ class DeviceSet:
 
     def release_memory(self) -> None:
         for device in self._opened.values():
-            device.release_memory()
+            device.memory.release()
 
     def class_of(self, name: str, ranks: int = 1) -> str:
         if self._settings.target:

@@ -48,7 +48,7 @@ class Limits:
             measure = memory_limit if medium == "memory" else host_link_limit
             with threads_set(self._settings.threads), device.selected():
                 self._bandwidths[name, medium] = measure(device)
-            device.release_memory()
+            device.memory.release()
         return self._bandwidths[name, medium]
 
     def flop_rate(

@@ -6,38 +6,27 @@ import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Protocol
 
 import pluggy
 import pytest
-import torch
 
-from ..calls.compiled import CompileHistory
-from ..calls.conditions import Conditions
-from ..calls.options import CaseOptions
 from ..cases.case import Case
-from ..cases.operator_case import OperatorCase
-from ..cases.ranked import RankedCase
-from ..compat import pytest_internals, virtual_gpu
+from ..compat import pytest_internals
 from ..devices import heap, register
-from ..devices.protocol import Device
-from ..errors import InputError, first_line
+from ..errors import first_line
 from ..gate.case_run import CaseRun
-from ..ops import Catalogue
-from ..ops.operator import Operator
-from ..ops.problem import Problem
-from ..records.observation import Observation
-from ..records.origin import Origin
 from ..records.result import Result
 from ..settings import Settings
 from ..store.baselines import BaselineStore
-from ..store.tuning_table import TuningTable, table_path
 from ..workers.caches import CHOICES
 from ..workers.pool import Pool
+from .case_factory import CaseFactory
 from .configuration import read_settings
 from .device_set import DeviceSet
 from .failures import usage_errors
 from .limits import Limits
+from .tunings import Tunings
 
 _RUNTIME = pytest.StashKey["Runtime"]()
 
@@ -73,14 +62,12 @@ class Runtime:
         self.settings = settings
         self.devices = DeviceSet(settings, config.add_cleanup)
         self.limits = Limits(settings, self.devices, self.progress)
+        self.cases = CaseFactory(settings, self.devices)
+        self.tunings = Tunings(settings, self.devices)
         self.pool = Pool(settings.timeout)
         self.runner: CaseRunner = _RunOnce()
         self.serving = False  # it runs what another process orders
         self.notes: list[str] = []  # about the whole run
-        self.compile_history = CompileHistory()
-        self.imported_threads: Observation | None = None  # known after the collection
-        self._store = BaselineStore(Path(settings.baselines))  # for other classes than the run's
-        self._tuning_tables: dict[Path, TuningTable] = {}
         config.stash[_RUNTIME] = self
         config.add_cleanup(heap.restore)
         config.add_cleanup(self.pool.close)
@@ -102,79 +89,15 @@ class Runtime:
             )
         self.devices.release_memory()
 
-    def tuning_table(self, name: str) -> TuningTable:
-        device_class = next(iter(self._real_classes), self.devices.class_of(name))
-        path = table_path(Path(self.settings.baselines), device_class)
-        if path not in self._tuning_tables:
-            self._tuning_tables[path] = TuningTable.load(path)
-        return self._tuning_tables[path]
-
-    def winners(self, origin: Origin) -> dict[str, str]:
-        """What the autotuners of this case chose on the GPU that the target stands for."""
-        with usage_errors():
-            entries = [self._store.entries(name).get(origin.key) for name in self._real_classes]
-        choices = (entry.trace.choices for entry in entries if entry and entry.trace)
-        return next(filter(None, choices), {})
-
-    @functools.cached_property
-    def _real_classes(self) -> list[str]:
-        return (
-            self._store.classes_of(virtual_gpu.target().model) if self.settings.is_virtual else []
-        )
-
-    def conditions(self, name: str, options: CaseOptions, joined: bool = False) -> Conditions:
-        device = self.devices.open(name)
-        comm = None
-        if joined and options.group > 1:
-            membership = self.devices.join(name, options.group)
-            device = cast(Device, membership.device)
-            comm = membership.comm
-        threads = torch.get_num_threads()
-        own = threads != self.settings.threads
-        memory = self.settings.max_memory
-        seconds = options.max_time or self.settings.max_time
-        return Conditions(
-            device,
-            options,
-            threads,
-            max_memory=memory,
-            comm=comm,
-            own_threads=own,
-            max_time=seconds,
-            target=self.settings.target,
-            compile_history=self.compile_history,
-            repeating=pytest_internals.logs_uncaptured,
-            imported_threads=self.imported_threads,
-        )
-
-    def on_ranks(self, case: Case, name: str, ranks: int) -> Case:
-        if ranks == 1 or self.settings.is_virtual:
-            return case
-        return RankedCase(case, self.devices.join(name, ranks).device, not self.settings.link_peak)
-
-    def operator_case(
-        self, name: str, operator: Operator, problem: Problem, options: CaseOptions
-    ) -> Case:
-        case = OperatorCase(operator, problem, self.conditions(name, options, joined=True))
-        return self.on_ranks(case, name, options.group)
-
     @functools.cached_property
     def has_accelerator_baselines(self) -> bool:
-        return self._store.has_accelerators()
+        return BaselineStore(Path(self.settings.baselines)).has_accelerators()
 
     @functools.cached_property
     def choices(self) -> Path:
         """The folder in which this side's processes share what autotuners have timed."""
         inherited = os.environ.get(CHOICES) if self.serving else None
         return Path(inherited) if inherited else self.pool.scratch / "choices"
-
-    def catalogue(self, node: pytest.Item | pytest.Collector) -> Catalogue:
-        """With the operators of the conftests that apply to this node."""
-        added = node.ihook.pytest_devperf_operators(config=self.config)
-        try:
-            return Catalogue(operator for operators in added for operator in operators)
-        except (InputError, TypeError) as error:
-            raise InputError(f"pytest_devperf_operators must return Operators: {error}") from None
 
     def progress(self, message: str) -> None:
         manager = self.config.pluginmanager

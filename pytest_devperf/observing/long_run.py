@@ -186,6 +186,6 @@ class LongRun:
         gc.collect(2 if collect else 0)
         _clear_interpreter_caches()  # they hold thousands of names, and take long to fill
         self._device.synchronize()
-        device, heap = self._device.held_memory()
+        device, heap = self._device.memory.held()
         heap += self._rotation.referenced_bytes()
         return Held(self.calls, device, heap, sys.getallocatedblocks() * _OBJECT_BYTES)

@@ -16,6 +16,7 @@ from ..cases.callable_case import CallableCase
 from ..cases.case import Case
 from ..cases.operator_case import OperatorCase
 from ..errors import InputError
+from ..harness.case_factory import catalogue_of
 from ..harness.case_runs import (
     HAS_MADE_UP_VALUES,
     RESULTS,
@@ -91,7 +92,7 @@ class Devperf:
         __tracebackhide__ = True
         ranks = self._marked.group
         with input_errors_fail("devperf.op()"):
-            operator = self._runtime.catalogue(self._item).find(name, named_sizes=shapes == ())
+            operator = catalogue_of(self._item).find(name, named_sizes=shapes == ())
             if mode is not None and "mode" in operator.params:
                 params = params | {"mode": mode}
                 mode = None
@@ -150,7 +151,7 @@ class Devperf:
             options = self._options
             if "mode" in kwargs and _is_our_mode(kwargs["mode"], next(iter(candidates.values()))):
                 options = options.updated({"mode": kwargs.pop("mode")})
-            table = self._runtime.tuning_table(self._device)
+            table = self._runtime.tunings.table(self._device)
         call = Call(lambda: None, args, kwargs, self._setup)
 
         def case(conditions: Conditions) -> TuningCase:
@@ -188,7 +189,7 @@ class Devperf:
         return results[-1] if results else None
 
     def _conditions(self, options: CaseOptions) -> Conditions:
-        return self._runtime.conditions(self._device, options, joined=True)
+        return self._runtime.cases.conditions(self._device, options, joined=True)
 
     def _refuse(self, *keywords: str) -> None:
         for name in keywords:
@@ -213,7 +214,7 @@ class Devperf:
         modes = self._take_options(code, options).by_mode()
         for own in modes:
             case = make(self._conditions(own))
-            ranked = self._runtime.on_ranks(case, self._device, own.group)
+            ranked = self._runtime.cases.on_ranks(case, self._device, own.group)
             plugin = ranks_plugin(item.config) if own.group > 1 else None
             run = plugin.lead if isinstance(plugin, RankZero) else run_case
             with _undone(None if own is modes[-1] else call):
@@ -230,7 +231,7 @@ class Devperf:
         if isinstance(plugin, StartedRanks | RankZero):
             plugin.run_problem(self._item, operator, problem, options)
         elif world and is_a_rank and world.rank < problem.group <= world.size:
-            case = self._runtime.operator_case(self._device, operator, problem, options)
+            case = self._runtime.cases.operator_case(self._device, operator, problem, options)
             result = run_case(self._item, case, options, origin_of(self._item, options))
             end_test_unless_measured(result)
         elif world and not self._runtime.serving:

@@ -15,7 +15,7 @@ class Compiling:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._history = runtime.compile_history
+        self._history = runtime.cases.compile_history
         self._shares_choices = False
         # pytest would capture hundreds of its lines, which are meant for the file of TORCH_TRACE.
         if "TORCH_TRACE" not in os.environ:

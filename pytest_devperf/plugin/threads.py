@@ -44,7 +44,7 @@ class ThreadCount:
 
         with mock.patch.object(torch, "set_num_threads", set_num_threads):
             outcome = yield
-        self._runtime.imported_threads = self._observation()
+        self._runtime.cases.imported_threads = self._observation()
         count = torch.get_num_threads()
         if count != self._count:
             self._runtime.notes.append(

@@ -72,7 +72,9 @@ class StartedRanks:
     ) -> None:
         __tracebackhide__ = True
         origin = origin_of(item, options, order_of(problem, options))
-        sizing = OperatorCase(operator, problem, self._runtime.conditions(device_of(item), options))
+        sizing = OperatorCase(
+            operator, problem, self._runtime.cases.conditions(device_of(item), options)
+        )
         started: list[RemoteTest] = []
 
         def start() -> RemoteTest:

@@ -27,7 +27,7 @@ _LONGEST_PRODUCT = 0.01  # a larger one is no more efficient, and is interrupted
 def memory_limit(device: Device) -> PeakBandwidth:
     """The best of read, copy and triad, over several times the cache."""
     least = 192 * MIB if device.device.type == "cpu" else 4 * GIB
-    size = min(max(8 * device.cache_bytes, least), device.free_memory() // 4)
+    size = min(max(8 * device.cache_bytes, least), device.memory.free() // 4)
     # It lies in the same kind of pages as a rotation's copies, and splits in halves and thirds.
     like = torch.empty(size // (6 * 4096) * (6 * 4096), dtype=torch.uint8, device=device.device)
     if like.is_cpu:
@@ -46,7 +46,7 @@ def memory_limit(device: Device) -> PeakBandwidth:
 
 def host_link_limit(device: Device) -> PeakBandwidth:
     """The better direction of a large copy between pinned host memory and the device."""
-    size = min(max(4 * device.cache_bytes, 128 * MIB), device.free_memory() // 8)
+    size = min(max(4 * device.cache_bytes, 128 * MIB), device.memory.free() // 8)
     near, far = (torch.ones(size // 4, dtype=torch.float32, device=device.device) for _ in range(2))
     far = Draw("float32", device.device).on_host(far)
     up, down = (partial(a.copy_, b, non_blocking=True) for a, b in ((near, far), (far, near)))
@@ -58,7 +58,7 @@ def compute_limit(device: Device, dtype: str) -> PeakRate | None:
     rates: dict[int, float] = {}
     with tf32_allowed(dtype == "tfloat32"), torch.autocast(device.device.type, enabled=False):
         for side in SIDES:
-            if 64 * side**2 > device.free_memory():
+            if 64 * side**2 > device.memory.free():
                 break
             try:
                 rates[side] = _best_rate(device, dtype, side, _SECONDS_A_SIZE)

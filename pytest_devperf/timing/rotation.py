@@ -205,7 +205,7 @@ class Rotation:
         if not regions:
             return 1
         # A strided view needs all the memory between its elements copied too.
-        room = min(4 * self._cover, self._device.free_memory() // 2)
+        room = min(4 * self._cover, self._device.memory.free() // 2)
         by_memory = room // sum(region.size for region in regions)
         by_count = min(_MAX_COPIES, _MAX_COPIED_TENSORS // len(self._call.arguments))
         return max(1, min(wanted, by_memory, by_count))

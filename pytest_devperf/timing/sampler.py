@@ -197,12 +197,12 @@ class Sampler:
             work = self._work()
             if self.before:
                 self.before()
-            pool = device.pool_size()
+            pool = device.memory.pool_size()
             seconds = (self._queue or device).time(work)
             if seconds is None:
                 continue
             # Retry while fresh pages take a noticeable share of the time. A leak ends the retries.
-            growth = device.pool_size() - pool
+            growth = device.memory.pool_size() - pool
             growing = growth * _SECONDS_PER_FRESH_BYTE >= seconds / 20 > 0
             throttled = device.throttled()
             if throttled:

@@ -80,7 +80,7 @@ def trace_call(work: Callable[[], object], device: Device, with_heap: bool = Fal
 
     def with_peak() -> None:
         nonlocal peak
-        peak = device.peak_of(with_heap_peak if with_heap else work)
+        peak = device.memory.peak_of(with_heap_peak if with_heap else work)
 
     # With the collector on, the peak would depend on when it happens to run.
     with gc_paused(), noting_choices() as choices:

@@ -13,7 +13,7 @@ from pytest_devperf.timing.limit import host_link_limit, memory_limit
 def test_describes_itself(device):
     assert device.name
     assert device.cache_bytes > 0
-    assert device.free_memory() > 0
+    assert device.memory.free() > 0
     assert set(device.probe_versions) <= software(device).keys()
     assert device_class(device).startswith(device.device.type)
     assert socket.gethostname().lower() not in device_class(device).split("-")
@@ -39,11 +39,11 @@ def test_housekeeping_leaves_no_mark(device):
         for step in range(3):
             device.relocate(step)
         device.flush_cache()
-        device.release_memory()
+        device.memory.release()
         device.synchronize()
     assert x.sum() == 100
     assert cores(0) == before
-    assert device.pool_size() >= 0
+    assert device.memory.pool_size() >= 0
 
 
 def test_limits(device):

@@ -41,10 +41,10 @@ def test_a_failed_capture_leaves_later_cases_unharmed(cuda, x, wait):
     assert torch.rand_like(x).max() < 1
     measure(cuda, lambda x: x.mul_(2) + torch.rand_like(x), x, graph=True)
     assert (x == 2).all()
-    before = cuda.pool_size()
+    before = cuda.memory.pool_size()
     torch.empty(1 << 30, dtype=torch.uint8, device=cuda.device)
-    cuda.release_memory()
-    assert cuda.pool_size() <= before
+    cuda.memory.release()
+    assert cuda.memory.pool_size() <= before
 
 
 def test_a_call_that_waits_says_so(cuda, x):

@@ -47,12 +47,12 @@ def test_without_the_flag_each_callable_runs_once(project):
 @pytest.mark.parametrize(("growing_calls", "microseconds"), [(200, 1000), (10**9, 4000)])
 def test_a_growing_heap_is_waited_for_but_a_leak_is_measured(project, growing_calls, microseconds):
     project.write(f"""
-        from virtual_machine import VirtualCpu
+        from virtual_machine import SteadyMemory
 
         pages = []
 
         def test_it(devperf, monkeypatch):
-            monkeypatch.setattr(VirtualCpu, "pool_size", lambda self: len(pages) << 19)
+            monkeypatch.setattr(SteadyMemory, "pool_size", lambda self: len(pages) << 19)
 
             def allocating(x):
                 if len(pages) < {growing_calls}:

@@ -17,6 +17,7 @@ from pytest_devperf.cases import case
 from pytest_devperf.comm.group_device import GroupDevice
 from pytest_devperf.compat.torch_internals import timeline
 from pytest_devperf.devices.cpu import Cpu
+from pytest_devperf.devices.memory import CpuMemory
 from pytest_devperf.timing import limit
 from pytest_devperf.where import profiles
 
@@ -47,12 +48,18 @@ def in_worker():
     return "pytest_devperf.roles.worker.main" in sys.modules
 
 
+class SteadyMemory(CpuMemory):
+    def pool_size(self):
+        return 0
+
+
 class VirtualCpu(Cpu):
     def __init__(self, device, threads):
         super().__init__(device, threads)
         self.name, self.traits = "Virtual", (f"{threads}t",)
         self.cache_bytes = 64 << 10
         self.flushes = 0
+        self.memory = SteadyMemory()
 
     def now(self):
         return Clock.now
@@ -64,9 +71,6 @@ class VirtualCpu(Cpu):
         if Clock.now == start:  # real torch calls take a millisecond each time
             spend(1000)
         return Clock.now - start
-
-    def pool_size(self):
-        return 0
 
     def flush_cache(self):
         self.flushes += 1

@@ -83,7 +83,7 @@ def test_a_compiled_graph_replays_and_its_result_stays_valid(device, monkeypatch
 
 def test_a_model_that_fills_most_of_the_device_is_measured(device):
     model = torch.nn.Linear(1024, 1024).requires_grad_(False)
-    device.free_memory = lambda: model.weight.nbytes // 4
+    device.memory.free = lambda: model.weight.nbytes // 4
     case = measure(device, lambda x: (device.gpu.kernel(1e-3), model(x)), torch.ones(1, 1024))
     assert case.seconds == pytest.approx(1e-3, rel=0.01)
 
@@ -168,7 +168,7 @@ def test_the_peak_doesnt_depend_on_the_allocator(device, requested, allocated):
         counts["requested_bytes"]["all"]["peak"] = requested
         counts["allocated_bytes"]["all"]["peak"] = allocated
 
-    assert device.peak_of(work) == 1000
+    assert device.memory.peak_of(work) == 1000
 
 
 def test_waits_that_the_debug_mode_leaves_out_are_counted(monkeypatch):

@@ -179,7 +179,7 @@ class ScriptRun:
         # Triton flushes the cache before each call, but not inside a graph.
         captures = graph and self._device.device.type != "cpu"
         options = CaseOptions(name, graph=captures, cache="warm" if graph else "cold", site=site)
-        conditions = self._runtime.conditions(device_of(self._item), options)
+        conditions = self._runtime.cases.conditions(device_of(self._item), options)
         operator = self._point.plot if self._point else name.partition("[")[0]
         case = _PointCase(CallableCase(call, conditions, operator, reached), self._point)
         result = run_case(self._item, case, options, origin_of(self._item, options))

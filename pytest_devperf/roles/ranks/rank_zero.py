@@ -86,7 +86,7 @@ class RankZero(OwnRank):
         runtime = self._runtime
         device = device_of(item)
         origin = origin_of(item, options, order_of(problem, options))
-        sizing = OperatorCase(operator, problem, runtime.conditions(device, options))
+        sizing = OperatorCase(operator, problem, runtime.cases.conditions(device, options))
         try:
             sizing.check_budget()
             check_devices(runtime, device, problem, problem.group)
@@ -95,7 +95,7 @@ class RankZero(OwnRank):
             return
         self._start(origin)
         with self._together(item, problem.group, "done"):
-            case = runtime.operator_case(device, operator, problem, options)
+            case = runtime.cases.operator_case(device, operator, problem, options)
             end_test_unless_measured(self.lead(item, case, options, origin))
 
     @pytest.hookimpl(wrapper=True, trylast=True)

@@ -17,6 +17,7 @@ from ...cases.case import Case
 from ...compat import pytest_internals
 from ...errors import CaseError, Infeasible
 from ...gate.case_run import CaseRun
+from ...harness.case_factory import catalogue_of
 from ...harness.identity import LEFT_TO_RANKS, WANTED, device_of, key_of, measures
 from ...harness.options import WITHOUT_XDIST, override, switch_off_reports
 from ...harness.runtime import Runtime
@@ -124,7 +125,7 @@ class Server:
         item.stash[WANTED] = order.wanted
         item.stash[LEFT_TO_RANKS] = []
         pytest_internals.run_test(item)
-        self._runtime.devices.own(device_of(item)).release_memory()
+        self._runtime.devices.own(device_of(item)).memory.release()
         self._verify_imports()  # a module that it lacked may be why it failed or skipped
         ending = ending_of(self._phases)
         self._phases = []  # their tracebacks hold the test's tensors
@@ -157,9 +158,9 @@ class Server:
         asked = order["problem"]
         options = decode(CaseOptions, order["options"])
         try:
-            operator = self._runtime.catalogue(session).find(asked["operator"])
+            operator = catalogue_of(session).find(asked["operator"])
             problem = operator.problem(*map(asked.get, ("shapes", "dtype", "params", "group")))
-            case = self._runtime.operator_case(device, operator, problem, options)
+            case = self._runtime.cases.operator_case(device, operator, problem, options)
             self._serve(case, options) if self._runtime.settings.measure else case.run_once()
         except Exception as error:
             failure = failure_of(error)

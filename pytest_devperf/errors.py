@@ -96,3 +96,18 @@ def first_line(error: BaseException) -> str:
     """`RuntimeError: the first line of its message`."""
     lines = str(error).strip().splitlines()
     return type(error).__name__ + (f": {lines[0]}" if lines else "")
+
+
+@contextlib.contextmanager
+def as_repeat() -> Iterator[None]:
+    """Explain an error in any call but the first, which has worked."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, CaseError) or is_out_of_memory(error):
+            raise
+        raise CaseError(
+            f"the first call worked, and a repeat raised {first_line(error)}. It uses up something "
+            "that can't be put back, such as an iterator or a database. Renew that before each "
+            "call, with devperf.configure(setup=...) or pedantic's setup"
+        ) from None

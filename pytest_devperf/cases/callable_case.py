@@ -95,7 +95,7 @@ class CallableCase:
     def _with_writes(self, passes: Passes, outputs: list[Tensor]) -> Work:
         read = self.work.read_bytes
         returned = [] if self._conditions.options.timed == "backward" else outputs
-        written = [*returned, *passes.timed.written, *passes.gradients]
+        written = [*returned, *passes.timed.state.written, *passes.gradients]
         dtype = self.work.dtype if self.work.dtype != "none" else _main_dtype(written)
         if passes.forward.has_lazy_module:
             read = count_bytes([*self._call.inputs, *self._call.owned])

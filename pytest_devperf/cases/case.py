@@ -14,7 +14,7 @@ from ..calls.tensors import by_storage, count_bytes, is_plain
 from ..devices import heap, software, target_software
 from ..devices.protocol import Device
 from ..dry.counting import Counted
-from ..errors import Infeasible
+from ..errors import Infeasible, as_repeat
 from ..observing.call_counts import CallCounts
 from ..observing.counted_work import counted_work, is_mostly_unseen, is_whole_step
 from ..observing.subject import Subject
@@ -23,8 +23,8 @@ from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo, Signature, Trace
 from ..records.readings import Block
 from ..records.row import Work
-from ..state.first_call import FirstCall, as_repeat
 from ..timing.drift import DriftCheck
+from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from ..timing.trace import trace_call
@@ -179,7 +179,7 @@ def _returns_only_views(first: FirstCall, trace: Trace | None) -> bool:
         return False
     given = [*call.inputs, *call.owned]
     shared = len(by_storage([*given, *outputs])) == len(by_storage(given))
-    return shared and bool(trace.operators) and not first.written
+    return shared and bool(trace.operators) and not first.state.written
 
 
 def _notes(

@@ -16,8 +16,8 @@ from ..calls.tensors import graph_leaves, tensors_in
 from ..compat import virtual_gpu
 from ..compat.torch_internals import tree_map
 from ..errors import CaseError
-from ..state.first_call import FirstCall
 from ..state.snapshot import undone
+from ..timing.first_call import FirstCall
 
 
 class Passes(NamedTuple):
@@ -29,7 +29,7 @@ class Passes(NamedTuple):
 
     @property
     def gradients(self) -> list[Tensor]:
-        leaves = self.timed.differentiated
+        leaves = self.timed.state.differentiated
         return [leaf.grad for leaf in leaves if leaf.grad is not None]
 
 
@@ -52,7 +52,7 @@ def first_calls(call: Call, conditions: Conditions) -> Iterator[Passes]:
         leaves = leaves_of(outputs)
         graph_bytes = bytes_beside([*forward.reach.tensors, *cotangents]) - forward.unreached_bytes
         with forward.repeatable(), gradients_cleared(leaves):
-            forward.changes.undo()
+            forward.state.changes.undo()
             make = _backward_call if mode == "backward" else _full_call
             timed = FirstCall(make(forward, cotangents, leaves), conditions)
             timed.unreached_bytes = max(timed.unreached_bytes - graph_bytes, 0)  # only we hold it
@@ -166,7 +166,7 @@ class _Backward:
 
     def run_forward(self) -> None:
         forward = self._forward
-        forward.changes.undo()
+        forward.state.changes.undo()
         forward.call.prepare()
         self._outputs = with_gradients(forward.finish(forward.call.invoke()))
 

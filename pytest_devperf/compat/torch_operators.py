@@ -13,6 +13,7 @@ from torch.utils import _python_dispatch
 
 Run = Callable[[], Any]
 
+SEQUENCES = list, tuple
 _KEYS = torch._C.DispatchKey
 _GENERATED = "torch._inductor.runtime.compile_tasks."
 # Each is one operator that calls the products of a whole layer.
@@ -170,3 +171,16 @@ def operator_called_by(builtin: Any) -> str:
 @functools.cache
 def _aten_name(name: str) -> str:
     return f"aten::{name}" if torch._C._jit_get_schemas_for_operator(f"aten::{name}") else ""
+
+
+def tensors_among(value: Any) -> list[Tensor]:
+    """In an operator's arguments or results. It is far quicker than a pytree."""
+    if isinstance(value, Tensor):
+        return [value]
+    tensors = []
+    for item in value if isinstance(value, SEQUENCES) else ():
+        if isinstance(item, Tensor):
+            tensors.append(item)
+        elif isinstance(item, SEQUENCES):
+            tensors += tensors_among(item)
+    return tensors

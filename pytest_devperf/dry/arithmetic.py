@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 
 from torch import Tensor
 
-from .traffic import Arguments, tensors_among
+from ..compat.torch_operators import tensors_among
+from .traffic import Arguments
 
 Formula = Callable[[Arguments, list[Tensor]], int]
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..calls.frames import Line
 from ..calls.modules import paths_of
 from ..compat import torch_internals, torch_operators, virtual_gpu
-from ..compat.torch_operators import Schema, schema_of
+from ..compat.torch_operators import Schema, schema_of, tensors_among
 from ..compat.triton_launches import Build, Launch, watching_real_launches
 from ..devices.protocol import Device
 from ..devices.virtual import VirtualGpu
@@ -28,7 +28,7 @@ from .made_up_reads import MadeUpReads
 from .python_calls import Follower
 from .sync_model import SyncModel, Wait
 from .tally import Collective, Operation, Tally, Where
-from .traffic import Arguments, size_of, tensors_among
+from .traffic import Arguments, size_of
 
 _active = threading.local()
 

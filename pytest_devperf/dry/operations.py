@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from ..calls.global_state import is_tf32_allowed
-from ..compat.torch_operators import Schema
+from ..compat.torch_operators import Schema, tensors_among
 from ..records.dtypes import respelt
 from .arithmetic import comparisons_of
 from .tally import Collective, Operation, Where
-from .traffic import Arguments, bytes_touched, size_of, tensors_among
+from .traffic import Arguments, bytes_touched, size_of
 
 _NO_DATA = re.compile(r"(new_)?empty|resize_|set_|lift_fresh$|record_stream|wait_tensor")
 # The first pattern that fits an operator's name gives its kind.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..compat.torch_internals import sparse_parts
-from ..compat.torch_operators import Schema
+from ..compat.torch_operators import Schema, tensors_among
 
 Arguments = Mapping[str, Any]
 
@@ -28,7 +28,6 @@ _GATHERS = {
     "embedding": "weight",
     **dict.fromkeys(("index", "_unsafe_index", "index_select", "gather", "take"), "self"),
 }
-_SEQUENCES = list, tuple
 _SCATTERS = ("scatter_", "scatter_add_", "scatter_reduce_", "put_")
 _ROW_WRITES = ("index_add_", "index_copy_", "index_reduce_", "index_fill_")
 
@@ -52,18 +51,6 @@ def bytes_touched(schema: Schema, arguments: Arguments, results: list[Tensor]) -
         if name not in schema.outs and _UNREAD.get(schema.name) != name:
             read += tensors
     return total + size_of(read)
-
-
-def tensors_among(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    tensors = []
-    for item in value if isinstance(value, _SEQUENCES) else ():
-        if isinstance(item, Tensor):
-            tensors.append(item)
-        elif isinstance(item, _SEQUENCES):
-            tensors += tensors_among(item)
-    return tensors
 
 
 def size_of(tensors: Iterable[Tensor]) -> int:

@@ -9,8 +9,8 @@ from ..calls.footprint import blocks_behind
 from ..dry.counting import Counted, count
 from ..dry.virtual_memory import VirtualMemory
 from ..errors import CaseError, first_line, is_out_of_memory
-from ..state.first_call import FirstCall
 from ..state.reach import Reach
+from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 from ..timing.trace import Traced
 
@@ -68,7 +68,7 @@ class CallCounts:
         """
         first = self._first
         conditions = self._conditions
-        moves_on = first.changes.cells or self._replaces_tensors
+        moves_on = first.state.changes.cells or self._replaces_tensors
         if not (conditions.target and conditions.on_any_rank(moves_on)):
             yield
             return
@@ -76,10 +76,10 @@ class CallCounts:
         def call() -> None:
             first.finish(first.call.invoke())
 
-        with first.later_changes_undone():
+        with first.state.later_changes_undone():
             yield
             # The state may be used up after one call, and then no other follows.
-            with contextlib.suppress(Exception), first.randomness.seeded(0):
+            with contextlib.suppress(Exception), first.state.randomness.seeded(0):
                 first.call.prepare()
                 self.following = count(call, conditions.device, self._memory())
 
@@ -100,7 +100,7 @@ class CallCounts:
     @functools.cached_property
     def _replaces_tensors(self) -> bool:
         """They can't be freed in a call from the first state, since we keep them for the next."""
-        changes = self._first.changes
+        changes = self._first.state.changes
         replaced = [cell.before for cell in (*changes.cells, *changes.gradients)]
         return self._conditions.is_virtual and bool(blocks_behind(Reach({".": replaced}).tensors))
 
@@ -112,7 +112,7 @@ class CallCounts:
 
     def seeded(self, seed: int) -> Counted | None:
         work = self._rotation.one_call(keep=id)
-        with self._first.randomness.seeded(seed):
+        with self._first.state.randomness.seeded(seed):
             return self._count(work)
 
     def _count(self, work: Callable[[], object]) -> Counted | None:

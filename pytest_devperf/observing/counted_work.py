@@ -7,7 +7,7 @@ from ..calls.tensors import count_bytes
 from ..dry.counting import Counted
 from ..records.measurement import Trace
 from ..records.row import BUS_FACTORS, Work
-from ..state.first_call import FirstCall
+from ..timing.first_call import FirstCall
 
 _STEP_OPERATORS = 100  # a kernel, even in eager form, has fewer
 _STEP_PARAMETERS = 8  # likewise

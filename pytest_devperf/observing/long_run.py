@@ -12,8 +12,8 @@ from ..calls.frames import lines_run_by
 from ..compat.torch_internals import recompile_guard
 from ..errors import is_out_of_memory
 from ..state.changes import Place
-from ..state.first_call import FirstCall
 from ..stats import parameters as params
+from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from .background import Background

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..calls.outcome import EXACT, Outcome
 from ..compat.torch_internals import recompile_guard
 from ..errors import is_out_of_memory
 from ..state.changes import Cell, Place, Write
-from ..state.first_call import FirstCall
 from ..state.holders import ABSENT, Entries, Items
-from ..state.outcome import EXACT, Outcome
+from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 
 _TORCHS_COUNTERS = ("step']", "num_batches_tracked']")  # they cause no rare work
@@ -30,7 +30,7 @@ class RunningState:
         self._rotation = rotation
         self.unstable_guard = ""  # of compiled code, which fails once the state moves on
         # What a call uses up would run out.
-        self._cells = [cell for cell in first.changes.cells if not cell.is_consumed]
+        self._cells = [cell for cell in first.state.changes.cells if not cell.is_consumed]
         # Counters and containers of one name, as in each layer, are tried together.
         self._counters: dict[str, set[Place]] = collections.defaultdict(set)
         self._containers: dict[str, set[Place]] = collections.defaultdict(set)
@@ -39,7 +39,7 @@ class RunningState:
                 self._containers[_last_name(cell.holder.path)].add(cell.place)
             elif type(cell.after) in (int, bool):
                 self._counters[_last_name(cell.path)].add(cell.place)
-        for write in first.changes.writes.values():
+        for write in first.state.changes.writes.values():
             path = self._counter_path(write)
             if path:
                 self._counters[_last_name(path)].add(write.place)
@@ -65,7 +65,7 @@ class RunningState:
     def choose(self) -> None:
         """Narrow `places` down to those that may run on."""
         conditions = self._first.conditions
-        data = [w for w in self._first.changes.writes.values() if w.place not in self.places]
+        data = [w for w in self._first.state.changes.writes.values() if w.place not in self.places]
         has_a_guard = any(type(cell.after) in (bool, int) for cell in self._cells)
         if conditions.on_any_rank(data and has_a_guard):
             # A flag or a length may guard a tensor that is filled once, and then both must run on.
@@ -102,7 +102,7 @@ class RunningState:
     def _outcome(self, running: Collection[Place]) -> Outcome:
         results: list[Any] = []
         work = self._rotation.batch(1, keep=results.append, running=running)
-        self._first.randomness.restore()
+        self._first.state.randomness.restore()
         work()
         self._first.conditions.device.synchronize()
         return Outcome.of(results[0])
@@ -111,7 +111,7 @@ class RunningState:
         """Masks, for a call whose result can't show that it writes at a moving position."""
         if self._first.outputs:
             return []
-        writes = self._first.changes.writes.values()
+        writes = self._first.state.changes.writes.values()
         data = (write for write in writes if write.place not in self._counting)
         return [write.region.bytes != write.before for write in data]
 

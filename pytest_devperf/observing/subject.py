@@ -11,10 +11,11 @@ from ..calls.prepared import Request
 from ..checks import CHECKS
 from ..compat.torch_internals import compile_stance, compile_wrappers, compiled_versions
 from ..dry.counting import Counted
+from ..errors import as_repeat
 from ..gc_pause import gc_paused
 from ..records.kernels import Kernel
 from ..records.observation import OBSTACLE, Observation, Observations
-from ..state.first_call import FirstCall, as_repeat
+from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from ..timing.trace import Traced, trace_call
@@ -80,7 +81,7 @@ class Subject:
         self._running.enter_context(compile_stance("fail_on_recompile"))
         self._running.enter_context(gc_paused())
         if self.conditions.on_any_rank(state.places):
-            self._running.enter_context(self._first.later_changes_undone(run.replay))
+            self._running.enter_context(self._first.state.later_changes_undone(run.replay))
             state.choose()
         run.begin(self._looks_long)
         return run

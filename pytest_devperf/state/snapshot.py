@@ -11,7 +11,7 @@ from ..compat.torch_internals import version_of
 from ..errors import CaseError
 from ..gc_pause import gc_paused
 from .changes import CURE, Cell, Changes, Write
-from .holders import ABSENT, WHOLE, Content, Entries, Gradient, Holder, Items, same
+from .holders import ABSENT, WHOLE, Content, Entries, Gradient, Holder, Items, View, same
 from .other_threads import OtherThreads
 from .reach import Reach
 from .regions import regions_of
@@ -31,6 +31,14 @@ class Snapshot:
         self._saved = {region: spill.save(region.bytes) for region in self.regions}
         self._note_versions()
 
+    @staticmethod
+    def of(call: Call, restores_objects: bool = True) -> "Snapshot":
+        if restores_objects:
+            return Snapshot(Reach.of(call))
+        given = [*call.arguments, *call.owned, *call.captured]
+        gradients = [tensor.grad for tensor in given if tensor.is_leaf and tensor.grad is not None]
+        return Snapshot(Reach.of(call), only=[*given, *gradients])
+
     def _note_versions(self) -> None:
         tensors = (tensor for region in self.regions for tensor in region.tensors)
         self._versions = {id(each): version_of(each) for each in (*tensors, *self.reach.tensors)}
@@ -49,24 +57,44 @@ class Snapshot:
             contents = self._contents.items()
             return [cell for holder, old in contents for cell in _differences(holder, old)]
 
-    def was_written(self, tensor: Tensor) -> bool:
+    def _was_written(self, tensor: Tensor) -> bool:
         """By torch's own count, which a custom kernel doesn't add to."""
         return version_of(tensor) != self._versions[id(tensor)]
 
     def changes(self, thorough: bool = True, suspects: Changes | None = None) -> Changes:
         """Those that are put back. Unless `thorough`, large memory is read only if suspected."""
         for tensor in self.reach.tensors:
-            if tensor.is_mkldnn and self.was_written(tensor):
+            if tensor.is_mkldnn and self._was_written(tensor):
                 raise CaseError(f"{self.reach.paths[id(tensor)]} can't be put back. {CURE}")
         writes = []
         for region, saved in self._saved.items():
-            is_counted = any(map(self.was_written, region.tensors))
+            is_counted = any(map(self._was_written, region.tensors))
             is_suspect = is_counted or bool(suspects and region in suspects.writes)
             if region.is_intact and (thorough or is_suspect or saved.is_small):
                 is_altered = saved.differs_from(region.bytes)
                 if is_altered or is_counted:
                     writes.append(Write(region, saved, is_altered))
         return Changes([*filter(self._is_put_back, self.changed_cells()), *writes])
+
+    def written(self, changes: Changes) -> list[Tensor]:
+        """Of the views of one storage, only those that were written."""
+        reshaped = any(isinstance(cell.holder, View) for cell in changes.cells)
+        written = []
+        for region, write in changes.writes.items():
+            if len(region.tensors) == 1 or reshaped:
+                written += region.tensors
+            elif write.is_altered:
+                written += region.differing(write.before)
+            else:
+                written += filter(self._was_written, region.tensors)
+        return written
+
+    def differentiated(self, changes: Changes, written: list[Tensor]) -> list[Tensor]:
+        """The leaves whose `.grad` was replaced, or added to."""
+        replaced = {id(cell.holder.target) for cell in changes.gradients}
+        added_to = set(map(id, written))
+        leaves = (tensor for tensor in self.reach.tensors if tensor.is_leaf)
+        return [leaf for leaf in leaves if id(leaf) in replaced or id(leaf.grad) in added_to]
 
     def _is_put_back(self, cell: Cell) -> bool:
         if isinstance(cell.holder, Gradient):
@@ -96,7 +124,7 @@ def _differences(holder: Holder, old: Content) -> list[Cell]:
 def undone(call: Call) -> Iterator[Snapshot]:
     """On exit, all that the call can reach is as it was."""
     threads = OtherThreads()
-    snapshot = Snapshot(Reach.of(call))
+    snapshot = Snapshot.of(call)
     try:
         yield snapshot
     finally:

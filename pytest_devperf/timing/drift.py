@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ..calls.outcome import Outcome
 from ..calls.randomness import Randomness
 from ..compat.torch_internals import compilations
+from ..errors import as_repeat
 from ..records.measurement import Trace
 from ..state.changes import Cell
-from ..state.first_call import FirstCall, as_repeat
 from ..state.holders import Entries, Items
-from ..state.iterators import spent_in
-from ..state.outcome import Outcome
 from ..state.reach import Reach
 from ..units import format_size
+from .first_call import FirstCall
+from .iterators import spent_in
 from .rotation import Rotation
 from .trace import Traced, trace_call
 
@@ -68,7 +69,7 @@ class DriftCheck:
                 "does if the first call creates state. Call it once before you measure it"
             )
         causes = self._unrestored()
-        changed = self._early.outcome.difference(first.outcome, coarse=True)
+        changed = self._early.outcome.difference(first.state.outcome, coarse=True)
         hinted = causes or changed or self._has_iterators or slowing > _NOTABLE_SLOWING
         problem = ""
         tries = 0
@@ -100,7 +101,7 @@ class DriftCheck:
         with as_repeat(), Randomness(self._device, generators).kept():
             work = self._rotation.one_call(results.append)
             spent = spent_in(Reach.of(self._first.call)) if self._has_iterators else set()
-            self._first.randomness.restore()
+            self._first.state.randomness.restore()
             traced = self._trace(work) if self._trace else trace_call(work, self._device, with_heap)
             self._device.synchronize()
         if spent:  # the call may have replaced one that it found spent
@@ -119,14 +120,14 @@ class DriftCheck:
         settled = not late.outcome.difference(self._early.outcome)
         uninitialized = trace and any("empty" in name for name in trace.operators)
         if settled and not (uninitialized or self._has_iterators):
-            change = late.outcome.difference(self._first.outcome, coarse=True)
+            change = late.outcome.difference(self._first.state.outcome, coarse=True)
             return f"they return {change}" if change else ""
         return ""
 
     def _unrestored(self, grown: bool = False) -> list[str]:
         """The paths of what has changed and isn't restored; or only of containers that grew."""
-        restored = self._first.changes.places
-        cells = [c for c in self._first.snapshot.changed_cells() if c.place not in restored]
+        restored = self._first.state.changes.places
+        cells = [c for c in self._first.state.snapshot.changed_cells() if c.place not in restored]
         paths = [cell.holder.path for cell in cells if _is_container(cell)]
         if not grown:
             paths += [cell.path for cell in cells if not _is_container(cell)]

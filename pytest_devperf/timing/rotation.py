@@ -18,10 +18,10 @@ from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
 from ..records.measurement import CacheMode
 from ..state.changes import Place, place_of
-from ..state.first_call import FirstCall
 from ..state.regions import Region
 from ..units import KIB
 from .arena import Arena
+from .first_call import FirstCall
 from .usage import used_tensors
 
 _MAX_COPIES = 256  # making more takes longer than a flush in each lap
@@ -56,7 +56,7 @@ class Rotation:
         call = first.call
         self._first = first
         self._call = call
-        self._changes = first.changes
+        self._changes = first.state.changes
         self._device = first.conditions.device
         self._cover = cover_bytes or _caches_to_cover(call) * self._device.cache_bytes
         self._position = 0
@@ -110,7 +110,7 @@ class Rotation:
 
         `fn` replaces the callable, and `keep` gets each result. `running` state isn't restored.
         """
-        self._first.restore_objects(running)
+        self._first.state.restore_objects(running)
         for slot in (self._fixed, *self._used):
             self._reset(slot, running)
         self._call.prepare()
@@ -176,7 +176,7 @@ class Rotation:
         without_gradient = {
             id(c.holder.target) for c in self._changes.gradients if c.before is None
         }
-        movable -= set(map(id, self._first.differentiated)) - without_gradient
+        movable -= set(map(id, self._first.state.differentiated)) - without_gradient
         seen = held | set(map(id, call.arguments))
 
         def is_movable(region: Region) -> bool:
@@ -185,7 +185,7 @@ class Rotation:
                 return ids <= movable and not ids & self._first.reach.shared
             return bool(ids & movable) and ids & seen <= movable
 
-        return list(filter(is_movable, self._first.snapshot.regions))
+        return list(filter(is_movable, self._first.state.snapshot.regions))
 
     def _changes_arguments(self) -> bool:
         """Whether the call changes an argument's shape, or a container that copying rebuilds."""
@@ -229,7 +229,7 @@ class Rotation:
                 memory.append((copy, write.before))
         values, structure = tree_flatten((self._call.args, self._call.kwargs))
         args, kwargs = tree_unflatten([twins.get(id(v), v) for v in values], structure)
-        leaves = (twins[id(leaf)] for leaf in self._first.differentiated if id(leaf) in twins)
+        leaves = (twins[id(leaf)] for leaf in self._first.state.differentiated if id(leaf) in twins)
         slot = _Slot(args, kwargs, memory, [(leaf, None) for leaf in leaves])
         self._reset(slot)
         return slot

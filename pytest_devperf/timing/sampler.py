@@ -10,11 +10,11 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ..devices.protocol import Device
+from ..errors import as_repeat
 from ..gc_pause import gc_paused
 from ..records import asides
 from ..records.readings import Block, trimmed_mean
 from ..state.changes import Place
-from ..state.first_call import as_repeat
 from ..units import MIB, format_seconds, significant
 from .rotation import Rotation
 

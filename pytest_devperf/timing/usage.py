@@ -8,7 +8,8 @@ from torch.overrides import TorchFunctionMode
 
 from ..calls.tensors import count_bytes, tensors_in
 from ..compat.torch_internals import compiled_versions
-from ..state.first_call import FirstCall, as_repeat
+from ..errors import as_repeat
+from .first_call import FirstCall
 
 
 def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
@@ -22,13 +23,13 @@ def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
     if first.conditions.on_any_rank(compiled_versions()):  # watching would compile it again
         return [*used.values(), *others]
     watch = _Watch()
-    first.changes.undo()
+    first.state.changes.undo()
     with as_repeat():
         call.prepare()
         with watch:
             first.finish(call.invoke())
     first.conditions.device.synchronize()
-    watch.seen.update(map(id, first.written))
+    watch.seen.update(map(id, first.state.written))
     return [*used.values(), *(tensor for tensor in others if id(tensor) in watch.seen)]
 
 

@@ -188,3 +188,11 @@ def test_a_made_up_router_spreads_its_tokens_evenly(counted):
     scores = cuda(65536, 8)
     assert route(scores).tolist() == [65536 // 4] * 8
     assert counted(route, scores).counts.syncs == 0
+
+
+@pytest.mark.parametrize(("kind", "gates"), [(nn.LSTM, 4), (nn.GRU, 3)])
+def test_a_recurrent_layer_trains(counted, kind, gates):
+    layer, x = kind(1024, 1024, device="cuda"), cuda(4, 512, 1024)
+    forward = 2 * gates * 2 * 1024**2 * 4 * 512
+    assert counted(lambda: layer(x)[0]).counts.flops == forward
+    assert counted(lambda: layer(x)[0].sum().backward()).counts.flops > 2 * forward

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ...errors import CannotRun, first_line
-from ..torch_operators import schema_of
+from ..torch_operators import schema_of, tensors_among
 from . import values
 from .listening import report_made_up_read
-from .shapes import Layout, layouts_of, leaves_of, mapped
+from .shapes import Layout, layouts_of, mapped
 from .values import BLANK, MADE_UP, REAL, on_the_host
 
 GPU = torch.device("cuda", 0)
@@ -41,10 +41,10 @@ class Operator:
             self._tensor_places = [place for place, kind in enumerate(kinds) if kind == "Tensor"]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        tensors = leaves_of([args, list(kwargs.values())], Tensor)
+        tensors = tensors_among([args, list(kwargs.values())])
         if any(isinstance(each, int | float | complex) for each in self._at_tensor_places(args)):
             args = self._with_tensors(args, tensors)
-            tensors = leaves_of([args, list(kwargs.values())], Tensor)
+            tensors = tensors_among([args, list(kwargs.values())])
         if self._needs_one_device:
             self._require_one_device(tensors)
         quality = max((values.quality_of(each) for each in tensors if each.is_cuda), default=REAL)
@@ -56,7 +56,7 @@ class Operator:
                 raise
             return self._without_layouts(args, kwargs, tensors, quality, error)
         results = mapped(lambda layout: _allocated(layout, tensors), layouts)
-        new = [each for each in leaves_of(results, Tensor) if not _is_among(each, tensors)]
+        new = [each for each in tensors_among(results) if not _is_among(each, tensors)]
         if quality != BLANK and _is_affordable(tensors, new):
             # The CPU lacks some kernels, and refuses some made-up values.
             with contextlib.suppress(RuntimeError, IndexError):
@@ -95,7 +95,7 @@ class Operator:
         if not self._schema.written:
             return []
         named = self._named(args, kwargs)
-        tensors = leaves_of([named.get(name) for name in self._schema.written], Tensor)
+        tensors = tensors_among([named.get(name) for name in self._schema.written])
         return [each for each in tensors if each.is_cuda]
 
     def _layouts(self, args: Any, kwargs: Any) -> Any:
@@ -137,7 +137,9 @@ class Operator:
         return mapped(moved, computed)
 
     def _on_the_cpu(self, args: Any, kwargs: Any) -> Any:
-        generators = leaves_of([args, list(kwargs.values())], torch.Generator)
+        generators = [
+            each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)
+        ]
         own_args = mapped(_for_the_cpu, args)
         own_kwargs = {name: mapped(_for_the_cpu, value) for name, value in kwargs.items()}
         if not self._is_random:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..torch_operators import tensors_among
 from . import values
 from .registry import register
-from .shapes import leaves_of
 
 dist: Any = torch.distributed
 _BACKEND = "fake"
@@ -45,8 +45,8 @@ def join(size: int) -> None:
 
 def _run(overload: Any, collective: Callable[..., Any], *args: Any) -> Any:
     buffers = [each for each in args if isinstance(each, Tensor | list)]
-    outputs = leaves_of(buffers[0], Tensor)
-    inputs = leaves_of(buffers[1], Tensor) if len(buffers) > 1 else []
+    outputs = tensors_among(buffers[0])
+    inputs = tensors_among(buffers[1]) if len(buffers) > 1 else []
     collective(outputs, inputs)
     done: Any = torch.futures.Future()
     done.set_result(outputs)

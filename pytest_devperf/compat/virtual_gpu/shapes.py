@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..torch_operators import SEQUENCES
+
 _META = torch.device("meta")
-_SEQUENCES = list, tuple
 _MOST_REMEMBERED = 100_000  # a long generation has ever new shapes
 _remembered: dict[Any, Any] = {}
 
@@ -23,22 +24,10 @@ class Layout(NamedTuple):
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """Applies it to each leaf of nested lists and tuples. It is far quicker than a pytree."""
-    if isinstance(value, _SEQUENCES) and not isinstance(value, Layout):
+    if isinstance(value, SEQUENCES) and not isinstance(value, Layout):
         items = [mapped(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)
-
-
-def leaves_of(value: Any, kind: type) -> list[Any]:
-    if isinstance(value, kind):
-        return [value]
-    leaves = []
-    for item in value if isinstance(value, _SEQUENCES) else ():
-        if isinstance(item, kind):
-            leaves.append(item)
-        elif isinstance(item, _SEQUENCES):
-            leaves += leaves_of(item, kind)
-    return leaves
 
 
 def layouts_of(operator: Any, args: Any, kwargs: Any, is_in_place: bool) -> Any:
@@ -55,7 +44,7 @@ def layouts_of(operator: Any, args: Any, kwargs: Any, is_in_place: bool) -> Any:
 def _key(value: Any, is_in_place: bool) -> Any:
     if isinstance(value, Tensor):
         return value.shape, value.stride(), value.dtype, value.is_cpu
-    if isinstance(value, _SEQUENCES):
+    if isinstance(value, SEQUENCES):
         return tuple([_key(item, is_in_place) for item in value])
     if type(value) is torch._C.Generator or (is_in_place and type(value) is float):
         return None  # such as a learning rate, which is another in each step
@@ -90,9 +79,9 @@ def _inferred(operator: Any, args: Any, kwargs: Any) -> Any:
     try:
         results = operator(*own_args, **own_kwargs)
     except NotImplementedError:
-        if operator.name() not in _LACKING_IN_OLDER_RELEASES:
+        if operator.name() not in _WITHOUT_META_KERNEL:
             raise
-        results = _LACKING_IN_OLDER_RELEASES[operator.name()](*own_args)
+        results = _WITHOUT_META_KERNEL[operator.name()](*own_args)
     return mapped(layout, results)
 
 
@@ -101,7 +90,22 @@ def _attention_layer(query: Tensor, key: Tensor, *rest: Any) -> tuple[Tensor, Te
     return torch.empty_like(query), query.new_empty(*query.shape[:2], key.shape[1])
 
 
-_LACKING_IN_OLDER_RELEASES: dict[str, Callable[..., Any]] = {
+def _gru_cell(gates: Tensor, _: Tensor, state: Tensor, *biases: Any) -> tuple[Tensor, Tensor]:
+    """With the five values for each unit that its backward pass needs."""
+    return torch.empty_like(state), state.new_empty(len(state), 5 * state.shape[1])
+
+
+def _gru_cell_backward(gradient: Tensor, _: Tensor, has_bias: bool) -> tuple[Tensor | None, ...]:
+    batch, width = gradient.shape
+    gates = [gradient.new_empty(batch, 3 * width) for _ in range(2)]
+    biases = [gradient.new_empty(3 * width) if has_bias else None for _ in range(2)]
+    return *gates, torch.empty_like(gradient), *biases
+
+
+_WITHOUT_META_KERNEL: dict[str, Callable[..., Any]] = {
+    "aten::_thnn_fused_gru_cell": _gru_cell,
+    "aten::_thnn_fused_gru_cell_backward": _gru_cell_backward,
+    # Newer releases have one for these.
     "aten::_transformer_encoder_layer_fwd": lambda source, *rest: torch.empty_like(source),
     "aten::_native_multi_head_attention": _attention_layer,
 }

@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from .reach import Reach, attributes_of
+from ..state.reach import Reach, attributes_of
 
 
 def spent_in(reach: Reach) -> set[str]:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..calls.tensors import is_plain
 from ..compat.torch_internals import inner_tensors, tree_leaves
+from .tensors import is_plain
 
 _MOST_LEAVES = 64  # a sample of a result tells as much, and is quick
 _MOST_ELEMENTS = 4096  # likewise, for one tensor

@@ -1,0 +1,162 @@
+"""The rule for state: what is put back, so that every call does the work of the first.
+
+All that the first call changes is put back, but for its set-up: the blanks that it fills in, if a
+second call leaves those alone and otherwise does the same.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from ..calls.call import Call
+from ..calls.conditions import Conditions
+from ..calls.outcome import Outcome
+from ..calls.randomness import Randomness
+from ..errors import as_repeat
+from .changes import Changes, Place
+from .holders import ABSENT, Entries, Holder
+from .other_threads import OtherThreads
+from .reach import Reach
+from .snapshot import Snapshot
+
+
+class Restorer:
+    """Make it before the first call, and tell it of that one with `note_call`."""
+
+    def __init__(self, call: Call, conditions: Conditions, repeat: Callable[[], Outcome]) -> None:
+        self._call = call
+        self._conditions = conditions
+        self._repeat = repeat
+        self._left_to_setup: set[Place] = set()
+        self._tables: dict[Holder, set[Any]] = {}  # the dicts that it added to, with their keys
+        self._set_up: list[Snapshot] = []  # of what the set-up holds
+        self._threads = OtherThreads()
+        self.snapshot = Snapshot.of(call, conditions.options.restore)
+        self.randomness = Randomness(conditions.device, self.snapshot.reach.generators)
+
+    def note_call(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.changes = self.snapshot.changes().without(self._left_to_setup)
+        self._conditions.check_room(sum(region.size for region in self.changes.writes))
+        self.written = self.snapshot.written(self.changes)
+        self.differentiated = self.snapshot.differentiated(self.changes, self.written)
+
+    def rewind(self, changes: Changes) -> None:
+        """Make ready for a call that meets all as the first did, as far as these changes go."""
+        changes.undo()
+        self.randomness.restore()
+        self._call.prepare()
+
+    def restore_objects(self, running: Collection[Place] = ()) -> None:
+        """Before a batch of calls. Tensors are left to the rotation, which has copies of them."""
+        for cell in self.changes.cells:
+            if cell.place not in running:
+                cell.undo()
+        for table, keys in self._tables.items():
+            # A table by address gains a key for each copy, and would soon spare all the work.
+            if not running and len(table.target) > len(keys) and not self._threads.have_run():
+                for key in table.read().keys() - keys:
+                    table.write(key, ABSENT)
+
+    @contextlib.contextmanager
+    def repeatable(self) -> Iterator[None]:
+        """Inside, `changes` tells what to undo before each call. On exit all is as after one."""
+        reach = self.snapshot.reach
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(Randomness(self._conditions.device, reach.generators).kept())
+            self.changes.remember_results()
+            self.changes = self._own(self.changes, self._call_again)
+            self._leave_to_setup()
+            stack.callback(self.changes.redo)
+            if self._conditions.on_any_rank(reach.has_lazy_module):
+                self._start_from_the_second_call()
+                stack.callback(self.changes.undo)
+            self._keep_set_up()
+            self.snapshot = self.snapshot.renewed()
+            if not self._call.setup:
+                stack.enter_context(self.later_changes_undone())
+            yield
+
+    @contextlib.contextmanager
+    def later_changes_undone(self, again: Callable[[], object] | None = None) -> Iterator[None]:
+        """For what the first call didn't change, such as a step in every tenth call."""
+        snapshots = [snapshot.renewed() for snapshot in (self.snapshot, *self._set_up)]
+        try:
+            yield
+        finally:
+            found = (each.changes(thorough=False).all for each in snapshots)
+            later = Changes(change for changes in found for change in changes)
+            if again or not self._threads.have_run():
+                self._own(later.without(self.changes.places | self._left_to_setup), again).undo()
+
+    def _own(self, changes: Changes, again: Callable[[], object] | None) -> Changes:
+        # One rank can't call again by itself.
+        return self._threads.left_out_of(changes, None if self._conditions.comm else again)
+
+    def _call_again(self) -> None:
+        self.rewind(Changes())
+        self._repeat()
+
+    def _leave_to_setup(self) -> None:
+        """Find the values that the user's `setup` resets, with one more round. We leave those."""
+        if self._call.setup and self._conditions.on_any_rank(self.changes.cells):
+            with as_repeat():
+                self._call.prepare()
+                reset = (cell for cell in self.changes.cells if not cell.is_as_left())
+                self._left_to_setup = {cell.place for cell in reset}
+                self.changes = self.changes.without(self._left_to_setup)
+                self.changes.undo()
+                self._repeat()
+                self.changes.redo()
+
+    def _start_from_the_second_call(self) -> None:
+        """A lazy module makes its parameters in the first, and that can't be undone."""
+        with as_repeat():
+            self.rewind(self.changes)
+            self.snapshot = Snapshot.of(self._call, self._conditions.options.restore)
+            self.note_call(self._repeat())
+        self.changes.remember_results()
+
+    def _keep_set_up(self) -> None:
+        on_any_rank = self._conditions.on_any_rank
+        filled = {cell.place: cell for cell in self.changes.cells if cell.fills_a_blank}
+        for cell in filled.values():
+            if cell.before is ABSENT and isinstance(cell.holder, Entries):
+                self._tables[cell.holder] = set(cell.holder.read())
+        known = self.snapshot.reach.paths
+        kept = {place: Snapshot(Reach({".": cell.after}, known)) for place, cell in filled.items()}
+        for _ in range(2):  # the second trial is without what the first changed again
+            if not on_any_rank(kept):
+                return
+            changed_again, does_the_same = self._trial(kept)
+            if not on_any_rank(changed_again):
+                if not on_any_rank(not does_the_same):
+                    self.changes = self.changes.without(kept)
+                    self._set_up = list(kept.values())
+                return
+            kept = {place: kept[place] for place in kept.keys() - changed_again}
+
+    def _trial(self, kept: dict[Place, Snapshot]) -> tuple[set[Place], bool]:
+        """Call with these blanks filled in. Which does it change, and does it do all else alike?"""
+        rest = self.changes.without(kept)
+        with as_repeat():
+            self.rewind(rest)
+        start = self.snapshot.renewed()
+        outcome = None
+        with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
+            outcome = self._repeat()
+        trial = start.changes(thorough=False, suspects=rest).without(self._left_to_setup)
+        if self._threads.have_run():
+            trial = trial.without(trial.places - self.changes.places)
+        changed_again = kept.keys() & trial.places
+        for place, snapshot in kept.items():
+            inside = snapshot.changes().alterations
+            if inside:
+                changed_again.add(place)
+                inside.undo()
+        trial.undo()
+        # With the user's `setup`, a trial may work on other objects than the first call did.
+        has_same_effects = self._call.setup or trial.alterations.places == rest.alterations.places
+        is_all_it_does = not rest and self.outcome == Outcome.of(None)
+        has_same_result = outcome is not None and not outcome.difference(self.outcome)
+        return changed_again, bool(has_same_effects and has_same_result and not is_all_it_does)

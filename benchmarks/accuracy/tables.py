@@ -39,7 +39,8 @@ def verdict_table(runs):
 def clean_run_table(runs):
     groups = collections.defaultdict(list)
     for run in runs:
-        if not any(_planted(loss) for _, loss, _ in run["cases"]):
+        is_unchanged = not any(_planted(loss) for _, loss, _ in run["cases"])
+        if is_unchanged and run["tool"] != "update":
             groups[run["tool"], _machine(run), len(run["cases"])].append(run)
     yield "| tool | machine | cases | red runs | seconds a run | seconds a case |"
     yield "|---|---|---|---|---|---|"

@@ -189,9 +189,8 @@ def _notes(
         yield asides.NO_BYTES
     elif timed and warm:
         yield asides.WARM
-    place = first.reach.limit_reached_at
-    if place:
-        yield f"it reaches too many objects: from {place} on, they are not put back between calls"
+    if first.reach.limit_reached:
+        yield first.reach.limit_reached
     conditions = first.conditions
     arguments = first.call.arguments
     if conditions.own_threads:

@@ -15,7 +15,7 @@ from ..calls.randomness import Randomness
 from ..calls.tensors import by_storage, is_plain, tensors_in
 from ..devices.protocol import Device
 from ..state.holders import ABSENT
-from ..state.reach import attributes_of
+from ..state.objects import attributes_of
 from ..state.regions import regions_of
 from ..state.snapshot import Snapshot, undone
 from ..timing.arena import Arena

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..calls.frames import Frame, is_users
 from ..state.holders import ATOMS
-from ..state.reach import attributes_of
+from ..state.objects import attributes_of
 
 _CONTAINERS = list, dict, set, collections.deque
 _CLOCKS = {"time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns"}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..errors import CaseError, first_line
-from .holders import ABSENT, WHOLE, Entries, Gradient, Holder, Items, same
+from .holders import ABSENT, WHOLE, Entries, File, Gradient, Holder, Items, same
 from .regions import Region
 from .spill import Saved, Spill
 
@@ -52,10 +52,12 @@ class Cell(NamedTuple):
 
     @property
     def only_accumulates(self) -> bool:
-        """Whether it is a number, or a container that has only grown."""
+        """Whether it is a number, or a container or a file that has only grown."""
         if type(self.before) is Items and type(self.after) is Items:
             grew = len(self.after) > len(self.before)
             return grew or getattr(self.holder.target, "maxlen", None) == len(self.after)
+        if isinstance(self.holder, File) and type(self.before) is type(self.after) is not int:
+            return bool(self.after.startswith(self.before))
         return self.before is ABSENT or type(self.after) in (int, float)
 
     def read(self) -> Any:

@@ -3,6 +3,8 @@
 import array
 import collections
 import contextlib
+import ctypes
+import io
 import operator
 import types
 from collections.abc import Collection
@@ -16,6 +18,7 @@ from ..compat.torch_internals import sparse_parts
 Content = dict[Any, Any]
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
+COLLECTIONS = list, collections.deque, set
 ABSENT: Any = object()  # the value of a key that isn't there
 WHOLE: Any = object()  # the key of a list's items, of a dict's order, and the like
 
@@ -47,8 +50,6 @@ def same(old: Any, new: Any) -> bool:
 class Holder:
     """One mutable object, with the path by which the call reaches it."""
 
-    __slots__ = ("is_global", "path", "target")
-
     def __init__(self, target: Any, path: str) -> None:
         self.target = target
         self.path = path
@@ -67,8 +68,6 @@ class Holder:
 class Attributes(Holder):
     """An object's `__dict__`."""
 
-    __slots__ = ()
-
     def read(self) -> Content:
         return dict(self.target)
 
@@ -82,8 +81,6 @@ class Attributes(Holder):
 class Globals(Attributes):
     """Those of a module's variables that a function names."""
 
-    __slots__ = ("_names",)
-
     def __init__(self, target: Content, names: Collection[str]) -> None:
         super().__init__(target, "")
         self._names = names
@@ -92,10 +89,21 @@ class Globals(Attributes):
         return {name: self.target[name] for name in self._names if name in self.target}
 
 
+class ClassAttributes(Holder):
+    """Those that a class has itself, other than Python's own."""
+
+    def read(self) -> Content:
+        return {name: value for name, value in vars(self.target).items() if name[:2] != "__"}
+
+    def write(self, key: Any, value: Any) -> None:
+        if value is not ABSENT:
+            type.__setattr__(self.target, key, value)
+        elif key in vars(self.target):
+            type.__delattr__(self.target, key)
+
+
 class Entries(Holder):
     """A dict. The base class's methods are used, since a subclass may forbid changes."""
-
-    __slots__ = ()
 
     @property
     def _base(self) -> Any:
@@ -125,8 +133,6 @@ class Entries(Holder):
 class Slots(Holder):
     """An object's `__slots__`, by their descriptors."""
 
-    __slots__ = ()
-
     @staticmethod
     def of(kind: type) -> list[Any]:
         spaces = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
@@ -151,58 +157,110 @@ class Slots(Holder):
 
 
 class Whole(Holder):
-    """An object whose content has no keys: a sequence, a closure's variable, or an open file."""
+    """An object whose content has no keys."""
 
-    __slots__ = ()
+    def get(self) -> Any:
+        raise NotImplementedError
 
     def read(self) -> Content:
         try:
-            return {WHOLE: self._content(self.target)}
-        except (OSError, ValueError):  # a variable that isn't assigned yet, or a closed file
+            return {WHOLE: self.get()}
+        except (LookupError, ValueError):  # it isn't assigned yet, or it is closed
             return {}
 
-    @staticmethod
-    def _content(target: Any) -> Any:
-        if isinstance(target, set):  # equal sets may iterate in different orders
-            return Items(sorted(set.__iter__(target), key=hash))
-        if isinstance(target, list | collections.deque):
-            return Items(_base_of(target).__iter__(target))
-        if isinstance(target, np.ndarray | bytearray | array.array):
-            return bytes(np.asarray(target).tobytes())
-        if isinstance(target, types.CellType):
-            return target.cell_contents
-        return target.tell()
+
+class Members(Whole):
+    """A list, a deque or a set."""
+
+    @property
+    def _base(self) -> Any:
+        return next(base for base in COLLECTIONS if isinstance(self.target, base))
+
+    def get(self) -> Items:
+        members = self._base.__iter__(self.target)
+        # Equal sets may iterate in different orders.
+        return Items(sorted(members, key=hash) if self._base is set else members)
 
     def write(self, key: Any, value: Any) -> None:
-        target = self.target
-        if isinstance(target, set):
-            set.clear(target)
-            set.update(target, value)
-        elif isinstance(target, list | collections.deque):
-            _base_of(target).clear(target)
-            _base_of(target).extend(target, value)
-        elif isinstance(target, np.ndarray):
-            np.asarray(target)[...] = np.frombuffer(value, target.dtype).reshape(target.shape)
-        elif isinstance(target, array.array):
-            target[:] = array.array(target.typecode, value)
-        elif isinstance(target, bytearray):
-            target[:] = value
-        elif isinstance(target, types.CellType) and value is ABSENT:
-            del target.cell_contents
-        elif isinstance(target, types.CellType):
-            target.cell_contents = value
-        elif value is not ABSENT and not target.closed:
-            target.seek(value)
+        self._base.clear(self.target)
+        add = set.update if self._base is set else self._base.extend
+        add(self.target, value)
 
 
-def _base_of(sequence: Any) -> Any:
-    return list if isinstance(sequence, list) else collections.deque
+class Elements(Whole):
+    """A numpy array of which torch has no view, such as one of objects or of texts."""
+
+    def get(self) -> Any:
+        values = self.target
+        return Items(values.flat) if values.dtype == object else values.tobytes()
+
+    def write(self, key: Any, value: Any) -> None:
+        dtype = self.target.dtype
+        convert: Any = np.fromiter if dtype == np.dtype(object) else np.frombuffer
+        self.target[...] = convert(value, dtype).reshape(self.target.shape)
+
+
+class Buffer(Whole):
+    """Plain bytes. No view of them is kept, since that would forbid resizing and closing."""
+
+    def get(self) -> bytes:
+        return bytes(memoryview(self.target))
+
+    def write(self, key: Any, value: Any) -> None:
+        if isinstance(self.target, array.array):
+            self.target[:] = array.array(self.target.typecode, value)
+        elif isinstance(self.target, ctypes.Array):
+            memoryview(self.target).cast("B")[:] = value
+        else:
+            self.target[:] = value
+
+
+class ClosureVariable(Whole):
+    def get(self) -> Any:
+        return self.target.cell_contents
+
+    def write(self, key: Any, value: Any) -> None:
+        if value is ABSENT:
+            del self.target.cell_contents
+        else:
+            self.target.cell_contents = value
+
+
+class ContextVariable(Whole):
+    def get(self) -> Any:
+        return self.target.get()
+
+    def write(self, key: Any, value: Any) -> None:
+        if value is not ABSENT:  # Python has no way to unset one
+            self.target.set(value)
+
+
+class File(Holder):
+    """An open file's position, and the content of one that lies in memory."""
+
+    def read(self) -> Content:
+        content = {}
+        with contextlib.suppress(OSError, ValueError):  # it has been closed
+            if isinstance(self.target, io.BytesIO | io.StringIO):
+                content["content"] = self.target.getvalue()
+            content["position"] = self.target.tell()
+        return content
+
+    def write(self, key: Any, value: Any) -> None:
+        file = self.target
+        if value is ABSENT or file.closed:
+            return
+        if key == "position":
+            file.seek(value)
+        else:
+            position = file.tell()
+            file.seek(0)
+            file.truncate(file.write(value))
+            file.seek(position)
 
 
 class View(Holder):
     """A tensor's storage, shape and strides. Its values are a matter for `regions.py`."""
-
-    __slots__ = ()
 
     def read(self) -> Content:
         tensor = self.target
@@ -216,8 +274,6 @@ class View(Holder):
 
 class Gradient(Holder):
     """Which tensor a leaf's `.grad` is."""
-
-    __slots__ = ()
 
     def read(self) -> Content:
         return {"grad": self.target.grad}

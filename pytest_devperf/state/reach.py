@@ -1,10 +1,12 @@
-"""The walk over all that a call can reach: its arguments, object, closure and globals."""
+"""The walk over all that a call can reach: its arguments, object, closure, classes and globals."""
 
 import array
 import collections
-import functools
-import gc
+import contextlib
+import contextvars
+import ctypes
 import io
+import mmap
 import queue
 import random
 import sys
@@ -20,27 +22,20 @@ from torch import Tensor, nn
 
 from ..calls.call import Call
 from ..calls.tensors import graph_leaves, is_plain
-from ..compat.torch_internals import PRIVATE_MODULES, inner_tensors, sparse_parts
+from ..compat.torch_internals import inner_tensors, sparse_parts
 from ..gc_pause import gc_paused
 from ..names import file_of, is_installed, names_in
+from ..units import MIB, format_size
 from . import holders
 from .holders import ATOMS, Content, Holder
-
-NO_ATTRIBUTES: dict[str, Any] = {}
+from .objects import NO_ATTRIBUTES, attributes_of, is_entered, native_members, stood_for
 
 _MOST_OBJECTS = 400_000  # a large mixture of experts has about half as many
 _LARGE_CONTAINER = 1000  # items; it is likely a data set, so it comes last
 _MOST_IN_LARGE_CONTAINERS = 50_000  # each is read again after a call, so they cost time
-# The objects of these packages have further state in native code, threads or other processes, so
-# putting back only their attributes would break them. The same holds for the standard library.
-_NOT_ENTERED = (
-    *("_pytest.", "pluggy.", "pytest_devperf.", "pytest_benchmark.", "hypothesis.", "triton."),
-    *("torch.distributed.", "torch.fx.", "torch.library.", "torch.utils.data.dataloader."),
-    PRIVATE_MODULES,
-)
-_PLAIN_STANDARD_MODULES = {"types", "argparse", "collections"}
+_LARGEST_MAPPING = 256 * MIB  # a mapped file may be far larger than the memory and the disk
 _GENERATORS = torch.Generator, random.Random, np.random.Generator, np.random.RandomState
-_NO_STATE = type, types.ModuleType, threading.Thread, random.SystemRandom
+_NO_STATE = types.ModuleType, threading.Thread, random.SystemRandom
 _CONSUMABLE = Iterator, queue.Queue, queue.SimpleQueue
 _METHODS = types.MethodType, types.BuiltinMethodType, types.MethodWrapperType
 
@@ -66,12 +61,13 @@ class Reach:
         self.device_streams: list[torch.Stream] = []
         self.optimizers: list[Any] = []
         self.has_lazy_module = False
-        self.limit_reached_at = ""  # a path
+        self.limit_reached = ""  # says what isn't put back for that reason
+        self.mapped: set[int] = set()  # the ids and addresses of what other processes may share
         self._known = known
         self._alive: list[Any] = []  # so that no id is used twice
         self._pending: collections.deque[_Step] = collections.deque()
         self._large: list[Iterator[_Step]] = []
-        self._globals: list[holders.Globals] = []
+        self._globals: list[Holder] = []  # a class's attributes count as such
         self._tensors_met = 0
         with gc_paused():  # or it would walk the growing contents again and again
             for name, value in roots.items():
@@ -86,13 +82,13 @@ class Reach:
         others = {".steps": call.also_uses, ".fn": call.wraps}
         return Reach({".": call.fn} | arguments | call.kwargs | others)
 
-    def _walk_globals(self, module: holders.Globals) -> None:
+    def _walk_globals(self, module: Holder) -> None:
         module.is_global = True
         self.contents[module] = module.read()
         for name, value in self.contents[module].items():
             holders_before = len(self.contents)
             tensors_before = self._tensors_met
-            self._walk(_Step(value, name))
+            self._walk(_Step(value, module.path_of(name)))
             added = len(self.contents) - holders_before
             for holder, _ in zip(reversed(self.contents), range(added), strict=False):
                 holder.is_global = self._tensors_met == tensors_before
@@ -102,9 +98,13 @@ class Reach:
         for items in self._large:  # which grows meanwhile
             for step in items:
                 if len(self.paths) > limit:
-                    self.limit_reached_at = self.limit_reached_at or step.path
+                    self._note_too_many(step.path)
                     return
                 self._walk(step)
+
+    def _note_too_many(self, path: str) -> None:
+        note = f"it reaches too many objects: from {path} on, they are not put back between calls"
+        self.limit_reached = self.limit_reached or note
 
     def _walk(self, root: _Step) -> None:
         self._pending.append(root)
@@ -119,7 +119,7 @@ class Reach:
             if kind in ATOMS or id(value) in self.paths or id(value) in self._known:
                 continue
             if len(self.paths) >= _MOST_OBJECTS:
-                self.limit_reached_at = self.limit_reached_at or step.path
+                self._note_too_many(step.path)
                 continue
             self.paths[id(value)] = step.path
             self._alive.append(value)
@@ -134,6 +134,8 @@ class Reach:
         elif kind in _METHODS:
             self._follow(value.__self__, step.path or "self")
             self._follow(getattr(value, "__func__", None), step.path)
+        elif issubclass(kind, type):
+            self._visit_class(value)
         elif issubclass(kind, _NO_STATE):
             return
         elif issubclass(kind, _GENERATORS):
@@ -142,7 +144,7 @@ class Reach:
             self.device_streams.append(value)
         elif issubclass(kind, io.IOBase):
             if not value.closed and value.readable() and value.seekable():
-                self._hold(holders.Whole(value, step.path))
+                self._hold(holders.File(value, step.path))
         elif issubclass(kind, nn.modules.lazy.LazyModuleMixin) and value.has_uninitialized_params():
             self.has_lazy_module = True  # its first call changes it for good
         else:
@@ -153,38 +155,76 @@ class Reach:
         value = step.value
         if issubclass(kind, dict):
             self._hold(holders.Entries(value, step.path), step.is_argument)
-        elif issubclass(kind, list | set | collections.deque | bytearray | array.array):
-            self._hold(holders.Whole(value, step.path), step.is_argument)
+        elif issubclass(kind, holders.COLLECTIONS):
+            self._hold(holders.Members(value, step.path), step.is_argument)
         elif issubclass(kind, tuple | frozenset):
             self._follow_items(tuple(value), step.path, step.is_argument)
-        elif issubclass(kind, np.ndarray) and _is_restorable(value):
-            try:
-                view = torch.from_numpy(np.asarray(value))
-            except (TypeError, ValueError):  # torch lacks its dtype, or its negative strides
-                self._hold(holders.Whole(value, step.path))
-            else:
-                self.arrays.append(view)
-                self.paths[id(view)] = step.path
+        elif issubclass(kind, np.ndarray):
+            self._visit_array(value, step.path)
+        elif issubclass(kind, bytearray | array.array):
+            self._hold(holders.Buffer(value, step.path))
+        elif issubclass(kind, mmap.mmap | ctypes.Array):
+            self._visit_mapping(value, step.path)
+        elif kind is contextvars.ContextVar:
+            self._hold(holders.ContextVariable(value, step.path))
+
+    def _visit_array(self, given: np.ndarray[Any, Any], path: str) -> None:
+        values = np.asarray(given)
+        is_mapped = isinstance(given, np.memmap)
+        if not values.flags.writeable or (is_mapped and self._is_too_large(values.nbytes, path)):
+            return
+        try:
+            view = torch.from_numpy(values)
+        except (TypeError, ValueError):  # torch lacks its dtype, or its negative strides
+            if values.dtype == object or not values.dtype.hasobject:
+                self._hold(holders.Elements(values, path))
+        else:
+            self.arrays.append(view)
+            self.paths[id(view)] = path
+        if is_mapped:
+            self.mapped |= {id(values), values.ctypes.data}
+
+    def _visit_mapping(self, value: Any, path: str) -> None:
+        with contextlib.suppress(ValueError), memoryview(value) as view:  # it may be closed
+            if not (view.readonly or self._is_too_large(view.nbytes, path)):
+                self._hold(holders.Buffer(value, path))
+                self.mapped.add(id(value))
+
+    def _is_too_large(self, size: int, path: str) -> bool:
+        if size > _LARGEST_MAPPING:
+            note = f"{path} maps over {format_size(_LARGEST_MAPPING)}, and is not put back"
+            self.limit_reached = self.limit_reached or note
+        return size > _LARGEST_MAPPING
 
     def _visit_attributes(self, value: Any, kind: type, path: str) -> None:
         if issubclass(kind, torch.optim.Optimizer):
             self.optimizers.append(value)
-        is_entered = issubclass(kind, nn.Module | torch.optim.Optimizer | threading.local)
-        if is_entered or _is_entered(kind.__module__):
+        is_always_entered = issubclass(kind, nn.Module | torch.optim.Optimizer | threading.local)
+        if is_always_entered or is_entered(kind.__module__):
             attributes = attributes_of(value)
             if attributes is not NO_ATTRIBUTES and id(attributes) not in self.paths:
                 self.paths[id(attributes)] = path
                 self._hold(holders.Attributes(attributes, path))
             if holders.Slots.of(kind):
                 self._hold(holders.Slots(value, path))
+            self._follow(kind, path)
+            self._follow_items(native_members(value, kind), path, is_argument=False)
         elif issubclass(kind, _CONSUMABLE) and kind not in weakref.ProxyTypes:
             self.iterators.append(value)
-        self._follow(_stood_for(value, kind), path)
+        self._follow(stood_for(value, kind), path)
+
+    def _visit_class(self, kind: type) -> None:
+        module = kind.__module__
+        if is_entered(module) and not is_installed(file_of(sys.modules.get(module))):
+            self._globals.append(holders.ClassAttributes(kind, kind.__name__))
+            self._follow((vars(kind).get("__call__"), *kind.__bases__), kind.__name__)
 
     def _visit_tensor(self, tensor: Tensor, path: str) -> None:
         if nn.parameter.is_lazy(tensor):
             return
         self.tensors.append(tensor)
+        if is_plain(tensor) and tensor.is_cpu and tensor.is_shared():
+            self.mapped.add(tensor.untyped_storage().data_ptr())
         if is_plain(tensor) or sparse_parts(tensor):
             self._hold(holders.View(tensor, path))
         if not is_plain(tensor):
@@ -197,13 +237,13 @@ class Reach:
             self._follow(value, f"{path}.{name}")
 
     def _visit_function(self, fn: types.FunctionType, path: str) -> None:
-        if not _is_entered(fn.__globals__.get("__name__")):
+        if not is_entered(fn.__globals__.get("__name__")):
             self._follow(vars(fn).get("__wrapped__"), path)
             return
         for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
             if id(cell) not in self.paths:
                 self.paths[id(cell)] = name
-                self._hold(holders.Whole(cell, name))
+                self._hold(holders.ClosureVariable(cell, name))
         self._follow((fn.__defaults__, fn.__kwdefaults__), path)
         self._hold(holders.Attributes(vars(fn), path))
         if not is_installed(fn.__code__.co_filename):
@@ -238,42 +278,3 @@ class Reach:
 
     def _follow(self, value: Any, path: str) -> None:
         self._pending.append(_Step(value, path))
-
-
-def _stood_for(value: Any, kind: type) -> Any:
-    """What a proxy or a wrapper leads to, if the value is one."""
-    if issubclass(kind, functools.partial):
-        return value.func, value.args, value.keywords
-    if kind is types.MappingProxyType:
-        return tuple(gc.get_referents(value))
-    if issubclass(kind, weakref.ref):
-        return value()
-    try:
-        if kind in weakref.ProxyTypes:
-            return value.__repr__.__self__
-        return object.__getattribute__(value, "__wrapped__")
-    except (AttributeError, ReferenceError, RuntimeError):  # or it stands for nothing just now
-        return None
-
-
-def _is_restorable(values: np.ndarray[Any, Any]) -> bool:
-    """A mapped array is a file, which may be far larger than the memory."""
-    return values.flags.writeable and not (values.dtype.hasobject or isinstance(values, np.memmap))
-
-
-@functools.cache
-def _is_entered(module: str | None) -> bool:
-    top = str(module).partition(".")[0]
-    if top in sys.stdlib_module_names:
-        return top in _PLAIN_STANDARD_MODULES or not is_installed(file_of(sys.modules.get(top)))
-    return not f"{module}.".startswith(_NOT_ENTERED)
-
-
-def attributes_of(value: Any) -> dict[str, Any]:
-    """Without the object's own say in it. A thread-local gives those of this thread."""
-    base: Any = threading.local if issubclass(type(value), threading.local) else object
-    try:
-        attributes = base.__getattribute__(value, "__dict__")
-    except AttributeError:
-        return NO_ATTRIBUTES
-    return attributes if isinstance(attributes, dict) else NO_ATTRIBUTES

@@ -15,7 +15,7 @@ from ..calls.randomness import Randomness
 from ..errors import as_repeat
 from .changes import Changes, Place
 from .holders import ABSENT, Entries, Holder
-from .other_threads import OtherThreads
+from .other_writers import OtherWriters
 from .reach import Reach
 from .snapshot import Snapshot
 
@@ -30,8 +30,8 @@ class Restorer:
         self._left_to_setup: set[Place] = set()
         self._tables: dict[Holder, set[Any]] = {}  # the dicts that it added to, with their keys
         self._set_up: list[Snapshot] = []  # of what the set-up holds
-        self._threads = OtherThreads()
         self.snapshot = Snapshot.of(call, conditions.options.restore)
+        self._others = OtherWriters(self.snapshot.reach.mapped)
         self.randomness = Randomness(conditions.device, self.snapshot.reach.generators)
 
     def note_call(self, outcome: Outcome) -> None:
@@ -54,7 +54,7 @@ class Restorer:
                 cell.undo()
         for table, keys in self._tables.items():
             # A table by address gains a key for each copy, and would soon spare all the work.
-            if not running and len(table.target) > len(keys) and not self._threads.have_run():
+            if not running and len(table.target) > len(keys) and not self._others.have_run():
                 for key in table.read().keys() - keys:
                     table.write(key, ABSENT)
 
@@ -86,12 +86,13 @@ class Restorer:
         finally:
             found = (each.changes(thorough=False).all for each in snapshots)
             later = Changes(change for changes in found for change in changes)
-            if again or not self._threads.have_run():
-                self._own(later.without(self.changes.places | self._left_to_setup), again).undo()
+            later = later.without(self.changes.places | self._left_to_setup)
+            if again or not self._others.may_have_made(later):
+                self._own(later, again).undo()
 
     def _own(self, changes: Changes, again: Callable[[], object] | None) -> Changes:
         # One rank can't call again by itself.
-        return self._threads.left_out_of(changes, None if self._conditions.comm else again)
+        return self._others.left_out_of(changes, None if self._conditions.comm else again)
 
     def _call_again(self) -> None:
         self.rewind(Changes())
@@ -146,7 +147,7 @@ class Restorer:
         with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
             outcome = self._repeat()
         trial = start.changes(thorough=False, suspects=rest).without(self._left_to_setup)
-        if self._threads.have_run():
+        if self._others.may_have_made(trial):
             trial = trial.without(trial.places - self.changes.places)
         changed_again = kept.keys() & trial.places
         for place, snapshot in kept.items():

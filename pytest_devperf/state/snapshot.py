@@ -12,7 +12,7 @@ from ..errors import CaseError
 from ..gc_pause import gc_paused
 from .changes import CURE, Cell, Changes, Write
 from .holders import ABSENT, WHOLE, Content, Entries, Gradient, Holder, Items, View, same
-from .other_threads import OtherThreads
+from .other_writers import OtherWriters
 from .reach import Reach
 from .regions import regions_of
 from .spill import Spill
@@ -123,9 +123,9 @@ def _differences(holder: Holder, old: Content) -> list[Cell]:
 @contextlib.contextmanager
 def undone(call: Call) -> Iterator[Snapshot]:
     """On exit, all that the call can reach is as it was."""
-    threads = OtherThreads()
     snapshot = Snapshot.of(call)
+    others = OtherWriters(snapshot.reach.mapped)
     try:
         yield snapshot
     finally:
-        threads.left_out_of(snapshot.changes()).undo()
+        others.left_out_of(snapshot.changes()).undo()

@@ -8,7 +8,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ..state.reach import Reach, attributes_of
+from ..state.objects import attributes_of
+from ..state.reach import Reach
 
 
 def spent_in(reach: Reach) -> set[str]:

@@ -2,17 +2,21 @@
 
 import array
 import collections
+import contextvars
 import copy
+import ctypes
 import dataclasses
 import functools
 import io
 import itertools
+import mmap
+import multiprocessing
 import queue
 import random
 import sqlite3
 import threading
 import weakref
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -301,6 +305,129 @@ def test_thread_locals_and_proxies_are_restored():
     assert (local.calls, target.calls) == (2, 2)
 
 
+def in_a_class(values):
+    return type("Owner", (), {"values": values})(), lambda owner: owner.values
+
+
+def in_a_context(values):
+    variable = contextvars.ContextVar("values")
+    variable.set(values)
+    return variable, lambda variable: variable.get()
+
+
+def in_a_weak_dict(values):
+    owner = Plain(values=values)
+    return weakref.WeakValueDictionary(a=owner), lambda table, _=[owner]: table["a"].values
+
+
+PLACES = {
+    "class": in_a_class,
+    "context": in_a_context,
+    "dict view": lambda values: ({"a": values}.values(), lambda view: next(iter(view))),
+    "exception": lambda values: (ValueError(values), lambda error: error.args[0]),
+    "memoryview": lambda values: (memoryview(values), lambda view: view.obj),
+    "weak dict": in_a_weak_dict,
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_data_is_unsorted_again_wherever_it_is_held(place):
+    holder, find = PLACES[place](np.array([3, 1, 2]))
+    log = Log()
+    log.find = find  # which the walk doesn't enter
+
+    def sort(holder):
+        log.add(tuple(log.find(holder)))
+        log.find(holder).sort()
+
+    measure(sort, holder, log=log)
+    assert (set(log.timed), list(find(holder))) == ({(3, 1, 2)}, [1, 2, 3])
+
+
+MEMORIES = {
+    "objects": lambda path: np.zeros(4, dtype=object),
+    "ctypes": lambda path: (ctypes.c_uint8 * 4)(),
+    "mmap": lambda path: mmap.mmap(-1, 4),
+    "mapped file": lambda path: np.memmap(path, np.uint8, "w+", shape=4),
+    "shared tensor": lambda path: torch.zeros(4, dtype=torch.uint8).share_memory_(),
+}
+
+
+@pytest.mark.parametrize("kind", MEMORIES)
+def test_any_memory_ends_as_after_one_call(kind, tmp_path):
+    memory, log = MEMORIES[kind](tmp_path / "data"), Log()
+
+    def count(memory):
+        log.add(int(memory[0]))
+        memory[0] += 1
+
+    measure(count, memory, log=log)
+    assert (set(log.timed), memory[0]) == ({0}, 1)
+
+
+def test_a_mapping_that_is_too_large_is_named(tmp_path):
+    data = np.memmap(tmp_path / "data", np.uint8, "w+", shape=1 << 30)
+    notes = measure(lambda data: spend(1000), data).description.notes
+    assert "args[0] maps over 256 MiB, and is not put back" in notes
+
+
+LOG_FILE = io.StringIO()
+
+
+def test_a_file_in_memory_is_put_back_unless_it_is_a_global_log():
+    own = io.BytesIO(b"a")
+
+    def append():
+        own.seek(0, io.SEEK_END)
+        own.write(b"b")
+        LOG_FILE.write("c")
+
+    measure(append)
+    assert own.getvalue() == b"ab"
+    assert LOG_FILE.getvalue().startswith("cc")
+
+
+SCALE = torch.ones(4)
+
+
+def test_a_global_that_only_a_method_names_is_restored():
+    class Decay(nn.Module):
+        def forward(self):
+            return SCALE.mul_(0.5)
+
+    measure(Decay())
+    assert SCALE.tolist() == [0.5] * 4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_what_another_process_writes_is_left_alone():
+    progress, context = (
+        torch.zeros(1, dtype=torch.int64).share_memory_(),
+        multiprocessing.get_context("fork"),
+    )
+    counter, stop, total = progress.numpy(), context.Event(), context.Value("q")
+
+    def work():
+        while not stop.wait(0.0002):
+            counter[0] += 1
+            total.value += 1
+
+    def watch():
+        seen = int(progress)
+        while int(progress) == seen:  # so that each call overlaps with a write
+            pass
+        spend(1000)
+
+    process = context.Process(target=work)
+    process.start()
+    try:
+        measure(watch)
+    finally:
+        stop.set()
+        process.join()
+    assert int(progress) == total.value
+
+
 def test_what_another_thread_writes_is_left_alone():
     server, sent, stop = Plain(weight=torch.ones(4), inbox=[]), Log(), threading.Event()
 
@@ -453,11 +580,11 @@ def test_an_iterator_that_ran_out_is_named(make):
 
 
 def test_a_cache_that_grows_out_of_reach_is_seen():
-    class Cache:
-        keys = torch.ones(1, 64)
+    cache = ModuleType("installed")
+    cache.keys = torch.ones(1, 64)
 
     def decode():
-        Cache.keys = torch.cat([Cache.keys, Cache.keys[:1]])
+        cache.keys = torch.cat([cache.keys, cache.keys[:1]])
 
     assert "a late call allocates" in measure(decode).drift
 

@@ -1,9 +1,9 @@
-"""Telling a call's own changes from those that other threads made at the same time."""
+"""Telling a call's own changes from those that other threads or processes made meanwhile."""
 
 import contextlib
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from .. import clock
 from .changes import Changes
@@ -12,13 +12,17 @@ _LEAST_PAUSE = 0.02  # seconds; Python lets each thread run for 5 ms at a time
 _LONGEST_PAUSE = 1.0  # bounds the wait for a slow call
 
 
-class OtherThreads:
-    """The Python threads that were running already, other than the plugin's own."""
+class OtherWriters:
+    """The Python threads that were running already, and the processes that share some memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, mapped: Collection[int]) -> None:
+        self._mapped = mapped
         others = (each for each in threading.enumerate() if each is not threading.current_thread())
         self._threads = [each for each in others if not each.name.startswith("devperf-")]
         self._seconds = self._cpu_seconds()
+
+    def may_have_made(self, changes: Changes) -> bool:
+        return self.have_run() or any(owner in self._mapped for owner, _ in changes.places)
 
     def have_run(self) -> bool:
         """Only Linux tells; elsewhere any thread may have."""
@@ -35,7 +39,7 @@ class OtherThreads:
 
     def left_out_of(self, changes: Changes, again: Callable[[], object] | None = None) -> Changes:
         """A change is the call's if it stops while the call rests, and recurs in a call `again`."""
-        if not (changes and self.have_run()):
+        if not (changes and self.may_have_made(changes)):
             return changes
         changes.remember_results()
         pause = _LEAST_PAUSE

@@ -2,24 +2,28 @@
 
 import contextlib
 import dataclasses
-import types
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..calls.call import Call
+from ..calls.deferred import Finisher
 from ..calls.randomness import Randomness
 from ..calls.tensors import by_storage, is_plain, tensors_in
+from ..compat.torch_internals import tree_map
 from ..devices.protocol import Device
+from ..errors import CaseError
 from ..state.holders import ABSENT
-from ..state.objects import attributes_of
 from ..state.regions import regions_of
 from ..state.snapshot import Snapshot, undone
 from ..timing.arena import Arena
 from .modes import cotangents_for, differentiable, leaves_of, with_arguments
+from .parts import parts_of
+
+_MOST_ITEMS = 100_000  # an iterator may have no end
 
 
 class Written(NamedTuple):
@@ -78,7 +82,7 @@ def effects_of(
         _poison_outputs(own, other)
         snapshot = stack.enter_context(undone(own))
         leaves = _named_leaves(own, backward)
-        values = list(parts_of(own.invoke()))
+        values = parts_of(_finished(own.invoke(), device))
         device.synchronize()
         results = list(map(_copy, values))
         keys = _keys(own, snapshot)
@@ -92,34 +96,19 @@ def effects_of(
     return Effects(results, writes, set(keys.values()), dtypes, gradients, bool(outputs))
 
 
-def parts_of(value: Any, depth: int = 8) -> Iterator[Any]:
-    """The tensors and plain values in a result of any ordinary shape."""
-    parts: Any = None
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        yield torch.tensor(value.copy(), device="cpu")
-        return
-    if type(value) is dict:  # the order of its keys means nothing
-        parts = [value[key] for key in sorted(value, key=str)]
-    elif isinstance(value, Mapping):
-        parts = value.values()
-    elif isinstance(value, list | tuple):
-        parts = value
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    elif _is_a_plain_object(value):
-        parts = attributes_of(value).values()
-    if parts is None:
-        yield value
-    elif depth:
-        for part in parts:
-            yield from parts_of(part, depth - 1)
+def _finished(result: Any, device: Device) -> Any:
+    """With what it only promises: an iterator's items, and a future's or a coroutine's value."""
+    with contextlib.closing(Finisher(device.streams.timeout)) as finish:
+        return tree_map(lambda leaf: finish(_drained(leaf)), result)
 
 
-def _is_a_plain_object(value: Any) -> bool:
-    """Whether it has attributes, and no way of its own to be compared."""
-    has_no_equality = type(value).__eq__ is object.__eq__  # type: ignore[comparison-overlap]
-    is_plain_object = has_no_equality or isinstance(value, types.SimpleNamespace)
-    return is_plain_object and not callable(value) and bool(attributes_of(value))
+def _drained(value: Any) -> Any:
+    if not isinstance(value, Iterator):
+        return value
+    items = list(itertools.islice(value, _MOST_ITEMS + 1))
+    if len(items) > _MOST_ITEMS:
+        raise CaseError(f"it yields over {_MOST_ITEMS:,} items, which are too many to compare")
+    return items
 
 
 def _keys(call: Call, snapshot: Snapshot) -> dict[int, Hashable]:

@@ -1,5 +1,10 @@
 """Checking a kernel against its reference, and the passes that each mode times."""
 
+import collections
+import functools
+import itertools
+
+import numpy as np
 import pytest
 import torch
 from measuring import Log, measure
@@ -10,7 +15,7 @@ from pytest_devperf.calls.call import Call
 from pytest_devperf.calls.conditions import Conditions
 from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.cases.reference import require_agreement
-from pytest_devperf.errors import WrongOutput
+from pytest_devperf.errors import CaseError, WrongOutput
 from pytest_devperf.tuning import TuneSettings
 from pytest_devperf.tuning.numerics import vet
 
@@ -47,6 +52,52 @@ def test_an_argument_that_either_call_changes_must_agree():
     assert check(torch.Tensor.exp_, torch.Tensor.exp_, x) == ""
     assert "output in argument 1" in check(torch.Tensor.exp_, torch.exp, x)
     assert "output in argument 1" in check(lambda x: None, lambda x: (x.add_(1), None)[1], x)
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+    def __eq__(self, other):
+        return self.value == other.value
+
+
+async def awaitable(value):
+    return value
+
+
+def cycle(value):
+    members = [value]
+    members.append(members)
+    return Slotted(members)
+
+
+SHAPES = {
+    "slots and an equality": Slotted,
+    "deque": lambda y: collections.deque([y]),
+    "dict view": lambda y: {"a": y}.values(),
+    "deep": lambda y: (1, functools.reduce(lambda inner, _: [inner], range(20), y)),
+    "cycle": cycle,
+    "generator": lambda y: (each for each in (y, 0)),
+    "coroutine": awaitable,
+    "numpy scalar": lambda y: y.numpy().sum(),
+    "array of objects": lambda y: np.array([y.tolist(), None], dtype=object),
+    "nested tensor": lambda y: torch.nested.nested_tensor([y, y[:2]], layout=torch.jagged),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=list(SHAPES))
+def test_a_result_of_any_ordinary_shape_is_compared_within_rounding(shape):
+    x = torch.arange(1.0, 9.0)
+    assert check(lambda x: shape(x * 1.000001), shape, x) == ""
+    assert "wrong output" in check(lambda x: shape(x * 1.1), shape, x)
+
+
+def test_an_endless_result_is_refused():
+    with pytest.raises(CaseError, match="too many to compare"):
+        check(itertools.count, itertools.count)
 
 
 def test_both_get_the_same_random_numbers():

@@ -1,5 +1,6 @@
 """Checking each candidate against the first, on buffers of its own."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -88,19 +89,36 @@ class _Examiner:
                 require_values(actual, expected, self._tolerances)
             except WrongOutput as error:
                 raise WrongOutput(f"with new values at the same addresses, {error}") from None
+            self._refuse_remembering(fn, expected)
+
+    def _refuse_remembering(self, fn: Callable[..., Any], expected: Effects) -> None:
+        """A new tensor at an old address has the old one's version, so checking that is no help."""
+        refill = functools.partial(_call_and_refill, hidden=True)
+        actual = effects_of(self._call, fn, self._device, False, expected, refill)
+        if self._has_the_first_values(actual) and not self._has_the_first_values(expected):
+            raise WrongOutput("with new values at the same addresses, it returns its old result")
+
+    def _has_the_first_values(self, effects: Effects) -> bool:
+        assert self._expected
+        try:
+            require_values(effects, self._expected, self._tolerances)
+        except WrongOutput:
+            return False
+        return True
 
 
-def _call_and_refill(call: Call) -> None:
+def _call_and_refill(call: Call, hidden: bool = False) -> None:
     """The arguments are put back, but what the candidate itself remembers stays."""
     snapshot = Snapshot(Reach({"arguments": (call.args, call.kwargs)}))
     call.invoke()
     snapshot.changes().undo()
-    _refill(call)
+    _refill(call, hidden)
 
 
-def _refill(call: Call) -> None:
-    """Halving keeps signs, zeros and order, and rounds nothing."""
+def _refill(call: Call, hidden: bool = False) -> None:
+    """Halving keeps signs, zeros and order. If it is `hidden`, no tensor's version changes."""
     for tensor in call.inputs:
         is_writable = is_plain(tensor) and all(tensor.stride()) and not tensor.is_inference()
         if is_writable and tensor.is_floating_point() and tensor.element_size() > 1:
-            tensor.detach().mul_(0.5)
+            values = tensor.data if hidden else tensor.detach()
+            values.mul_(0.5)

@@ -3,8 +3,9 @@
 import contextlib
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
@@ -48,15 +49,24 @@ def race(
             stack.enter_context(first.repeatable())
             return Rotation(first, cache, settings.rotating_bytes)
 
-        samplers = {}
-        shared = None
-        for name in runners:
-            own = on_copies(call, candidates[name])
+        shared: list[Rotation] = []  # one set of copies serves all that keep no state
+
+        def sampler_of(fn: Callable[..., Any]) -> Sampler:
+            own = on_copies(call, fn)
             if conditions.options.timed != "forward" or _keeps_state(own):
-                samplers[name] = Sampler(rotation_of(own), device, before=flush)
-            else:  # one set of copies serves these: their inputs and their effects are the same
-                shared = shared or rotation_of(own)
-                samplers[name] = Sampler(shared, device, candidates[name], before=flush)
+                return Sampler(rotation_of(own), device, before=flush)
+            if not shared:
+                shared.append(rotation_of(own))
+            return Sampler(shared[0], device, fn, before=flush)
+
+        samplers = {}
+        for name in runners:
+            try:
+                samplers[name] = sampler_of(candidates[name])
+            except Exception as error:
+                if name == runners[0]:  # the rest were checked against it
+                    raise
+                statuses[name] = Candidate("failed", f"in the race, {first_line(error)}")
         with gc_paused(), heap.large_blocks_fresh():
             winner = _Race(samplers, statuses, settings, device).run(incumbent)
         return Tuning(winner, statuses, incumbent)

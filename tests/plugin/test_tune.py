@@ -84,3 +84,19 @@ def test_the_example_runs(tmp_path):
         assert forked.run(*command, folder=folder).returncode == 0
     [table] = (folder / "baselines/tuning").iterdir()
     assert len(json.loads(table.read_text())["tuning"]) == 2
+
+
+def test_a_candidate_that_passes_its_check_and_then_raises_only_loses(project):
+    project.write("""
+        def test_it(devperf):
+            calls, own = iter(range(6)), []
+
+            def short_lived(x):
+                own.append(next(calls))
+                return steady(x, 10)
+
+            tuning = devperf.tune({"steady": steady, "short": short_lived}, X, operator="add")
+            assert (tuning.winner, tuning.candidates["short"].status) == ("steady", "failed")
+            assert tuning.candidates["short"].reason.startswith("in the race")
+    """)
+    assert project.run("--devperf").ret == 0

@@ -147,3 +147,23 @@ def test_every_pass_meets_the_first_state_and_no_gradient(mode):
     assert (set(log.timed), case.drift) == ({(None, 1)}, "")
     assert case.microseconds == pytest.approx(900 if mode == "full" else 700)
     assert (model[0].weight.grad is kept, kept.max(), model[1].num_batches_tracked) == (True, 1, 1)
+
+
+def test_a_candidate_may_remember_a_weight_but_not_its_result():
+    def remembered(compute):
+        known = {}
+
+        def lookup(*tensors):
+            key = tuple((tensor.data_ptr(), tensor._version) for tensor in tensors)
+            if key not in known:
+                known[key] = compute(*tensors)
+            return known[key]
+
+        return lookup
+
+    packed = remembered(torch.clone)
+    candidates = {"plain": torch.mul, "packing": lambda x, w: x * packed(w)}
+    candidates["remembering"] = remembered(torch.mul)
+    call = Call(torch.mul, (torch.rand(64), torch.rand(64)))
+    statuses = vet(candidates, call, TuneSettings(), Conditions(DEVICE, CaseOptions()))
+    assert [each.status for each in statuses.values()] == ["ok", "ok", "failed"]

@@ -7,6 +7,8 @@ one of `time`'s functions, but it doesn't look inside a `partial`.
 import time
 from functools import partial
 
+POLL_SECONDS = 1e-3  # a sleep of this length lets another thread run
+
 now = partial(time.perf_counter)
 cpu_time = partial(time.process_time)
 thread_time = partial(time.thread_time)

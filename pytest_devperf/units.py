@@ -12,6 +12,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 _MANY_TIMES = 1.5  # a smaller ratio reads better as a percentage
+MOST_BLAMED = 3  # the largest of some causes; a reader acts on no more
 MOST_NAMED = 6  # in a sentence; more would bury its point
 MOST_LISTED = 10  # on lines of their own
 OUTPUT_SHOWN = 3000  # characters of another process's output, which hold a traceback

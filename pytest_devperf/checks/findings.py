@@ -58,6 +58,6 @@ def _unmeasured(check: Check, evidence: Evidence) -> Finding | None:
     obstacle = evidence.measurement.obstacles.get(name)
     reason = f"{name}: it couldn't be measured: {obstacle or check.obstacle}"
     if check.takes_retries and not obstacle:
-        settled = evidence.processes >= params.BEST_OF_PROCESSES
+        settled = evidence.processes >= params.TRIES
         return check.finding("inconclusive", reason, {}, settled)
     return check.finding("error", f'{reason}. To do without it, set checks="no-{name}"', {})

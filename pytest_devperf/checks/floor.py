@@ -46,6 +46,6 @@ class Floor(Check):
         figures = {"utilization_pct": significant(best), "min_utilization_pct": floor}
         if best >= floor:
             return self.finding("pass", f"{reason}, which meets min_utilization={floor:g}", figures)
-        settled = evidence.processes >= params.BEST_OF_PROCESSES
+        settled = evidence.processes >= params.TRIES
         reason += f", below min_utilization={floor:g}"
         return self.finding("regressed", reason, figures, settled)

@@ -37,7 +37,7 @@ class _HostTime(Check):
         reason = f"{self.name}: {self.sentence.format(*times)}"
         if new > old * allowed + self.slack_us:
             reason += f". That is {new / old - 1:.0%} more, and {allowed - 1:.0%} is allowed"
-            settled = evidence.processes >= params.BEST_OF_PROCESSES
+            settled = evidence.processes >= params.TRIES
             return self.finding("regressed", reason, figures, settled, new / old)
         highest = max(each.figures["us"] * _host_slowing(each.figures, before) for each in seen)
         gained = highest * allowed + self.slack_us < old

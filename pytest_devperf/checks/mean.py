@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ..observing.subject import Subject
 
 _GROSS_SHARE = 0.2  # of the time; only so large a cost is followed up beyond the usual period
-_PATH_BATCHES = 3  # for the time of each path, of which one may be interrupted
 
 
 class Mean(Check):
@@ -50,7 +49,7 @@ class Mean(Check):
             ratio += threads / len(run.times) / statistics.median(run.times)
             causes.append(f"other threads work for {format_seconds(threads / run.calls)} a call")
         remarks = {"ratio": " and ".join(causes)} if causes else {}
-        wanted = params.LONGEST_PERIOD * (params.LEAST_LAPS if is_suspect else 1)
+        wanted = params.LONGEST_PERIOD * (params.TRIES if is_suspect else 1)
         if run.has_state and run.calls < wanted:
             why = "its state ran out" if run.has_ended else "half of max_time was used up"
             remarks["reach"] = f"after {counted(run.calls, 'call')} {why}"
@@ -114,7 +113,7 @@ class Mean(Check):
         else:
             reason += "which may be noise"
         # One process may mistake interruptions for a rare cost, and the least of several counts.
-        witnessed = evidence.processes >= params.BEST_OF_PROCESSES or not evidence.can_confirm
+        witnessed = evidence.processes >= params.TRIES or not evidence.can_confirm
         settled = witnessed and rule.is_settled(estimate)
         loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
         return self.finding(verdict, reason, figures, settled, math.exp(loss))
@@ -135,14 +134,14 @@ def _follow_up_spikes(subject: "Subject", run: "LongRun") -> bool:
         run.budget *= 2
     if run.elapsed > run.budget:
         return True
-    laps = params.LEAST_LAPS + 1
+    laps = params.TRIES + 1
     if share > _GROSS_SHARE and run.reads_a_clock:
         run.take(sys.maxsize, params.LONG_LOOK_SECONDS)
     elif share > _GROSS_SHARE and run.has_state:
         run.take_up_to(laps * min(len(run.times), params.RAREST_PERIOD))
     if run.has_state:
         run.take_up_to(laps * params.LONGEST_PERIOD)
-    elif params.LEAST_LAPS * 2 * statistics.median(run.times) < params.RARE_LOOK_SECONDS:
+    elif params.TRIES * 2 * statistics.median(run.times) < params.RARE_LOOK_SECONDS:
         run.take_up_to(laps * params.LONGEST_PERIOD, params.RARE_LOOK_SECONDS)
     return True
 
@@ -169,8 +168,8 @@ def _settled(subject: "Subject", run: "LongRun") -> float:
     on_any_rank = subject.conditions.on_any_rank
     if run.has_ended or not on_any_rank(run.state.counts):
         return 1.0
-    run.take_up_to(_PATH_BATCHES + 1)
-    later = statistics.median(run.times[-_PATH_BATCHES:])
+    run.take_up_to(params.TRIES + 1)
+    later = statistics.median(run.times[-params.TRIES :])
     lines = [run.lines_in_a_batch() for _ in range(3)]
     run.restart()
     first_lines = run.lines_in_a_batch()
@@ -178,8 +177,8 @@ def _settled(subject: "Subject", run: "LongRun") -> float:
     is_steady = lines.count(int(usual)) > 1
     if run.has_ended or not on_any_rank(is_steady and usual != first_lines):
         return 1.0
-    for _ in range(_PATH_BATCHES):
+    for _ in range(params.TRIES):
         run.restart()
         run.take(1)
-    ratio = later / statistics.median(run.times[-_PATH_BATCHES:])
+    ratio = later / statistics.median(run.times[-params.TRIES :])
     return ratio if max(ratio, 1 / ratio) > params.SPIKE else 1.0

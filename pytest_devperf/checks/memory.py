@@ -8,7 +8,7 @@ from ..records.finding import Finding
 from ..records.memory import Holding, MemoryUse
 from ..records.observation import Figures, Observation
 from ..stats import parameters as params
-from ..units import format_size
+from ..units import MOST_BLAMED, format_size
 from .causes import trace_difference
 from .check import Check, growth
 from .evidence import Evidence
@@ -25,7 +25,6 @@ _LABELS = {
     "total_bytes": "total memory",
     "heap_bytes": "peak in Python's heap",
 }
-_HOLDINGS_NAMED = 3
 
 
 class Memory(Check):
@@ -114,7 +113,7 @@ class Memory(Check):
             reason = "; ".join(filter(None, [*parts, trace_difference(*traces)]))
             # Other threads allocate in Python's heap too, and inputs may be random.
             is_exact = grown.keys() != {"heap_bytes"} and "spread" not in before
-            settled = is_exact or evidence.processes >= params.BEST_OF_PROCESSES
+            settled = is_exact or evidence.processes >= params.TRIES
             if is_faster:  # more processes may make that clear
                 settled = evidence.processes >= evidence.rule.most_processes
             factor = max(growth(before[name], figures[name]) for name in grown)
@@ -174,7 +173,7 @@ def _at_the_peak(use: MemoryUse | None) -> list[str]:
     if not (use and use.by_kind):
         return []
     where = f" at {use.peak_line}" if use.peak_line else ""
-    return [f"the peak{where} has {use.kinds}", *map(_described, use.holdings[1:_HOLDINGS_NAMED])]
+    return [f"the peak{where} has {use.kinds}", *map(_described, use.holdings[1:MOST_BLAMED])]
 
 
 def _has_become_faster(evidence: Evidence) -> tuple[bool, bool]:

@@ -39,5 +39,5 @@ class Overlap(Check):
         if now >= before * (1 - allowed):
             return self.finding("pass", f"its overlap is {new:g}%, and was {old:g}%", figures)
         reason = f"its overlap fell from {old:g}% to {new:g}% at best"
-        settled = evidence.processes >= params.BEST_OF_PROCESSES
+        settled = evidence.processes >= params.TRIES
         return self.finding("regressed", reason, figures, settled, before / now)

@@ -33,9 +33,7 @@ class Speedup(Check):
         prior = statistics.fmean(each.figures.get("error", 0) for each in seen)
         error = Spread(prior, params.GUESS_DF).pooled(spread_of(margins)).sd / math.sqrt(len(seen))
         clear = abs(math.log(speedup / floor)) > params.CLEAR_Z * error
-        witnessed = (
-            speedup >= floor or sum(margin < 0 for margin in margins) >= params.BEST_OF_PROCESSES
-        )
+        witnessed = speedup >= floor or sum(margin < 0 for margin in margins) >= params.TRIES
         settled = (clear and witnessed) or evidence.processes >= params.MOST_PROCESSES // 2
         reason = (
             f"speedup: it is {format_beside(speedup, floor, significant_digits=3)}× as fast as "

@@ -14,7 +14,7 @@ from ..locate.history.trends import trends_of
 from ..units import counted
 from . import arguments
 
-_LEAST_RUNS = 4
+_LEAST_RUNS = 4  # a step needs two on each side
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -4,10 +4,9 @@ import torch
 
 from .. import clock
 from ..devices import host
+from ..stats import parameters as params
 
-_PAUSES = 3  # in a row, since a thread may be between two tasks in one
 _MOST_PAUSES = 1000  # some threads never rest
-_PAUSE_SECONDS = 1e-3  # lets another thread run
 
 
 def let_collectives_end() -> None:
@@ -15,7 +14,7 @@ def let_collectives_end() -> None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         calm = 0  # on a busy machine they may get no core for long
         for _ in range(_MOST_PAUSES):
-            clock.sleep(_PAUSE_SECONDS)
+            clock.sleep(clock.POLL_SECONDS)
             calm = 0 if host.has_ready_thread("pt_gloo") else calm + 1
-            if calm == _PAUSES:
+            if calm == params.TRIES:  # in one pause, a thread may be between two tasks
                 return

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from ..calls.frames import Line
+from ..checks.places import STORED_SPOTS
 from ..records.dtypes import respelt
 from ..records.memory import Holding, MemoryUse
 from .tally import Where, module_name
-
-_MOST_HOLDINGS = 12
 
 
 @dataclass(eq=False, slots=True)
@@ -104,7 +103,7 @@ class LiveMemory:
         sizes = {key: sum(block.size for block in blocks) for key, blocks in groups.items()}
         holdings = []
         lines = []
-        for key in sorted(sizes, key=lambda key: -sizes[key])[:_MOST_HOLDINGS]:
+        for key in sorted(sizes, key=lambda key: -sizes[key])[:STORED_SPOTS]:
             module, line, operator, dtype = key
             largest = max(groups[key], key=lambda block: block.size)
             shape = str(list(largest.shape)) if dtype else ""

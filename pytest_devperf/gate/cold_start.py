@@ -18,7 +18,7 @@ _COMPILING_SECONDS = 600  # the test's own run may have found everything in a ca
 
 def with_first_call(measurement: Measurement, side: FreshProcesses, origin: Origin) -> Measurement:
     """The measurement with one more such time, until it has enough, or with why there is none."""
-    if len(measurement.observations("first_call")) >= params.BEST_OF_PROCESSES:
+    if len(measurement.observations("first_call")) >= params.TRIES:
         return measurement
     lack = origin.only_here
     try:

@@ -61,7 +61,7 @@ class _Candidate:
     def _request(self) -> Request:
         """A peak can depend on random inputs, which only further processes show."""
         request = Request.further(self.measurement)
-        if self.processes < params.BEST_OF_PROCESSES and self.measurement.observations("memory"):
+        if self.processes < params.TRIES and self.measurement.observations("memory"):
             return replace(request, checks=tuple({*request.checks, "memory"}))
         return request
 
@@ -98,7 +98,7 @@ class Recorder:
         self._settings = settings
         self._head = head
         self._progress = Progress(progress, "measuring for the baselines in fresh processes")
-        self._least = settings.processes or params.BEST_OF_PROCESSES
+        self._least = settings.processes or params.TRIES
         if settings.target:  # counts are the same in every process
             self._least = 1
         self._most = settings.processes or params.MOST_PROCESSES

@@ -112,7 +112,7 @@ class Trial:
         if "first_call" in evidence.measurement.obstacles:
             return False
         taken = len(evidence.measurement.observations("first_call"))
-        return taken < min(evidence.processes, params.BEST_OF_PROCESSES)
+        return taken < min(evidence.processes, params.TRIES)
 
     @property
     def _would_be_confirmed(self) -> bool:

@@ -7,11 +7,11 @@ from ..calls.global_state import threads_set
 from ..records.limits import PeakBandwidth, PeakRate
 from ..records.measurement import CaseInfo, Measurement
 from ..settings import Settings
+from ..stats import parameters as params
 from ..timing.limit import compute_limit, host_link_limit, memory_limit
 from .device_set import DeviceSet
 
 _NEAR_PEAK = 0.97  # a case this close suggests that the machine was slow when the peak was taken
-_MOST_RATE_TRIES = 3  # a case may really be that fast
 
 
 class Limits:
@@ -68,7 +68,7 @@ class Limits:
         best = _best(tries)
         tflops = flops / min(measurement.samples) / 1e12
         is_doubtful = best is not None and tflops > _NEAR_PEAK * best.tflops
-        if not tries or (is_doubtful and len(tries) < _MOST_RATE_TRIES):
+        if not tries or (is_doubtful and len(tries) < params.TRIES):
             device = self._devices.open(name)
             with threads_set(self._settings.threads), device.selected():
                 tries.append(compute_limit(device, dtype))

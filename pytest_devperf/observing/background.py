@@ -6,10 +6,9 @@ import sys
 import threading
 
 from .. import clock
+from ..stats import parameters as params
 
-_POLL_SECONDS = 1e-3  # lets another thread take the interpreter
 _QUIET_SECONDS = 1e-4  # a thread that only wakes to wait uses less in a poll
-_QUIET_POLLS = 3  # on a busy machine a thread may get no core in one
 _PATIENCE_SECONDS = 1.5  # some threads never rest
 
 
@@ -47,12 +46,12 @@ class Background:
             return
         before = self.seconds()
         last = before
-        quiet = _QUIET_POLLS - 1 if always else _QUIET_POLLS
+        quiet = params.TRIES - 1 if always else params.TRIES
         if before - self._seen > _QUIET_SECONDS:
             quiet = 0
         deadline = clock.now() + _PATIENCE_SECONDS
-        while quiet < _QUIET_POLLS and not self.restless:
-            clock.sleep(_POLL_SECONDS)
+        while quiet < params.TRIES and not self.restless:
+            clock.sleep(clock.POLL_SECONDS)
             now = self.seconds()
             quiet = quiet + 1 if now - last < _QUIET_SECONDS else 0
             last = now

@@ -15,6 +15,7 @@ from ..errors import as_repeat
 from ..gc_pause import gc_paused
 from ..records.kernels import Kernel
 from ..records.observation import OBSTACLE, Observation, Observations
+from ..stats import parameters as params
 from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
@@ -28,7 +29,6 @@ from .running_state import RunningState
 from .syncs import reported_waits, sync_observation
 
 _MOST_EVENTS = 50_000  # watching slows Python several times, and by then most code has been seen
-_LOOKS = 3  # at a call whose hidden state moves on, since any one call may be a rare one
 
 
 class Subject:
@@ -105,13 +105,13 @@ class Subject:
 
     @functools.cached_property
     def looks(self) -> int:
-        """How many calls an exact count must be taken from."""
+        """How many calls an exact count must be taken from, if any one may be a rare one."""
         if self.is_builtin_operator or self.conditions.target:
             return 1
         hidden = self._hidden
         if "long_run" not in vars(self):
             self.one_call()()
-        return _LOOKS if self.conditions.on_any_rank(hidden.changed()) else 1
+        return params.TRIES if self.conditions.on_any_rank(hidden.changed()) else 1
 
     def traced_calls(self) -> list[Traced]:
         calls = [self._traced] if self._traced else []

@@ -13,8 +13,6 @@ from .draw import Draw
 from .operator import Operator, family
 from .problem import ONE_SHAPE, Layout, Problem
 
-_INDEX_BYTES = 8
-
 
 def _per_element(index: Tensor, like: Tensor) -> Tensor:
     return index.view(-1, *[1] * (like.dim() - 1)).expand_as(like)
@@ -34,7 +32,7 @@ def _lookup_fits(problem: Problem) -> bool:
 def _lookup_traffic(problem: Problem) -> tuple[int, int]:
     count = problem.shapes[-1][0]
     rows = count * problem.shapes[0][1] * problem.itemsize
-    return rows + _INDEX_BYTES * count, rows
+    return rows + torch.int64.itemsize * count, rows
 
 
 def _lookup_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
@@ -64,7 +62,7 @@ _lookup = family(
 )
 _permutation = family(
     inputs=_permutation_inputs,
-    traffic=lambda p: (p.nbytes() + _INDEX_BYTES * p.shapes[0][0], p.nbytes()),
+    traffic=lambda p: (p.nbytes() + torch.int64.itemsize * p.shapes[0][0], p.nbytes()),
     dtypes=NUMBERS,
     layout=ONE_SHAPE,
     check=check_equal,
@@ -84,7 +82,7 @@ OPERATORS = [
         call=lambda destination, index, source: destination.index_add_(0, index, source),
         reference=lambda rows, index, source: rows.index_put((index,), source, accumulate=True),
         inputs=_index_add_inputs,
-        traffic=lambda p: (2 * p.nbytes(1) + _INDEX_BYTES * p.shapes[1][0], p.nbytes(1)),
+        traffic=lambda p: (2 * p.nbytes(1) + torch.int64.itemsize * p.shapes[1][0], p.nbytes(1)),
         flops=lambda p: p.elements(1),
         dtypes=(*FLOATS, "int32", "int64"),
         in_place=True,

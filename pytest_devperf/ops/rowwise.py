@@ -10,7 +10,6 @@ from .draw import Draw
 from .operator import family
 from .problem import ONE_SHAPE, Layout, Problem
 
-_INDEX_BYTES = 8
 # 1,024 distinct values that even bfloat16 holds exactly.
 _UNIQUE_POOL = [mantissa << exponent for exponent in range(8) for mantissa in range(128, 256)]
 
@@ -32,11 +31,11 @@ def _norm_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
 
 def _pick_traffic(problem: Problem) -> tuple[int, int]:
     picked = problem.rows * problem.params.get("k", 1)
-    return problem.nbytes(), picked * (problem.itemsize + _INDEX_BYTES)
+    return problem.nbytes(), picked * (problem.itemsize + torch.int64.itemsize)
 
 
 def _ordering_traffic(problem: Problem) -> tuple[int, int]:
-    return problem.nbytes(), problem.elements() * (problem.itemsize + _INDEX_BYTES)
+    return problem.nbytes(), problem.elements() * (problem.itemsize + torch.int64.itemsize)
 
 
 def _topk(x: Tensor, k: int) -> list[Tensor]:

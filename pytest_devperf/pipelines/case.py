@@ -20,12 +20,11 @@ from ..dry.counting import is_counting
 from ..files.writing import write_atomically
 from ..records.codec import encode
 from ..records.readings import Block
+from ..stats import parameters as params
 from ..units import significant
 from .planning import HOST, Plan
 from .schedule import Schedule, Values
 from .step import Step
-
-_LEAST_PAIRS = 3  # the fewest whose median ignores an interruption
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class _PreparedPipeline(LocalCase):
             self._case.in_series = False
 
     def details(self) -> dict[str, Any]:
-        while len(self._pairs) < _LEAST_PAIRS:
+        while len(self._pairs) < params.TRIES:
             self._pairs.append((self._serial_sample(), self._sample()))
         serial, overlapped = map(statistics.median, zip(*self._pairs, strict=True))
         self._case.figures = {

@@ -7,12 +7,11 @@ from typing import NamedTuple
 from ..records.acceptance import trailer_for
 from ..records.result import Result
 from ..records.run import Run
-from ..units import MOST_LISTED, counted
+from ..units import MOST_BLAMED, MOST_LISTED, counted
 from .lines import WIDTH, fitted
 
 _AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
 _AIMS |= {"new": "record the new cases"}
-_FEW_TESTS = 3
 
 
 class Step(NamedTuple):
@@ -79,6 +78,6 @@ def _selection(results: list[Result], run: Run) -> list[str]:
     """The tests themselves if they are few, or else all that this run selected."""
     selectors = list(dict.fromkeys(result.origin.selector for result in results))
     combinable = len(selectors) == 1 or all(len(selector) == 1 for selector in selectors)
-    if len(selectors) <= _FEW_TESTS and combinable:
+    if len(selectors) <= MOST_BLAMED and combinable:
         return [argument for selector in selectors for argument in selector]
     return list(run.selection)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ..records.result import Result
 from ..records.run import Run
+from ..units import MOST_NAMED
 from .lines import lines_of
 
 _PLACE = re.compile(r"([^\s(]+\.py):(\d+)")
-_MOST_LINES = 6
 
 
 class Annotation(NamedTuple):
@@ -29,7 +29,7 @@ def annotations(run: Run) -> Iterator[Annotation]:
         if result.lacks_a_verdict or (result.verdict in ("error", "regressed") and not is_excused):
             file, line = _place(result)
             path = posixpath.normpath(folder + file) if file else ""
-            message = "\n".join(lines_of(result.reason)[:_MOST_LINES])
+            message = "\n".join(lines_of(result.reason)[:MOST_NAMED])
             yield Annotation(result.id, f"{result.id}: {result.verdict}", message, path, line)
 
 

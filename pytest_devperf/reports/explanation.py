@@ -6,14 +6,13 @@ from ..records import asides
 from ..records.baseline import software_difference
 from ..records.finding import NOT_MEASURED
 from ..records.result import Result
-from ..units import format_count, format_seconds
+from ..units import MOST_BLAMED, format_count, format_seconds
 from .advice import Step, accepting, command
 from .leading import counts_line
 from .lines import fitted, lines_of
 from .news import fate
 from .where import ranking
 
-_SITES_SHOWN = 3
 _VITAL = "time", "work"  # a test without them is hardly gated
 _PREDICATES = {
     "regressed": "regressed",
@@ -80,7 +79,7 @@ def _costliest_sites(result: Result) -> list[str]:
     if not counts:
         return []
     lines = [counts_line(result)]
-    for site in counts.sites[:_SITES_SHOWN]:
+    for site in counts.sites[:MOST_BLAMED]:
         where = " in ".join(filter(None, [site.line, site.module]))
         lines.append(
             f"{format_seconds(site.cost_us / 1e6):>10}  {site.operator or 'Python'}  {where}"

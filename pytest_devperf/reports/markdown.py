@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..records.result import Result
 from ..records.run import Run
-from ..units import counted
+from ..units import MOST_LISTED, counted
 from . import kernel_table, news, overview
 from .advice import Step, next_steps
 from .leading import Columns, further_figures
@@ -18,7 +18,6 @@ _KERNEL_BYTES = 6_000
 _REMARK_BYTES = 5_000
 _COMMAND_BYTES = 4_000
 _LONGEST_TEXT = 400
-_MOST_LINES = 12  # of one reason
 _MARKS = {"error": "❌", "regressed": "❌", "inconclusive": "❔", "new": "🆕", "improved": "🚀"}
 
 
@@ -60,7 +59,10 @@ def _block(result: Result) -> str:
     said = filter(None, [*reason[:LEADING], news.fate(result), *further_figures(result)])
     lines = [f"**{_verdict(result)}** {_code(_shortened(result.id))}\n"]
     lines += (f"- {_text(text)}" for text in said)
-    rest = [*filter(str.strip, reason[LEADING:_MOST_LINES]), *news.memory_lines(result, False)]
+    rest = [
+        *filter(str.strip, reason[LEADING : LEADING + MOST_LISTED]),
+        *news.memory_lines(result, False),
+    ]
     if rest:
         lines.append(f"\n<details><summary>{_text(', '.join(figures) or 'More')}</summary>\n")
         lines += (f"- {_text(text.strip())}" for text in rest)

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from ..records.finding import HAS_CHANGED, NO_BASELINE
 from ..records.result import Result
-from ..units import format_seconds, format_size, listed
+from ..units import MOST_BLAMED, format_seconds, format_size, listed
 from .leading import counts_line, further_figures
 from .lines import lines_of
 
-_MODULES_NAMED = 3
 _NOTABLE_SHARE = 0.01  # of a GPU's memory; a kernel's few tensors are no news
 
 
@@ -94,4 +93,4 @@ def memory_lines(result: Result, everything: bool) -> Iterator[str]:
     if everything and use.activations:
         sizes = {name or "the outermost module": size for name, size in use.activations.items()}
         modules = [f"{format_size(size)} in {name}" for name, size in sizes.items()]
-        yield f"activations: {listed(modules, _MODULES_NAMED)}"
+        yield f"activations: {listed(modules, MOST_BLAMED)}"

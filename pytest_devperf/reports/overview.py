@@ -7,11 +7,8 @@ from ..records import asides
 from ..records.baseline import software_difference
 from ..records.result import Result
 from ..records.run import Run
-from ..units import counted
+from ..units import MOST_NAMED, counted
 from .news import is_accepted_drop, is_quiet
-
-_MOST_LISTED = 5
-_MOST_SKIP_REASONS = 5  # each case over a budget has its own, which states its size
 
 
 def headline(run: Run) -> str:
@@ -54,7 +51,7 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     """Notes, skips and gone cases. Cases with the same remark share a line."""
     cases = collections.defaultdict(list)
     skip_reasons = dict.fromkeys(result.reason for result in run.results if is_quiet(result))
-    shown_reasons = set(list(skip_reasons)[: None if everything else _MOST_SKIP_REASONS])
+    shown_reasons = set(list(skip_reasons)[: None if everything else MOST_NAMED])
     for result in run.worst_first():
         for note in (*result.notes, *_blind_spots(result, everything)):
             if everything or note not in asides.ALL:
@@ -71,7 +68,7 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
             if change and not result.other_side:
                 cases[f"the environment differs from the baseline's: {change}"].append(result.id)
     ordered = list(cases.items())
-    shown = ordered if everything else ordered[: 2 * _MOST_LISTED]
+    shown = ordered if everything else ordered[: 2 * MOST_NAMED]
     for note, ids in shown:
         yield f"{note} [{ids[0]}" + (f" and {len(ids) - 1:,} more]" if len(ids) > 1 else "]")
     if len(shown) < len(ordered):
@@ -79,7 +76,7 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     if run.gone:
         what = "Pruned" if run.pruned else "Gone"
         yield f"{what}: {counted(len(run.gone), 'case')} that no test measures any more"
-        yield from (f"  {key}" for key in run.gone[: None if everything else _MOST_LISTED])
+        yield from (f"  {key}" for key in run.gone[: None if everything else MOST_NAMED])
     yield from run.notes
     if any(result.excuse == "first look" for result in run.results):
         yield "This was a first look: no case has a baseline yet, so nothing was gated."

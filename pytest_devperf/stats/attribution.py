@@ -20,10 +20,9 @@ from ..records.breakdown import (
     totals,
     unpacked,
 )
+from ..units import MOST_BLAMED
 from . import parameters as params
 
-_MOST_MODULES = 3
-_MOST_PLACES = 3
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
@@ -72,7 +71,7 @@ def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:
     found = list[Blame]()
     if sum(old[path] for path in old.keys() - new.keys()) > 1 / 3:  # they have been renamed
         paths = set()
-    while paths and len(found) < _MOST_MODULES:
+    while paths and len(found) < MOST_BLAMED:
         scores = {}
         for name, members in _groups(paths).items():
             was, has, variance = (sum(t.get(p, 0) for p in members) for t in (old, new, variances))
@@ -141,4 +140,4 @@ def _places(
     # A profiled call may have gained more than the timed ones did, and shares must add up.
     scale = most / max(sum(place.share for place in found), most)
     found = [replace(place, share=place.share * scale) for place in found]
-    return sorted(found, key=lambda place: -place.share)[:_MOST_PLACES]
+    return sorted(found, key=lambda place: -place.share)[:MOST_BLAMED]

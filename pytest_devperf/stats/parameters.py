@@ -15,7 +15,7 @@ CLEAR_Z = 3.0  # for a figure that has a standard error, and no sequential test 
 MOST_PROCESSES = 10  # with more, what a whole run shares would dominate
 TIGHTEST_TOLERANCE_PCT = 2.0  # pairs grow as the tolerance shrinks, up to here, to bound the wait
 WITNESSES = 2  # must each see a failure, as one process may be an outlier
-BEST_OF_PROCESSES = 3  # for figures without a noise model
+TRIES = 3  # for a figure without a noise model: the fewest whose median ignores one outlier
 
 # The spread between processes
 USUAL_SD = 0.015  # that of a steady kernel, from where its code and memory happen to lie
@@ -49,7 +49,6 @@ HOST_TIME_THRESHOLD = 0.223  # 25%: no probe corrects the host's times
 
 # Costs that come once in many calls
 LONGEST_PERIOD = 100  # in calls; every call with state pays for so many
-LEAST_LAPS = 3  # interruptions seldom hit one place in three laps
 RAREST_PERIOD = 2000  # looked for only where calls are quick
 LONG_LOOK_CALLS = 256  # or a second, if that is more: changed code is worth a longer wait
 LONG_LOOK_SECONDS = 1.0  # which also shows a cost that a timer sets off

@@ -47,7 +47,7 @@ def _level(times: Array) -> Array:
 def _periodic(times: Array, first_is_timed: bool) -> RareCost:
     """Fold the run at each period. A cost counts only if every lap has it in the same place."""
     best = RareCost()
-    for period in range(2, min(len(times) // params.LEAST_LAPS, params.RAREST_PERIOD) + 1):
+    for period in range(2, min(len(times) // params.TRIES, params.RAREST_PERIOD) + 1):
         laps = np.sort(times[: len(times) // period * period].reshape(-1, period), axis=0)
         phases = laps[(len(laps) - 1) // 4]
         usual = np.sort(phases)[(period - 1) // 2]

@@ -29,8 +29,7 @@ _MAX_COPIED_TENSORS = 4096  # likewise, for a call with many arguments
 _CACHES_TO_COVER = 2  # replacement isn't strictly oldest-first, so one cache's worth is too little
 # With less than this to evict, a flush before each call would time cold code, not cold data.
 _WORTH_A_FLUSH = 256 * KIB
-_WORTH_HOLDING = 16 * KIB  # smaller results stay in the nearest cache anyway
-_WARM_BYTES = 16 * KIB  # copies of changed inputs that stay in the nearest cache together
+_NEAREST_CACHE = 16 * KIB  # so much stays in it, whatever else a call touches
 
 
 class _Slot(NamedTuple):
@@ -81,7 +80,7 @@ class Rotation:
         if rotating:
             wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
         elif changing and moving and not (cold or first.conditions.target):
-            wanted = _WARM_BYTES // moving_bytes
+            wanted = _NEAREST_CACHE // moving_bytes
         copies = self._affordable(wanted, moving)
         self._flush_each_lap = rotating and copies < wanted
         self._arena = None
@@ -256,7 +255,7 @@ def _fresh_outputs(outputs: list[Tensor], given: list[Tensor]) -> list[int]:
     known = {tensor.untyped_storage().data_ptr() for tensor in filter(is_plain, given)}
     storages = (tensor.untyped_storage() for tensor in filter(is_plain, outputs))
     sizes = {s.data_ptr(): s.nbytes() for s in storages if s.data_ptr() not in known}
-    return list(sizes.values()) if sum(sizes.values()) >= _WORTH_HOLDING else []
+    return list(sizes.values()) if sum(sizes.values()) >= _NEAREST_CACHE else []
 
 
 def _touched(size: int, device: Device) -> Tensor | None:

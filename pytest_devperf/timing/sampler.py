@@ -15,6 +15,7 @@ from ..gc_pause import gc_paused
 from ..records import asides
 from ..records.readings import Block, trimmed_mean
 from ..state.changes import Place
+from ..stats import parameters as params
 from ..units import MIB, format_seconds, significant
 from .rotation import Rotation
 
@@ -24,7 +25,6 @@ _LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls ma
 _NOTABLE_LAUNCH = 200e-6  # a quicker launch is not worth a note
 _LAUNCH_BUDGET = 0.02  # seconds; every case on an accelerator pays them
 _LAUNCH_BATCHES = 40  # enough for a steady lower quartile
-_LEAST_LAUNCHES = 3  # so that one interruption is not the figure
 _SAMPLE_SECONDS = 3e-3  # short, so that the probes after it meet the same machine
 _BLOCK_SECONDS = 0.03  # a slow case gets fewer samples, for the same reason
 _BLOCK_SAMPLES = 5  # a block's time leaves out the slowest fifth
@@ -172,7 +172,7 @@ class Sampler:
                     launches.pop()  # so this ends once it is known whether the call waits
                 elif not self._queue.hides_launches:
                     return {}
-                elif len(launches) >= _LEAST_LAUNCHES and device.now() > deadline:
+                elif len(launches) >= params.TRIES and device.now() > deadline:
                     break
                 probes.append(device.host_probe())
         if not launches:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..calls.prepared import PreparedCase
 from ..records.readings import Block, Reading
+from ..stats import parameters as params
 from ..stats.paired import has_enough_turns
 
 Turn = Callable[[int], float]  # given the round's number, it returns the seconds of one call
 
 _TURN_SECONDS = 2e-3  # the least that a turn takes, with its messages
 _TURN_BUDGET = 5e-3  # for a turn's batches, so that neighbours meet the same machine
-_MOST_BATCHES = 3  # the first finds the other side's caches, so a turn is the best of a few
 _LAPS = 4  # in a round; a side that moves to another core starts cold
 
 
@@ -37,7 +37,8 @@ def paired_readings(
     Each turn follows one of the other side's, since a side that goes twice finds its caches warm.
     """
     batch = max(s.description.call_seconds * s.description.batch_calls for s in (base, head))
-    batches = min(max(round(_TURN_BUDGET / batch), 1), _MOST_BATCHES)
+    # The first batch finds the other side's caches, so a turn is the best of a few.
+    batches = min(max(round(_TURN_BUDGET / batch), 1), params.TRIES)
     laps = _LAPS if batch < _LAPS * _TURN_BUDGET else _LAPS // 2
     sides = {"base": base, "head": head}
     turns = {name: functools.partial(side.turn, batches=batches) for name, side in sides.items()}

@@ -15,6 +15,7 @@ from ..compat.torch_internals import profiler_is_running, quick_range, timeline
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
 from ..records.breakdown import Breakdown, Place
+from ..stats import parameters as params
 from ..stats.robust import MEDIAN_SE, median_and_sd
 from ..timing.trace import quietly
 from ..units import significant
@@ -24,7 +25,6 @@ from .timeline import CALL, Seconds, seconds_by_call
 OneCall = Callable[[], Callable[[], object]]  # makes a call ready, and returns it
 
 _SECONDS = 0.4  # only a failure or an update pays them
-_LEAST_CALLS = 3  # the fewest whose median ignores an interruption
 _MOST_CALLS = 9  # more hardly sharpen the shares
 _LONG_CALL_SECONDS = 2.0  # an interruption hardly moves so long a call
 _STEPS_AT_MOST = 40_000  # reading a longer profile would outlast the calls
@@ -39,7 +39,7 @@ def breakdown_of(one_call: OneCall, device: Device, call_seconds: float) -> Brea
     if not device.least(steps.complete):
         return ()
     calls = min(_SECONDS / call_seconds, _STEPS_AT_MOST / (len(steps.taken) + 1), _MOST_CALLS)
-    least = 1 if call_seconds > _LONG_CALL_SECONDS else _LEAST_CALLS
+    least = 1 if call_seconds > _LONG_CALL_SECONDS else params.TRIES
     steps.taken.clear()
     kind = device.device.type
     on_device: Any = {"use_device": kind, "use_kineto": True} if device.profiler_activity else {}

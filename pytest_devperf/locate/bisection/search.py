@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from ...stats import parameters as params
 from ...units import counted
 
 _ATTEMPTS = 3  # a search that noise has misled ends at a commit that its parent clears
-_LEAST_TOLERANCE = 0.02  # pairs resolve no smaller loss
 _LEAST_REST = 0.03  # a smaller loss that is left over may be the error of the two estimates
 
 
@@ -101,4 +101,4 @@ class Search:
 
 
 def _share(loss: float, parts: int) -> float:
-    return min(max(loss / parts, _LEAST_TOLERANCE), 0.2)
+    return min(max(loss / parts, params.TIGHTEST_TOLERANCE_PCT / 100), 0.2)

@@ -10,7 +10,7 @@ import traceback
 from ...workers.protocol import Message, ShowStack, Stack
 from .shutdown import Shutdown
 
-_STACK_DEPTH = 4
+_STACK_DEPTH = 4  # frames; enough to get from torch's wait to the user's line
 
 
 class Channel:

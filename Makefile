@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+SLOW_UNITS := benchmarks false_alarms faults transformers
 
 .PHONY: test quick devices wheels gpu perf lint accuracy benchmarks
 
@@ -9,10 +10,10 @@ READY := $(VENV)/.ready
 test: $(READY)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-# For everyday work: the engine and one pass through the plugin, without the long simulations.
+# For everyday work: the engine and one pass through the plugin, without the slowest files.
 quick: $(READY)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal tests/unit tests/plugin/test_gate.py \
-		--ignore=tests/unit/test_false_alarms.py $(ARGS)
+		$(SLOW_UNITS:%=--ignore=tests/unit/test_%.py) $(ARGS)
 
 devices: $(READY)
 	$(BIN)/pytest tests/device $(ARGS)

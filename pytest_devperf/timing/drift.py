@@ -78,7 +78,10 @@ class DriftCheck:
         elif self._on_any_rank(hinted):
             tries = _SLOW_TRIES
         for _ in range(tries):
-            problem = self._problem(self._observe())
+            late = self._observe()
+            problem = self._problem(late)
+            if late.spent - first.spent:  # the problem names its cause itself
+                causes = []
             if not self._on_any_rank(problem):
                 break
         else:

@@ -32,9 +32,16 @@ def decode(kind: type[T], data: object, place: str = "") -> T:
     try:
         return _converter.structure(data, kind)
     except (cattrs.BaseValidationError, ValueError) as error:
-        problem = cattrs.transform_error(error, place, lambda cause, _: f"{cause}\0")[0]
-        cause, _, path = problem.partition("\0 @ ")
+        first = cattrs.transform_error(error, place, _marked)[0]
+        cause, _, path = first.partition("\0 @ ")
         raise InputError(f"{path}: {cause}") from None
+
+
+def _marked(error: BaseException, kind: type | None) -> str:
+    """cattrs puts the path after this text, and the mark tells the two apart."""
+    if not isinstance(error, ValueError):  # such as a lack of memory, which is no fault of the data
+        raise error from None
+    return f"{error}\0"
 
 
 def lower_keys(data: dict[str, T]) -> dict[str, T]:

@@ -3,6 +3,7 @@
 The samples in tests/formats stand for files in users' hands. Add to them, and never edit one.
 """
 
+import dataclasses
 import json
 import re
 import subprocess
@@ -15,7 +16,7 @@ from pytest_devperf.errors import InputError
 from pytest_devperf.files import schemas
 from pytest_devperf.files.vendor_sheet import read_peak_gbps
 from pytest_devperf.gate.offline import compared_runs
-from pytest_devperf.records.codec import encode
+from pytest_devperf.records.codec import decode, encode
 from pytest_devperf.reports import FORMATS, record
 from pytest_devperf.store.baselines import BASELINES
 from pytest_devperf.store.tuning_table import TUNING, TuningTable
@@ -223,3 +224,15 @@ def test_past_the_limits_nothing_is_expanded(tmp_path):
             file.truncate(3 << 30)
     refusals = subprocess.check_output([sys.executable, "-c", UNDER_A_CAP, tmp_path], text=True)
     assert ["the limit" in line for line in refusals.splitlines()] == [True] * 9
+
+
+def test_a_lack_of_memory_while_decoding_is_not_blamed_on_the_file():
+    @dataclasses.dataclass
+    class Large:
+        size: int
+
+        def __post_init__(self):
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        decode(dict[str, Large], {"a": {"size": 1}})

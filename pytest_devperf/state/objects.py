@@ -2,12 +2,14 @@
 
 import functools
 import gc
+import mmap
 import sys
 import threading
 import types
 import weakref
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from ..compat.torch_internals import PRIVATE_MODULES
@@ -44,6 +46,13 @@ def stood_for(value: Any, kind: type) -> Any:
         return object.__getattribute__(value, "__wrapped__")
     except (AttributeError, ReferenceError, RuntimeError, ValueError):  # or it is dead
         return None
+
+
+def mapping_under(values: np.ndarray[Any, Any]) -> mmap.mmap | None:
+    base: Any = values
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base if isinstance(base, mmap.mmap) else None
 
 
 def native_members(value: Any, kind: type) -> tuple[Any, ...]:

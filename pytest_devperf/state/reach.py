@@ -28,7 +28,14 @@ from ..names import file_of, is_installed, names_in
 from ..units import MIB, format_size
 from . import holders
 from .holders import ATOMS, Content, Holder
-from .objects import NO_ATTRIBUTES, attributes_of, is_entered, native_members, stood_for
+from .objects import (
+    NO_ATTRIBUTES,
+    attributes_of,
+    is_entered,
+    mapping_under,
+    native_members,
+    stood_for,
+)
 
 _MOST_OBJECTS = 400_000  # a large mixture of experts has about half as many
 _LARGE_CONTAINER = 1000  # items; it is likely a data set, so it comes last
@@ -62,6 +69,7 @@ class Reach:
         self.optimizers: list[Any] = []
         self.has_lazy_module = False
         self.limit_reached = ""  # says what isn't put back for that reason
+        self.too_large = ""  # names a mapping that can't be saved
         self.mapped: set[int] = set()  # the ids and addresses of what other processes may share
         self._known = known
         self._alive: list[Any] = []  # so that no id is used twice
@@ -165,13 +173,20 @@ class Reach:
             self._hold(holders.Buffer(value, step.path))
         elif issubclass(kind, mmap.mmap | ctypes.Array):
             self._visit_mapping(value, step.path)
+        elif kind is torch.UntypedStorage:
+            memory = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+            self._follow(memory, step.path)
         elif kind is contextvars.ContextVar:
             self._hold(holders.ContextVariable(value, step.path))
 
     def _visit_array(self, given: np.ndarray[Any, Any], path: str) -> None:
         values = np.asarray(given)
-        is_mapped = isinstance(given, np.memmap)
-        if not values.flags.writeable or (is_mapped and self._is_too_large(values.nbytes, path)):
+        mapping = mapping_under(values)
+        if mapping is not None:  # or its bytes would be saved a second time
+            self.paths.setdefault(id(mapping), path)
+        if not values.flags.writeable:
+            return
+        if mapping is not None and (mapping.closed or self._is_too_large(values.nbytes, path)):
             return
         try:
             view = torch.from_numpy(values)
@@ -181,7 +196,7 @@ class Reach:
         else:
             self.arrays.append(view)
             self.paths[id(view)] = path
-        if is_mapped:
+        if mapping is not None:
             self.mapped |= {id(values), values.ctypes.data}
 
     def _visit_mapping(self, value: Any, path: str) -> None:
@@ -192,8 +207,7 @@ class Reach:
 
     def _is_too_large(self, size: int, path: str) -> bool:
         if size > _LARGEST_MAPPING:
-            note = f"{path} maps over {format_size(_LARGEST_MAPPING)}, and is not put back"
-            self.limit_reached = self.limit_reached or note
+            self.too_large = f"{path} maps over {format_size(_LARGEST_MAPPING)} for writing"
         return size > _LARGEST_MAPPING
 
     def _visit_attributes(self, value: Any, kind: type, path: str) -> None:

@@ -12,7 +12,7 @@ from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.outcome import Outcome
 from ..calls.randomness import Randomness
-from ..errors import as_repeat
+from ..errors import CaseError, as_repeat
 from .changes import Changes, Place
 from .holders import ABSENT, Entries, Holder
 from .other_writers import OtherWriters
@@ -31,6 +31,12 @@ class Restorer:
         self._tables: dict[Holder, set[Any]] = {}  # the dicts that it added to, with their keys
         self._set_up: list[Snapshot] = []  # of what the set-up holds
         self.snapshot = Snapshot.of(call, conditions.options.restore)
+        too_large = self.snapshot.reach.too_large
+        if too_large and conditions.options.restore:  # repeats could overwrite a file for good
+            raise CaseError(
+                f"{too_large}, which can't be put back. Map it for reading only, as with "
+                'mode="r", or let repeats change it with restore=False'
+            )
         self._others = OtherWriters(self.snapshot.reach.mapped)
         self.randomness = Randomness(conditions.device, self.snapshot.reach.generators)
 

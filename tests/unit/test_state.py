@@ -347,6 +347,7 @@ def test_data_is_unsorted_again_wherever_it_is_held(place):
 MEMORIES = {
     "objects": lambda path: np.zeros(4, dtype=object),
     "ctypes": lambda path: (ctypes.c_uint8 * 4)(),
+    "storage": lambda path: torch.zeros(4).untyped_storage(),
     "mmap": lambda path: mmap.mmap(-1, 4),
     "mapped file": lambda path: np.memmap(path, np.uint8, "w+", shape=4),
     "shared tensor": lambda path: torch.zeros(4, dtype=torch.uint8).share_memory_(),
@@ -365,10 +366,19 @@ def test_any_memory_ends_as_after_one_call(kind, tmp_path):
     assert (set(log.timed), memory[0]) == ({0}, 1)
 
 
-def test_a_mapping_that_is_too_large_is_named(tmp_path):
+def test_a_mapping_that_is_too_large_to_put_back_is_never_written(tmp_path):
     data = np.memmap(tmp_path / "data", np.uint8, "w+", shape=1 << 30)
-    notes = measure(lambda data: spend(1000), data).description.notes
-    assert "args[0] maps over 256 MiB, and is not put back" in notes
+    with pytest.raises(CaseError, match=r'args\[0\] maps over 256 MiB for writing.*mode="r"'):
+        measure(lambda data: data[:1].fill(1), data)
+    assert data[0] == 0
+    read_only = np.memmap(tmp_path / "data", np.uint8, "r")
+    assert measure(lambda data: spend(1000), read_only).microseconds == pytest.approx(1000)
+
+
+def test_a_closed_mapping_is_not_read(tmp_path):
+    data = np.memmap(tmp_path / "data", np.uint8, "w+", shape=4096)
+    data.base.close()
+    assert measure(lambda data: spend(1000), data).microseconds == pytest.approx(1000)
 
 
 LOG_FILE = io.StringIO()

@@ -10,6 +10,7 @@ import tempfile
 import time
 import venv
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -86,10 +87,19 @@ def run_step(python, name, line, seconds, options):
     try:
         outcome = outcome_of(child.wait(seconds), report)
     except subprocess.TimeoutExpired:
-        os.killpg(child.pid, signal.SIGKILL)
+        stop(child)
         outcome = "out of time"
     print(f"{name}: {outcome} after {time.monotonic() - start:.0f} s", flush=True)
     return outcome
+
+
+def stop(child):
+    """Interrupt first, so that pytest still prints the failures that it has seen."""
+    os.killpg(child.pid, signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(5)
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
 
 
 def outcome_of(code, report):

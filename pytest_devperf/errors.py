@@ -76,8 +76,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 def is_unsupported(error: BaseException) -> bool:
     """Whether torch's error means that a device, dtype or backend lacks a feature."""
-    said = isinstance(error, RuntimeError | TypeError) and re.search(_LACKS, str(error))
-    return isinstance(error, NotImplementedError | Unsupported) or bool(said)
+    if isinstance(error, NotImplementedError | Unsupported):
+        return True
+    return isinstance(error, RuntimeError | TypeError) and bool(re.search(_LACKS, str(error)))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

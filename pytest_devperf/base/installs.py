@@ -60,7 +60,8 @@ class Installation:
         """Whether tests import code of it from outside the tree, so the base needs its own."""
         if self.source is None:
             return not set(self.files.values()).isdisjoint(map(_origin, self.modules))
-        origins = [Path(file) for name in self.modules if (file := _origin(name, resolved=False))]
+        files = (_origin(name, resolved=False) for name in self.modules)
+        origins = [Path(file) for file in files if file]
         is_linked = any("__editable__." in str(path) for path in origins)  # setuptools' strict mode
         outside = (path for path in origins if not path.resolve().is_relative_to(self.folder))
         is_elsewhere = any(path.resolve().is_relative_to(self.source) for path in outside)

@@ -2,6 +2,7 @@
 
 import collections
 import re
+from collections.abc import Iterator
 from types import CodeType
 
 from ..compat import torch_internals
@@ -59,22 +60,31 @@ def compile_observation(frames: list[Frame], history: CompileHistory, unstable: 
     }
     if not any(figures.values()):
         return Observation({"graphs": 0})
-    sites = [(f"breaks: {line.text}", 1, f"{line} ({why})") for line, why in breaks.items()]
-    for code in eager:
-        why = _headline(torch_internals.why_not_compiled(code, id(code) in versions))
-        sites.append((f"eager: {code.co_name}", 1, f"{_named(code)} ({why})"))
-    for code, own in used.items():
-        guard = _headline(torch_internals.failed_guard(code))
-        sites.append((f"recompiles: {code.co_name}", len(own) - 1, f"{_named(code)} ({guard})"))
-    sites.append(
-        ("recompiles: as state moves on", bool(unstable), f"the next call ({_headline(unstable)})")
-    )
     remarks = {}
-    for key, count, remark in sites:
-        if count:
-            figures[key] = figures.get(key, 0) + count
-            remarks[key] = remark
+    for key, count, remark in _sites(breaks, eager, used, unstable):
+        figures[key] = figures.get(key, 0) + count
+        remarks[key] = remark
     return Observation(figures, remarks)
+
+
+def _sites(
+    breaks: dict[Line, str],
+    eager: list[CodeType],
+    versions: dict[CodeType, list[CodeType]],
+    unstable: str,
+) -> Iterator[tuple[str, int, str]]:
+    """Each is a figure's name, its count, and its place and cause."""
+    for line, why in breaks.items():
+        yield f"breaks: {line.text}", 1, f"{line} ({why})"
+    for code in eager:
+        why = _headline(torch_internals.why_not_compiled(code, code in versions))
+        yield f"eager: {code.co_name}", 1, f"{_named(code)} ({why})"
+    for code, own in versions.items():
+        if len(own) > 1:
+            guard = _headline(torch_internals.failed_guard(code))
+            yield f"recompiles: {code.co_name}", len(own) - 1, f"{_named(code)} ({guard})"
+    if unstable:
+        yield "recompiles: as state moves on", 1, f"the next call ({_headline(unstable)})"
 
 
 def _fell_back(frame: Frame, originals: dict[int, CodeType], has_versions: bool) -> bool:

@@ -26,7 +26,8 @@ from ..records.codec import encode
 from ..records.measurement import Signature
 from ..records.row import Work
 from .agreement import ANY_DTYPE, Tolerances, require_gradients
-from .case import Kind, check_call_time, repeated
+from .case import check_call_time, repeated
+from .description import Kind
 from .effects import effects_of
 from .modes import first_calls
 from .reference import TimedReference, require_agreement
@@ -175,7 +176,8 @@ class OperatorCase:
 
     def _inputs(self, problem: Problem, seed: int, rank: int | None = None) -> Any:
         comm = self._conditions.comm
-        rank = rank if rank is not None else comm.rank if comm else 0
+        if rank is None:
+            rank = comm.rank if comm else 0
         draw = Draw(problem.dtype, self._conditions.device.device, seed + 2 * rank)
         inputs = self._operator.inputs(problem, draw)
         return inputs if isinstance(inputs, dict) else list(inputs)

@@ -1,11 +1,12 @@
 """What a check is."""
 
 import abc
+import math
 from typing import TYPE_CHECKING, Literal
 
 from ..records.finding import Finding, Verdict
 from ..records.observation import Figures, Observation
-from ..units import significant
+from ..units import KIB, significant
 from .evidence import Evidence
 
 if TYPE_CHECKING:  # a stored record is judged without torch
@@ -63,11 +64,11 @@ class Check(abc.ABC):
         return Finding(self.name, verdict, reason, figures, settled, kept)
 
 
-def growth(old: float, new: float) -> float:
-    """The factor of an amount."""
-    return new / old if old else NEW_OR_LOST
-
-
 def count_growth(old: float, new: float) -> float:
     """The factor of a count. The first one is like one more beside another."""
     return new / old if old else new + 1
+
+
+def size_growth(old: float, new: float) -> float:
+    """The factor of some bytes. Where there were none, each KiB that is begun counts as one."""
+    return new / old if old else count_growth(0, math.ceil(new / KIB))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from ..records.finding import Finding
 from ..records.observation import Figures, Observation
 from ..units import counted, format_size
-from .check import Check, count_growth, growth
+from .check import Check, count_growth, size_growth
 from .evidence import Evidence
 from .places import Spot, grown_most
 
@@ -51,7 +51,7 @@ class Comm(Check):
             lead = " and ".join(_growth(name, before, now) for name in grown)
             parts = f"comm: {lead}", _place(before, seen, by_calls=grown == ["calls"]), counts
             calls = count_growth(figures["baseline_calls"], figures["calls"])
-            factor = max(calls, growth(figures["baseline_bytes"], figures["bytes"]))
+            factor = max(calls, size_growth(figures["baseline_bytes"], figures["bytes"]))
             return self.finding("regressed", "; ".join(filter(None, parts)), figures, True, factor)
         has_fallen = any(now.get(name, 0) < before.get(name, 0) for name in totals)
         return self.finding("improved" if has_fallen else "pass", f"comm: {counts}", figures)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..records.baseline import Baseline, software_difference
 from ..records.finding import Criteria
 from ..records.limits import PeakBandwidth
-from ..records.measurement import Measurement
+from ..records.measurement import Measurement, Trace
 from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule, most_pairs
@@ -67,3 +67,9 @@ class Evidence:
     @property
     def processes(self) -> int:
         return self.measurement.processes
+
+    @property
+    def traces(self) -> tuple[Trace | None, Trace | None]:
+        """The baseline's, and this run's."""
+        before = self.baseline.trace if self.baseline else None
+        return before, self.measurement.description.trace

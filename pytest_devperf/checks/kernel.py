@@ -12,8 +12,8 @@ from ..records import kernels
 from ..records.finding import HAS_CHANGED, Finding
 from ..records.kernels import Kernel
 from ..records.observation import Figures, Observation
-from ..units import counted, listed
-from .check import NEW_OR_LOST, Check, growth
+from ..units import MOST_BLAMED, counted, listed
+from .check import NEW_OR_LOST, Check, size_growth
 from .evidence import Evidence
 
 if TYPE_CHECKING:
@@ -63,13 +63,15 @@ class Kernels(Check):
         if old.keys() == new.keys():
             pairs = [(old[name], new[name]) for name in new]
         losses = [loss for before, own in pairs for loss in _losses(before, own, target)]
-        shown = [f"{_named(own)}: {text}" for before, own in pairs if (text := _sizes(before, own))]
+        sizes = ((_named(own), _sizes(before, own)) for before, own in pairs)
+        shown = [f"{name}: {text}" for name, text in sizes if text]
         figures[HAS_CHANGED] = 1
-        reason = f"kernel: {'; '.join([*losses, *shown[:3]]) or 'its machine code has changed'}"
-        is_lost = losses and evidence.criteria.target  # a timed run has the time to go by
-        spills = (growth(b.get("spill_bytes", 0), _figures(own)["spill_bytes"]) for b, own in pairs)
-        factor = max([NEW_OR_LOST, *spills])
-        return self.finding("regressed" if is_lost else "pass", reason, figures, factor=factor)
+        told = "; ".join([*losses, *shown[:MOST_BLAMED]])
+        reason = f"kernel: {told or 'its machine code has changed'}"
+        if not (losses and evidence.criteria.target):  # a timed run has the time to go by
+            return self.finding("pass", reason, figures)
+        factor = max(NEW_OR_LOST, *(_spill_growth(before, own) for before, own in pairs))
+        return self.finding("regressed", reason, figures, factor=factor)
 
 
 def fault_finding(kernel: Kernel, target: str) -> Finding:
@@ -134,6 +136,10 @@ def _losses(before: Figures, own: list[Kernel], target: str) -> Iterator[str]:
         culprit = max(own, key=lambda kernel: kernel.spill_bytes)
         change = f"spills {culprit.spill_bytes} bytes a thread on {target}, from {spilled:g}"
         yield f"{culprit.name} {change}; {_place(culprit)}"
+
+
+def _spill_growth(before: Figures, own: list[Kernel]) -> float:
+    return size_growth(before.get("spill_bytes", 0), _figures(own)["spill_bytes"])
 
 
 def _narrowed(kind: str, before: Figures, own: list[Kernel], target: str) -> Iterator[str]:

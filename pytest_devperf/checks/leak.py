@@ -7,7 +7,7 @@ from ..records.finding import Finding
 from ..records.observation import Observation
 from ..stats import parameters as params
 from ..units import GIB, KIB, counted, format_size, significant
-from .check import Check, growth
+from .check import Check, size_growth
 from .evidence import Evidence
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Leak(Check):
         if new > allowed:
             reason += f": {least.remarks.get('bytes')}"
             settled = evidence.processes >= params.WITNESSES
-            return self.finding("regressed", reason, figures, settled, growth(old, new))
+            return self.finding("regressed", reason, figures, settled, size_growth(old, new))
         return self.finding("improved" if _FACTOR * new < old else "pass", reason, figures)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ..records.finding import Finding
 from ..records.observation import Figures, Observation
 from ..stats import parameters as params
-from ..stats.estimate import change_pct
+from ..stats.estimate import Estimate, rounded_change_pct
 from ..stats.periodic import RareCost, rare_cost, unexplained_share
 from ..units import counted, format_seconds, significant
 from .check import Check
@@ -74,15 +74,10 @@ class Mean(Check):
         if not (compared and typical):
             return None
         before, seen = compared
-        rule = evidence.rule
-
-        def factor(figures: Figures) -> float:
-            settled = figures.get("settled", 1) if "settled" in before else 1
-            return max(figures["ratio"] * settled, 1e-6)
-
-        least = min(seen, key=lambda each: factor(each.figures))  # interruptions only add
-        old = factor(before)
-        new = factor(least.figures)
+        # Interruptions only add, so the least of several processes counts.
+        least = min(seen, key=lambda each: _multiple(each.figures, before))
+        old = _multiple(before, before)
+        new = _multiple(least.figures, before)
         extra = math.log(new / old)
         error = math.hypot(_error(before), _error(least.figures), before.get("spread", 0))
         estimate = replace(
@@ -90,33 +85,51 @@ class Mean(Check):
             losses=tuple(loss + extra for loss in typical.losses),
             correction_sd=math.hypot(typical.correction_sd, error),
         )
-        change = round(change_pct(estimate.loss), 2) + 0.0  # this turns -0.0 into 0.0
         seconds = evidence.measurement.seconds_over_a_run(new)
-        figures = {"baseline_mean_ratio": old, "mean_ratio": new, "change_pct": change}
+        figures = {"baseline_mean_ratio": old, "mean_ratio": new}
+        figures["change_pct"] = rounded_change_pct(estimate.loss)
         figures["mean_us"] = significant(seconds * 1e6)
-        was = format_seconds(evidence.measurement.seconds * old / typical.time_ratio)
-        reason = f"mean: a call takes {format_seconds(seconds)} over a long run, and took {was}"
-        if "ratio" in least.remarks:
-            reason += f"; {least.remarks['ratio']}"
-        if least.figures.get("settled", 1) != 1:
-            reason += "; later calls take another path than the first"
+        reason = _reason(least, seconds, evidence.measurement.seconds * old / typical.time_ratio)
+        threshold = evidence.rule.threshold
         if abs(extra) <= max(params.RARE_SHARE, params.PASS_Z * error):
             return self.finding("pass", reason, figures)  # any change is the typical call's
-        if estimate.loss <= rule.threshold:
-            return self.finding("improved" if extra < -rule.threshold else "pass", reason, figures)
+        if estimate.loss <= threshold:
+            return self.finding("improved" if extra < -threshold else "pass", reason, figures)
         if extra < 0:
             return self.finding("pass", reason, figures)
+        return self._judge_loss(evidence, estimate, reason, figures)
+
+    def _judge_loss(
+        self, evidence: Evidence, estimate: Estimate, reason: str, figures: Figures
+    ) -> Finding:
+        rule = evidence.rule
         verdict = rule.verdict(estimate)
-        reason += f". That is {-change:.1f}% less speed, "
+        reason += f". That is {-figures['change_pct']:.1f}% less speed, "
         if verdict == "regressed":
             reason += f"beyond the tolerance of {rule.tolerance_pct:g}%"
         else:
             reason += "which may be noise"
-        # One process may mistake interruptions for a rare cost, and the least of several counts.
+        # One process may mistake interruptions for a rare cost.
         witnessed = evidence.processes >= params.TRIES or not evidence.can_confirm
         settled = witnessed and rule.is_settled(estimate)
         loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
         return self.finding(verdict, reason, figures, settled, math.exp(loss))
+
+
+def _multiple(figures: Figures, before: Figures) -> float:
+    """A long run's mean over the typical call. The later path counts if the baseline has one."""
+    settled = figures.get("settled", 1) if "settled" in before else 1
+    return max(figures["ratio"] * settled, 1e-6)
+
+
+def _reason(seen: Observation, seconds: float, seconds_before: float) -> str:
+    now = format_seconds(seconds)
+    reason = f"mean: a call takes {now} over a long run, and took {format_seconds(seconds_before)}"
+    if "ratio" in seen.remarks:
+        reason += f"; {seen.remarks['ratio']}"
+    if seen.figures.get("settled", 1) != 1:
+        reason += "; later calls take another path than the first"
+    return reason
 
 
 def _error(figures: Figures) -> float:

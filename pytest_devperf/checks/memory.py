@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..records.finding import Finding
 from ..records.memory import Holding, MemoryUse
@@ -10,7 +10,7 @@ from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..units import MOST_BLAMED, format_size
 from .causes import trace_difference
-from .check import Check, growth
+from .check import Check, size_growth
 from .evidence import Evidence
 from .places import Spot, grown_most
 from .work import Work
@@ -25,6 +25,28 @@ _LABELS = {
     "total_bytes": "total memory",
     "heap_bytes": "peak in Python's heap",
 }
+
+
+class _Change(NamedTuple):
+    """One figure, before and now."""
+
+    name: str
+    old: float
+    new: float
+    margin: float
+
+    @property
+    def has_grown(self) -> bool:
+        return self.new > self.old + self.margin
+
+    @property
+    def has_shrunk(self) -> bool:
+        return self.new < self.old - self.margin
+
+    def __str__(self) -> str:
+        verb = "grew" if self.new > self.old else "fell"
+        sizes = f"from {format_size(self.old)} to {format_size(self.new)}"
+        return f"its {_LABELS[self.name]} {verb} {sizes}"
 
 
 class Memory(Check):
@@ -61,67 +83,57 @@ class Memory(Check):
         return speed_has_moved and has_grown
 
     def judge(self, evidence: Evidence) -> Finding | None:
-        given = evidence.criteria.memory_tolerance_pct
-        compared = evidence.observed("memory", "peak_bytes")
+        compared = evidence.observed(self.name, "peak_bytes")
         if not compared:
             return None
         before, seen = compared
-        usual = params.PAIRED_TOLERANCE_PCT if evidence.criteria.target else params.TOLERANCE_PCT
-        tolerance = usual if given is None else given
-        slack = {
-            "peak_bytes": params.SMALL_PEAK_BYTES if given is None else params.MEMORY_SLACK_BYTES
-        }
+        changes = [_change(name, evidence, before, seen) for name in _LABELS if name in before]
         figures = Figures()
-        grown = {}
-        shrunk = []
-        for name, label in _LABELS.items():
-            if name not in before:
-                continue
-            old = before[name]
-            new = min(each.figures.get(name, 0) for each in seen)
-            figures |= {f"baseline_{name}": old, name: new}
-            change = f"from {format_size(old)} to {format_size(new)}"
-            margin = min(old, new) * tolerance / 100 + slack.get(name, params.HEAP_SLACK_BYTES)
-            if name == "peak_bytes":
-                errors = before.get("peak_error", 0), seen[0].figures.get("peak_error", 0)
-                margin += params.CLEAR_Z * math.hypot(*errors, old * before.get("spread", 0))
-            if name == "total_bytes":  # what other tests' fixtures hold is no change in this one
-                others = seen[0].figures.get("unreached_bytes", 0) - before.get(
-                    "unreached_bytes", 0
-                )
-                margin += abs(others)
-            if new > old + margin:
-                grown[name] = f"its {label} grew {change}"
-            elif new < old - margin:
-                shrunk.append(f"its {label} fell {change}")
-        if "peak_bytes" in grown:
-            grown.pop("total_bytes", None)
-        added = sum(figures[name] - before[name] for name in grown)
-        may_be_excused = given is None and added <= _PRICE_OF_SPEED
-        is_faster, is_clear = _has_become_faster(evidence) if may_be_excused else (False, False)
-        if grown and is_clear:
-            reason = f"memory: {'; '.join(grown.values())}, which its higher speed is worth"
-            return self.finding("pass", reason, figures)
+        for change in changes:
+            figures[f"baseline_{change.name}"] = change.old
+            figures[change.name] = change.new
+        peak = changes[0]
+        grown = [change for change in changes if change.has_grown]
+        if peak.has_grown:  # the total holds the peak, so it would be told twice
+            grown = [change for change in grown if change.name != "total_bytes"]
         if grown:
-            parts = [f"memory: {' and '.join(grown.values())}"]
-            if "peak_bytes" in grown:
-                parts.append(_holder(before, seen[0], added))
-            parts.append(f"that is beyond memory_tolerance={tolerance:g}")
-            parts += _at_the_peak(evidence.measurement.description.memory)
-            assert evidence.baseline
-            traces = evidence.baseline.trace, evidence.measurement.description.trace
-            reason = "; ".join(filter(None, [*parts, trace_difference(*traces)]))
-            # Other threads allocate in Python's heap too, and inputs may be random.
-            is_exact = grown.keys() != {"heap_bytes"} and "spread" not in before
-            settled = is_exact or evidence.processes >= params.TRIES
-            if is_faster:  # more processes may make that clear
-                settled = evidence.processes >= evidence.rule.most_processes
-            factor = max(growth(before[name], figures[name]) for name in grown)
-            return self.finding("regressed", reason, figures, settled, factor)
+            return self._judge_growth(evidence, grown, before, seen[0], figures)
+        shrunk = [str(change) for change in changes if change.has_shrunk]
         if shrunk:
             return self.finding("improved", f"memory: {'; '.join(shrunk)}", figures)
-        now, was = (format_size(figures[name]) for name in ("peak_bytes", "baseline_peak_bytes"))
-        return self.finding("pass", f"memory: its peak is {now}, and was {was}", figures)
+        reason = f"memory: its peak is {format_size(peak.new)}, and was {format_size(peak.old)}"
+        return self.finding("pass", reason, figures)
+
+    def _judge_growth(
+        self,
+        evidence: Evidence,
+        grown: list[_Change],
+        before: Figures,
+        now: Observation,
+        figures: Figures,
+    ) -> Finding:
+        names = {change.name for change in grown}
+        added = sum(change.new - change.old for change in grown)
+        may_be_excused = evidence.criteria.memory_tolerance_pct is None and added <= _PRICE_OF_SPEED
+        is_faster, is_clear = _has_become_faster(evidence) if may_be_excused else (False, False)
+        if is_clear:
+            reason = f"memory: {'; '.join(map(str, grown))}, which its higher speed is worth"
+            return self.finding("pass", reason, figures)
+        parts = [f"memory: {' and '.join(map(str, grown))}"]
+        if "peak_bytes" in names:
+            parts.append(_holder(before, now, added))
+        parts.append(f"that is beyond memory_tolerance={_tolerance(evidence):g}")
+        parts += _at_the_peak(evidence.measurement.description.memory)
+        parts.append(trace_difference(*evidence.traces))
+        if is_faster:  # more processes may make that clear
+            settled = evidence.processes >= evidence.rule.most_processes
+        elif names == {"heap_bytes"} or "spread" in before:
+            # Other threads allocate in Python's heap too, and inputs may be random.
+            settled = evidence.processes >= params.TRIES
+        else:
+            settled = True
+        factor = max(size_growth(change.old, change.new) for change in grown)
+        return self.finding("regressed", "; ".join(filter(None, parts)), figures, settled, factor)
 
 
 def over_capacity(evidence: Evidence) -> Finding | None:
@@ -137,6 +149,30 @@ def over_capacity(evidence: Evidence) -> Finding | None:
     parts += _at_the_peak(use)
     figures: Figures = {"total_bytes": total, "capacity_bytes": use.capacity_bytes}
     return Finding(Memory.name, "error", "; ".join(parts), figures)
+
+
+def _tolerance(evidence: Evidence) -> float:
+    criteria = evidence.criteria
+    if criteria.memory_tolerance_pct is not None:
+        return criteria.memory_tolerance_pct
+    return params.PAIRED_TOLERANCE_PCT if criteria.target else params.TOLERANCE_PCT
+
+
+def _change(name: str, evidence: Evidence, before: Figures, seen: list[Observation]) -> _Change:
+    old = before[name]
+    new = min(each.figures.get(name, 0) for each in seen)
+    now = seen[0].figures
+    margin = min(old, new) * _tolerance(evidence) / 100
+    if name == "peak_bytes":
+        is_stated = evidence.criteria.memory_tolerance_pct is not None
+        margin += params.MEMORY_SLACK_BYTES if is_stated else params.SMALL_PEAK_BYTES
+        errors = before.get("peak_error", 0), now.get("peak_error", 0)
+        margin += params.CLEAR_Z * math.hypot(*errors, old * before.get("spread", 0))
+    else:
+        margin += params.HEAP_SLACK_BYTES
+    if name == "total_bytes":  # what other tests' fixtures hold is no change in this one
+        margin += abs(now.get("unreached_bytes", 0) - before.get("unreached_bytes", 0))
+    return _Change(name, old, new, margin)
 
 
 def _add_holdings(counted: "Counted", figures: Figures, remarks: dict[str, str]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ..records.baseline import Baseline
 from ..records.finding import Finding, Verdict
 from ..stats import parameters as params
-from ..stats.estimate import Estimate, change_pct
+from ..stats.estimate import Estimate, change_pct, rounded_change_pct
 from ..units import counted, format_beside, significant
 from .causes import slowing_explained, trace_difference
 from .check import Check
@@ -36,7 +36,7 @@ class Time(Check):
         detectable = rule.detectable(estimate)
         figures = {
             "time_ratio": significant(math.exp(estimate.loss)),
-            "change_pct": round(change_pct(estimate.loss), 2) + 0.0,  # this turns -0.0 into 0.0
+            "change_pct": rounded_change_pct(estimate.loss),
             "detectable_pct": round(-change_pct(detectable), 2),
             "cases": evidence.cases,
         }
@@ -46,42 +46,54 @@ class Time(Check):
 
 
 def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
-    description = evidence.measurement.description
-    rule = evidence.rule
+    tolerance = evidence.rule.tolerance_pct
+    allowed = f"the tolerance of {tolerance:g}%"
     size = abs(change_pct(estimate.loss))
-    allowed = f"the tolerance of {rule.tolerance_pct:g}%"
-    if round(size, 2) != rule.tolerance_pct:
+    if round(size, 2) != tolerance:
         size = round(size, 2)  # as in `change_pct`, which tables show beside this text
-    is_a_kernel = description.work.total_bytes and not description.whole_step
-    text = "utilization" if is_a_kernel else "speed"
-    text += f" {'fell' if estimate.loss > 0 else 'rose'} {format_beside(size, rule.tolerance_pct)}%"
-    # The report scales the baseline's time by this, so the two figures agree.
-    scaling = math.log(evidence.measurement.seconds / baseline.seconds) - estimate.loss
-    if not estimate.paired and abs(scaling) > 2 * params.USUAL_SD:
-        state = "slower" if scaling > 0 else "faster"
-        text += f" (allowing for a machine {abs(math.expm1(scaling)):.0%} {state})"
+    text = _change(evidence, estimate, size) + _allowance(evidence, estimate, baseline)
     units = ("pair of processes", "pairs of processes") if estimate.paired else _PROCESSES
     where = counted(evidence.processes, *units)
-    traces = (baseline.trace, description.trace)
     if verdict == "regressed":
-        compiled = Compile().judge(evidence)
-        is_compiles = compiled and compiled.verdict == "regressed"  # that finding has the cause
-        parts = [] if is_compiles else slowing_explained(evidence)
-        parts.append(f"{text} in {where}, beyond {allowed}")
-        if not is_compiles and trace_difference(*traces) not in parts[0]:
-            parts.append(trace_difference(*traces))
-        return "; ".join(filter(None, parts))
+        return _with_its_cause(f"{text} in {where}, beyond {allowed}", evidence)
     if verdict == "inconclusive":
         text += f" in {where}, but {_why_inconclusive(evidence, estimate)}"
     elif verdict == "improved":
         text += f", beyond {allowed}"
-    elif size > rule.tolerance_pct:
-        text += (
-            f", which is not certain enough to count as a {'loss' if estimate.loss > 0 else 'gain'}"
-        )
+    elif size > tolerance:
+        kind = "loss" if estimate.loss > 0 else "gain"
+        text += f", which is not certain enough to count as a {kind}"
     else:
         text += f", within {allowed}"
-    return "; ".join(filter(None, [text, trace_difference(*traces)]))
+    return "; ".join(filter(None, [text, trace_difference(*evidence.traces)]))
+
+
+def _change(evidence: Evidence, estimate: Estimate, size: float) -> str:
+    description = evidence.measurement.description
+    is_a_kernel = description.work.total_bytes > 0 and not description.whole_step
+    what = "utilization" if is_a_kernel else "speed"
+    verb = "fell" if estimate.loss > 0 else "rose"
+    return f"{what} {verb} {format_beside(size, evidence.rule.tolerance_pct)}%"
+
+
+def _allowance(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
+    """The report scales the baseline's time by this, so the two figures agree."""
+    scaling = math.log(evidence.measurement.seconds / baseline.seconds) - estimate.loss
+    if estimate.paired or abs(scaling) <= 2 * params.USUAL_SD:
+        return ""
+    state = "slower" if scaling > 0 else "faster"
+    return f" (allowing for a machine {abs(math.expm1(scaling)):.0%} {state})"
+
+
+def _with_its_cause(loss: str, evidence: Evidence) -> str:
+    compiled = Compile().judge(evidence)
+    if compiled and compiled.verdict == "regressed":  # that finding has the cause
+        return loss
+    parts = [*slowing_explained(evidence), loss]
+    difference = trace_difference(*evidence.traces)
+    if difference not in parts[0]:
+        parts.append(difference)
+    return "; ".join(filter(None, parts))
 
 
 def _why_inconclusive(evidence: Evidence, estimate: Estimate) -> str:

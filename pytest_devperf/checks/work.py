@@ -11,7 +11,7 @@ from ..records.finding import HAS_CHANGED, Finding, Verdict
 from ..records.observation import OBSTACLE, Figures, Observation
 from ..records.targets import CPU
 from ..stats import parameters as params
-from ..stats.estimate import Estimate, change_pct
+from ..stats.estimate import Estimate, rounded_change_pct
 from ..stats.student import t_quantile
 from ..units import format_growth, format_seconds
 from . import count_changes
@@ -74,38 +74,40 @@ class Work(Check):
         new = now.figures["cost_us"]
         ratio = max(new, _SLACK_US) / max(old, _SLACK_US)
         figures = {"baseline_cost_us": old, "cost_us": new}
-        figures["change_pct"] = round(change_pct(math.log(ratio)), 2) + 0.0  # -0.0 becomes 0.0
-        tolerance = evidence.criteria.tolerance_pct
-        error = math.hypot(before.get("error", 0), now.figures.get("error", 0))
-        slack = _SLACK_US if evidence.criteria.target in (None, CPU) else _GPU_SLACK_US
-        margin = max(min(old, new) * tolerance / 100 + params.CLEAR_Z * error, slack)
+        figures["change_pct"] = rounded_change_pct(math.log(ratio))
         changes = count_changes.changes(before, now.figures)
         if changes:
             figures[HAS_CHANGED] = 1
-        verdict: Verdict = "regressed" if new > old else "improved"
-        settled = True
-        if abs(new - old) <= margin:
-            verdict = "pass"
-        elif evidence.measurement.is_timed:
-            verdict, settled = _with_the_time(evidence) if new > old else ("pass", True)
+        verdict, settled = _verdict(evidence, before, now.figures)
         if verdict == "pass":
             reason = f"work: {changes or 'no count has changed'}"
             return self.finding(verdict, reason, figures, settled)
-        costs = (
-            f"work: its cost went from {format_seconds(old / 1e6)} to {format_seconds(new / 1e6)}"
-        )
-        assert evidence.baseline
-        traces = evidence.baseline.trace, evidence.measurement.description.trace
-        parts = [f"{costs}, beyond the tolerance of {tolerance:g}%", changes]
-        parts.append("" if who else trace_difference(*traces))
-        factor = ratio
+        costs = f"from {format_seconds(old / 1e6)} to {format_seconds(new / 1e6)}"
+        allowed = f"the tolerance of {evidence.criteria.tolerance_pct:g}%"
+        parts = [f"work: its cost went {costs}, beyond {allowed}", changes]
+        if not who:  # only the first call has a trace
+            parts.append(trace_difference(*evidence.traces))
         if verdict == "regressed" and evidence.estimate:  # it fails only because the time does
-            factor = evidence.estimate.time_ratio
-            parts[:0] = slowing_explained(evidence)
+            ratio = evidence.estimate.time_ratio
+            parts = [*slowing_explained(evidence), *parts]
         elif verdict == "regressed":
             effect = who + format_growth(ratio, "cost")
-            parts[:0] = counts_explained(effect, evidence, before, now)
-        return self.finding(verdict, "; ".join(filter(None, parts)), figures, settled, factor)
+            parts = [*counts_explained(effect, evidence, before, now), *parts]
+        return self.finding(verdict, "; ".join(filter(None, parts)), figures, settled, ratio)
+
+
+def _verdict(evidence: Evidence, before: Figures, now: Figures) -> tuple[Verdict, bool]:
+    """With whether it is settled."""
+    old = before["cost_us"]
+    new = now["cost_us"]
+    error = math.hypot(before.get("error", 0), now.get("error", 0))
+    margin = min(old, new) * evidence.criteria.tolerance_pct / 100 + params.CLEAR_Z * error
+    slack = _SLACK_US if evidence.criteria.target in (None, CPU) else _GPU_SLACK_US
+    if abs(new - old) <= max(margin, slack):
+        return "pass", True
+    if evidence.measurement.is_timed:
+        return _with_the_time(evidence) if new > old else ("pass", True)
+    return "regressed" if new > old else "improved", True
 
 
 def _of_the_next(values: dict[str, T]) -> dict[str, T]:

@@ -42,7 +42,7 @@ def declare_outputs(parser: argparse.ArgumentParser, names: Sequence[str]) -> No
 
 
 def wanted_outputs(options: argparse.Namespace, inputs: Sequence[Path]) -> dict[str, Path]:
-    outputs = {name: path for name in FORMATS if (path := getattr(options, name, None))}
+    outputs = {name: getattr(options, name) for name in FORMATS if getattr(options, name, None)}
     taken = list(inputs)
     for name, path in outputs.items():
         check_output(f"--{name}", path, taken, FORMATS[name].folder)

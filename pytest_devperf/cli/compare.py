@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"{paths[0]} and {paths[1]} have no measured case in common")
     if after.interrupted:
         print(f"FAILED {paths[1]} is of an interrupted run, which may have left cases out")
-    return int(after.interrupted or any(map(policy.fails, results)))
+    return 1 if after.interrupted or any(map(policy.fails, results)) else 0
 
 
 def _read(path: Path) -> Run:

@@ -104,8 +104,10 @@ class World:
                 let_collectives_end()
                 # With gloo this also frees the ranks that wait for this one. Any other backend's
                 # orderly end is a collective.
-                is_local = device.collective_backend == "gloo"
-                dist.destroy_process_group() if is_local else abort_process_groups()
+                if device.collective_backend == "gloo":
+                    dist.destroy_process_group()
+                else:
+                    abort_process_groups()
 
 
 def has_backend(name: str) -> bool:

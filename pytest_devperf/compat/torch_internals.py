@@ -65,7 +65,9 @@ def is_overwritten(tensor: Tensor) -> bool:
 def graphs_awaiting_backward(device: torch.device) -> Any:
     """The manager of compiled CUDA graphs, if it replays none until a backward pass has run."""
     trees = sys.modules.get("torch._inductor.cudagraph_trees")
-    manager = trees and trees.get_manager(device.index or 0, create_if_none_exists=False)
+    if not trees:
+        return None
+    manager = trees.get_manager(device.index or 0, create_if_none_exists=False)
     return manager if manager and manager.running_forwards_with_pending_backwards else None
 
 
@@ -151,7 +153,8 @@ def compiled_versions() -> list[tuple[CodeType, CodeType]]:
     if not utils:
         return []
     table = utils.orig_code_map
-    return [(code, table[code]) for ref in list(table.refs.values()) if (code := ref())]
+    versions = [ref() for ref in list(table.refs.values())]
+    return [(code, table[code]) for code in versions if code]
 
 
 def runs_a_graph(version: CodeType) -> bool:

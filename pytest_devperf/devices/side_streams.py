@@ -2,7 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -61,21 +63,14 @@ class SideStreams:
         return self._module.Stream(**{name: getattr(stream, name) for name in names})
 
 
-@contextlib.contextmanager
-def _preceded(owner: Any, name: str, first: Callable[[Any], None]) -> Iterator[None]:
+def _preceded(owner: Any, name: str, first: Callable[[Any], None]) -> AbstractContextManager[Any]:
     """Have `first` see the stream before the function of this name does, if there is one."""
     original = getattr(owner, name, None)
     if not original:
-        yield
-        return
+        return contextlib.nullcontext()
 
     def watched(stream: Any) -> Any:
         first(stream)
         return original(stream)
 
-    inherited = name not in vars(owner)
-    setattr(owner, name, watched)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if inherited else setattr(owner, name, original)
+    return mock.patch.object(owner, name, watched)

@@ -4,7 +4,9 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -29,16 +31,10 @@ _WAITABLE = torch.Stream, torch.Event
 _FACTORIES = (torch, "tensor"), (torch, "as_tensor"), (Tensor, "new_tensor")
 
 
-@contextlib.contextmanager
-def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def _wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
     """`wrapper` gets the original, and then the arguments."""
     original = getattr(owner, name)
-    own = vars(owner).get(name)
-    setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
-    try:
-        yield
-    finally:
-        setattr(owner, name, own) if own else delattr(owner, name)
+    return mock.patch.object(owner, name, lambda *args, **kw: wrapper(original, *args, **kw))
 
 
 @contextlib.contextmanager
@@ -128,7 +124,10 @@ class SyncModel:
                 self.wait(f"Tensor.{name}")
             if self._is_cpu and isinstance(result, Tensor):
                 result = result.view_as(result)
-                self._on_host.pop(result, None) if to_device else self._on_host.update({result: 1})
+                if to_device:
+                    self._on_host.pop(result, None)
+                else:
+                    self._on_host[result] = 1
         return result
 
     def create(self, name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -70,19 +70,16 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
     started = item.stash.setdefault(STARTED, clock.now())
     before = len(results)
     id = f"{item.nodeid}::{options.name}" if options.name else item.nodeid
-    limit = functools.partial(runtime.limits.bandwidth, origin.device)
-    rate = functools.partial(runtime.limits.flop_rate, origin.device)
-    for_gpus = runtime.settings.measure and runtime.has_accelerator_baselines
     run = CaseRun(
         id,
         origin,
         options,
         runtime.settings,
-        limit,
-        started,
-        rate,
-        for_gpus,
-        runtime.tunings.winners(origin),
+        limit=functools.partial(runtime.limits.bandwidth, origin.device),
+        started=started,
+        compute_limit=functools.partial(runtime.limits.flop_rate, origin.device),
+        project_uses_gpus=runtime.settings.measure and runtime.has_accelerator_baselines,
+        winners=runtime.tunings.winners(origin),
     )
     try:
         with_room(functools.partial(runtime.runner.run_case, run, case, results.append))

@@ -45,10 +45,10 @@ def is_whole_step(first: FirstCall, trace: Trace | None, work: Work) -> bool:
     """Whether it is a model or a step of training, of which a utilization says little."""
     options = first.conditions.options
     parameters = sum(type(t).__name__ == "Parameter" for t in first.reach.tensors)
-    many = trace and sum(trace.operators.values()) >= _STEP_OPERATORS
-    computes_on_ranks = options.group > 1 and work.flops
-    stated = options.tokens or options.samples
-    return bool(stated or many or computes_on_ranks or parameters >= _STEP_PARAMETERS)
+    operators = sum(trace.operators.values()) if trace else 0
+    if options.tokens or options.samples or (options.group > 1 and work.flops):
+        return True
+    return operators >= _STEP_OPERATORS or parameters >= _STEP_PARAMETERS
 
 
 def is_mostly_unseen(first: FirstCall, counted: Counted) -> bool:

@@ -53,7 +53,10 @@ class Schedule:
             step = self.plan.steps[index]
             stream = streams.get(step.stream)
             for earlier in step.waits_for:
-                stream.wait_event(events[earlier]) if stream else events[earlier].synchronize()
+                if stream:
+                    stream.wait_event(events[earlier])
+                else:
+                    events[earlier].synchronize()
             stamp: Callable[[], Any] = stream.record_event if stream else device.now
             began = stamp() if spans is not None else None
             future = stream.launch(call) if stream else _settled(call())

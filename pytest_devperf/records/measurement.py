@@ -52,11 +52,13 @@ class Signature:
 
     def difference(self, before: "Signature") -> str:
         labels = {"shapes": "input shapes", "dtypes": "input dtypes", "cache": "cache mode"}
-        return "; ".join(
-            f"{labels.get(name, name)} changed from {old or 'none'} to {new or 'none'}"
-            for name, new in vars(self).items()
-            if (old := getattr(before, name)) != new
-        )
+        changes = []
+        for name, new in vars(self).items():
+            old = getattr(before, name)
+            if old != new:
+                label = labels.get(name, name)
+                changes.append(f"{label} changed from {old or 'none'} to {new or 'none'}")
+        return "; ".join(changes)
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,9 @@ class CaseInfo:
     @property
     def total_memory_bytes(self) -> int:
         """Its peak, with what was allocated before the call."""
-        is_known = self.memory and self.memory.capacity_bytes
-        before = self.memory.before_bytes if self.memory and is_known else self.held_bytes
+        before = self.held_bytes
+        if self.memory and self.memory.capacity_bytes:
+            before = self.memory.before_bytes
         return before + (self.trace.peak_bytes if self.trace else 0)
 
     @property

@@ -144,8 +144,9 @@ class _Layout:
         columns = np.arange(sizes.max())
         kept = np.vectorize(kept_by_trimming)(sizes)
         self.padding = columns >= sizes
-        self.blocks = self.ends - sizes + columns * ~self.padding
-        self.shares = (columns < kept) / kept  # the weights that give a sorted row's trimmed mean
+        self.blocks = self.ends - sizes + np.where(self.padding, 0, columns)
+        # The weights that give a sorted row's trimmed mean.
+        self.shares = np.where(columns < kept, 1 / kept, 0)
 
 
 _layout_of = functools.lru_cache(256)(_Layout)  # most cases share one of a few layouts

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from ..records import asides
 from ..records.baseline import software_difference
 from ..records.finding import NOT_MEASURED
+from ..records.limits import PeakBandwidth
+from ..records.measurement import Measurement
 from ..records.result import Result
 from ..units import MOST_BLAMED, format_count, format_seconds
 from .advice import Step, accepting, command
@@ -34,7 +36,7 @@ def explain(result: Result, arguments: Sequence[str] | None = ()) -> str:
     notes = (note for note in result.notes if note not in asides.ALL)
     for text in (*rest, *ranking(result), *_figures(result), *notes):
         lines += fitted(text, indent=2)
-    for step in _cures(result, arguments):
+    for step in (*_cures(result, arguments), *_turning_off(result)):
         lines += step.lines()
     return "\n".join(lines)
 
@@ -67,11 +69,13 @@ def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
         yield again("To accept it", "--devperf-update")
     elif result.other_side and result.needed_factor:
         yield accepting([result])
+
+
+def _turning_off(result: Result) -> Iterator[Step]:
     names = ",".join(f"no-{each.check}" for each in result.failures if each.check not in _VITAL)
     if names and result.needed_factor:
-        yield Step(
-            "If a check doesn't suit this test", (f'@pytest.mark.devperf(checks="{names}")',)
-        )
+        marker = f'@pytest.mark.devperf(checks="{names}")'
+        yield Step("If a check doesn't suit this test", (marker,))
 
 
 def _costliest_sites(result: Result) -> list[str]:
@@ -88,46 +92,60 @@ def _costliest_sites(result: Result) -> list[str]:
 
 
 def _figures(result: Result) -> list[str]:
-    if not (result.timed and result.limit):
-        return _costliest_sites(result)
-    work = result.work
+    timed = result.timed
     limit = result.limit
-    baseline = result.baseline
-    columns = {"now": result.timed.seconds}
+    if not (timed and limit):
+        return _costliest_sites(result)
+    rows = _table(result, timed, limit)
+    lines = [f"{label:<12}" + "".join(f"{c:>14}" for c in cells) for label, cells in rows.items()]
+    return [*lines, *_footnotes(result, timed, limit)]
+
+
+def _table(result: Result, timed: Measurement, limit: PeakBandwidth) -> dict[str, list[str]]:
+    """Each row's cells, by its label."""
+    work = result.work
+    columns = {"now": timed.seconds}
     before = result.baseline_seconds
     if before:
         columns = {"base" if result.other_side else "baseline": before, **columns}
     times = columns.values()
     rows = {"": list(columns)}
-    description = result.timed.description
-    shows_bytes = work.total_bytes and not (description.whole_step or description.only_views)
     rate = result.compute_limit
     if rate and work.flops:
-        flops = [result.baseline_flops or 0, work.flops][-len(times) :]
+        flops = [result.baseline_flops or 0, work.flops] if before else [work.flops]
         if len(set(flops)) > 1:
             rows["FLOPs"] = list(map(format_count, flops))
         rates = (count / seconds / 1e12 for count, seconds in zip(flops, times, strict=True))
         rows["compute"] = [f"{100 * each / rate.tflops:.4g}%" for each in rates]
-    for unit, count in description.units.items():
+    for unit, count in timed.description.units.items():
         rows[f"{unit}/s"] = [f"{count / t:.5g}" for t in times]
-    if shows_bytes:
+    if _shows_bytes(result, timed):
         rows["utilization"] = [f"{work.utilization(t, limit.gbps):.4g}%" for t in times]
         rows["bandwidth"] = [f"{work.gbps(t):.4g} GB/s" for t in times]
     rows["latency"] = [format_seconds(t) for t in times]
-    mean = result.timed.mean_seconds
-    if mean != result.timed.seconds:
-        rows["mean"] = ["-", format_seconds(mean)] if before else [format_seconds(mean)]
-    lines = [f"{label:<12}" + "".join(f"{c:>14}" for c in cells) for label, cells in rows.items()]
+    if timed.mean_seconds != timed.seconds:
+        mean = format_seconds(timed.mean_seconds)
+        rows["mean"] = ["-", mean] if before else [mean]
+    return rows
+
+
+def _footnotes(result: Result, timed: Measurement, limit: PeakBandwidth) -> Iterator[str]:
+    baseline = result.baseline
+    before = result.baseline_seconds
     if baseline and before and abs(before / baseline.seconds - 1) > 0.005:
         stored = format_seconds(baseline.seconds)
-        lines.append(f"the baseline is stored as {stored}, and scaled to the machine's state now")
-    if shows_bytes:
-        lines.append(f"utilization is a share of {limit.gbps:g} GB/s, {limit.source}")
+        yield f"the baseline is stored as {stored}, and scaled to the machine's state now"
+    if _shows_bytes(result, timed):
+        yield f"utilization is a share of {limit.gbps:g} GB/s, {limit.source}"
+    rate = result.compute_limit
     if rate:
-        lines.append(
-            f"compute is a share of {rate.tflops:g} TFLOP/s in {rate.dtype}, {rate.source}"
-        )
-    difference = software_difference(baseline.software, description.software) if baseline else ""
+        yield f"compute is a share of {rate.tflops:g} TFLOP/s in {rate.dtype}, {rate.source}"
+    now = timed.description.software
+    difference = software_difference(baseline.software, now) if baseline else ""
     if difference:
-        lines.append(f"environment: {difference}")
-    return lines
+        yield f"environment: {difference}"
+
+
+def _shows_bytes(result: Result, timed: Measurement) -> bool:
+    description = timed.description
+    return result.work.total_bytes > 0 and not (description.whole_step or description.only_views)

@@ -49,28 +49,11 @@ def tally(run: Run) -> str:
 
 def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     """Notes, skips and gone cases. Cases with the same remark share a line."""
-    cases = collections.defaultdict(list)
-    skip_reasons = dict.fromkeys(result.reason for result in run.results if is_quiet(result))
-    shown_reasons = set(list(skip_reasons)[: None if everything else MOST_NAMED])
-    for result in run.worst_first():
-        for note in (*result.notes, *_blind_spots(result, everything)):
-            if everything or note not in asides.ALL:
-                cases[note].append(result.id)
-        if is_quiet(result) and result.reason in shown_reasons:
-            cases[f"skipped: {result.reason}"].append(result.id)
-        elif is_quiet(result):
-            cases["skipped for further reasons, which -v lists"].append(result.id)
-        if result.baseline and result.measurement:
-            now = result.measurement.description.software
-            change = software_difference(result.baseline.software, now)
-            if change and result.criteria and result.criteria.target:
-                change += ". Counts may differ for that, unlike in a run with --devperf-against"
-            if change and not result.other_side:
-                cases[f"the environment differs from the baseline's: {change}"].append(result.id)
-    ordered = list(cases.items())
+    ordered = list(_cases_by_remark(run, everything).items())
     shown = ordered if everything else ordered[: 2 * MOST_NAMED]
     for note, ids in shown:
-        yield f"{note} [{ids[0]}" + (f" and {len(ids) - 1:,} more]" if len(ids) > 1 else "]")
+        more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
+        yield f"{note} [{ids[0]}{more}]"
     if len(shown) < len(ordered):
         yield f"... and {counted(len(ordered) - len(shown), 'other remark')}; -v lists them all"
     if run.gone:
@@ -80,6 +63,33 @@ def remarks(run: Run, everything: bool = False) -> Iterator[str]:
     yield from run.notes
     if any(result.excuse == "first look" for result in run.results):
         yield "This was a first look: no case has a baseline yet, so nothing was gated."
+
+
+def _cases_by_remark(run: Run, everything: bool) -> dict[str, list[str]]:
+    cases = collections.defaultdict(list)
+    skip_reasons = list(dict.fromkeys(result.reason for result in run.results if is_quiet(result)))
+    shown_reasons = set(skip_reasons if everything else skip_reasons[:MOST_NAMED])
+    for result in run.worst_first():
+        for note in (*result.notes, *_blind_spots(result, everything)):
+            if everything or note not in asides.ALL:
+                cases[note].append(result.id)
+        if is_quiet(result) and result.reason in shown_reasons:
+            cases[f"skipped: {result.reason}"].append(result.id)
+        elif is_quiet(result):
+            cases["skipped for further reasons, which -v lists"].append(result.id)
+        change = _change_of_software(result)
+        if change:
+            cases[f"the environment differs from the baseline's: {change}"].append(result.id)
+    return cases
+
+
+def _change_of_software(result: Result) -> str:
+    if result.other_side or not (result.baseline and result.measurement):
+        return ""
+    change = software_difference(result.baseline.software, result.measurement.description.software)
+    if change and result.criteria and result.criteria.target:
+        return f"{change}. Counts may differ for that, unlike in a run with --devperf-against"
+    return change
 
 
 def _blind_spots(result: Result, everything: bool) -> Iterator[str]:

@@ -51,21 +51,23 @@ def _results(document: dict[str, Any]) -> Iterator[Result]:
     origin = Origin("", None, "", "", backend, device)  # a row has no test, and so no name
     rows = decode(tuple[dict[str, Any], ...], document.get("Performance"), "Performance")
     for index, row in enumerate(rows):
-        place = f"Performance[{index}]"
-        work = _work(operator, row, place)
-        microseconds = _number(row, "Avg latency(us)", place)
-        if not microseconds:
-            reason = str(row.get("Error", "it has no latency"))
-            yield Result("", origin, work, (Finding("time", "skipped", reason),))
-            continue
-        seconds = microseconds / 1e6
-        utilization = _number(row, "Bandwidth Utilization(%)", place)
-        gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
-        description = CaseInfo(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
-        measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))
-        limit = PeakBandwidth(gbps, "the file") if 0 < gbps < math.inf else None
-        unjudged = Finding("time", "new", "")
-        yield Result("", origin, work, (unjudged,), measurement=measurement, limit=limit)
+        yield _result(origin, operator, row, f"Performance[{index}]")
+
+
+def _result(origin: Origin, operator: str, row: dict[str, Any], place: str) -> Result:
+    work = _work(operator, row, place)
+    microseconds = _number(row, "Avg latency(us)", place)
+    if not microseconds:
+        reason = str(row.get("Error", "it has no latency"))
+        return Result("", origin, work, (Finding("time", "skipped", reason),))
+    seconds = microseconds / 1e6
+    utilization = _number(row, "Bandwidth Utilization(%)", place)
+    gbps = work.gbps(seconds) / utilization * 100 if utilization else 0
+    description = CaseInfo(work, Signature("", "", "", "cold"), {}, (), seconds, seconds, 1)
+    measurement = Measurement(description, PackedReadings([(Block((seconds,), {}, seconds),)]))
+    limit = PeakBandwidth(gbps, "the file") if 0 < gbps < math.inf else None
+    unjudged = Finding("time", "new", "")
+    return Result("", origin, work, (unjudged,), measurement=measurement, limit=limit)
 
 
 def _work(operator: str, row: dict[str, Any], place: str) -> Work:

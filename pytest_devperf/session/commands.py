@@ -22,7 +22,8 @@ _TAKING_NO_VALUE = "store_true", "store_false", "store_const", "append_const", "
 def repeated_arguments(config: pytest.Config, with_values: bool = False) -> tuple[str, ...]:
     """A value of the project's own options is only for the terminal, and for no file."""
     options = (option for option in OPTIONS if option.name in _MEASURING + _JUDGING)
-    arguments = [f"{o.flag}={value}" for o in options if (value := config.getoption(o.key))]
+    given = {option.flag: config.getoption(option.key) for option in options}
+    arguments = [f"{flag}={value}" for flag, value in given.items() if value]
     for flag, value in _typed(config, dict.fromkeys(_CONFIGURING, True)):
         arguments += [flag, str(value)]
     overrides = config.getoption("override_ini") or ()

@@ -26,8 +26,10 @@ def add_to_suite(config: pytest.Config, results: Iterable[Result], problems: lis
 
 def _is_strict(config: pytest.Config) -> bool:
     """xunit2 has no properties on a test. Most readers take them, so that is up to the project."""
-    chosen = config.getoption("xmlpath", None) and pytest_internals.is_set(config, "junit_family")
-    return bool(chosen) and config.getini("junit_family") == "xunit2"
+    if not config.getoption("xmlpath", None):
+        return False
+    is_chosen = pytest_internals.is_set(config, "junit_family")
+    return is_chosen and config.getini("junit_family") == "xunit2"
 
 
 def _values(result: Result) -> dict[str, object]:

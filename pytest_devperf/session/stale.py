@@ -91,4 +91,5 @@ class StaleEntries:
 
     def _found(self, file: str) -> list[Path]:
         folders = str(self._config.rootpath), *site.getsitepackages()  # --pyargs looks there
-        return [path for folder in folders if (path := Path(folder, file)).is_file()]
+        paths = (Path(folder, file) for folder in folders)
+        return [path for path in paths if path.is_file()]

@@ -151,8 +151,7 @@ class Reach:
         elif kind is torch.Stream:
             self.device_streams.append(value)
         elif issubclass(kind, io.IOBase):
-            if not value.closed and value.readable() and value.seekable():
-                self._hold(holders.File(value, step.path))
+            self._visit_file(value, step.path)
         elif issubclass(kind, nn.modules.lazy.LazyModuleMixin) and value.has_uninitialized_params():
             self.has_lazy_module = True  # its first call changes it for good
         else:
@@ -178,6 +177,10 @@ class Reach:
             self._follow(memory, step.path)
         elif kind is contextvars.ContextVar:
             self._hold(holders.ContextVariable(value, step.path))
+
+    def _visit_file(self, file: io.IOBase, path: str) -> None:
+        if not file.closed and file.readable() and file.seekable():
+            self._hold(holders.File(file, path))
 
     def _visit_array(self, given: np.ndarray[Any, Any], path: str) -> None:
         values = np.asarray(given)

@@ -61,7 +61,8 @@ def regions_of(tensors: Iterable[Tensor]) -> list[Region]:
 
 
 def same_bits(left: Tensor, right: Tensor) -> bool:
-    left, right = (side.contiguous().flatten().view(torch.uint8) for side in (left, right))
+    left = left.contiguous().flatten().view(torch.uint8)
+    right = right.contiguous().flatten().view(torch.uint8)
     if len(left) % 8 == left.storage_offset() % 8 == right.storage_offset() % 8 == 0:
         left = left.view(torch.int64)
         right = right.view(torch.int64)

@@ -99,12 +99,13 @@ class _Search:
                 place = int(cuts[scores.argmax()])
         return place
 
+    def _steps(self, cuts: list[int]) -> list[tuple[Change, float]]:
+        return [self._step(*three) for three in zip(cuts, cuts[1:], cuts[2:], strict=False)]
+
     def changes(self) -> list[Change]:
         """An early cut may prove idle once the later ones are made, so the weakest go."""
         cuts = sorted(self._cuts)
-        while steps := [
-            self._step(*three) for three in zip(cuts, cuts[1:], cuts[2:], strict=False)
-        ]:
+        while steps := self._steps(cuts):
             weakest, margin = min(steps, key=lambda step: step[1])
             if margin >= 1:
                 break

@@ -89,3 +89,8 @@ class Estimate:
 def change_pct(loss: float) -> float:
     """The change in speed, and so in utilization. Negative is slower."""
     return math.expm1(-loss) * 100
+
+
+def rounded_change_pct(loss: float) -> float:
+    """As a finding stores it. Adding zero turns -0.0 into 0.0."""
+    return round(change_pct(loss), 2) + 0.0

@@ -49,8 +49,10 @@ class TunedKernel:
 
     def kernel_among(self, names: Collection[str]) -> str | None:
         """The name that matches its kernel. Letter case is ignored if that is unambiguous."""
+        if self.kernel in names:
+            return self.kernel
         alike = [name for name in names if name.lower() == self.kernel.strip().lower()]
-        return self.kernel if self.kernel in names else alike[0] if len(alike) == 1 else None
+        return alike[0] if len(alike) == 1 else None
 
     def check(self, validators: Mapping[str, str], allow: Collection[str] = ()) -> None:
         for name in sorted((self.validators.keys() | validators.keys()) - set(allow)):

@@ -11,7 +11,7 @@ from ..records.measurement import Trace
 from ..state.changes import Cell
 from ..state.holders import Entries, Items
 from ..state.reach import Reach
-from ..units import format_size
+from ..units import MOST_BLAMED, format_size
 from .first_call import FirstCall
 from .iterators import spent_in
 from .rotation import Rotation
@@ -60,43 +60,45 @@ class DriftCheck:
 
     def verdict(self, slowing: float) -> str:
         """Why the samples don't show the user's call, or nothing. `slowing` is late over early."""
-        first = self._first
-        if self._on_any_rank(
-            max((compilations() - first.compilations).values(), default=0) > _FEW_COMPILES
-        ):
+        compiles = compilations() - self._first.compilations
+        if self._on_any_rank(max(compiles.values(), default=0) > _FEW_COMPILES):
             return (
                 "repeats don't do the first call's work: torch.compile compiles them again, as it "
                 "does if the first call creates state. Call it once before you measure it"
             )
         causes = self._unrestored()
-        changed = self._early.outcome.difference(first.state.outcome, coarse=True)
-        hinted = causes or changed or self._has_iterators or slowing > _NOTABLE_SLOWING
-        problem = ""
-        tries = 0
-        if self._is_cheap:
-            tries = _CHEAP_TRIES
-        elif self._on_any_rank(hinted):
-            tries = _SLOW_TRIES
-        for _ in range(tries):
-            late = self._observe()
-            problem = self._problem(late)
-            if late.spent - first.spent:  # the problem names its cause itself
-                causes = []
-            if not self._on_any_rank(problem):
-                break
-        else:
-            if self._on_any_rank(problem):
-                problem = problem or "its work changes from call to call on another rank"
-        grown = self._unrestored(grown=True) if slowing > _GROSS_SLOWING and not problem else []
-        if grown:
-            problem = f"late calls take {slowing:.1f} times as long as early ones"
-            causes = grown
+        problem, has_run_out = self._lasting_problem(self._tries(causes, slowing))
+        if has_run_out:  # the problem names its cause itself
+            causes = []
+        if not problem and slowing > _GROSS_SLOWING:
+            causes = self._unrestored(grown=True)
+            problem = f"late calls take {slowing:.1f} times as long as early ones" if causes else ""
         if not problem:
             return ""
         culprit = ""
         if causes:
-            culprit = f" Calls change {', '.join(causes[:3])}, which we can't put back."
+            culprit = f" Calls change {', '.join(causes[:MOST_BLAMED])}, which we can't put back."
         return f"repeats don't do the first call's work: {problem}.{culprit} {_FIX}"
+
+    def _tries(self, causes: list[str], slowing: float) -> int:
+        if self._is_cheap:
+            return _CHEAP_TRIES
+        changed = self._early.outcome.difference(self._first.state.outcome, coarse=True)
+        hinted = causes or changed or self._has_iterators or slowing > _NOTABLE_SLOWING
+        return _SLOW_TRIES if self._on_any_rank(hinted) else 0
+
+    def _lasting_problem(self, tries: int) -> tuple[str, bool]:
+        """That of the last try, if each one has a problem; and whether an iterator has run out."""
+        problem = ""
+        has_run_out = False
+        for _ in range(tries):
+            late = self._observe()
+            problem = self._problem(late)
+            if not self._on_any_rank(problem):
+                return "", False
+            has_run_out = bool(late.spent - self._first.spent)
+            problem = problem or "its work changes from call to call on another rank"
+        return problem, has_run_out
 
     def _observe(self, with_heap: bool = False) -> _Observed:
         results: list[Any] = []
@@ -121,7 +123,8 @@ class DriftCheck:
             return change
         # A result that goes on changing comes from a live source. One that changed once doesn't.
         settled = not late.outcome.difference(self._early.outcome)
-        uninitialized = trace and any("empty" in name for name in trace.operators)
+        operators = trace.operators if trace else {}
+        uninitialized = any("empty" in name for name in operators)
         if settled and not (uninitialized or self._has_iterators):
             change = late.outcome.difference(self._first.state.outcome, coarse=True)
             return f"they return {change}" if change else ""

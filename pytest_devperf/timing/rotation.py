@@ -12,24 +12,20 @@ import torch
 from torch import Tensor
 
 from ..calls.call import Call
-from ..calls.tensors import count_bytes, is_plain, tensors_in
+from ..calls.tensors import count_bytes, tensors_in
 from ..compat.torch_internals import tree_flatten, tree_is_leaf, tree_unflatten
 from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
 from ..records.measurement import CacheMode
 from ..state.changes import Place, place_of
 from ..state.regions import Region
-from ..units import KIB
 from .arena import Arena
+from .cache_plan import plan_cache
 from .first_call import FirstCall
-from .usage import used_tensors
 
 _MAX_COPIES = 256  # making more takes longer than a flush in each lap
 _MAX_COPIED_TENSORS = 4096  # likewise, for a call with many arguments
 _CACHES_TO_COVER = 2  # replacement isn't strictly oldest-first, so one cache's worth is too little
-# With less than this to evict, a flush before each call would time cold code, not cold data.
-_WORTH_A_FLUSH = 256 * KIB
-_NEAREST_CACHE = 16 * KIB  # so much stays in it, whatever else a call touches
 
 
 class _Slot(NamedTuple):
@@ -60,29 +56,14 @@ class Rotation:
         self._cover = cover_bytes or _caches_to_cover(call) * self._device.cache_bytes
         self._position = 0
         self._used: list[_Slot] = []
-        may_be_cold = cache == "cold" and usual != "warm"
-
         moving = self._movable_regions()
-        moved = {id(tensor) for region in moving for tensor in region.tensors}
-        used = used_tensors(first, _WORTH_A_FLUSH if may_be_cold else math.inf)
-        moving_bytes = count_bytes(tensor for tensor in used if id(tensor) in moved)
-        fixed_bytes = count_bytes(tensor for tensor in used if id(tensor) not in moved)
-        self.on_device = any(tensor.device == self._device.device for tensor in used)
-        self.flushes_always = may_be_cold and fixed_bytes >= _WORTH_A_FLUSH
-        mostly_moves = moving_bytes > 4 * fixed_bytes
-        cold = may_be_cold and (self.flushes_always or mostly_moves or usual == "cold")
-        self.cache: CacheMode = "cold" if cold else "warm"
-
-        changing = bool(self._changes.writes or self._changes.gradients)
-        rotating = cold and moving_bytes > 0 and not self.flushes_always
-        fresh = _fresh_outputs(first.outputs, used) if rotating and first.has_live_outputs else []
-        wanted = 1
-        if rotating:
-            wanted = math.ceil(self._cover / (moving_bytes + sum(fresh)))
-        elif changing and moving and not (cold or first.conditions.target):
-            wanted = _NEAREST_CACHE // moving_bytes
+        plan = plan_cache(first, moving, cache, usual)
+        self.cache = plan.cache
+        self.on_device = plan.is_on_device
+        self.flushes_always = plan.flushes_always
+        wanted = plan.copies_wanted(self._cover)
         copies = self._affordable(wanted, moving)
-        self._flush_each_lap = rotating and copies < wanted
+        self._flush_each_lap = plan.rotates and copies < wanted
         self._arena = None
         if copies > 1:
             self._fixed = self._originals(moving)
@@ -92,15 +73,11 @@ class Rotation:
             self._fixed = self._originals([])
             self._slots = [_Slot(call.args, call.kwargs, [], [])]
         # Results are held for a lap. Otherwise the allocator hands the same, cached memory back.
-        self._results: collections.deque[object] = collections.deque(
-            ([_touched(size, self._device) for size in fresh] for _ in range(copies - 1)),
-            maxlen=copies - 1 if fresh else 0,
-        )
-        resets_each_call = self._changes.cells or self._fixed.memory or self._fixed.leaves
-        if call.setup or self.flushes_always or resets_each_call:
-            self.longest_batch: float = 1
-        else:
-            self.longest_batch = copies if changing or rotating else math.inf
+        held = copies - 1 if plan.fresh_outputs else 0
+        self._results: collections.deque[object] = collections.deque(maxlen=held)
+        for _ in range(held):
+            self._results.append([_touched(size, self._device) for size in plan.fresh_outputs])
+        self.longest_batch = self._longest_batch(plan.rotates)
 
     def batch(
         self, calls: int, fn: Any = None, keep: Any = None, running: Collection[Place] = ()
@@ -163,6 +140,15 @@ class Rotation:
     def _arguments(self) -> list[tuple[Tensor, int]]:
         tensors = tensors_in([(slot.args, slot.kwargs) for slot in self._slots])
         return [(tensor, count_bytes([tensor])) for tensor in tensors]
+
+    def _longest_batch(self, rotates: bool) -> float:
+        """Nothing is reset or flushed inside a batch."""
+        resets_each_call = self._changes.cells or self._fixed.memory or self._fixed.leaves
+        if self._call.setup or self.flushes_always or resets_each_call:
+            return 1
+        if rotates or self._changes.writes or self._changes.gradients:
+            return len(self._slots)
+        return math.inf
 
     def _movable_regions(self) -> list[Region]:
         """Those that the call reaches only through its arguments, which copies can replace."""
@@ -246,16 +232,6 @@ def _caches_to_cover(call: Call) -> int:
     dtypes = {tensor.dtype for tensor in call.arguments}
     indexed = len(dtypes) > 1 and bool(dtypes & {torch.int32, torch.int64})
     return _CACHES_TO_COVER * (3 if indexed else 1)
-
-
-def _fresh_outputs(outputs: list[Tensor], given: list[Tensor]) -> list[int]:
-    """The sizes of the outputs that a call allocates, if they are worth holding on to."""
-    if any(tensor.grad_fn for tensor in outputs):
-        return []  # each would hold a graph, of unknown size
-    known = {tensor.untyped_storage().data_ptr() for tensor in filter(is_plain, given)}
-    storages = (tensor.untyped_storage() for tensor in filter(is_plain, outputs))
-    sizes = {s.data_ptr(): s.nbytes() for s in storages if s.data_ptr() not in known}
-    return list(sizes.values()) if sum(sizes.values()) >= _NEAREST_CACHE else []
 
 
 def _touched(size: int, device: Device) -> Tensor | None:

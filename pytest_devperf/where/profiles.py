@@ -53,11 +53,13 @@ def breakdown_of(one_call: OneCall, device: Device, call_seconds: float) -> Brea
                 device.synchronize()
             let_collectives_end()
         events = timeline(profile)
+    if not steps.complete:
+        return ()
     taken = [Step(*each) for each in steps.taken]
     paths = paths_of(steps.modules.values())
     host, kernels = seconds_by_call(events, taken, paths)
     device_bound = min(sum(each.values()) for each in kernels) > call_seconds / 2
-    return _places(kernels if device_bound else host) if steps.complete else ()
+    return _places(kernels if device_bound else host)
 
 
 def _rehearsed(one_call: OneCall, steps: Steps) -> Steps:

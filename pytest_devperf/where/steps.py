@@ -55,14 +55,14 @@ class Steps:
         return len(self.taken) < _MOST_STEPS
 
     @contextlib.contextmanager
-    def followed(self) -> Iterator[None]:
+    def followed(self) -> Iterator[None]:  # noqa: C901 - it may call no helper
         taken = self.taken
         modules = self.modules
         kinds = self._kinds
         paths = self._paths
         stack = [_OpenFrame()]
 
-        def trace(frame: FrameType, event: str, argument: object) -> Any:
+        def trace(frame: FrameType, event: str, argument: object) -> Any:  # noqa: C901
             code = frame.f_code
             kind = kinds.setdefault(code.co_filename, "")
             if event == "call" and not (kind or code is MODULE_CALL):

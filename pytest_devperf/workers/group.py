@@ -226,5 +226,6 @@ def _failure_report(message: Message) -> str:
 
 
 def _step(message: Message) -> str:
-    ended = isinstance(message, Ended) and f"ended the test ({message.outcome})"
-    return ended or "is measuring a case"
+    if isinstance(message, Ended):
+        return f"ended the test ({message.outcome})"
+    return "is measuring a case"

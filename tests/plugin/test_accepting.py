@@ -52,6 +52,16 @@ def test_it_holds_up_to_its_factor_and_for_its_cases(branch, given, code):
     assert (result.ret, "matches no case" in result.text) == (code, given == "test_it 2x")
 
 
+def test_a_peak_that_was_nothing_is_accepted_only_by_its_size(branch):
+    change(branch, "In place", "return spend(1000)")
+    git(branch.path, "branch", "-f", "main")
+    change(branch, "A temporary", "return spend(1000) or torch.ones(1 << 20).sum()")
+    failed = branch.run(PAIRED, "--devperf-accept=* 2x")
+    [line] = set(re.findall(r"Devperf-Accept: (.*)", failed.text))
+    assert (failed.ret, line) == (1, "test_it.py::test_it 4800x")
+    assert branch.run(PAIRED, f"--devperf-accept={line}").ret == 0
+
+
 def test_an_accepted_failure_of_one_check_doesnt_hide_another(branch):
     change(branch, "Both", "return steady(x, 5000) + 1")
     result = branch.run(PAIRED, "--devperf-accept=* 2.5x")
@@ -106,7 +116,7 @@ def test_a_malformed_trailer(value):
         trailers_in(f"Devperf-Accept: {value}")
 
 
-@pytest.mark.parametrize("factor", [1.001, 1.3, 2, 9.99, 64.5, 1234.5])
+@pytest.mark.parametrize("factor", [1.001, 1.3, 2, 9.99, 64.5, 1234.5, 3.3e7])
 def test_a_printed_line_matches_its_case_and_covers_its_factor(factor):
     origin = Origin("a.py::test[x-1]", "two\nlines", "cpu", "", "", "")
     [acceptance] = trailers_in(trailer_for(origin.key, factor, is_timed=False))

@@ -19,6 +19,8 @@ TREES = {
     p.relative_to(PACKAGE).as_posix(): ast.parse(p.read_bytes()) for p in PACKAGE.rglob("*.py")
 }
 NODES = [(file, node) for file, tree in TREES.items() for node in ast.walk(tree)]
+LOOPS = [node for _, node in NODES if isinstance(node, ast.While)]
+IN_LOOP_TESTS = {node for loop in LOOPS for node in ast.walk(loop.test)}
 
 
 def is_private(name):
@@ -41,13 +43,35 @@ def test_private_parts_of_other_libraries_are_used_only_in_the_compat_files():
     assert {file.partition("/")[0] for file in files} == {"compat"}
 
 
-def test_the_source_has_one_assignment_a_line():
-    def is_squeezed(node):
-        if not isinstance(node, ast.Assign):
-            return False
-        is_parallel = isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple)
-        return is_parallel or len(node.targets) > 1
+def is_a_double_assignment(node):
+    if not isinstance(node, ast.Assign):
+        return False
+    is_parallel = isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple)
+    return is_parallel or len(node.targets) > 1
 
+
+def is_a_nested_conditional(node):
+    return isinstance(node, ast.IfExp) and ast.IfExp in (type(node.body), type(node.orelse))
+
+
+def is_a_branch_written_as_a_value(node):
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.IfExp | ast.BoolOp)
+
+
+def is_a_walrus_outside_a_loops_test(node):
+    return isinstance(node, ast.NamedExpr) and node not in IN_LOOP_TESTS
+
+
+@pytest.mark.parametrize(
+    "is_squeezed",
+    [
+        is_a_double_assignment,
+        is_a_nested_conditional,
+        is_a_branch_written_as_a_value,
+        is_a_walrus_outside_a_loops_test,
+    ],
+)
+def test_the_source_takes_one_step_a_line(is_squeezed):
     assert [f"{file}:{node.lineno}" for file, node in NODES if is_squeezed(node)] == []
 
 

@@ -72,8 +72,8 @@ def _timer(original: Callable[..., Any], graph: bool) -> Callable[..., Any]:
         if given["quantiles"] is not None:
             quantiles = np.quantile(times, list(given["quantiles"])).tolist()
             return quantiles[0] if len(quantiles) == 1 else quantiles
-        return (
-            times if mode == "all" else mean if mode == "mean" else float(_SUMMARIES[mode](times))
-        )
+        if mode == "all":
+            return times
+        return mean if mode == "mean" else float(_SUMMARIES[mode](times))
 
     return timer

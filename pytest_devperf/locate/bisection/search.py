@@ -85,8 +85,10 @@ class Search:
             own = self.history.compare(line[0], line[middle], _share(level, 1))
             if own is None:
                 self._broken.add(line[middle])
+            elif own.loss > level:
+                high = middle
             else:
-                low, high = (low, middle) if own.loss > level else (middle, high)
+                low = middle
         return low, high
 
     def _inside_merge(self, found: Culprit) -> list[Culprit]:

@@ -1,5 +1,6 @@
 """The little that a history needs of each record. Records are large, and there may be thousands."""
 
+import collections
 import json
 import os
 import sys
@@ -22,6 +23,8 @@ from ...units import MIB
 
 _MOST_BLOCKS = 12  # of a case in one run; more add little beside the spread between runs
 _WORTH_PROCESSES = 64 * MIB  # less is read before they would have started
+
+_Rows = list[list[float]]  # for each block: its time and its probes', in picoseconds
 
 
 class SeriesKey(NamedTuple):
@@ -80,10 +83,7 @@ def _summary_or_fault(path: Path) -> Summary | str:
 def _summary(path: Path, document: Any) -> Summary:
     check_version(path, document, record.VERSION, "")
     environment = dict(document["environment"])
-    started = _time(document["started"])
-    committed = _time(environment.get("commit_time") or document["started"])
-    order = committed, int(environment.get("commit_depth") or 0), started
-    tables: dict[tuple[str, ...], tuple[list[SeriesKey], list[int], list[list[float]]]] = {}
+    rows_by_key = []
     names = {}
     signatures = {}
     unjudged = {}
@@ -95,31 +95,48 @@ def _summary(path: Path, document: Any) -> Summary:
         readings = _readings(measurement) if measurement else None
         if not readings or measurement["details"].get("drift"):
             unjudged[key] = sys.intern(str(case["reason"]).partition("\n")[0])
-        if not readings:
-            continue
-        signature = measurement["description"]["signature"]
-        signatures[key] = sys.intern(" ".join(filter(None, signature.values())))
-        # The probe of the copies comes and goes with the code, which must not split a series.
-        used = [index for index, name in enumerate(readings["probes"]) if name != COPIES_PROBE]
-        probes = tuple(readings["probes"][index] for index in used)
-        keys, counts, rows = tables.setdefault(probes, ([], [], []))
-        keys.append(SeriesKey(origin["device_class"], key, probes))
-        processes = readings["picoseconds"]
-        blocks = [
-            block for own in processes for block in own[: _MOST_BLOCKS // len(processes) or 1]
-        ]
-        counts.append(len(blocks))
-        for block in blocks:
+        if readings:
+            signature = measurement["description"]["signature"]
+            signatures[key] = sys.intern(" ".join(filter(None, signature.values())))
+            rows_by_key.append(_series(origin["device_class"], key, readings))
+    started = document["started"]
+    order = _order(started, environment)
+    tables = _tables(rows_by_key)
+    return Summary(path, started, order, environment, tables, names, signatures, unjudged)
+
+
+def _order(started: str, environment: dict[str, Any]) -> tuple[datetime, int, datetime]:
+    committed = environment.get("commit_time") or started
+    return _time(committed), int(environment.get("commit_depth") or 0), _time(started)
+
+
+def _series(device_class: str, key: str, readings: Any) -> tuple[SeriesKey, _Rows]:
+    # The probe of the copies comes and goes with the code, which must not split a series.
+    used = [index for index, name in enumerate(readings["probes"]) if name != COPIES_PROBE]
+    processes = readings["picoseconds"]
+    most_blocks = max(_MOST_BLOCKS // len(processes), 1)
+    rows = []
+    for blocks in processes:
+        for block in blocks[:most_blocks]:
             samples = block["samples"]
             kept = sorted(samples)[: kept_by_trimming(len(samples))]
             rows.append([sum(kept) / len(kept), *(block["probes"][index] for index in used)])
-    with np.errstate(all="raise"):
-        logged = [
-            Table(k, c, np.log(np.array(rows, np.float32) / 1e12)) for k, c, rows in tables.values()
-        ]
-    return Summary(
-        path, document["started"], order, environment, logged, names, signatures, unjudged
-    )
+    probes = tuple(readings["probes"][index] for index in used)
+    return SeriesKey(device_class, key, probes), rows
+
+
+def _tables(rows_by_key: list[tuple[SeriesKey, _Rows]]) -> list[Table]:
+    by_probes = collections.defaultdict(list)
+    for key, rows in rows_by_key:
+        by_probes[key.probes].append((key, rows))
+    tables = []
+    for members in by_probes.values():
+        picoseconds = [row for _, rows in members for row in rows]
+        with np.errstate(all="raise"):
+            logarithms = np.log(np.array(picoseconds, np.float32) / 1e12)
+        keys = [key for key, _ in members]
+        tables.append(Table(keys, [len(rows) for _, rows in members], logarithms))
+    return tables
 
 
 def _readings(measurement: Any) -> Any:

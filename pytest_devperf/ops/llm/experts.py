@@ -155,8 +155,9 @@ def _gather_reference(
     scattered = inputs["scatter_tokens"]
     residual = inputs["residual_tokens"]
     token = torch.arange(num_tokens, device=scattered.device)
-    is_own = (token // len(residual) == sp_rank) | (sp_size == 1)
-    total: Tensor = res_scale * is_own[:, None] * residual[token % len(residual)]
+    total: Tensor = res_scale * residual[token % len(residual)]
+    if sp_size > 1:  # a rank adds the residual of its own tokens only
+        total[token // len(residual) != sp_rank] = 0
     weighted = torch.einsum("s,sh->sh", inputs["scatter_token_weight"], scattered)
     return total.index_put_((inputs["scatter_token_id"].long(),), weighted, accumulate=True)
 

@@ -107,7 +107,9 @@ class NamedOperator(Operator):
 
     def output(self, problem: Problem, inputs: Any, returned: Any) -> Any:
         written = [inputs[name] for name in self.tensors(sizes_of(problem))[1] if name in inputs]
-        return (written[0] if len(written) == 1 else tuple(written)) if written else returned
+        if not written:
+            return returned
+        return written[0] if len(written) == 1 else tuple(written)
 
     def footprint(self, problem: Problem) -> int:
         inputs, outputs = self.tensors(sizes_of(problem))

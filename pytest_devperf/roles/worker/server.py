@@ -100,7 +100,8 @@ class Server:
         tests = {key_of(item) for item in session.items if measures(item)}
         self._channel.send(Ready(tuple(sorted(tests)), has_changed(self._environment)))
         while True:
-            match order := self._channel.receive():
+            order = self._channel.receive()
+            match order:
                 case Quit():
                     self.exit_code = order.exit_code
                     return True
@@ -161,7 +162,10 @@ class Server:
             operator = catalogue_of(session).find(asked["operator"])
             problem = operator.problem(*map(asked.get, ("shapes", "dtype", "params", "group")))
             case = self._runtime.cases.operator_case(device, operator, problem, options)
-            self._serve(case, options) if self._runtime.settings.measure else case.run_once()
+            if self._runtime.settings.measure:
+                self._serve(case, options)
+            else:
+                case.run_once()
         except Exception as error:
             failure = failure_of(error)
             if isinstance(error, Infeasible):
@@ -183,8 +187,10 @@ class Server:
                 self._verify_imports()
                 libraries = project_libraries() if self._runtime.settings.against else ()
                 self._channel.send(messages.Opened(prepared.description, libraries))
-                while isinstance(order := self._channel.receive(), messages.CaseOrder):
+                order = self._channel.receive()
+                while isinstance(order, messages.CaseOrder):
                     self._channel.send(messages.carry_out(order, prepared))
+                    order = self._channel.receive()
         elif isinstance(order, messages.Advance):
             case.run_once()
         if not isinstance(order, messages.Advance):

@@ -48,6 +48,12 @@ class TimelineEvent(NamedTuple):
 PRIVATE_MODULES = "torch._"
 
 
+def hook_tables(tensor: torch.Tensor) -> list[dict[int, Any]]:
+    """Its hooks for before a gradient is added, and for after."""
+    tables = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return [{} if table is None else table for table in tables]
+
+
 def version_of(tensor: Tensor) -> int:
     """autograd's count of the writes to a tensor. Inference tensors have none."""
     return 0 if tensor.is_inference() else int(tensor._version)

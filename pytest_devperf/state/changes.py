@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..errors import CaseError, first_line
-from .holders import ABSENT, WHOLE, Entries, File, Gradient, Holder, Items, same
+from .holders import ABSENT, WHOLE, Entries, File, Holder, Items, same
 from .regions import Region
 from .spill import Saved, Spill
+from .tensor_holders import Gradient
 
 Place = tuple[int, Any]  # an object's id and a key in it, or the address of a storage
 

@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ..compat.torch_internals import sparse_parts
-
 Content = dict[Any, Any]
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
@@ -102,7 +100,14 @@ class ClassAttributes(Holder):
             type.__delattr__(self.target, key)
 
 
-class Entries(Holder):
+class Table(Holder):
+    """An object to which each call may add another key."""
+
+    def count(self) -> int:
+        return len(self.read())
+
+
+class Entries(Table):
     """A dict. The base class's methods are used, since a subclass may forbid changes."""
 
     @property
@@ -111,6 +116,9 @@ class Entries(Holder):
 
     def read(self) -> Content:
         return dict(self._base.items(self.target))
+
+    def count(self) -> int:
+        return len(self.target)
 
     def write(self, key: Any, value: Any) -> None:
         if key is WHOLE:
@@ -257,26 +265,3 @@ class File(Holder):
             file.seek(0)
             file.truncate(file.write(value))
             file.seek(position)
-
-
-class View(Holder):
-    """A tensor's storage, shape and strides. Its values are a matter for `regions.py`."""
-
-    def read(self) -> Content:
-        tensor = self.target
-        parts = sparse_parts(tensor) or [tensor]
-        key = [(part.data_ptr(), part.shape, part.stride(), part.dtype) for part in parts]
-        return {WHOLE: Layout(key, tensor.data)}
-
-    def write(self, key: Any, value: Any) -> None:
-        self.target.data = value.view
-
-
-class Gradient(Holder):
-    """Which tensor a leaf's `.grad` is."""
-
-    def read(self) -> Content:
-        return {"grad": self.target.grad}
-
-    def write(self, key: Any, value: Any) -> None:
-        self.target.grad = value

@@ -27,6 +27,7 @@ _NOT_ENTERED = (
 )
 _PLAIN_STANDARD_MODULES = {"types", "argparse", "collections"}
 _DICT_VIEWS: tuple[type, ...] = types.MappingProxyType, type({}.values()), type({}.items())
+_MEMOIZER = type(functools.cache(int))
 _WRAPPERS = functools.partial, property, BaseException, *_DICT_VIEWS
 
 
@@ -34,6 +35,9 @@ def stood_for(value: Any, kind: type) -> Any:
     """What a proxy or a wrapper leads to, if the value is one."""
     if issubclass(kind, _WRAPPERS):
         return tuple(gc.get_referents(value))
+    if kind is _MEMOIZER:  # its table is half of a native structure, so only the values count
+        held = gc.get_referents(value)
+        return tuple(tuple(each.values()) if type(each) is dict else each for each in held)
     if issubclass(kind, weakref.WeakKeyDictionary | weakref.WeakValueDictionary):
         return tuple(value.values())
     if issubclass(kind, weakref.ref):
@@ -46,6 +50,18 @@ def stood_for(value: Any, kind: type) -> Any:
         return object.__getattribute__(value, "__wrapped__")
     except (AttributeError, ReferenceError, RuntimeError, ValueError):  # or it is dead
         return None
+
+
+def own_modules(names: list[str], space: dict[str, Any], variables: list[Any]) -> list[Any]:
+    """The user's modules that a function names: as globals, variables, imports or submodules."""
+    pending = [*variables, *map(space.get, names), *map(sys.modules.get, names)]
+    modules = []
+    while pending:
+        value = pending.pop()
+        if type(value) is types.ModuleType and value not in modules:
+            modules.append(value)
+            pending += map(vars(value).get, names)
+    return [module for module in modules if not is_installed(file_of(module))]
 
 
 def mapping_under(values: np.ndarray[Any, Any]) -> mmap.mmap | None:

@@ -34,8 +34,10 @@ from .objects import (
     is_entered,
     mapping_under,
     native_members,
+    own_modules,
     stood_for,
 )
+from .tensor_holders import Gradient, Hooks, TensorAttributes, View
 
 _MOST_OBJECTS = 400_000  # a large mixture of experts has about half as many
 _LARGE_CONTAINER = 1000  # items; it is likely a data set, so it comes last
@@ -243,13 +245,16 @@ class Reach:
         if is_plain(tensor) and tensor.is_cpu and tensor.is_shared():
             self.mapped.add(tensor.untyped_storage().data_ptr())
         if is_plain(tensor) or sparse_parts(tensor):
-            self._hold(holders.View(tensor, path))
+            self._hold(View(tensor, path))
         if not is_plain(tensor):
             self._follow(inner_tensors(tensor), path)
         if not tensor.is_leaf:
             self._follow(graph_leaves([tensor]), f"{path}.leaves")
-        elif tensor.requires_grad or tensor.grad is not None:
-            self._hold(holders.Gradient(tensor, path))
+        if tensor.is_leaf or tensor.retains_grad:
+            self._hold(Gradient(tensor, path))
+        self._hold(TensorAttributes(tensor, path))
+        hooks = Hooks(tensor, path)
+        self.contents[hooks] = hooks.read()  # they aren't followed, as most are FSDP's and the like
         for name, value in vars(tensor).items():
             self._follow(value, f"{path}.{name}")
 
@@ -257,18 +262,20 @@ class Reach:
         if not is_entered(fn.__globals__.get("__name__")):
             self._follow(vars(fn).get("__wrapped__"), path)
             return
+        variables: list[Any] = []
         for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            variable = holders.ClosureVariable(cell, name)
+            variables += variable.read().values()
             if id(cell) not in self.paths:
                 self.paths[id(cell)] = name
-                self._hold(holders.ClosureVariable(cell, name))
+                self._hold(variable)
         self._follow((fn.__defaults__, fn.__kwdefaults__), path)
         self._hold(holders.Attributes(vars(fn), path))
         if not is_installed(fn.__code__.co_filename):
             names = names_in(fn.__code__)
-            named = (fn.__globals__.get(name) for name in names)
-            modules = [vars(value) for value in named if type(value) is types.ModuleType]
-            own = [module for module in modules if not is_installed(module.get("__file__"))]
-            self._globals += (holders.Globals(space, names) for space in (fn.__globals__, *own))
+            modules = own_modules(names, fn.__globals__, variables)
+            spaces = [fn.__globals__, *(vars(module) for module in modules)]
+            self._globals += (holders.Globals(space, names) for space in spaces)
 
     def _hold(self, holder: Holder, is_argument: bool = False) -> None:
         content = holder.read()

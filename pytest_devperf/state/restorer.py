@@ -14,7 +14,7 @@ from ..calls.outcome import Outcome
 from ..calls.randomness import Randomness
 from ..errors import CaseError, as_repeat
 from .changes import Changes, Place
-from .holders import ABSENT, Entries, Holder
+from .holders import ABSENT, Table
 from .other_writers import OtherWriters
 from .reach import Reach
 from .snapshot import Snapshot
@@ -28,7 +28,7 @@ class Restorer:
         self._conditions = conditions
         self._repeat = repeat
         self._left_to_setup: set[Place] = set()
-        self._tables: dict[Holder, set[Any]] = {}  # the dicts that it added to, with their keys
+        self._tables: dict[Table, set[Any]] = {}  # those that it added to, with their keys
         self._set_up: list[Snapshot] = []  # of what the set-up holds
         self.snapshot = Snapshot.of(call, conditions.options.restore)
         too_large = self.snapshot.reach.too_large
@@ -60,7 +60,7 @@ class Restorer:
                 cell.undo()
         for table, keys in self._tables.items():
             # A table by address gains a key for each copy, and would soon spare all the work.
-            if not running and len(table.target) > len(keys) and not self._others.have_run():
+            if not running and table.count() > len(keys) and not self._others.have_run():
                 for key in table.read().keys() - keys:
                     table.write(key, ABSENT)
 
@@ -128,7 +128,7 @@ class Restorer:
         on_any_rank = self._conditions.on_any_rank
         filled = {cell.place: cell for cell in self.changes.cells if cell.fills_a_blank}
         for cell in filled.values():
-            if cell.before is ABSENT and isinstance(cell.holder, Entries):
+            if cell.before is ABSENT and isinstance(cell.holder, Table):
                 self._tables[cell.holder] = set(cell.holder.read())
         known = self.snapshot.reach.paths
         kept = {place: Snapshot(Reach({".": cell.after}, known)) for place, cell in filled.items()}

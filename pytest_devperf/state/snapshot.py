@@ -11,11 +11,12 @@ from ..compat.torch_internals import version_of
 from ..errors import CaseError
 from ..gc_pause import gc_paused
 from .changes import CURE, Cell, Changes, Write
-from .holders import ABSENT, WHOLE, Content, Entries, Gradient, Holder, Items, View, same
+from .holders import ABSENT, WHOLE, Content, Entries, Holder, Items, same
 from .other_writers import OtherWriters
 from .reach import Reach
 from .regions import regions_of
 from .spill import Spill
+from .tensor_holders import Gradient, View
 
 
 class Snapshot:

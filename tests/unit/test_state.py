@@ -14,6 +14,7 @@ import multiprocessing
 import queue
 import random
 import sqlite3
+import sys
 import threading
 import weakref
 from types import ModuleType, SimpleNamespace
@@ -210,6 +211,58 @@ def test_gradients_that_the_call_reads(as_argument):
     assert measure(lambda weight: weight.grad.sum(), weight).value == 2048
 
 
+def asks_for_a_gradient(x, weight):
+    x.requires_grad_()
+    (x * weight).sum().backward()
+
+
+def freezes_afterwards(x, weight):
+    (x * weight).sum().backward()
+    weight.requires_grad_(False)
+
+
+def assigns_a_gradient(x, weight):
+    x.grad = torch.ones_like(x) if x.grad is None else x.grad + 1
+
+
+def adds_a_hook(x, weight):
+    weight.register_hook(lambda gradient: 2 * gradient)
+    (x * weight).sum().backward()
+
+
+def counts_on_the_tensor(x, weight):
+    x.uses = getattr(x, "uses", 0) + 1
+
+
+@pytest.mark.parametrize("as_arguments", [False, True])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        asks_for_a_gradient,
+        freezes_afterwards,
+        assigns_a_gradient,
+        adds_a_hook,
+        counts_on_the_tensor,
+    ],
+)
+def test_all_of_a_tensor_ends_as_after_one_call(fn, as_arguments):
+    def state_after(run):
+        tensors = torch.ones(1024), torch.ones(1024, requires_grad=True)
+        run(fn, *tensors) if as_arguments else run(lambda: fn(*tensors))
+        gradients = [None if each.grad is None else each.grad.sum() for each in tensors]
+        hooks = len(tensors[1]._backward_hooks or ())
+        return gradients, hooks, [(each.requires_grad, vars(each)) for each in tensors]
+
+    assert state_after(measure) == state_after(lambda fn, *args: fn(*args))
+
+
+def test_a_retained_gradient_ends_as_after_one_call():
+    hidden = 2 * torch.ones(4, requires_grad=True)
+    hidden.retain_grad()
+    measure(lambda: hidden.sum().backward(retain_graph=True))
+    assert hidden.grad.tolist() == [1] * 4
+
+
 def table():
     spend(50_000)
     return torch.arange(4.0)
@@ -320,7 +373,16 @@ def in_a_weak_dict(values):
     return weakref.WeakValueDictionary(a=owner), lambda table, _=[owner]: table["a"].values
 
 
+def in_a_memoizer(values, size):
+    pending = [values]
+    memoized = functools.lru_cache(size)(lambda: pending.pop())
+    memoized()
+    return memoized, lambda memoized: memoized()
+
+
 PLACES = {
+    "bounded memoizer": lambda values: in_a_memoizer(values, 8),
+    "memoizer": lambda values: in_a_memoizer(values, None),
     "class": in_a_class,
     "context": in_a_context,
     "dict view": lambda values: ({"a": values}.values(), lambda view: next(iter(view))),
@@ -407,6 +469,27 @@ def test_a_global_that_only_a_method_names_is_restored():
 
     measure(Decay())
     assert SCALE.tolist() == [0.5] * 4
+
+
+@pytest.mark.parametrize("route", ["variable", "submodule", "import"])
+def test_a_modules_state_is_restored_however_the_call_names_it(route, monkeypatch):
+    package, library = ModuleType("a_package"), ModuleType("a_library")
+    library.__file__, package.inner = "a_library.py", library
+    library.scale = torch.ones(4)
+    monkeypatch.setitem(sys.modules, "a_library", library)
+
+    def imported():
+        import a_library
+
+        a_library.scale.mul_(0.5)
+
+    calls = {
+        "variable": lambda: library.scale.mul_(0.5),
+        "submodule": lambda: package.inner.scale.mul_(0.5),
+        "import": imported,
+    }
+    measure(calls[route])
+    assert library.scale.tolist() == [0.5] * 4
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

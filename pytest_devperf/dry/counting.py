@@ -76,6 +76,7 @@ class CountedGraph:
         self._counter = _Counter(VirtualGpu(), LiveMemory())
 
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
+        self._capture.enter_context(virtual_gpu.capturing())
         self._capture.enter_context(self._counter.watching(None))
 
     def capture_end(self) -> None:

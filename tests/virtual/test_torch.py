@@ -136,6 +136,20 @@ def test_a_graph_is_counted_at_each_replay(counted):
     assert counted(graph.replay).counts.flops == 2 * 2048**3
 
 
+def test_what_a_graph_writes_counts_as_made_up(counted):
+    position, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        assert torch.cuda.is_current_stream_capturing()
+        position += 1
+    assert not torch.cuda.is_current_stream_capturing()
+
+    def step():
+        graph.replay()
+        return position.sin() if position > 1 else position.cos()
+
+    assert counted(step).counts.made_up_reads
+
+
 def test_a_path_that_made_up_values_choose_is_told(counted):
     x = cuda(1024, 1024)
     case = counted(lambda: x.sin() if x.sum() > 0 else x.cos())

@@ -15,11 +15,13 @@ from .imports import when_imported
 from .listening import Listener, listening
 from .model import target
 from .native import allocated, logged, set_logging
+from .values import capturing
 
 __all__ = [
     "FOLDER",
     "Listener",
     "allocated",
+    "capturing",
     "install",
     "is_blank",
     "is_installed",

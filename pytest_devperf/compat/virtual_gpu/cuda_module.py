@@ -99,7 +99,7 @@ def _adapt_module() -> None:
         cudaError=types.SimpleNamespace(success=0),
     )
     cuda._cudart = runtime
-    cuda.graphs._cuda_isCurrentStreamCapturing = _constant("_cuda_isCurrentStreamCapturing", False)
+    cuda.graphs._cuda_isCurrentStreamCapturing = values.is_capturing
     cuda.graphs._graph_pool_handle = _constant("_graph_pool_handle", (0, 0))
     ranges = "rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA"
     cuda.nvtx._nvtx = types.SimpleNamespace(**{name: _constant(name, 0) for name in ranges})

@@ -1,6 +1,8 @@
 """Which tensors hold values. Small ones do, and what follows from a large one is made up."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -18,6 +20,22 @@ _SMALL_BY_DTYPE = {torch.bool: 16 * MIB, torch.int64: 128 * MIB, torch.int32: 4 
 _HOST = torch.device("cpu")
 _STEP = 7919  # a prime, so that made-up indices are spread evenly and differ within a row
 
+_captures: list[object] = []
+
+
+@contextlib.contextmanager
+def capturing() -> Iterator[None]:
+    """A graph's replays compute nothing here, so all that its operators write is made up."""
+    _captures.append(None)
+    try:
+        yield
+    finally:
+        _captures.pop()
+
+
+def is_capturing() -> bool:
+    return bool(_captures)
+
 
 def is_small(size: int, dtype: torch.dtype) -> bool:
     return size <= _SMALL_BY_DTYPE.get(dtype, _SMALL)
@@ -34,6 +52,8 @@ def quality_of(tensor: Tensor) -> int:
 
 def mark(tensor: Tensor, quality: int) -> None:
     """A storage's quality never rises again, since a write may leave some of it as it was."""
+    if is_capturing():
+        quality = max(quality, MADE_UP)
     storage: Any = tensor.untyped_storage()
     storage.devperf_quality = max(quality, getattr(storage, "devperf_quality", REAL))
 

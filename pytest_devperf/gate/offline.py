@@ -11,7 +11,7 @@ from ..checks.evidence import Evidence
 from ..checks.selection import CHECK_NAMES, Selection, is_named, selected
 from ..records.baseline import Baseline
 from ..records.dtypes import respelt
-from ..records.finding import NOT_MEASURED, Criteria
+from ..records.finding import Criteria
 from ..records.limits import PeakBandwidth
 from ..records.result import Result
 from ..records.row import Work
@@ -22,7 +22,7 @@ from ..stats.fitting import fit_baseline, untimed_baseline, with_known_spread
 from ..stats.spread import Spread
 from ..stats.stored import estimates_of
 from ..units import counted
-from .verdict import judge, unreached
+from .verdict import judge, left_out, unreached
 
 _Cases = Mapping[str, Result]
 _Given = Mapping[str, Any]  # fields of `Criteria`
@@ -121,8 +121,8 @@ def _with_skipped(before: _Cases, after: _Cases) -> _Cases:
     for key, old in before.items():
         sibling = by_test.get(old.origin.test)
         if sibling and key not in cases and old.measurement:
-            reason = sibling.reason if sibling.verdict == "skipped" else NOT_MEASURED
-            cases[key] = unreached(old.id, old.origin, reason, ran_before=True)
+            finding = sibling.findings[0] if sibling.verdict == "skipped" else left_out()
+            cases[key] = unreached(old.id, old.origin, finding, ran_before=True)
     return cases
 
 

@@ -3,17 +3,20 @@
 from ..checks.evidence import Evidence
 from ..checks.findings import findings_of
 from ..checks.selection import FLOORS
-from ..records.finding import Finding
+from ..records.finding import LEFT_OUT, Finding
 from ..records.kernels import FAULTS
 from ..records.origin import Origin
 from ..records.result import Result
 from ..records.row import Work
 
 
-def unreached(id: str, origin: Origin, reason: str, ran_before: bool) -> Result:
+def unreached(id: str, origin: Origin, finding: Finding, ran_before: bool) -> Result:
     """The result of a case whose test ended, or was skipped, before it got there."""
-    findings = (Finding("time", "skipped", reason),)
-    return Result(id, origin, Work("", "none", ()), findings, ran_before=ran_before)
+    return Result(id, origin, Work("", "none", ()), (finding,), ran_before=ran_before)
+
+
+def left_out() -> Finding:
+    return Finding("time", "skipped", "its test no longer measures it", {LEFT_OUT: 1})
 
 
 def judge(case: Result, evidence: Evidence) -> Result:

@@ -12,8 +12,8 @@ JUDGED: tuple[Verdict, ...] = ("regressed", "improved", "pass")
 UNJUDGED: tuple[Verdict, ...] = ("new", "inconclusive", "skipped")
 
 NO_BASELINE = "it has no baseline on this device class"
-NOT_MEASURED = "its test no longer measures it"
 HAS_CHANGED = "has_changed"  # the figure of a finding whose reason is news even if it passes
+LEFT_OUT = "left_out"  # the figure of a skipped case whose test ran without it
 
 # Why a case passes its test though it wasn't judged.
 Excuse = Literal["allowed", "first look", "base lacks it", "never ran", "updated"]

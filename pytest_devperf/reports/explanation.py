@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..records import asides
 from ..records.baseline import software_difference
-from ..records.finding import NOT_MEASURED
+from ..records.finding import LEFT_OUT
 from ..records.limits import PeakBandwidth
 from ..records.measurement import Measurement
 from ..records.result import Result
@@ -53,7 +53,7 @@ def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
             return Step(f"{aim}, run it again with {option}")
         return Step(aim, (command(option, *arguments, *result.origin.selector),))
 
-    if result.verdict == "skipped" and result.reason == NOT_MEASURED:
+    if LEFT_OUT in result.findings[0].figures:
         yield again("If that is meant, drop its baseline", "--devperf-prune")
     elif result.verdict == "skipped":
         yield Step(

@@ -11,12 +11,12 @@ import pytest
 from ..calls.options import CaseOptions
 from ..gate import matching
 from ..gate.trial import Trial
-from ..gate.verdict import unreached
+from ..gate.verdict import left_out, unreached
 from ..harness.case_runs import marked_options, origin_of
 from ..harness.failures import usage_errors
 from ..harness.identity import device_of, key_of
 from ..harness.runtime import Runtime
-from ..records.finding import NO_BASELINE, NOT_MEASURED, Finding
+from ..records.finding import NO_BASELINE, Finding
 from ..records.origin import Origin
 from ..records.result import Result
 from ..store.baselines import BaselineStore, possible_tests
@@ -95,19 +95,21 @@ class Expected:
             origins = self._at_base(origin, results, trials, skip_reason is not None, allowance)
         else:
             origins = self._stored(item, origin, results)
-        reason = NOT_MEASURED if skip_reason is None else f"its test was skipped: {skip_reason}"
+        finding = left_out()
+        if skip_reason is not None:
+            finding = Finding("time", "skipped", f"its test was skipped: {skip_reason}")
         if skip_reason is not None and not (origins or results):
-            return [unreached(item.nodeid, origin, reason, ran_before=False)]
+            return [unreached(item.nodeid, origin, finding, ran_before=False)]
         if skip_reason is None and self._runtime.settings.prune:
             return []  # their entries are dropped
         ids = ("::".join(filter(None, [item.nodeid, each.name])) for each in origins)
-        return [unreached(id, own, reason, True) for id, own in zip(ids, origins, strict=True)]
+        return [unreached(id, own, finding, True) for id, own in zip(ids, origins, strict=True)]
 
     def failed(self, item: pytest.Item) -> Result:
         """For a test that failed before any case, which a record must not pass off as gone."""
         origin = origin_of(item, _options(item))
-        findings = (Finding("time", "error", "its test failed before it measured anything"),)
-        return replace(unreached(item.nodeid, origin, "", ran_before=False), findings=findings)
+        finding = Finding("time", "error", "its test failed before it measured anything")
+        return unreached(item.nodeid, origin, finding, ran_before=False)
 
     def _stored(self, item: pytest.Item, origin: Origin, results: Sequence[Result]) -> list[Origin]:
         measured = {result.origin.key for result in results}

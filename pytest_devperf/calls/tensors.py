@@ -81,11 +81,16 @@ def graph_leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [node.variable for node in seen if hasattr(node, "variable")]
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether the tensor is just a strided view of memory, so that we can copy it bytewise."""
+def is_strided(tensor: Tensor) -> bool:
+    """Whether its shape and strides tell all about how its bytes are read."""
     special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
     strided = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    if not strided or special or tensor.is_conj() or tensor.is_neg() or not tensor.numel():
+    return strided and not (special or tensor.is_conj() or tensor.is_neg())
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether the tensor is just a strided view of memory, so that we can copy it bytewise."""
+    if not (is_strided(tensor) and tensor.numel()):
         return False
     return tensor.untyped_storage().nbytes() > 0  # FSDP frees a storage and keeps its tensors
 

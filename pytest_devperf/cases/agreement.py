@@ -9,7 +9,8 @@ from torch import Tensor
 from ..errors import CaseError, WrongOutput
 from ..ops.checks import TOLERANCES, compare, widened
 from ..records.dtypes import respelt
-from .effects import Effects, Written
+from .effects import Effects
+from .writes import Key, Written
 
 ANY_DTYPE = ""
 
@@ -27,9 +28,8 @@ class Tolerances:
 
     def of(self, dtype: str) -> tuple[float, float | None]:
         usual = self.relative.get(ANY_DTYPE, TOLERANCES.get(dtype, 0))
-        return self.relative.get(dtype, usual), self.absolute.get(
-            dtype, self.absolute.get(ANY_DTYPE)
-        )
+        absolute = self.absolute.get(dtype, self.absolute.get(ANY_DTYPE))
+        return self.relative.get(dtype, usual), absolute
 
 
 def require_values(actual: Effects, expected: Effects, tolerances: Tolerances) -> None:
@@ -47,14 +47,19 @@ def require_something(actual: Effects, expected: Effects) -> None:
     if not (has_result or has_gradient or _shared_writes(actual, expected)):
         raise CaseError(
             "there is nothing to compare with its reference: neither returns a value, or writes to "
-            "a tensor that both can reach. Return the result from both"
+            "an argument or to a tensor that both can reach. Return the result from both"
         )
 
 
-def _shared_writes(one: Effects, other: Effects) -> dict[Any, Written]:
-    both = one.reached & other.reached
-    writes = one.writes | other.writes
-    return {place: written for place, written in writes.items() if place[0] in both}
+def _shared_writes(one: Effects, other: Effects) -> dict[Key, Written]:
+    """A reference may use autograd where the kernel doesn't, so both must leave a gradient."""
+    reached = one.reached & other.reached
+    by_both = one.writes.keys() & other.writes.keys()
+    return {
+        place: written
+        for place, written in (one.writes | other.writes).items()
+        if place[0] in reached and (place in by_both or not written.is_gradient)
+    }
 
 
 def _require_all(
@@ -101,7 +106,7 @@ def _require_same(
     if isinstance(actual, Tensor) != isinstance(expected, Tensor):
         kinds = type(actual).__name__, type(expected).__name__
         raise WrongOutput(f"wrong {what}: a {kinds[0]}, expected a {kinds[1]}")
-    if isinstance(expected, float) and isinstance(actual, float):
+    if isinstance(expected, float) and isinstance(actual, float) and actual != expected:
         actual = torch.tensor(actual)
         expected = torch.tensor(expected)
         dtype = "float32" if dtype == "float64" else dtype

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,22 +16,14 @@ from ..calls.tensors import by_storage, is_plain, tensors_in
 from ..compat.torch_internals import tree_map
 from ..devices.protocol import Device
 from ..errors import CaseError
-from ..state.holders import ABSENT
 from ..state.regions import regions_of
-from ..state.snapshot import Snapshot, undone
+from ..state.snapshot import undone
 from ..timing.arena import Arena
 from .modes import cotangents_for, differentiable, leaves_of, with_arguments
-from .parts import parts_of
+from .parts import copy_of, parts_of
+from .writes import Key, Writes, Written, named_arguments
 
 _MOST_ITEMS = 100_000  # an iterator may have no end
-
-
-class Written(NamedTuple):
-    """Copies of what one place held before a call and after it."""
-
-    name: str
-    before: list[Any]
-    after: list[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +31,7 @@ class Effects:
     """Each part is a copy, under a key that is the same for another implementation."""
 
     results: list[Any]
-    writes: dict[tuple[Hashable, Any], Written]  # by the object, and the key in it
+    writes: dict[Key, Written]
     reached: set[Hashable]  # the objects that it could have written to
     dtypes: list[torch.dtype]  # of its arguments
     gradients: dict[str, Tensor | None]  # of every tensor that asks for one
@@ -80,20 +72,19 @@ def effects_of(
         if before:
             before(own)
         _poison_outputs(own, other)
-        snapshot = stack.enter_context(undone(own))
+        writes = Writes(own, stack.enter_context(undone(own)))
         leaves = _named_leaves(own, backward)
         values = parts_of(_finished(own.invoke(), device))
         device.synchronize()
-        results = list(map(_copy, values))
-        keys = _keys(own, snapshot)
-        writes = dict(_writes(snapshot, keys))
+        results = list(map(copy_of, values))
+        written = writes.found()
         outputs = [tensor for tensor in tensors_in(values) if tensor.requires_grad]
         if outputs and (backward or leaves) and not _differentiate(outputs, leaves, backward):
             outputs = []
         device.synchronize()
-        gradients = {name: _copy(leaf.grad) for name, leaf in leaves.items()}
+        gradients = {name: copy_of(leaf.grad) for name, leaf in leaves.items()}
     dtypes = [tensor.dtype for tensor in own.arguments]
-    return Effects(results, writes, set(keys.values()), dtypes, gradients, bool(outputs))
+    return Effects(results, written, writes.reached, dtypes, gradients, bool(outputs))
 
 
 def _finished(result: Any, device: Device) -> Any:
@@ -109,34 +100,6 @@ def _drained(value: Any) -> Any:
     if len(items) > _MOST_ITEMS:
         raise CaseError(f"it yields over {_MOST_ITEMS:,} items, which are too many to compare")
     return items
-
-
-def _keys(call: Call, snapshot: Snapshot) -> dict[int, Hashable]:
-    """By each object's id. An argument is a copy, so it goes by its name."""
-    keys: dict[int, Hashable] = {id(h.target): id(h.target) for h in snapshot.reach.contents}
-    for region in snapshot.regions:
-        keys |= {id(tensor): (tensor.data_ptr(), tensor.shape) for tensor in region.tensors}
-    for name, value in _arguments_by_name(call).items():
-        if isinstance(value, list | dict):
-            keys[id(value)] = f"{name} itself"
-    return keys | {id(tensor): name for name, tensor in _named_arguments(call).items()}
-
-
-def _writes(
-    snapshot: Snapshot, keys: dict[int, Hashable]
-) -> Iterator[tuple[tuple[Hashable, Any], Written]]:
-    """The tensors that were altered, and those that were put into an object."""
-    changes = snapshot.changes().alterations
-    for region, write in changes.writes.items():
-        for tensor in region.differing(write.before):
-            key = keys[id(tensor)]
-            name = key if isinstance(key, str) else snapshot.reach.paths.get(id(tensor), "a tensor")
-            yield (key, None), Written(name, [region.view(tensor, write.before)], [_copy(tensor)])
-    for cell in changes.cells:
-        after = list(map(_copy, parts_of(cell.after)))
-        if tensors_in(after) and not isinstance(cell.holder.target, Tensor):
-            old = [] if cell.before is ABSENT else list(map(_copy, parts_of(cell.before)))
-            yield (keys[id(cell.holder.target)], cell.key), Written(cell.path, old, after)
 
 
 def _differentiate(outputs: list[Tensor], leaves: dict[str, Tensor], demanded: bool) -> bool:
@@ -156,22 +119,9 @@ def _differentiate(outputs: list[Tensor], leaves: dict[str, Tensor], demanded: b
     return True
 
 
-def _arguments_by_name(call: Call) -> dict[str, Any]:
-    return {f"argument {n}": value for n, value in enumerate(call.args, 1)} | call.kwargs
-
-
-def _named_arguments(call: Call) -> dict[str, Tensor]:
-    named = {}
-    for name, value in _arguments_by_name(call).items():
-        tensors = tensors_in(value)
-        for index, tensor in enumerate(tensors):
-            named[f"{name}[{index}]" if len(tensors) > 1 else name] = tensor
-    return named
-
-
 def _named_leaves(call: Call, with_parameters: bool) -> dict[str, Tensor]:
     """Parameters go by their names, which a fused module shares with the one that it replaces."""
-    named = _named_arguments(call)
+    named = named_arguments(call)
     module = getattr(call.fn, "__self__", call.fn)
     if with_parameters:
         others = {id(tensor): tensor for tensor in (*call.owned, *call.captured)}
@@ -195,7 +145,3 @@ def _poison_outputs(call: Call, other: Effects | None) -> None:
 
 def _poisoned(tensor: Tensor) -> Tensor:
     return tensor.detach().fill_(torch.nan if tensor.is_floating_point() else 113)
-
-
-def _copy(value: Any) -> Any:
-    return value.detach().clone() if isinstance(value, Tensor) else value

@@ -16,6 +16,10 @@ def parts_of(result: Any) -> list[Any]:
     return list(_parts(result, (), {}))
 
 
+def copy_of(part: Any) -> Any:
+    return part.detach().clone() if isinstance(part, Tensor) else part
+
+
 def _parts(value: Any, inside: tuple[int, ...], objects: dict[int, Any]) -> Iterator[Any]:
     """A container may lie `inside` itself. Each object is taken apart once."""
     if type(value) in ATOMS:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..errors import CaseError, first_line
-from .holders import ABSENT, WHOLE, Entries, File, Holder, Items, same
+from .holders import ABSENT, WHOLE, Entries, File, Holder, Items, Layout, same
 from .regions import Region
 from .spill import Saved, Spill
 from .tensor_holders import Gradient
@@ -42,6 +42,8 @@ class Cell(NamedTuple):
     def fills_a_blank(self) -> bool:
         if type(self.before) in (bool, int):
             return not self.before
+        if type(self.before) is Layout:
+            return not self.before.view.numel()
         return self.before is ABSENT or self.before is None
 
     @property

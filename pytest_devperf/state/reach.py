@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from ..calls.call import Call
-from ..calls.tensors import graph_leaves, is_plain
+from ..calls.tensors import graph_leaves, is_plain, is_strided
 from ..compat.torch_internals import inner_tensors, sparse_parts
 from ..gc_pause import gc_paused
 from ..names import file_of, is_installed, names_in
@@ -244,7 +244,8 @@ class Reach:
         self.tensors.append(tensor)
         if is_plain(tensor) and tensor.is_cpu and tensor.is_shared():
             self.mapped.add(tensor.untyped_storage().data_ptr())
-        if is_plain(tensor) or sparse_parts(tensor):
+        is_empty = is_strided(tensor) and not tensor.numel()
+        if is_plain(tensor) or is_empty or sparse_parts(tensor):  # `out=` resizes an empty one
             self._hold(View(tensor, path))
         if not is_plain(tensor):
             self._follow(inner_tensors(tensor), path)

@@ -1,6 +1,6 @@
 """Stretches of memory that tensors are views of: saving, comparing, restoring and copying them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -50,9 +50,10 @@ class Region:
         view.set_(memory.untyped_storage(), offset, tensor.shape, tensor.stride())
         return view
 
-    def differing(self, content: Tensor) -> list[Tensor]:
-        """The tensors whose bits are no longer as in `content`."""
-        views = ((tensor, self.view(tensor, content)) for tensor in self.tensors)
+    def differing(self, content: Tensor, skipped: Collection[int] = ()) -> list[Tensor]:
+        """The tensors whose bits are no longer as in `content`, but for those with these ids."""
+        tensors = (tensor for tensor in self.tensors if id(tensor) not in skipped)
+        views = ((tensor, self.view(tensor, content)) for tensor in tensors)
         return [tensor for tensor, old in views if not same_bits(tensor.detach(), old)]
 
 

@@ -256,6 +256,18 @@ def test_all_of_a_tensor_ends_as_after_one_call(fn, as_arguments):
     assert state_after(measure) == state_after(lambda fn, *args: fn(*args))
 
 
+def test_an_empty_output_is_resized_only_once():
+    out, log = torch.empty(0), Log()
+
+    def square(x):
+        log.add(len(out))
+        spend(100)
+        return torch.square(x, out=out)
+
+    measure(square, torch.ones(8), log=log)
+    assert set(log.timed) == {8}
+
+
 def test_a_retained_gradient_ends_as_after_one_call():
     hidden = 2 * torch.ones(4, requires_grad=True)
     hidden.retain_grad()

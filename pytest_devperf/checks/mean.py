@@ -187,11 +187,17 @@ def _settled(subject: "Subject", run: "LongRun") -> float:
     run.restart()
     first_lines = run.lines_in_a_batch()
     usual = statistics.median(lines)
-    is_steady = lines.count(int(usual)) > 1
-    if run.has_ended or not on_any_rank(is_steady and usual != first_lines):
+    runs_other_lines = on_any_rank(lines.count(int(usual)) > 1 and usual != first_lines)
+    # A path that the baseline has is always timed, so that no threshold can flip its figure.
+    is_known = subject.expected.get(Mean.name, {}).get("settled", 1) != 1
+    is_far_quicker = later * params.GROSS_RATIO < run.times[0]
+    if run.has_ended or not on_any_rank(runs_other_lines or is_known or is_far_quicker):
         return 1.0
     for _ in range(params.TRIES):
         run.restart()
         run.take(1)
-    ratio = later / statistics.median(run.times[-params.TRIES :])
-    return ratio if max(ratio, 1 / ratio) > params.SPIKE else 1.0
+    firsts = run.times[-params.TRIES :]
+    ratio = later / statistics.median(firsts)
+    if is_known or later * params.GROSS_RATIO < min(firsts):
+        return ratio
+    return ratio if runs_other_lines and max(ratio, 1 / ratio) > params.SPIKE else 1.0

@@ -1,6 +1,7 @@
 """The state that may run on from call to call. Restoring it would hide rare costs and leaks."""
 
 import collections
+import enum
 import re
 from collections.abc import Collection
 from typing import Any
@@ -11,7 +12,7 @@ from ..calls.outcome import EXACT, Outcome
 from ..compat.torch_internals import recompile_guard
 from ..errors import is_out_of_memory
 from ..state.changes import Cell, Place, Write
-from ..state.holders import ABSENT, Entries, Items
+from ..state.holders import ABSENT, ATOMS, Entries, Items
 from ..timing.first_call import FirstCall
 from ..timing.rotation import Rotation
 
@@ -37,7 +38,7 @@ class RunningState:
         for cell in self._cells:
             if _is_in_a_container(cell):
                 self._containers[_last_name(cell.holder.path)].add(cell.place)
-            elif type(cell.after) in (int, bool):
+            elif _may_steer(cell.after):
                 self._counters[_last_name(cell.path)].add(cell.place)
         for write in first.state.changes.writes.values():
             path = self._counter_path(write)
@@ -118,6 +119,11 @@ class RunningState:
 
 def _lie_apart(one: Tensor, other: Tensor) -> bool:
     return bool(one.any() and other.any() and not (one & other).any())
+
+
+def _may_steer(value: Any) -> bool:
+    """Whether it is a count, a flag, the name of a stage, or the function to call next."""
+    return type(value) in ATOMS or isinstance(value, enum.Enum) or callable(value)
 
 
 def _is_in_a_container(cell: Cell) -> bool:

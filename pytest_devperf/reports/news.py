@@ -69,7 +69,7 @@ def rare_costs(result: Result) -> str:
     settled = [seen.figures.get("settled", 1) for seen in measurement.observations("mean")]
     if settled and 1 not in settled:
         later = format_seconds(measurement.seconds * min(settled))
-        return f"later calls take another path, and {later}; call it beforehand to time that path"
+        return f"later calls take another path, in {later}; call it beforehand to time that path"
     if measurement.mean_seconds == measurement.seconds:
         return ""
     causes = (seen.remarks.get("ratio") for seen in measurement.observations("mean"))

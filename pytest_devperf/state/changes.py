@@ -39,9 +39,7 @@ class Cell(NamedTuple):
         return self.holder.path_of(self.key)
 
     @property
-    def fills_a_blank(self) -> bool:
-        if type(self.before) in (bool, int):
-            return not self.before
+    def adds_a_value(self) -> bool:
         if type(self.before) is Layout:
             return not self.before.view.numel()
         return self.before is ABSENT or self.before is None
@@ -144,6 +142,13 @@ class Changes:
     @property
     def alterations(self) -> "Changes":
         return self.only(lambda change: isinstance(change, Cell) or change.is_altered)
+
+    @property
+    def filled_blanks(self) -> list[Cell]:
+        """A 0 is a blank only beside a new value, as a table's length is. Alone it's a position."""
+        added = [cell for cell in self.cells if cell.adds_a_value]
+        kinds = (bool, int) if added else (bool,)
+        return added + [c for c in self.cells if type(c.before) in kinds and not c.before]
 
     def only(self, condition: Callable[[Change], bool]) -> "Changes":
         return Changes(filter(condition, self.all))

@@ -201,6 +201,7 @@ class Reach:
         else:
             self.arrays.append(view)
             self.paths[id(view)] = path
+            self.shared.add(id(view))
         if mapping is not None:
             self.mapped |= {id(values), values.ctypes.data}
 

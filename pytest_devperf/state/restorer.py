@@ -1,19 +1,22 @@
 """The rule for state: what is put back, so that every call does the work of the first.
 
 All that the first call changes is put back, but for its set-up: the blanks that it fills in, if a
-second call leaves those alone and otherwise does the same.
+second call leaves those alone and otherwise does the same. A remembered result is no set-up.
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
+
+from torch import Tensor
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.outcome import Outcome
 from ..calls.randomness import Randomness
+from ..calls.tensors import is_plain
 from ..errors import CaseError, as_repeat
-from .changes import Changes, Place
+from .changes import Changes, Place, place_of
 from .holders import ABSENT, Table
 from .other_writers import OtherWriters
 from .reach import Reach
@@ -65,7 +68,7 @@ class Restorer:
                     table.write(key, ABSENT)
 
     @contextlib.contextmanager
-    def repeatable(self) -> Iterator[None]:
+    def repeatable(self, outputs: list[Tensor]) -> Iterator[None]:
         """Inside, `changes` tells what to undo before each call. On exit all is as after one."""
         reach = self.snapshot.reach
         with contextlib.ExitStack() as stack:
@@ -77,7 +80,7 @@ class Restorer:
             if self._conditions.on_any_rank(reach.has_lazy_module):
                 self._start_from_the_second_call()
                 stack.callback(self.changes.undo)
-            self._keep_set_up()
+            self._keep_set_up(outputs)
             self.snapshot = self.snapshot.renewed()
             if not self._call.setup:
                 stack.enter_context(self.later_changes_undone())
@@ -124,9 +127,9 @@ class Restorer:
             self.note_call(self._repeat())
         self.changes.remember_results()
 
-    def _keep_set_up(self) -> None:
+    def _keep_set_up(self, outputs: list[Tensor]) -> None:
         on_any_rank = self._conditions.on_any_rank
-        filled = {cell.place: cell for cell in self.changes.cells if cell.fills_a_blank}
+        filled = {cell.place: cell for cell in self.changes.filled_blanks}
         for cell in filled.values():
             if cell.before is ABSENT and isinstance(cell.holder, Table):
                 self._tables[cell.holder] = set(cell.holder.read())
@@ -135,7 +138,7 @@ class Restorer:
         for _ in range(2):  # the second trial is without what the first changed again
             if not on_any_rank(kept):
                 return
-            changed_again, does_the_same = self._trial(kept)
+            changed_again, does_the_same = self._trial(kept, outputs)
             if not on_any_rank(changed_again):
                 if not on_any_rank(not does_the_same):
                     self.changes = self.changes.without(kept)
@@ -143,12 +146,14 @@ class Restorer:
                 return
             kept = {place: kept[place] for place in kept.keys() - changed_again}
 
-    def _trial(self, kept: dict[Place, Snapshot]) -> tuple[set[Place], bool]:
+    def _trial(self, kept: dict[Place, Snapshot], outputs: list[Tensor]) -> tuple[set[Place], bool]:
         """Call with these blanks filled in. Which does it change, and does it do all else alike?"""
         rest = self.changes.without(kept)
         with as_repeat():
             self.rewind(rest)
         start = self.snapshot.renewed()
+        if not self._conditions.is_virtual:  # where no kernel or replay writes anything
+            _erase(outputs, kept.values())
         outcome = None
         with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
             outcome = self._repeat()
@@ -167,3 +172,15 @@ class Restorer:
         is_all_it_does = not rest and self.outcome == Outcome.of(None)
         has_same_result = outcome is not None and not outcome.difference(self.outcome)
         return changed_again, bool(has_same_effects and has_same_result and not is_all_it_does)
+
+
+def _erase(outputs: list[Tensor], set_up: Iterable[Snapshot]) -> None:
+    """If the set-up holds the whole result, a call must now compute it again or be found out.
+
+    A trial puts the bytes back. A buffer that each call writes anew passes.
+    """
+    held = {place_of(region.bytes): region for each in set_up for region in each.regions}
+    places = {place_of(output) for output in outputs if is_plain(output)}
+    if places <= held.keys():
+        for place in places:
+            held[place].bytes.zero_()

@@ -54,6 +54,7 @@ LONG_LOOK_CALLS = 256  # or a second, if that is more: changed code is worth a l
 LONG_LOOK_SECONDS = 1.0  # which also shows a cost that a timer sets off
 RARE_LOOK_SECONDS = 0.1  # every call with state, or that reads a clock, pays this for its look
 SPIKE = 1.3  # copies of the inputs differ in speed by up to a fifth
+GROSS_RATIO = 2.5  # of two times that must differ in their work; a busy neighbour can give 1.7
 RARE_SHARE = 0.04  # of the time; a smaller cost can't decide a verdict
 LEVEL_REACH = 8  # batches on each side that show the machine's speed
 LONGER_PERIOD_GAIN = 1.1  # fewer laps let more noise through

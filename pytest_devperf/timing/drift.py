@@ -11,6 +11,7 @@ from ..records.measurement import Trace
 from ..state.changes import Cell
 from ..state.holders import Entries, Items
 from ..state.reach import Reach
+from ..stats import parameters as params
 from ..units import MOST_BLAMED, format_size
 from .first_call import FirstCall
 from .iterators import spent_in
@@ -21,7 +22,6 @@ Tracer = Callable[[Callable[[], object]], Traced] | None
 
 _CHEAP_SECONDS = 5e-3  # a slower call is checked again only if something suggests a change
 _NOTABLE_SLOWING = 1.15  # beyond a quiet machine's noise, so it is worth a look
-_GROSS_SLOWING = 2.5  # a busy neighbour alone can give 1.7
 _SAME_BYTES = 256  # temporary scalars differ from call to call
 _SAME_SHARE = 0.02  # and so do sizes that depend on the data
 # One late call that is like the early one is enough. Either may be a periodic exception, so we
@@ -70,7 +70,7 @@ class DriftCheck:
         problem, has_run_out = self._lasting_problem(self._tries(causes, slowing))
         if has_run_out:  # the problem names its cause itself
             causes = []
-        if not problem and slowing > _GROSS_SLOWING:
+        if not problem and slowing > params.GROSS_RATIO:
             causes = self._unrestored(grown=True)
             problem = f"late calls take {slowing:.1f} times as long as early ones" if causes else ""
         if not problem:

@@ -68,7 +68,8 @@ class FirstCall:
     def repeatable(self) -> Iterator[None]:
         """Make the repeats inside this. On exit all is as after one call."""
         returned = Outcome.of(self.outputs)
-        with contextlib.closing(self._finisher), self.state.repeatable():
+        outputs = self.outputs if self.has_live_outputs else []
+        with contextlib.closing(self._finisher), self.state.repeatable(outputs):
             yield
         # The caller gets a new result if we have used the first one up, or a graph's replay has.
         if self._is_lazy or self._is_overwritten(returned):

@@ -14,7 +14,7 @@ from ..devices import heap
 from ..records.codec import encode
 from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
 from ..units import significant
-from .numerics import vet
+from .numerics import Examiner
 from .outcome import TuneSettings, Tuning
 from .race import race
 from .signature import current_validators, operator_signature, params_signature
@@ -70,7 +70,7 @@ class TuningCase:
         self.value = case.value
 
     def _without_a_race(self) -> Tuning:
-        statuses = vet(self._candidates, self._call, self._settings, self._conditions)
+        statuses = Examiner(self._call, self._settings, self._conditions).vet(self._candidates)
         right = [name for name, status in statuses.items() if status.status == "ok"]
         winner = self._incumbent if self._incumbent and self._incumbent in right else right[0]
         return Tuning(winner, statuses, self._incumbent)

@@ -24,21 +24,7 @@ from .signature import Candidates
 Statuses = dict[str, Candidate]
 
 
-def vet(
-    candidates: Candidates, call: Call, settings: TuneSettings, conditions: Conditions
-) -> Statuses:
-    """Each candidate's status."""
-    examiner = _Examiner(call, settings, conditions)
-    if settings.check and not conditions.is_virtual:
-        examiner.take_as_reference(*next(iter(candidates.items())))
-    statuses = {name: examiner.status_of(fn) for name, fn in candidates.items()}
-    if not any(status.status == "ok" for status in statuses.values()):
-        reasons = "; ".join(f"{name}: {status.reason}" for name, status in statuses.items())
-        raise CaseError(f"no candidate ran ({reasons})")
-    return statuses
-
-
-class _Examiner:
+class Examiner:
     """Compares one call, and a second that finds other values at the same addresses."""
 
     def __init__(self, call: Call, settings: TuneSettings, conditions: Conditions) -> None:
@@ -49,11 +35,19 @@ class _Examiner:
         self._backward = options.mode != ("forward",)
         self._call = call
         self._device = conditions.device
+        self._compares = settings.check and not conditions.is_virtual
         self._reference: Callable[..., Any] | None = None
         self._expected: Effects | None = None
         self._expected_again: Effects | None = None
 
-    def take_as_reference(self, name: str, fn: Callable[..., Any]) -> None:
+    def vet(self, candidates: Candidates) -> Statuses:
+        if self._compares:
+            self._take_as_reference(*next(iter(candidates.items())))
+        statuses = {name: self.status_of(fn) for name, fn in candidates.items()}
+        require_a_runner(statuses)
+        return statuses
+
+    def _take_as_reference(self, name: str, fn: Callable[..., Any]) -> None:
         try:
             self._expected = effects_of(self._call, fn, self._device, self._backward)
         except Exception as error:
@@ -105,6 +99,12 @@ class _Examiner:
         except WrongOutput:
             return False
         return True
+
+
+def require_a_runner(statuses: Statuses) -> None:
+    if not any(status.status == "ok" for status in statuses.values()):
+        reasons = "; ".join(f"{name}: {status.reason}" for name, status in statuses.items())
+        raise CaseError(f"no candidate ran ({reasons})")
 
 
 def _call_and_refill(call: Call, hidden: bool = False) -> None:

@@ -22,7 +22,7 @@ from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler
 from ..timing.turns import Turn, rounds
 from ..units import counted, significant
-from .numerics import Statuses, vet
+from .numerics import Examiner, Statuses, require_a_runner
 from .outcome import Candidate, TuneSettings, Tuning
 from .signature import Candidates
 from .standings import Standings
@@ -36,12 +36,34 @@ def race(
     incumbent: str | None = None,
 ) -> Tuning:
     """Find the fastest correct candidate. The call's own arguments are left as they are."""
+    with conditions.applied(), Randomness(conditions.device).kept():
+        examiner = Examiner(call, settings, conditions)
+        statuses = examiner.vet(candidates)
+        while True:
+            with _samplers(candidates, statuses, call, conditions, settings) as samplers:
+                winner = _Race(samplers, statuses, settings, conditions.device).run(incumbent)
+            # It may have won by no longer doing the work.
+            late = examiner.status_of(candidates[winner])
+            if late.status == "ok":
+                return Tuning(winner, statuses, incumbent)
+            statuses[winner] = Candidate("failed", f"after the race, {late.reason}")
+            require_a_runner(statuses)
+
+
+@contextlib.contextmanager
+def _samplers(
+    candidates: Candidates,
+    statuses: Statuses,
+    call: Call,
+    conditions: Conditions,
+    settings: TuneSettings,
+) -> Iterator[dict[str, Sampler]]:
+    """One for each candidate that is `ok`. On exit all is as before."""
     device = conditions.device
-    with conditions.applied(), Randomness(device).kept(), contextlib.ExitStack() as stack:
-        statuses = vet(candidates, call, settings, conditions)
-        runners = [name for name, status in statuses.items() if status.status == "ok"]
-        cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
-        flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
+    runners = [name for name, status in statuses.items() if status.status == "ok"]
+    cache = "warm" if settings.rotating_bytes == 0 else conditions.options.cache
+    flush = device.flush_instruction_cache if settings.flush_instruction_cache else None
+    with contextlib.ExitStack() as stack:
 
         def rotation_of(own: Call) -> Rotation:
             stack.enter_context(undone(own))
@@ -68,8 +90,7 @@ def race(
                     raise
                 statuses[name] = Candidate("failed", f"in the race, {first_line(error)}")
         with gc_paused(), heap.large_blocks_fresh():
-            winner = _Race(samplers, statuses, settings, device).run(incumbent)
-        return Tuning(winner, statuses, incumbent)
+            yield samplers
 
 
 def _keeps_state(call: Call) -> bool:

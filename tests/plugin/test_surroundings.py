@@ -219,6 +219,38 @@ def test_a_path_that_calls_settle_into_is_judged_too(project):
     assert "later calls take another path" in result.text
 
 
+def test_any_state_may_lead_to_the_later_path(project):
+    project.write("""
+        import types
+        import numpy as np
+
+        def by_a_name(state):
+            state.stage = {"cold": "warm", "warm": "hot", "hot": "hot"}[state.stage]
+            return state.stage == "hot"
+
+        def by_a_float(state):
+            state.weight /= 2
+            return state.weight < 0.2
+
+        def by_a_function(state):
+            state.next = {str: int, int: bool, bool: bool}[state.next]
+            return state.next is bool
+
+        def by_an_array(state):
+            state.count += 1
+            return state.count[0] > 2
+
+        @pytest.mark.parametrize("is_hot", [by_a_name, by_a_float, by_a_function, by_an_array])
+        def test_it(devperf, is_hot):
+            state = types.SimpleNamespace(stage="cold", weight=1.0, next=str, count=np.zeros(1))
+            later = 500 * float(os.environ.get("LATER", 1))
+            devperf(lambda x: steady(x, [5000, later][int(is_hot(state))]), X)
+    """)
+    project.run("--devperf-update")
+    assert project.run("--devperf").verdicts == ["pass"] * 4
+    assert project.run("--devperf", LATER=6).verdicts == ["regressed"] * 4
+
+
 def test_a_tensor_on_an_object_is_as_cold_as_one_in_a_closure(project):
     project.write("""
         import types

@@ -338,6 +338,39 @@ def test_a_change_in_place_is_timed_unless_the_test_has_made_it(fn):
     assert round(measure(fn, x, state).microseconds) == 100
 
 
+@pytest.mark.parametrize("is_remembered", [False, True])
+def test_a_remembered_result_is_no_set_up_but_a_buffer_for_it_is(is_remembered):
+    state, log = Plain(result=None), Log()
+
+    def square(x):
+        log.add(state.result is None)
+        spend(100)
+        if state.result is None:
+            state.result = x * x
+        elif not is_remembered:
+            state.result.numpy()[:] = (x * x).numpy()  # as a custom kernel, which torch doesn't see
+        return state.result
+
+    case = measure(square, torch.arange(4.0), log=log)
+    assert (set(log.timed), case.value.tolist()) == ({is_remembered}, [0, 1, 4, 9])
+
+
+def test_a_position_that_starts_at_zero_is_no_set_up():
+    reader, log = Plain(position=0, total=0, is_done=False), Log()
+
+    def read_to_the_end():
+        log.add(reader.position)
+        while reader.position < 8:
+            reader.total += reader.position
+            reader.position += 1
+            spend(100)
+        reader.is_done = True
+        return reader.total
+
+    measure(read_to_the_end, log=log)
+    assert (set(log.timed), reader.total) == ({0}, 28)
+
+
 def test_a_list_that_is_sorted_in_place_is_unsorted_for_each_call():
     def median(values):
         spend(100 if values == sorted(values) else 3700)

@@ -121,6 +121,31 @@ def test_a_candidate_that_remembers_results_by_address_cannot_win():
     assert (tuning.winner, tuning.candidates["remembering"].status) == ("honest", "failed")
 
 
+def test_a_candidate_that_stops_doing_the_work_cannot_win():
+    log = Log()
+
+    def tiring(x):
+        log.add(1)
+        return taking(1000)(x) if len(log.all) < 12 else torch.empty_like(x)
+
+    tuning = run({"slow": taking(2000), "tiring": tiring, "quick": taking(1000)})
+    assert (tuning.winner, tuning.candidates["tiring"].status) == ("quick", "failed")
+    assert tuning.candidates["tiring"].reason.startswith("after the race, wrong output")
+
+
+def test_a_candidate_gains_nothing_by_remembering_results_by_content():
+    known = {}
+
+    def remembering(x):
+        key = float(x[0, 0])
+        spend(10)
+        if key not in known:
+            known[key] = taking(2000)(x)
+        return known[key]
+
+    assert run({"honest": taking(1000), "remembering": remembering}).winner == "honest"
+
+
 def test_limits_rotation_and_the_instruction_cache():
     def turns(**settings):
         twins = {name: taking(1000, noise=0.3, seed=len(name)) for name in ("a", "bb")}

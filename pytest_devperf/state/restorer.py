@@ -50,6 +50,10 @@ class Restorer:
         self.written = self.snapshot.written(self.changes)
         self.differentiated = self.snapshot.differentiated(self.changes, self.written)
 
+    @property
+    def set_up_tensors(self) -> list[Tensor]:
+        return [tensor for snapshot in self._set_up for tensor in snapshot.reach.tensors]
+
     def rewind(self, changes: Changes) -> None:
         """Make ready for a call that meets all as the first did, as far as these changes go."""
         changes.undo()

@@ -17,7 +17,8 @@ def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
     call = first.call
     used = {id(t): t for t in (*call.arguments, *call.owned, *call.captured)}
     gradients = {id(tensor.grad) for tensor in first.reach.tensors if tensor.is_leaf}
-    others = [t for t in first.reach.tensors if id(t) not in used and id(t) not in gradients]
+    reached = *first.reach.tensors, *first.state.set_up_tensors
+    others = [t for t in reached if id(t) not in used and id(t) not in gradients]
     if not first.conditions.on_any_rank(count_bytes(others) >= notable_bytes):
         return list(used.values())
     if first.conditions.on_any_rank(compiled_versions()):  # watching would compile it again
@@ -41,6 +42,8 @@ class _Watch(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if getattr(func, "__name__", "") != "__get__":  # which only reads a shape or a dtype
+        result = func(*args, **(kwargs or {}))
+        is_property = getattr(func, "__name__", "") == "__get__"
+        if isinstance(result, Tensor) or not is_property:  # a shape or a dtype reads no values
             self.seen.update(map(id, tensors_in((args, kwargs))))
-        return func(*args, **(kwargs or {}))
+        return result

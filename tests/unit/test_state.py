@@ -591,6 +591,39 @@ def test_what_another_thread_writes_is_left_alone():
     assert len(server.inbox) == len(sent.all)
 
 
+@pytest.mark.parametrize("kind", ["count", "keys", "tensor"])
+def test_a_thread_that_writes_seldom_is_waited_for(kind):
+    server = Plain(count=0, keys={}, tensor=torch.zeros(1), calls=0)
+    sent, calls, stop = Log(), Log(), threading.Event()
+    writes = {
+        "count": lambda: setattr(server, "count", server.count + 1),
+        "keys": lambda: server.keys.setdefault(len(server.keys)),
+        "tensor": lambda: server.tensor.add_(1),
+    }
+
+    def receive():
+        while not stop.wait(0.06):
+            writes[kind]()
+            sent.add(1)
+
+    def serve():
+        calls.add(len(sent.all))
+        while len(calls.all) <= 2 and len(sent.all) == calls.all[-1]:  # to overlap with a write
+            stop.wait(0.001)
+        server.calls += 1
+        spend(1000)
+
+    thread = threading.Thread(target=receive)
+    thread.start()
+    try:
+        measure(serve)
+    finally:
+        stop.set()
+        thread.join()
+    assert server.count + len(server.keys) + int(server.tensor) == len(sent.all)
+    assert server.calls == 1
+
+
 def test_large_data_that_a_call_only_reaches_is_not_copied_in_memory():
     state = Plain(data=torch.ones(16 << 20), step=torch.zeros(1))
     call = Call(lambda: state, (), {})
@@ -598,6 +631,20 @@ def test_large_data_that_a_call_only_reaches_is_not_copied_in_memory():
         state.step += 1
     assert max(event.cpu_memory_usage for event in profile.events()) < state.data.nbytes / 10
     assert state.step == 0
+
+
+@pytest.mark.parametrize("use", ["set-up", "T", "data", "shape"])
+def test_a_tensor_that_is_held_deep_is_cold_if_its_values_are_used(use):
+    state = Plain(inner=Plain(table=None if use == "set-up" else torch.ones(512, 512)))
+
+    def read():
+        spend(100)
+        if state.inner.table is None:
+            state.inner.table = torch.ones(512, 512)
+        value = getattr(state.inner.table, use, state.inner.table)
+        return len(value) if use == "shape" else value.sum()
+
+    assert bool(measure(read).flushes) == (use != "shape")
 
 
 def test_a_limit_that_is_reached_is_named():

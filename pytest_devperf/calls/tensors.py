@@ -72,13 +72,26 @@ def _closure_values(fn: Any) -> Iterator[Any]:
 
 def graph_leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
     """The tensors to whose `.grad` a backward pass from these would add."""
-    pending = [tensor.grad_fn for tensor in tensors if tensor.grad_fn]
+    pending = [tensor.grad_fn for tensor in tensors if not _is_stale(tensor) and tensor.grad_fn]
     seen = set(pending)
     while pending:
         new = {node for node, _ in pending.pop().next_functions if node} - seen
         seen |= new
         pending += new
     return [node.variable for node in seen if hasattr(node, "variable")]
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    return not _is_stale(tensor) and tensor.is_leaf
+
+
+def _is_stale(tensor: Tensor) -> bool:
+    """Whether it is one of several views whose base has changed since, as FSDP's weights are."""
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
 
 
 def is_strided(tensor: Tensor) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..calls.call import Call
 from ..calls.deferred import Finisher
 from ..calls.randomness import Randomness
-from ..calls.tensors import by_storage, is_plain, tensors_in
+from ..calls.tensors import by_storage, is_leaf, is_plain, tensors_in
 from ..compat.torch_internals import tree_map
 from ..devices.protocol import Device
 from ..errors import CaseError
@@ -128,7 +128,7 @@ def _named_leaves(call: Call, with_parameters: bool) -> dict[str, Tensor]:
         named |= {f"a tensor of shape {list(t.shape)} #{key:x}": t for key, t in others.items()}
         for name, parameter in module.named_parameters() if isinstance(module, nn.Module) else ():
             named[f"the parameter {name.removeprefix('_orig_mod.')}"] = parameter
-    return {name: t for name, t in named.items() if t.requires_grad and t.is_leaf}
+    return {name: t for name, t in named.items() if t.requires_grad and is_leaf(t)}
 
 
 def _poison_outputs(call: Call, other: Effects | None) -> None:

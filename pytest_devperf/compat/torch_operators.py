@@ -101,7 +101,8 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for kind in types:
-            if kind is not Tensor:  # a subclass turns it into operators on plain tensors
+            # A subclass turns it into operators on plain tensors. `p.data` names Parameter here.
+            if kind.__torch_dispatch__ is not Tensor.__torch_dispatch__:
                 return NotImplemented
         return self.dispatch(func, args, kwargs or {})
 

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from ..calls.call import Call
-from ..calls.tensors import graph_leaves, is_plain, is_strided
+from ..calls.tensors import graph_leaves, is_leaf, is_plain, is_strided
 from ..compat.torch_internals import inner_tensors, sparse_parts
 from ..gc_pause import gc_paused
 from ..names import file_of, is_installed, names_in
@@ -250,9 +250,9 @@ class Reach:
             self._hold(View(tensor, path))
         if not is_plain(tensor):
             self._follow(inner_tensors(tensor), path)
-        if not tensor.is_leaf:
+        if not is_leaf(tensor):
             self._follow(graph_leaves([tensor]), f"{path}.leaves")
-        if tensor.is_leaf or tensor.retains_grad:
+        if is_leaf(tensor) or tensor.retains_grad:
             self._hold(Gradient(tensor, path))
         self._hold(TensorAttributes(tensor, path))
         hooks = Hooks(tensor, path)

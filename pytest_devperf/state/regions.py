@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 import torch
 from torch import Tensor, nn
 
-from ..calls.tensors import by_storage, extent
+from ..calls.tensors import by_storage, extent, is_leaf
 
 _ALIGNMENT = 256  # a copy starts as far past such a boundary as its original does
 
@@ -39,7 +39,7 @@ class Region:
             if isinstance(tensor, nn.Parameter):
                 twin = nn.Parameter(twin, tensor.requires_grad)
             twin.requires_grad_(tensor.requires_grad)
-            twin.grad = tensor.grad if tensor.is_leaf else None  # a call may read it
+            twin.grad = tensor.grad if is_leaf(tensor) else None  # a call may read it
         vars(twin).update(vars(tensor))  # such as the marks of `torch._dynamo.mark_dynamic`
         return twin
 

@@ -31,7 +31,7 @@ class Restorer:
         self._conditions = conditions
         self._repeat = repeat
         self._left_to_setup: set[Place] = set()
-        self._tables: dict[Table, set[Any]] = {}  # those that it added to, with their keys
+        self._tables: dict[Table, set[Any]] = {}  # those that it adds to, with the keys that stay
         self._set_up: list[Snapshot] = []  # of what the set-up holds
         self.snapshot = Snapshot.of(call, conditions.options.restore)
         too_large = self.snapshot.reach.too_large
@@ -66,7 +66,7 @@ class Restorer:
             if cell.place not in running:
                 cell.undo()
         for table, keys in self._tables.items():
-            # A table by address gains a key for each copy, and would soon spare all the work.
+            # Each call adds another key to a table of hooks, or to one by address.
             if not running and table.count() > len(keys) and not self._others.have_run():
                 for key in table.read().keys() - keys:
                     table.write(key, ABSENT)
@@ -84,7 +84,10 @@ class Restorer:
             if self._conditions.on_any_rank(reach.has_lazy_module):
                 self._start_from_the_second_call()
                 stack.callback(self.changes.undo)
+            self._tables = {table: set(table.read()) for table, _ in self._added_keys()}
             self._keep_set_up(outputs)
+            for table, key in self._added_keys():
+                self._tables[table].discard(key)
             self.snapshot = self.snapshot.renewed()
             if not self._call.setup:
                 stack.enter_context(self.later_changes_undone())
@@ -102,6 +105,11 @@ class Restorer:
             later = later.without(self.changes.places | self._left_to_setup)
             if again or not self._others.may_have_made(later):
                 self._own(later, again).undo()
+
+    def _added_keys(self) -> Iterator[tuple[Table, Any]]:
+        for cell in self.changes.cells:
+            if cell.before is ABSENT and isinstance(cell.holder, Table):
+                yield cell.holder, cell.key
 
     def _own(self, changes: Changes, again: Callable[[], object] | None) -> Changes:
         # One rank can't call again by itself.
@@ -134,9 +142,6 @@ class Restorer:
     def _keep_set_up(self, outputs: list[Tensor]) -> None:
         on_any_rank = self._conditions.on_any_rank
         filled = {cell.place: cell for cell in self.changes.filled_blanks}
-        for cell in filled.values():
-            if cell.before is ABSENT and isinstance(cell.holder, Table):
-                self._tables[cell.holder] = set(cell.holder.read())
         known = self.snapshot.reach.paths
         kept = {place: Snapshot(Reach({".": cell.after}, known)) for place, cell in filled.items()}
         for _ in range(2):  # the second trial is without what the first changed again

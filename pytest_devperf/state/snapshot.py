@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from torch import Tensor, nn
 
 from ..calls.call import Call
+from ..calls.tensors import is_leaf
 from ..compat.torch_internals import version_of
 from ..errors import CaseError
 from ..gc_pause import gc_paused
@@ -37,7 +38,7 @@ class Snapshot:
         if restores_objects:
             return Snapshot(Reach.of(call))
         given = [*call.arguments, *call.owned, *call.captured]
-        gradients = [tensor.grad for tensor in given if tensor.is_leaf and tensor.grad is not None]
+        gradients = [tensor.grad for tensor in given if is_leaf(tensor) and tensor.grad is not None]
         return Snapshot(Reach.of(call), only=[*given, *gradients])
 
     def _note_versions(self) -> None:
@@ -94,7 +95,7 @@ class Snapshot:
         """The leaves whose `.grad` was replaced, or added to."""
         replaced = {id(cell.holder.target) for cell in changes.gradients}
         added_to = set(map(id, written))
-        leaves = (tensor for tensor in self.reach.tensors if tensor.is_leaf)
+        leaves = (tensor for tensor in self.reach.tensors if is_leaf(tensor))
         return [leaf for leaf in leaves if id(leaf) in replaced or id(leaf.grad) in added_to]
 
     def _is_put_back(self, cell: Cell) -> bool:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..calls.tensors import is_leaf
 from ..compat.torch_internals import hook_tables, sparse_parts
 from .holders import ABSENT, WHOLE, Content, Holder, Layout, Table
 
@@ -35,7 +36,7 @@ class TensorAttributes(Holder):
     def read(self) -> Content:
         tensor = self.target
         content = {name: value for name, value in vars(tensor).items() if not name.startswith("_")}
-        content["requires_grad"] = tensor.is_leaf and tensor.requires_grad
+        content["requires_grad"] = is_leaf(tensor) and tensor.requires_grad
         return content
 
     def write(self, key: Any, value: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..calls.tensors import count_bytes, tensors_in
+from ..calls.tensors import count_bytes, is_leaf, tensors_in
 from ..compat.torch_internals import compiled_versions
 from ..errors import as_repeat
 from .first_call import FirstCall
@@ -16,7 +16,7 @@ def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
     """Those in plain sight count as used. If the rest are notable, one more call tells."""
     call = first.call
     used = {id(t): t for t in (*call.arguments, *call.owned, *call.captured)}
-    gradients = {id(tensor.grad) for tensor in first.reach.tensors if tensor.is_leaf}
+    gradients = {id(tensor.grad) for tensor in first.reach.tensors if is_leaf(tensor)}
     reached = *first.reach.tensors, *first.state.set_up_tensors
     others = [t for t in reached if id(t) not in used and id(t) not in gradients]
     if not first.conditions.on_any_rank(count_bytes(others) >= notable_bytes):

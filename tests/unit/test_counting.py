@@ -14,6 +14,7 @@ from pytest_devperf.dry.counting import count
 
 KIB = 1024
 X = torch.ones(16, 16)  # 1 KiB
+WEIGHT = nn.Parameter(X)
 TABLE = torch.ones(4096, 16)
 ROWS = torch.arange(16)  # 128 bytes, which choose 1 KiB of the table
 
@@ -34,6 +35,7 @@ def counts(call):
         pytest.param(lambda: X * X, 1, 2 * KIB, id="one input twice"),
         pytest.param(lambda: X + X[0].expand(16, 16), 1, 2 * KIB + 64, id="expanded"),
         pytest.param(lambda: X.t()[1:].unsqueeze(0).detach(), 0, 0, id="views"),
+        pytest.param(lambda: WEIGHT.data + 1, 1, 2 * KIB, id="a parameter's data"),
         pytest.param(lambda: torch.empty(1 << 20), 0, 0, id="an allocation"),
         pytest.param(lambda: torch.zeros_like(X), 1, KIB, id="a template"),
         pytest.param(lambda: torch.exp(X, out=torch.empty_like(X)), 1, 2 * KIB, id="out"),

@@ -256,6 +256,32 @@ def test_all_of_a_tensor_ends_as_after_one_call(fn, as_arguments):
     assert state_after(measure) == state_after(lambda fn, *args: fn(*args))
 
 
+def test_each_call_meets_only_the_hooks_that_the_first_one_met():
+    layer, log = nn.Linear(4, 4), Log()
+
+    def hooked(x):
+        log.add(len(layer._forward_hooks))
+        layer.register_forward_hook(lambda *_: None)
+        spend(100)
+        return layer(x)
+
+    measure(hooked, torch.ones(4), log=log)
+    assert (set(log.timed), len(layer._forward_hooks)) == ({0}, 1)
+
+
+def test_views_that_autograd_refuses_to_look_at_are_within_reach():
+    flat = torch.ones(8, requires_grad=True)
+    state = Plain(views=flat.split(4))
+
+    @torch.no_grad()
+    def step():
+        flat.mul_(2)
+        return state.views[0].sum()
+
+    step()
+    assert measure(step).value == 16
+
+
 def test_an_empty_output_is_resized_only_once():
     out, log = torch.empty(0), Log()
 

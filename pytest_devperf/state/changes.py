@@ -150,6 +150,15 @@ class Changes:
         kinds = (bool, int) if added else (bool,)
         return added + [c for c in self.cells if type(c.before) in kinds and not c.before]
 
+    def keys_once_undone(self, holder: Holder) -> set[Any]:
+        keys = set(holder.read())
+        for cell in self.cells:
+            if cell.holder is holder and cell.before is ABSENT:
+                keys.discard(cell.key)
+            elif cell.holder is holder and cell.key is not WHOLE:
+                keys.add(cell.key)
+        return keys
+
     def only(self, condition: Callable[[Change], bool]) -> "Changes":
         return Changes(filter(condition, self.all))
 

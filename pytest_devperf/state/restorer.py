@@ -84,10 +84,10 @@ class Restorer:
             if self._conditions.on_any_rank(reach.has_lazy_module):
                 self._start_from_the_second_call()
                 stack.callback(self.changes.undo)
-            self._tables = {table: set(table.read()) for table, _ in self._added_keys()}
+            added = (cell.holder for cell in self.changes.cells if cell.before is ABSENT)
+            tables = {holder for holder in added if isinstance(holder, Table)}
             self._keep_set_up(outputs)
-            for table, key in self._added_keys():
-                self._tables[table].discard(key)
+            self._tables = {table: self.changes.keys_once_undone(table) for table in tables}
             self.snapshot = self.snapshot.renewed()
             if not self._call.setup:
                 stack.enter_context(self.later_changes_undone())
@@ -105,11 +105,6 @@ class Restorer:
             later = later.without(self.changes.places | self._left_to_setup)
             if again or not self._others.may_have_made(later):
                 self._own(later, again).undo()
-
-    def _added_keys(self) -> Iterator[tuple[Table, Any]]:
-        for cell in self.changes.cells:
-            if cell.before is ABSENT and isinstance(cell.holder, Table):
-                yield cell.holder, cell.key
 
     def _own(self, changes: Changes, again: Callable[[], object] | None) -> Changes:
         # One rank can't call again by itself.

@@ -26,6 +26,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from measuring import Log, measure
 from torch import nn
+from torch.nn.utils import prune
 from virtual_machine import spend
 
 from pytest_devperf.calls.call import Call
@@ -267,6 +268,12 @@ def test_each_call_meets_only_the_hooks_that_the_first_one_met():
 
     measure(hooked, torch.ones(4), log=log)
     assert (set(log.timed), len(layer._forward_hooks)) == ({0}, 1)
+
+
+def test_a_module_whose_parameters_the_call_renames():
+    layer = nn.Linear(4, 4)
+    measure(lambda: prune.l1_unstructured(layer, "weight", 0.5).weight)
+    assert (layer.weight_mask.sum(), len(layer._forward_pre_hooks)) == (8, 1)
 
 
 def test_views_that_autograd_refuses_to_look_at_are_within_reach():

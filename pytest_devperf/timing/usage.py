@@ -1,11 +1,14 @@
 """Which of the tensors that a call can reach it uses, and so which must be cold."""
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..calls.frames import frames_of
 from ..calls.tensors import count_bytes, is_leaf, tensors_in
 from ..compat.torch_internals import compiled_versions
 from ..errors import as_repeat
@@ -21,17 +24,35 @@ def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
     others = [t for t in reached if id(t) not in used and id(t) not in gradients]
     if not first.conditions.on_any_rank(count_bytes(others) >= notable_bytes):
         return list(used.values())
-    if first.conditions.on_any_rank(compiled_versions()):  # watching would compile it again
+    if _runs_compiled_code(first):  # watching would compile it again
         return [*used.values(), *others]
     watch = _Watch()
-    first.state.changes.undo()
-    with as_repeat():
-        call.prepare()
-        with watch:
-            first.finish(call.invoke())
-    first.conditions.device.synchronize()
+    with _another_call(first) as work, watch:
+        work()
     watch.seen.update(map(id, first.state.written))
     return [*used.values(), *(tensor for tensor in others if id(tensor) in watch.seen)]
+
+
+def _runs_compiled_code(first: FirstCall) -> bool:
+    """What other tests have compiled must not change how this case is measured."""
+    on_any_rank = first.conditions.on_any_rank
+    versions = {id(version) for version, _ in compiled_versions()}
+    if not on_any_rank(versions):
+        return False
+    with _another_call(first) as work:
+        frames = frames_of(work, math.inf)
+    return on_any_rank(any(id(frame.code) in versions for frame in frames))
+
+
+@contextlib.contextmanager
+def _another_call(first: FirstCall) -> Iterator[Callable[[], object]]:
+    invoke = first.repeating(first.call.invoke)
+    first.state.restore_objects()
+    first.state.changes.undo()
+    with as_repeat():
+        first.call.prepare()
+        yield lambda: first.finish(invoke())
+    first.conditions.device.synchronize()
 
 
 class _Watch(TorchFunctionMode):

@@ -668,6 +668,7 @@ def test_large_data_that_a_call_only_reaches_is_not_copied_in_memory():
 
 @pytest.mark.parametrize("use", ["set-up", "T", "data", "shape"])
 def test_a_tensor_that_is_held_deep_is_cold_if_its_values_are_used(use):
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))  # as another test may have
     state = Plain(inner=Plain(table=None if use == "set-up" else torch.ones(512, 512)))
 
     def read():
@@ -678,6 +679,12 @@ def test_a_tensor_that_is_held_deep_is_cold_if_its_values_are_used(use):
         return len(value) if use == "shape" else value.sum()
 
     assert bool(measure(read).flushes) == (use != "shape")
+
+
+def test_all_that_compiled_code_can_reach_is_cold():
+    state = Plain(inner=Plain(table=torch.ones(512, 512)))
+    total = torch.compile(lambda: state.inner.table.sum(), backend="eager")
+    assert measure(lambda: spend(100) or total()).flushes
 
 
 def test_a_limit_that_is_reached_is_named():

@@ -64,15 +64,15 @@ def effects_of(
     own = on_copies(call, fn)
     grad_mode = torch.enable_grad() if backward else contextlib.nullcontext()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(Randomness(device).kept())
         stack.enter_context(grad_mode)
         if before or own.setup:
-            stack.enter_context(undone(own))
+            generators = stack.enter_context(undone(own, device)).reach.generators
             own.prepare()
         if before:
-            before(own)
+            with Randomness(device, generators).kept():
+                before(own)
         _poison_outputs(own, other)
-        writes = Writes(own, stack.enter_context(undone(own)))
+        writes = Writes(own, stack.enter_context(undone(own, device)))
         leaves = _named_leaves(own, backward)
         values = parts_of(_finished(own.invoke(), device))
         device.synchronize()

@@ -11,7 +11,6 @@ from torch import Tensor
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.footprint import bytes_beside
-from ..calls.randomness import Randomness
 from ..calls.tensors import graph_leaves, tensors_in
 from ..compat import virtual_gpu
 from ..compat.torch_internals import tree_map
@@ -67,7 +66,7 @@ def run_untimed(call: Call, conditions: Conditions) -> Any:
         if conditions.options.timed != "forward":
             stack.enter_context(torch.enable_grad())
             call = differentiable(call)
-            with undone(call), Randomness(conditions.device).kept():
+            with undone(call, conditions.device):
                 call.prepare()
                 outputs = require_differentiable(call.invoke())
                 with gradients_cleared(leaves_of(outputs)):

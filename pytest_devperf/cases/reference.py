@@ -69,7 +69,7 @@ class TimedReference:
         known = own.description
         request = Request(thorough=False, batch_calls=known.batch_calls)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(undone(self._call))
+            stack.enter_context(undone(self._call, self._conditions.device))
             with _blaming_the_reference():
                 passes = stack.enter_context(first_calls(self._call, self._conditions))
                 reference = repeated(passes.timed, known.work, known.signature, request)

@@ -213,11 +213,14 @@ class Devperf:
         item = self._item
         modes = self._take_options(code, options).by_mode()
         for own in modes:
-            case = make(self._conditions(own))
+            conditions = self._conditions(own)
+            case = make(conditions)
             ranked = self._runtime.cases.on_ranks(case, self._device, own.group)
             plugin = ranks_plugin(item.config) if own.group > 1 else None
             run = plugin.lead if isinstance(plugin, RankZero) else run_case
-            with _undone(None if own is modes[-1] else call):
+            with contextlib.ExitStack() as stack:
+                if call and own is not modes[-1]:
+                    stack.enter_context(undone(call, conditions.device))
                 result = run(item, ranked, own, origin_of(item, own))
             end_test_unless_measured(result)
         return case
@@ -252,10 +255,6 @@ class Devperf:
         self._options = self._options.updated({k: getattr(self._marked, k) for k in _FOR_ONE_CASE})
         self._setup = None
         return dataclasses.replace(options, code=fingerprint(self._item, code))
-
-
-def _undone(call: Call | None) -> contextlib.AbstractContextManager[object]:
-    return undone(call) if call else contextlib.nullcontext()
 
 
 def _is_our_mode(value: object, fn: Callable[..., Any]) -> bool:

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from torch import Tensor, nn
 
 from ..calls.call import Call
+from ..calls.randomness import Randomness
 from ..calls.tensors import is_leaf
 from ..compat.torch_internals import version_of
+from ..devices.protocol import Device
 from ..errors import CaseError
 from ..gc_pause import gc_paused
 from .changes import CURE, Cell, Changes, Write
@@ -123,11 +125,12 @@ def _differences(holder: Holder, old: Content) -> list[Cell]:
 
 
 @contextlib.contextmanager
-def undone(call: Call) -> Iterator[Snapshot]:
-    """On exit, all that the call can reach is as it was."""
+def undone(call: Call, device: Device) -> Iterator[Snapshot]:
+    """On exit, all that the call can reach is as it was, and so are the random generators."""
     snapshot = Snapshot.of(call)
     others = OtherWriters(snapshot.reach.mapped)
     try:
-        yield snapshot
+        with Randomness(device, snapshot.reach.generators).kept():
+            yield snapshot
     finally:
         others.left_out_of(snapshot.changes()).undo()

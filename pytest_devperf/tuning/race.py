@@ -9,7 +9,6 @@ from typing import Any
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
-from ..calls.randomness import Randomness
 from ..cases.effects import on_copies
 from ..cases.modes import first_calls
 from ..devices import heap
@@ -36,7 +35,7 @@ def race(
     incumbent: str | None = None,
 ) -> Tuning:
     """Find the fastest correct candidate. The call's own arguments are left as they are."""
-    with conditions.applied(), Randomness(conditions.device).kept():
+    with conditions.applied():
         examiner = Examiner(call, settings, conditions)
         statuses = examiner.vet(candidates)
         while True:
@@ -66,7 +65,7 @@ def _samplers(
     with contextlib.ExitStack() as stack:
 
         def rotation_of(own: Call) -> Rotation:
-            stack.enter_context(undone(own))
+            stack.enter_context(undone(own, device))
             first = stack.enter_context(first_calls(own, conditions)).timed
             stack.enter_context(first.repeatable())
             return Rotation(first, cache, settings.rotating_bytes)
@@ -75,7 +74,7 @@ def _samplers(
 
         def sampler_of(fn: Callable[..., Any]) -> Sampler:
             own = on_copies(call, fn)
-            if conditions.options.timed != "forward" or _keeps_state(own):
+            if conditions.options.timed != "forward" or _keeps_state(own, device):
                 return Sampler(rotation_of(own), device, before=flush)
             if not shared:
                 shared.append(rotation_of(own))
@@ -93,9 +92,9 @@ def _samplers(
             yield samplers
 
 
-def _keeps_state(call: Call) -> bool:
+def _keeps_state(call: Call, device: Device) -> bool:
     """Whether it changes an object of its own, which must be put back as the gate would."""
-    with undone(call) as snapshot, contextlib.suppress(Exception):  # the race will report it
+    with undone(call, device) as snapshot, contextlib.suppress(Exception):  # the race reports it
         call.prepare()
         call.invoke()
         return bool(snapshot.changes().cells)

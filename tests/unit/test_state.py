@@ -27,7 +27,7 @@ from hypothesis import strategies as st
 from measuring import Log, measure
 from torch import nn
 from torch.nn.utils import prune
-from virtual_machine import spend
+from virtual_machine import VirtualCpu, spend
 
 from pytest_devperf.calls.call import Call
 from pytest_devperf.errors import CaseError
@@ -660,7 +660,8 @@ def test_a_thread_that_writes_seldom_is_waited_for(kind):
 def test_large_data_that_a_call_only_reaches_is_not_copied_in_memory():
     state = Plain(data=torch.ones(16 << 20), step=torch.zeros(1))
     call = Call(lambda: state, (), {})
-    with torch.profiler.profile(profile_memory=True) as profile, undone(call):
+    device = VirtualCpu(torch.device("cpu"), 1)
+    with torch.profiler.profile(profile_memory=True) as profile, undone(call, device):
         state.step += 1
     assert max(event.cpu_memory_usage for event in profile.events()) < state.data.nbytes / 10
     assert state.step == 0

@@ -146,6 +146,17 @@ def test_a_candidate_gains_nothing_by_remembering_results_by_content():
     assert run({"honest": taking(1000), "remembering": remembering}).winner == "honest"
 
 
+def test_candidates_that_draw_get_the_same_random_numbers():
+    generator = torch.Generator().manual_seed(0)
+
+    def noisy(x):
+        return x + torch.rand(x.shape) + torch.rand(x.shape, generator=generator)
+
+    states = torch.get_rng_state(), generator.get_state()
+    assert run({"slow": taking(2000, noisy), "quick": taking(1000, noisy)}).winner == "quick"
+    assert all(map(torch.equal, states, (torch.get_rng_state(), generator.get_state())))
+
+
 def test_limits_rotation_and_the_instruction_cache():
     def turns(**settings):
         twins = {name: taking(1000, noise=0.3, seed=len(name)) for name in ("a", "bb")}

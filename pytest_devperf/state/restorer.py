@@ -157,7 +157,7 @@ class Restorer:
             self.rewind(rest)
         start = self.snapshot.renewed()
         if not self._conditions.is_virtual:  # where no kernel or replay writes anything
-            _erase(outputs, kept.values())
+            self._erase(outputs, kept.values())
         outcome = None
         with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
             outcome = self._repeat()
@@ -177,14 +177,21 @@ class Restorer:
         has_same_result = outcome is not None and not outcome.difference(self.outcome)
         return changed_again, bool(has_same_effects and has_same_result and not is_all_it_does)
 
+    def _erase(self, outputs: list[Tensor], set_up: Iterable[Snapshot]) -> None:
+        """If the set-up holds the whole result, a call must now compute it again or be found out.
 
-def _erase(outputs: list[Tensor], set_up: Iterable[Snapshot]) -> None:
-    """If the set-up holds the whole result, a call must now compute it again or be found out.
+        The trial puts the bytes back. Only torch's own new memory is touched, and never a file's.
+        """
+        memories = (region.bytes for each in set_up for region in each.regions)
+        held = {place_of(memory): memory for memory in memories if _is_private(memory)}
+        for region in self.snapshot.regions:
+            held.pop(place_of(region.bytes), None)
+        places = {place_of(output) for output in outputs if is_plain(output)}
+        if places <= held.keys():
+            for place in places:
+                held[place].zero_()
 
-    A trial puts the bytes back. A buffer that each call writes anew passes.
-    """
-    held = {place_of(region.bytes): region for each in set_up for region in each.regions}
-    places = {place_of(output) for output in outputs if is_plain(output)}
-    if places <= held.keys():
-        for place in places:
-            held[place].bytes.zero_()
+
+def _is_private(memory: Tensor) -> bool:
+    """Memory that numpy, a file or another process shares can't be resized."""
+    return memory.untyped_storage().resizable() and not (memory.is_cpu and memory.is_shared())

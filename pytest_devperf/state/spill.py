@@ -45,7 +45,8 @@ class Spill:
         try:
             offset = self._file.seek(0, 2)
             for chunk in memory.split(_CHUNK):
-                self._file.write(chunk.cpu().numpy().data)
+                # A copy, since a storage that numpy has seen can never be resized again.
+                self._file.write(chunk.to("cpu", copy=True).numpy().data)
             self._file.flush()
         except OSError as error:
             raise CaseError(

@@ -388,6 +388,28 @@ def test_a_remembered_result_is_no_set_up_but_a_buffer_for_it_is(is_remembered):
     assert (set(log.timed), case.value.tolist()) == ({is_remembered}, [0, 1, 4, 9])
 
 
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("source", ["a read-only file", "a file", "a view"])
+def test_a_result_that_is_only_looked_up_is_never_written(source, tmp_path):
+    path, table, state, log = tmp_path / "values", torch.ones(4), Plain(result=None), Log()
+    np.ones(4, np.float32).tofile(path)
+    sources = {
+        "a read-only file": lambda: torch.from_numpy(np.memmap(path, np.float32, "r")),
+        "a file": lambda: torch.from_file(str(path), shared=True, size=4),
+        "a view": lambda: table[:],
+    }
+
+    def load():
+        spend(100)
+        if state.result is None:
+            state.result = sources[source]()
+        log.add(float(state.result.sum()))
+        return state.result
+
+    measure(load)
+    assert set(log.all) == {4}
+
+
 def test_a_position_that_starts_at_zero_is_no_set_up():
     reader, log = Plain(position=0, total=0, is_done=False), Log()
 
@@ -655,6 +677,12 @@ def test_a_thread_that_writes_seldom_is_waited_for(kind):
         thread.join()
     assert server.count + len(server.keys) + int(server.tensor) == len(sent.all)
     assert server.calls == 1
+
+
+def test_a_large_storage_can_still_be_resized():
+    buffer = torch.ones(2 << 20)
+    measure(lambda: spend(100) or buffer[:4].sum())
+    assert len(buffer.resize_(4 << 20)) == 4 << 20
 
 
 def test_large_data_that_a_call_only_reaches_is_not_copied_in_memory():

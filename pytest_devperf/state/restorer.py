@@ -90,17 +90,22 @@ class Restorer:
             self._tables = {table: self.changes.keys_once_undone(table) for table in tables}
             self.snapshot = self.snapshot.renewed()
             if not self._call.setup:
-                stack.enter_context(self.later_changes_undone())
+                stack.enter_context(self.later_changes_undone(thorough=False))
             yield
 
     @contextlib.contextmanager
-    def later_changes_undone(self, again: Callable[[], object] | None = None) -> Iterator[None]:
-        """For what the first call didn't change, such as a step in every tenth call."""
+    def later_changes_undone(
+        self, again: Callable[[], object] | None = None, thorough: bool = True
+    ) -> Iterator[None]:
+        """For what the first call didn't change, such as a step in every tenth call.
+
+        Unless `thorough`, large memory is read only if torch has counted a write to it.
+        """
         snapshots = [snapshot.renewed() for snapshot in (self.snapshot, *self._set_up)]
         try:
             yield
         finally:
-            found = (each.changes(thorough=False).all for each in snapshots)
+            found = (each.changes(thorough).all for each in snapshots)
             later = Changes(change for changes in found for change in changes)
             later = later.without(self.changes.places | self._left_to_setup)
             if again or not self._others.may_have_made(later):

@@ -679,6 +679,19 @@ def test_a_thread_that_writes_seldom_is_waited_for(kind):
     assert server.calls == 1
 
 
+def test_a_later_write_that_torch_doesnt_count_is_undone():
+    state = Plain(steps=0, average=torch.ones(2 << 20))
+
+    def step():
+        spend(1000)
+        state.steps += 1
+        if state.steps % 5 == 0:
+            state.average.data[0] += 1
+
+    measure(step)
+    assert (state.steps, state.average[0]) == (1, 1)
+
+
 def test_a_large_storage_can_still_be_resized():
     buffer = torch.ones(2 << 20)
     measure(lambda: spend(100) or buffer[:4].sum())

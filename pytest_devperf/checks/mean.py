@@ -45,9 +45,10 @@ class Mean(Check):
         ratio = cost.ratio
         causes = [_described(cost, run.batch_calls)] if ratio != 1 else []
         threads = run.thread_seconds()
-        if threads and run.times and not subject.conditions.comm:
-            ratio += threads / len(run.times) / statistics.median(run.times)
-            causes.append(f"other threads work for {format_seconds(threads / run.calls)} a call")
+        if threads:
+            ratio += threads / statistics.median(run.times)
+            for_a_call = format_seconds(threads / run.batch_calls)
+            causes.append(f"other threads work for {for_a_call} a call")
         remarks = {"ratio": " and ".join(causes)} if causes else {}
         wanted = params.LONGEST_PERIOD * (params.TRIES if is_suspect else 1)
         if run.has_state and run.calls < wanted:

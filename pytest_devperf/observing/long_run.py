@@ -2,6 +2,7 @@
 
 import gc
 import math
+import statistics
 import sys
 from array import array
 from collections.abc import Callable, Collection
@@ -172,13 +173,21 @@ class LongRun:
         self._host_seconds += clock.now() - began
 
     def thread_seconds(self) -> float:
-        """The time that other Python threads have worked, less what the calls waited for."""
-        self._background.settle(always=True)
-        worked = self._background.seconds() - self._threads_at_start
-        if worked < params.RARE_SHARE * (clock.now() - self._began):
+        """The time that other Python threads work for a batch, less what a typical one waits."""
+        if self._conditions.comm or not self.times:
             return 0.0
-        waited = min(self._host_seconds, sum(self.times)) - self._own_cpu
-        return max(worked - max(waited, 0), 0)
+        if self._threads_have_worked() < params.RARE_SHARE * (clock.now() - self._began):
+            return 0.0
+        # A new thread may get its caller's core, and then that one batch waits for it.
+        self.take_up_to(2 * params.TRIES + 1)
+        batches = len(self.times)
+        typical = min(self._host_seconds / batches, statistics.median(self.times))
+        waited = max(typical - self._own_cpu / batches, 0)
+        return max(self._threads_have_worked() / batches - waited, 0)
+
+    def _threads_have_worked(self) -> float:
+        self._background.settle(always=True)
+        return self._background.seconds() - self._threads_at_start
 
     def held(self, collect: bool = False) -> Held:
         """A full collection of garbage is slow, so it must be asked for."""

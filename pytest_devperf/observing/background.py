@@ -16,6 +16,7 @@ def _native_threads() -> set[int]:
     if sys.platform != "linux":
         return set()
     python = {t.native_id for t in threading.enumerate() if not t.name.startswith("devperf-")}
+    python.add(threading.get_native_id())  # in a fork, the main thread's object has its old id
     return set(map(int, os.listdir("/proc/self/task"))) - python  # noqa: PTH208
 
 
@@ -25,6 +26,8 @@ class Background:
     def __init__(self) -> None:
         self.restless = False  # some thread never becomes idle
         self.outlasts = False  # work went on after a call had returned
+        self.has_seen_a_new_thread = False
+        self._threads = set(threading.enumerate())
         self._left_out = 0.0
         self._native: dict[int, float] = dict.fromkeys(_native_threads(), 0.0)
         self._seen = self.seconds()
@@ -44,6 +47,7 @@ class Background:
         """Wait until the threads are idle, if any has run since the last time."""
         if self.restless or threading.active_count() == 1:
             return
+        self.has_seen_a_new_thread |= not self._threads.issuperset(threading.enumerate())
         before = self.seconds()
         last = before
         quiet = params.TRIES - 1 if always else params.TRIES

@@ -176,14 +176,19 @@ class LongRun:
         """The time that other Python threads work for a batch, less what a typical one waits."""
         if self._conditions.comm or not self.times:
             return 0.0
-        if self._threads_have_worked() < params.RARE_SHARE * (clock.now() - self._began):
+        # One batch tells too little: Linux adds up a running thread's time only at each tick.
+        if not (self._background.has_seen_a_new_thread or self._threads_matter()):
             return 0.0
-        # A new thread may get its caller's core, and then that one batch waits for it.
         self.take_up_to(2 * params.TRIES + 1)
+        if not self._threads_matter():
+            return 0.0
         batches = len(self.times)
         typical = min(self._host_seconds / batches, statistics.median(self.times))
         waited = max(typical - self._own_cpu / batches, 0)
         return max(self._threads_have_worked() / batches - waited, 0)
+
+    def _threads_matter(self) -> bool:
+        return self._threads_have_worked() >= params.RARE_SHARE * (clock.now() - self._began)
 
     def _threads_have_worked(self) -> float:
         self._background.settle(always=True)

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import os
 import random
 import threading
 import time
@@ -188,12 +189,16 @@ def burn(seconds=2e-3):
         pass
 
 
+@pytest.mark.parametrize("is_a_fork", [False, True])
 @pytest.mark.parametrize("how", ["pool", "new thread"])
-def test_work_that_is_left_to_a_thread_counts(how):
+def test_work_that_is_left_to_a_thread_counts(how, is_a_fork, monkeypatch):
+    if is_a_fork:  # whose main thread keeps its parent's id
+        monkeypatch.setattr(threading.current_thread(), "_native_id", os.getppid())
     with ThreadPoolExecutor(1) as pool:
 
         def call(x):
             pool.submit(burn) if how == "pool" else threading.Thread(target=burn).start()
+            burn(3e-3)  # the caller's own time must not be set against the other thread's
             spend(1000)
             return x
 

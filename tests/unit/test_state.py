@@ -621,6 +621,16 @@ def test_what_another_process_writes_is_left_alone():
     assert int(progress) == total.value
 
 
+def measure_beside(other, fn, stop):
+    thread = threading.Thread(target=other)
+    thread.start()
+    try:
+        measure(fn)
+    finally:
+        stop.set()
+        thread.join()
+
+
 def test_what_another_thread_writes_is_left_alone():
     server, sent, stop = Plain(weight=torch.ones(4), inbox=[]), Log(), threading.Event()
 
@@ -636,13 +646,7 @@ def test_what_another_thread_writes_is_left_alone():
         spend(1000)
         return server.weight + 1
 
-    thread = threading.Thread(target=receive)
-    thread.start()
-    try:
-        measure(serve)
-    finally:
-        stop.set()
-        thread.join()
+    measure_beside(receive, serve, stop)
     assert len(server.inbox) == len(sent.all)
 
 
@@ -668,13 +672,7 @@ def test_a_thread_that_writes_seldom_is_waited_for(kind):
         server.calls += 1
         spend(1000)
 
-    thread = threading.Thread(target=receive)
-    thread.start()
-    try:
-        measure(serve)
-    finally:
-        stop.set()
-        thread.join()
+    measure_beside(receive, serve, stop)
     assert server.count + len(server.keys) + int(server.tensor) == len(sent.all)
     assert server.calls == 1
 

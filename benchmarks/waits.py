@@ -5,7 +5,7 @@ import statistics
 
 from .accuracy.models import MODELS
 from .accuracy.plans import cases
-from .accuracy.project import Project
+from .accuracy.project import AGAINST, Project
 
 TEN = "add", "gemv", "gemm", "softmax", "attention", "short_chain", "cat", "rms_norm", "mlp", "sort"
 
@@ -18,8 +18,9 @@ def waits(folder, rounds=3):
         "an update": (clean, "--devperf-update"),
         "clean": (clean,),
         "all failing": (slow,),
-        "paired, clean": (clean, "--devperf-against=HEAD"),
-        "paired, five models": (models, "--devperf-against=HEAD"),
+        "all reworded": ([[name, "reworded", 0] for name in TEN],),
+        "paired, clean": (clean, AGAINST),
+        "paired, five models": (models, AGAINST),
     }
     for _ in range(rounds):
         project.forget_baselines()

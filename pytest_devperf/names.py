@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import re
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
@@ -61,3 +62,8 @@ def parameter_names(fn: Callable[..., object]) -> set[str]:
         return set(inspect.signature(fn).parameters)
     except (TypeError, ValueError):  # torch's own functions have no signature
         return set()
+
+
+def package_name(name: str | None) -> str:
+    """In the one spelling by which installers compare it."""
+    return re.sub(r"[-_.]+", "-", name or "").lower()

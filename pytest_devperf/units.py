@@ -159,3 +159,8 @@ def format_slowing(ratio: float) -> str:
     if ratio < _MANY_TIMES:
         return f"{format_ratio(100 * (ratio - 1))}% slower"
     return f"{format_ratio(ratio)}× slower"
+
+
+def short_hash(value: object) -> str:
+    """Such as `#9dc1`. It shows a change, and is too short to give a secret away."""
+    return "#" + hashlib.sha256(ascii(value).encode()).hexdigest()[:4]

@@ -3,6 +3,7 @@
 import collections
 
 from .corpus import CHANGES, HALVES
+from .project import AGAINST
 from .tables import share
 
 OPTIONS = ("--devperf-checks=default,syncs",)
@@ -14,7 +15,7 @@ def changes(project, rounds):
     for _ in range(rounds):
         project.forget_baselines()
         project.corpus(False, *OPTIONS, "--devperf-update")
-        for tool, options in (("stored", ()), ("paired", ("--devperf-against=HEAD",))):
+        for tool, options in (("stored", ()), ("paired", (AGAINST,))):
             for applied, busy in ((True, False), (False, False), (False, True)):
                 with project.neighbour(busy):
                     record, seconds = project.corpus(applied, *OPTIONS, *options)

@@ -72,6 +72,25 @@ KERNELS = {
 }
 
 
+def _swiglu(gate, up):
+    return F.silu(gate) * up
+
+
+def _padded_conv(x, weight):
+    return F.conv2d(x, weight, padding=1)
+
+
+# They stream 4 to 16 MiB, which partly fits a cache that other tenants share.
+STREAMING = {
+    "large_rotary": lambda n: (_rotary, randn(32 * n, 512, 128), rand(512, 64), rand(512, 64)),
+    "large_transpose": lambda n: (lambda x: x.t().contiguous(), rand(2048 * n, 1024)),
+    "small_conv": lambda n: (_padded_conv, randn(8 * n, 16, 96, 96), randn(16, 16, 3, 3)),
+    "swiglu": lambda n: (_swiglu, *randn(2, 1024 * n, 1024)),
+    "layer_norm": lambda n: (lambda x: F.layer_norm(x, [1024]), randn(2048 * n, 1024)),
+    "split_heads": lambda n: (lambda x: x.transpose(1, 2).contiguous(), rand(8 * n, 512, 8, 64)),
+}
+
+
 def _dropout_norm(x, residual):
     return F.layer_norm(F.dropout(x, 0.1) + residual, x.shape[-1:])
 

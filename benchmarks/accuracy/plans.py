@@ -3,10 +3,14 @@
 import random
 
 from .changes import changes
-from .kernels import HELD_OUT, KERNELS
+from .kernels import HELD_OUT, KERNELS, STREAMING
 from .models import MODELS
+from .project import AGAINST
 
 PEER_TOLERANCE = 10
+# Losses of speed, in percent, at which a call takes 15% and 30% longer.
+LONGER_BY_15 = 13.04
+LONGER_BY_30 = 23.08
 
 
 def cases(*losses, kernels=KERNELS):
@@ -33,19 +37,36 @@ def _run(tool, busy, chosen, verdicts, seconds):
     return {"tool": tool, "busy": busy, "cases": chosen, "verdicts": verdicts, "seconds": seconds}
 
 
+def _ten():
+    """As a user's suite might have them: half of them stream more than a cache holds."""
+    kinds = (STREAMING, 5), (KERNELS, 4), (MODELS, 1)
+    return [name for kind, count in kinds for name in random.sample(list(kind), count)]
+
+
 def catches(project, rounds):
-    """Planted losses in all kernels and models. Each round records afresh, in quiet."""
-    everything = [*KERNELS, *MODELS]
-    clean, by_10, by_20, by_30 = (cases(loss, kernels=everything) for loss in (0, 10, 20, 30))
+    """Slowdowns that are committed, and that come with a package. Each round records afresh."""
     for _ in range(rounds):
+        names = _ten()
+        clean, slower = (cases(loss, kernels=names) for loss in (0, LONGER_BY_15))
         project.forget_baselines()
         yield _devperf(project, "update", False, clean, "--devperf-update")
-        saved = dict(zip(everything, project.peer(clean)[0], strict=True))
+        saved = dict(zip(names, project.peer(clean)[0], strict=True))
         yield _peer(project, False, clean, saved)
-        yield _peer(project, False, by_20, saved)
-        yield _devperf(project, "stored", False, by_20)
-        yield _devperf(project, "stored", True, by_30)
-        yield _devperf(project, "paired", False, by_10, "--devperf-against=HEAD")
+        yield _peer(project, False, slower, saved)
+        yield _devperf(project, "stored", False, slower)
+        project.install_dependency(LONGER_BY_30)
+        run = _devperf(project, "stored, slower package", False, clean)
+        yield run | {"cases": cases(LONGER_BY_30, kernels=names)}
+        project.install_dependency(0)
+
+
+def paired(project, rounds):
+    """Paired runs, unchanged and with a loss of 10%."""
+    for _ in range(rounds):
+        names = _ten()
+        for busy in (False, True):
+            yield _devperf(project, "paired", busy, cases("bare", kernels=names), AGAINST)
+        yield _devperf(project, "paired", False, cases(10, kernels=names), AGAINST)
 
 
 def noise(project, rounds):
@@ -59,7 +80,7 @@ def noise(project, rounds):
 
 def tight(project, rounds):
     """The smallest loss that a paired run catches."""
-    options = "--devperf-against=HEAD", "--devperf-tolerance=1.5"
+    options = AGAINST, "--devperf-tolerance=1.5"
     for _ in range(rounds):
         yield _devperf(project, "paired at 1.5%", False, cases(0, 3, kernels=HELD_OUT), *options)
 
@@ -83,7 +104,7 @@ def gpu(project, rounds):
     yield _devperf(project, "update", False, cases(0), "--devperf-update", quickly, option)
     project.spread_baselines([project.baselines()[1]], repeats=40)
     yield _devperf(project, tool, False, cases(5, 0), option)
-    yield _devperf(project, "paired", False, cases(0, 10), "--devperf-against=HEAD")
+    yield _devperf(project, "paired", False, cases(0, 10), AGAINST)
     for _ in range(4 * rounds):
         yield _devperf(project, tool, False, cases(*[0] * 10), option)
 
@@ -94,25 +115,27 @@ def cost(project, rounds):
     yield _devperf(project, "update", False, cases(0), "--devperf-update")
     project.spread_baselines([project.baselines()[1]], repeats=2)
     for turn in range(3 * rounds):
-        for mode, options in (("stored", ()), ("paired", ("--devperf-against=HEAD",))):
+        for mode, options in (("stored", ()), ("paired", (AGAINST,))):
             for checks in ("time", "default")[:: -1 if turn % 2 else 1]:
                 option = f"--devperf-checks={checks}"
                 yield _devperf(project, f"{mode}, {checks}", False, cases(0, 0), option, *options)
 
 
 def red(project, rounds):
-    """Whole runs of eight kernels and two models, unchanged, as pull requests would see them."""
-    against = "--devperf-against=HEAD"
+    """Whole runs as pull requests would see them: unchanged, and after harmless commits."""
     for _ in range(rounds):
-        names = [*random.sample(list(KERNELS), 8), *random.sample(list(MODELS), 2)]
-        chosen = cases("bare", kernels=names)
+        names = _ten()
+        unchanged, reworded = (cases(kind, kernels=names) for kind in ("bare", "reworded"))
         project.forget_baselines()
-        yield _devperf(project, "update", False, chosen, "--devperf-update")
+        yield _devperf(project, "update", False, unchanged, "--devperf-update")
         for busy in (False, True):
-            for _ in range(6):
-                yield _devperf(project, "stored", busy, chosen)
-            for _ in range(2):
-                yield _devperf(project, "paired", busy, chosen, against)
+            yield _devperf(project, "stored, unchanged", busy, unchanged)
+        for busy in (False, True):
+            for _ in range(3):
+                project.commit(README=str(random.random()))
+                yield _devperf(project, "stored, another file changed", busy, unchanged)
+            yield _devperf(project, "stored, all ten reworded", busy, reworded)
 
 
-PLANS = {plan.__name__: plan for plan in (red, catches, noise, tight, sharp, gpu, cost, changes)}
+_ALL = red, catches, paired, noise, tight, sharp, gpu, cost, changes
+PLANS = {plan.__name__: plan for plan in _ALL}

@@ -7,17 +7,19 @@ import os
 import types
 from time import perf_counter
 
+import dependency
 import torch
-from kernels import HELD_OUT, KERNELS
+from kernels import HELD_OUT, KERNELS, STREAMING
+from losses import LOSSES
 from models import MODELS
 
-# Each case is [kernel, planted loss in percent, a number that tells repeats apart].
+# Each case is [kernel, a number that tells repeats apart]. Its loss in percent is committed.
 CASES = json.loads(os.environ["CASES"])
 DEVICE = os.environ["DEVICE"]
 RECORDED_SECONDS = json.loads(os.environ["RECORDED_SECONDS"])  # by kernel
-PLANTING = True  # the base of a paired run has this off
 
-BARE = "bare"  # in place of a loss: the kernel as it is, without the code that plants one
+BARE = "bare"  # in place of a loss: the kernel without the code that plants one
+REWORDED = "reworded"  # likewise, but called by other code
 TWICE = "twice"  # likewise, but each call makes two
 
 _GPU_SCALE = 8
@@ -54,12 +56,30 @@ def _slowed_on_host(fn, extra):
     return slowed
 
 
+def _bare(fn):
+    def call(*args):
+        return fn(*args)
+
+    return call
+
+
+def _reworded(fn):
+    def call(*args):
+        result = fn(*args)
+        return result  # noqa: RET504
+
+    return call
+
+
 def _twice(fn):
-    def twice(*args):
+    def call(*args):
         fn(*args)
         return fn(*args)
 
-    return twice
+    return call
+
+
+_UNPLANTED = {BARE: _bare, REWORDED: _reworded, TWICE: _twice}
 
 
 def _slowed_on_gpu(fn, seconds, wait):
@@ -86,18 +106,18 @@ def _cycles_per_second(cycles=1 << 24):
     return cycles / start.elapsed_time(end) * 1e3
 
 
-def build(kernel, loss, wait):
+def build(kernel, repeat, wait):
     """With `wait`, a call lasts until the device is done, as a timer on the host needs."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
     with torch.device(DEVICE):
-        fn, *args = (KERNELS | HELD_OUT | MODELS)[kernel](1 if DEVICE == "cpu" else _GPU_SCALE)
-    if loss == BARE or (loss == TWICE and not PLANTING):
-        return fn, *args
-    if loss == TWICE:
-        return _Wrapped(fn, _twice(fn)) if isinstance(fn, torch.nn.Module) else _twice(fn), *args
-    extra = loss / (100 - loss) if PLANTING else 0.0
-    if DEVICE == "cpu":
+        builder = (KERNELS | HELD_OUT | STREAMING | MODELS)[kernel]
+        fn, *args = builder(1 if DEVICE == "cpu" else _GPU_SCALE)
+    loss = dependency.LOSS or LOSSES[f"{kernel}-{repeat}"]
+    extra = 0.0 if loss in _UNPLANTED else loss / (100 - loss)
+    if loss in _UNPLANTED:
+        slowed = _UNPLANTED[loss](fn)
+    elif DEVICE == "cpu":
         slowed = _slowed_on_host(fn, extra)
     else:
         slowed = _slowed_on_gpu(fn, extra and extra * RECORDED_SECONDS[kernel], wait)

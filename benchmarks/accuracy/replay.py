@@ -36,7 +36,7 @@ def _verdict(result, cases, refitted):
         [estimate] = stored_estimates([(baseline, measurement)])
     known = measurement, result.limit, result.criteria, cases, baseline, estimate
     evidence = Evidence(*known, other_side=base, can_confirm=measurement.processes == 1)
-    return judge(result, evidence).verdict
+    return judge(result, evidence.confirmed_by(result.confirmation)).verdict
 
 
 def _recording(baseline):

@@ -21,7 +21,7 @@ def _machine(run):
 
 
 def _planted(loss):
-    return 0 if loss == "bare" else loss
+    return 0 if isinstance(loss, str) else loss
 
 
 def verdict_table(runs):

@@ -125,10 +125,10 @@ def shallow_ends(top: Path) -> set[str]:
 def share_history(one: Path, other: Path) -> bool:
     """Whether either has the commit that the other has checked out."""
     heads = (git(top, "rev-parse", "HEAD").stdout.strip() for top in (one, other))
-    return any(map(_has_commit, (other, one), heads))
+    return any(map(has_commit, (other, one), heads))
 
 
-def _has_commit(top: Path, commit: str) -> bool:
+def has_commit(top: Path, commit: str) -> bool:
     return not git(top, "cat-file", "-e", f"{commit}^{{commit}}").returncode
 
 
@@ -197,7 +197,7 @@ def _submodules(top: Path, index: str) -> Iterator[tuple[str, str]]:
 
 
 def _require_commit(submodule: Path, commit: str) -> None:
-    if not _has_commit(submodule, commit):
+    if not has_commit(submodule, commit):
         fetch = _fetch_command(commit, git(submodule, "remote").stdout.split())
         command = shlex.join(["git", "-C", str(submodule), *fetch[1:]])
         raise InputError(f"the submodule {submodule} lacks the base's commit. Fetch it: {command}")

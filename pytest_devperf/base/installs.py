@@ -13,7 +13,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from ..errors import InputError
-from ..names import PACKAGE_FOLDERS
+from ..names import PACKAGE_FOLDERS, package_name
 from . import checkout
 
 _PROJECT_FILES = "pyproject.toml", "setup.cfg", "setup.py"
@@ -87,13 +87,13 @@ class Repository:
         self._projects = {top: "", self._rootdir: ""}  # the name that each folder declares
         for path in filter(Path.is_file, (top / file for file in files)):
             found = _DECLARED_NAME.search(path.read_text(encoding="utf-8", errors="replace"))
-            name = _normal(found[1] if found else None)
+            name = package_name(found[1] if found else None)
             self._projects[path.parent] = self._projects.get(path.parent) or name
 
     def installations(self) -> list[Installation]:
         found: dict[str, Installation] = {}
         for distribution in importlib.metadata.distributions():
-            name = _normal(distribution.metadata["Name"])
+            name = package_name(distribution.metadata["Name"])
             if name == "pytest-devperf":
                 continue
             own = self._installation(distribution, name)
@@ -125,7 +125,7 @@ class Repository:
             modules = _modules_in(folder) if is_project else {}
             for module in (m for m in modules if PACKAGE_FOLDERS & set(Path(_origin(m)).parts)):
                 for name in importlib.metadata.packages_distributions().get(module, ()):
-                    if _normal(name) != "pytest-devperf":
+                    if package_name(name) != "pytest-devperf":
                         yield Installation(importlib.metadata.distribution(name), folder, None)
 
     def other_clones(self) -> list[Path]:
@@ -184,10 +184,6 @@ def _origin(module: str, resolved: bool = True) -> str:
         if spec and spec.has_location and spec.origin:
             return os.path.realpath(spec.origin) if resolved else spec.origin
     return ""
-
-
-def _normal(name: str | None) -> str:
-    return re.sub(r"[-_.]+", "-", name or "").lower()
 
 
 def _same_text(one: Path, other: Path) -> bool:

@@ -8,9 +8,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import FrameType, ModuleType
 
+from ..files.libraries import loaded_libraries
 from ..names import PACKAGE_FOLDERS, file_of
 from ..workers.protocol import Side
-from .binaries import loaded_libraries
 
 _OWN_PACKAGE = __name__.partition(".")[0]
 _BUILD_IT = "Make it in the base's checkout too, with --devperf-against-build=COMMAND"

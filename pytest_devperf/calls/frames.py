@@ -5,7 +5,6 @@ import linecache
 import os
 import sys
 import sysconfig
-import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
@@ -18,6 +17,7 @@ from ..compat.torch_internals import never_compile
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(names.__file__).parent) + os.sep
+_READS_A_VARIABLE = type(os.environ).__getitem__.__code__
 _MOST_CALLERS = 16  # enough to get past torch's wrappers to the user's function
 
 
@@ -27,33 +27,32 @@ class Frame(NamedTuple):
     code: CodeType
     callers: list[CodeType]  # the nearest first
     space: dict[str, Any]  # its globals
-    values: list[Any]  # its arguments and closure, without tensors
+    values: dict[str, Any]  # its arguments and closure, without tensors
 
 
-def frames_of(work: Callable[[], object], most_events: float) -> list[Frame]:
-    """Watching slows Python several times, so it ends after so many events."""
-    seen: dict[int, tuple[Any, ...]] = {}
+def frames_of(work: Callable[[], object]) -> list[Frame]:
+    """One for each function that it calls, and one for each environment variable that it reads."""
+    seen: dict[object, tuple[Any, ...]] = {}
 
     # It calls no Python function, since torch.compile would take that for the user's.
     def watch(frame: FrameType, event: str, argument: object) -> None:
-        nonlocal most_events
-        most_events -= 1
-        if most_events < 0:
-            sys.setprofile(None)
+        if event != "call":
+            return
         code = frame.f_code
-        if event != "call" or id(code) in seen:
+        key = frame.f_locals["key"] if code is _READS_A_VARIABLE else id(code)
+        if key in seen:
             return
         callers: list[CodeType] = []
-        values = []
+        values = {}
         caller = frame.f_back
         if not code.co_filename.startswith(_TORCH):
             while caller and len(callers) < _MOST_CALLERS:
                 callers.append(caller.f_code)
                 caller = caller.f_back
-            for value in frame.f_locals.values():
+            for name, value in frame.f_locals.items():
                 if not issubclass(type(value), torch.Tensor):
-                    values.append(value)
-        seen[id(code)] = code, callers, frame.f_globals, values
+                    values[name] = value
+        seen[key] = code, callers, frame.f_globals, values
 
     never_compile(watch)
     before = sys.getprofile()
@@ -68,15 +67,8 @@ def frames_of(work: Callable[[], object], most_events: float) -> list[Frame]:
     return [Frame(*fields) for fields in seen.values()]
 
 
-def digest_of(frames: Iterable[Frame]) -> int:
-    """Of the user's code among them and the flags that it reads, wherever in its file it lies."""
-    parts = []
-    for code, _, space, _ in frames:
-        if is_users(code.co_filename):
-            constants = [each for each in code.co_consts if type(each) in (bool, int, float)]
-            flags = [space[name] for name in code.co_names if type(space.get(name)) is bool]
-            parts.append(repr((code.co_code, code.co_names, constants, flags)))
-    return zlib.crc32("".join(sorted(parts)).encode())
+def variables_read(frames: Iterable[Frame]) -> list[str]:
+    return [os.fsdecode(each.values["key"]) for each in frames if each.code is _READS_A_VARIABLE]
 
 
 def lines_run_by(work: Callable[[], object]) -> int:

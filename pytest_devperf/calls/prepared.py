@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ..records.breakdown import Breakdown
+from ..records.fingerprint import Facts
 from ..records.measurement import CacheMode, CaseInfo, Measurement
 from ..records.observation import Figures
 from ..records.readings import Block
@@ -20,6 +21,8 @@ class Request:
     batch_calls: int | None = None  # as on the other side of a pair
     checks: tuple[str, ...] = ()  # those to take observations for
     expected: dict[str, Figures] = field(default_factory=dict)  # its baseline's, by check
+    fingerprint: bool = False  # take one
+    known_code: Facts = ()  # from its baseline's fingerprint
     cache: CacheMode | None = None  # as its baseline's, in place of the mode that would be inferred
     winners: dict[str, str] = field(default_factory=dict)  # of autotuners on a real GPU, by kernel
 

@@ -92,6 +92,7 @@ def repeated(
             trace=traced.trace if traced else None,
             profiler_lingers=device.profiler_lingers,
             observations=observations,
+            fingerprint=subject.fingerprint() if request.fingerprint else None,
         )
         description = completed(description, first, subject, counts, request, kind)
         yield LocalCase(description, sampler, rotation, device, drift, is_builtin)

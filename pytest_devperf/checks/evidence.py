@@ -1,8 +1,9 @@
 """What the checks judge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..records.baseline import Baseline, software_difference
+from ..records.confirmation import Confirmation
 from ..records.finding import Criteria
 from ..records.limits import PeakBandwidth
 from ..records.measurement import Measurement, Trace
@@ -10,6 +11,7 @@ from ..records.observation import Figures, Observation
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule, most_pairs
 from ..stats.estimate import Estimate
+from ..stats.paired import paired_estimate
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,26 @@ class Evidence:
     other_side: Measurement | None = None  # the base, in a paired run
     can_confirm: bool = True  # whether more processes could be asked
     remark: str = ""  # on how the two sides were matched
+    confirmation: Confirmation | None = None  # of the comparison with a stored baseline
+
+    def confirmed_by(self, confirmation: Confirmation | None) -> "Evidence":
+        """Turns with the old code take the place of the comparison with the stored time."""
+        estimate = self.estimate
+        if confirmation and confirmation.old_turns and confirmation.new_turns:
+            estimate = paired_estimate(confirmation.old_turns, confirmation.new_turns)
+        return replace(self, estimate=estimate, confirmation=confirmation)
+
+    @property
+    def is_same_code(self) -> bool:
+        """Whether only the machine can have changed its time."""
+        return bool(self.confirmation and self.confirmation.by == "same code")
 
     @property
     def rule(self) -> DecisionRule:
         tolerance = self.criteria.tolerance_pct
         if not self.can_confirm:
-            return DecisionRule(tolerance, self.cases, self.processes)
-        if self.other_side:
+            return DecisionRule(tolerance, self.cases, self.compared)
+        if self.other_side or (self.estimate and self.estimate.paired):
             return DecisionRule(tolerance, self.cases, most_pairs(tolerance))
         return DecisionRule(tolerance, self.cases)
 
@@ -67,6 +82,11 @@ class Evidence:
     @property
     def processes(self) -> int:
         return self.measurement.processes
+
+    @property
+    def compared(self) -> int:
+        """The processes, or pairs of them, that the estimate rests on."""
+        return len(self.estimate.losses) if self.estimate else self.processes
 
     @property
     def traces(self) -> tuple[Trace | None, Trace | None]:

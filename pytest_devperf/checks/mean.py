@@ -57,7 +57,6 @@ class Mean(Check):
         # If the first call is the rare one, the ratio has that already.
         settled = 1.0 if subject.conditions.on_any_rank(cost.ratio != 1) else _settled(subject, run)
         figures = {"ratio": significant(ratio, 3), "settled": significant(settled, 3)}
-        figures["code"] = subject.code_digest
         if ratio != 1:
             by_chance = abs(cost.ratio - 1) / math.sqrt(cost.events) if cost.events else 0.0
             error = math.hypot(by_chance, params.RARE_COST_SD * (ratio - 1))
@@ -81,9 +80,10 @@ class Mean(Check):
         new = _multiple(least.figures, before)
         extra = math.log(new / old)
         error = math.hypot(_error(before), _error(least.figures), before.get("spread", 0))
+        losses = (0.0,) * evidence.compared if evidence.is_same_code else typical.losses
         estimate = replace(
             typical,
-            losses=tuple(loss + extra for loss in typical.losses),
+            losses=tuple(loss + extra for loss in losses),
             correction_sd=math.hypot(typical.correction_sd, error),
         )
         seconds = evidence.measurement.seconds_over_a_run(new)

@@ -126,7 +126,7 @@ class Memory(Check):
         parts += _at_the_peak(evidence.measurement.description.memory)
         parts.append(trace_difference(*evidence.traces))
         if is_faster:  # more processes may make that clear
-            settled = evidence.processes >= evidence.rule.most_processes
+            settled = evidence.compared >= evidence.rule.most_processes
         elif names == {"heap_bytes"} or "spread" in before:
             # Other threads allocate in Python's heap too, and inputs may be random.
             settled = evidence.processes >= params.TRIES

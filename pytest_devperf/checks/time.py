@@ -40,9 +40,23 @@ class Time(Check):
             "detectable_pct": round(-change_pct(detectable), 2),
             "cases": evidence.cases,
         }
+        if evidence.is_same_code:
+            reason = _as_recorded(evidence, estimate, evidence.baseline)
+            return self.finding("pass", reason, figures)
         reason = _reason(verdict, evidence, estimate, evidence.baseline)
+        confirmation = evidence.confirmation
+        if confirmation and confirmation.cause and verdict in ("regressed", "inconclusive"):
+            reason += f"; the stored time decides, since {confirmation.cause}"
+        settled = rule.is_settled(estimate) and not (confirmation and confirmation.awaits_turns)
         loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
-        return self.finding(verdict, reason, figures, rule.is_settled(estimate), math.exp(loss))
+        return self.finding(verdict, reason, figures, settled, math.exp(loss))
+
+
+def _as_recorded(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
+    if abs(change_pct(estimate.loss)) <= evidence.rule.tolerance_pct:
+        return _reason("pass", evidence, estimate, baseline)
+    text = _change(evidence, estimate, round(abs(change_pct(estimate.loss)), 2))
+    return f"{text}, which is the machine's doing: its code and environment are as recorded"
 
 
 def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
@@ -53,7 +67,7 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
         size = round(size, 2)  # as in `change_pct`, which tables show beside this text
     text = _change(evidence, estimate, size) + _allowance(evidence, estimate, baseline)
     units = ("pair of processes", "pairs of processes") if estimate.paired else _PROCESSES
-    where = counted(evidence.processes, *units)
+    where = counted(evidence.compared, *units)
     if verdict == "regressed":
         return _with_its_cause(f"{text} in {where}, beyond {allowed}", evidence)
     if verdict == "inconclusive":
@@ -78,6 +92,8 @@ def _change(evidence: Evidence, estimate: Estimate, size: float) -> str:
 
 def _allowance(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
     """The report scales the baseline's time by this, so the two figures agree."""
+    if estimate.paired and evidence.confirmation:
+        return f" beside its old code ({evidence.confirmation.commit[:10]})"
     scaling = math.log(evidence.measurement.seconds / baseline.seconds) - estimate.loss
     if estimate.paired or abs(scaling) <= 2 * params.USUAL_SD:
         return ""

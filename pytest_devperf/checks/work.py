@@ -120,7 +120,7 @@ def _with_the_time(evidence: Evidence) -> tuple[Verdict, bool]:
     estimate = evidence.estimate
     if not estimate or "time" not in (evidence.criteria.checks or ("time",)):
         return "pass", True
-    processes = evidence.processes
+    processes = evidence.compared
     is_last = processes >= evidence.rule.most_processes
     if estimate.low > _noise(estimate, processes) and (is_last or processes >= params.WITNESSES):
         return "regressed", True

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import dataclasses
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -38,13 +39,22 @@ def run(options: argparse.Namespace) -> int:
         holding = f" whose id holds {options.k!r}" if options.k else ""
         raise InputError(f"the records have no measured case{holding}, so nothing was accepted")
     started = datetime.fromisoformat(runs[-1].started).timestamp()
-    results = accept(store, propose(fit, drops=True), started)
+    results = accept(store, propose(fit, drops=True), started, _commit(runs))
     unwritten = [result for result in results if result.recordable and result.not_recorded]
     if unwritten:
         raise InputError(unwritten[0].not_recorded)
     noisy = [result for result in results if not result.recordable]
     print(*_account([r for r in results if r.recordable], [*noisy, *unfit], store), sep="\n")
     return 0 if fit and not noisy else 1
+
+
+def _commit(runs: list[Run]) -> str:
+    """The one that they all measured, if there is one."""
+    commits = {run.environment.get("commit") for run in runs}
+    if len(commits) > 1 or any(run.environment.get("dirty") for run in runs):
+        return ""
+    commit = str(commits.pop())
+    return commit if re.fullmatch("[0-9a-f]+", commit) else ""
 
 
 def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Result], list[Result]]:
@@ -71,7 +81,10 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
         baseline = (
             stored if stored and not stored.mismatch(latest.measurement.description) else None
         )
-        fit.append(dataclasses.replace(latest.with_readings(readings), baseline=baseline))
+        # What settled the case holds only against the entry that the run had.
+        confirmation = latest.confirmation if baseline == latest.baseline else None
+        pooled = latest.with_readings(readings)
+        fit.append(dataclasses.replace(pooled, baseline=baseline, confirmation=confirmation))
     return fit, unfit
 
 

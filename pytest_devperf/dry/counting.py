@@ -53,6 +53,7 @@ class Counted(NamedTuple):
     runs_compiled_code: bool
     native_us: float  # the cost of custom operators whose kernels nothing can see into
     unseen_seconds: float  # spent outside torch's own operators
+    arguments_hash: int  # of all its operators' calls, in whatever order
 
 
 def is_counting() -> bool:
@@ -115,6 +116,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._cleanup = contextlib.ExitStack()
         self._patches = contextlib.ExitStack()
         self._native_us = 0.0
+        self._arguments_hash = 0
         self._seconds = 0.0
         self._seen_seconds = 0.0
         self._runs_compiled_code = False
@@ -183,6 +185,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             runs_compiled_code=self._runs_compiled_code,
             native_us=self._native_us,
             unseen_seconds=self._seconds - self._seen_seconds,
+            arguments_hash=self._arguments_hash % 2**32,
         )
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -238,6 +241,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         results: list[Tensor],
     ) -> None:
         self._parameters.update((id(each), each) for each in tensors if type(each) is nn.Parameter)
+        self._arguments_hash += operations.hash_of(schema, arguments, tensors)
         is_alias = operations.is_alias(schema, tensors, results)
         if not is_alias:
             self._note_memory(schema, where, results)

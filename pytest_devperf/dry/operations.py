@@ -1,12 +1,14 @@
 """What one run of an operator amounts to."""
 
 import re
+import zlib
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..calls.global_state import is_tf32_allowed
+from ..calls.tensors import is_strided
 from ..compat.torch_operators import Schema, tensors_among
 from ..records.dtypes import respelt
 from .arithmetic import comparisons_of
@@ -29,6 +31,19 @@ def named(schema: Schema, args: Any, kwargs: Any) -> Arguments:
     if schema.namespace == "higher_order":
         return {"operands": [args, list(kwargs.values())]}
     return dict(zip(schema.arguments, args, strict=False)) | kwargs  # type: ignore[no-any-return]
+
+
+def hash_of(schema: Schema, arguments: Arguments, tensors: list[Tensor]) -> int:
+    """Of what picks the kernel and sizes its work. A float is data, such as a learning rate."""
+    layouts = [(tuple(t.shape), t.stride(), t.dtype) for t in tensors if is_strided(t)]
+    options = [value for value in arguments.values() if _is_an_option(value)]
+    return zlib.crc32(ascii((schema.full_name, layouts, options)).encode())
+
+
+def _is_an_option(value: object) -> bool:
+    if type(value) is list:
+        return all(type(item) is int for item in value)
+    return type(value) in (bool, int, str)
 
 
 def is_alias(schema: Schema, tensors: list[Tensor], results: list[Tensor]) -> bool:

@@ -67,7 +67,11 @@ class CaseRun:
     def request(self) -> Request:
         """For a first process that has nothing to be compared with."""
         return Request(
-            timed=self.is_timed, call_limit=self.max_time, checks=self.checks, winners=self.winners
+            timed=self.is_timed,
+            call_limit=self.max_time,
+            checks=self.checks,
+            fingerprint=self.is_timed,
+            winners=self.winners,
         )
 
     @property

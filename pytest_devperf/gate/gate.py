@@ -16,6 +16,7 @@ from ..workers.remote import RemoteCase
 from .case_count import CaseCount
 from .case_run import CaseRun
 from .fresh import FreshProcesses
+from .old_code import Repository
 from .paired import PairedSource
 from .passes import Progress, run_pass
 from .stored import StoredSource
@@ -33,6 +34,7 @@ class Gate:
     head: FreshProcesses
     base: Base | None = None  # in a paired run
     absence: Callable[[Origin], str] = lambda origin: NO_BASELINE  # for a case without an entry
+    repository: Repository | None = None  # which has the code that entries were recorded from
 
     def begin(self, run: CaseRun, case: Case, keep: Callable[[Result], None]) -> Trial | None:
         """Measure the case in its test. There is no trial if that fails.
@@ -68,7 +70,6 @@ class Gate:
 
     def confirm(self, trials: Sequence[Trial], write: Callable[[str], None]) -> None:
         """Settle the trials. This process must hold no fixture meanwhile."""
-        sides = [*self.base.sides, self.head] if self.base else [self.head]
         unclear = counted(sum(not trial.settled for trial in trials), "case")
         progress = Progress(write, f"measuring {unclear} again in fresh processes")
         for slot in itertools.count(1):
@@ -79,7 +80,11 @@ class Gate:
             due = due or [trial for trial in trials if trial.wants_profiler]  # after all samples
             if not due:
                 return
-            run_pass(slot, due, sides, progress)
+            run_pass(slot, due, self.head, progress, self._other_sides)
+
+    def _other_sides(self) -> Sequence[FreshProcesses]:
+        others = self.base or self.repository
+        return others.sides if others else ()
 
     def _finish_at_base(self, base: Base, origin: Origin) -> None:
         for variant in base.variants:
@@ -91,7 +96,8 @@ class Gate:
         if self.base:
             return PairedSource(run, self.head, self.count.total, self.base)
         entries = self.store.entries(run.origin.device_class)
-        return StoredSource(run, self.head, self.count.total, entries, self.absence)
+        cases = self.count.total
+        return StoredSource(run, self.head, cases, entries, self.absence, self.repository)
 
 
 def _not_measured(run: CaseRun, case: Case, error: CaseError, ran_before: bool) -> Result:

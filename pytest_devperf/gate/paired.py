@@ -1,5 +1,6 @@
 """Evidence from a case and its version at the base, which take turns."""
 
+import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..stats.fitting import fit_baseline, untimed_baseline
 from ..stats.paired import launch_offset_sd, paired_estimate
 from ..timing.turns import paired_readings
 from ..units import significant
+from ..workers.group import WorkerFault
 from ..workers.remote import RemoteCase
 from .case_run import CaseRun
 from .cold_start import with_first_call
@@ -121,6 +123,14 @@ class PairedSource:
         self._begin_pair(self._open_at_base(visit, self._like(case.description)), case)
         self._alone = None
 
+    def expect_process(self, visit: Visit) -> None:
+        if not self._alone:
+            with contextlib.suppress(WorkerFault):  # opening the case will report it
+                self._variant.processes.start(visit.slot, self._run.origin.ranks)
+
+    def end(self, why: str) -> None:
+        """The pairs so far stand."""
+
     def add_process(self, case: PreparedCase, visit: Visit) -> None:
         if self._alone:
             self._alone.add_process(case, visit)
@@ -188,6 +198,8 @@ class PairedSource:
             checks=self._run.checks,
             winners=self._run.winners,
             expected=other.figures,
+            fingerprint=self._run.is_timed,
+            known_code=other.code_facts,
             cache=None if other.cache_is_stated else other.signature.cache,
         )
 

@@ -43,9 +43,13 @@ class Progress:
 
 
 def run_pass(
-    slot: int, cases: Sequence[Measurable], sides: Sequence[FreshProcesses], progress: Progress
+    slot: int,
+    cases: Sequence[Measurable],
+    head: FreshProcesses,
+    progress: Progress,
+    other_sides: Callable[[], Sequence[FreshProcesses]] = tuple,
 ) -> None:
-    """Measure each case in this slot's processes, and end them. The head is the last side."""
+    """Measure each case in this slot's processes, and end them."""
     by_ranks = collections.defaultdict(list)
     for case in cases:
         by_ranks[case.origin.ranks].append(case)
@@ -57,9 +61,9 @@ def run_pass(
             for case in test:
                 progress.note(f"case {next(numbers)} of {len(cases)} in process {slot + 1}")
                 case.add_process(visit)
-            for side in sides:
+            for side in (*other_sides(), head):
                 side.finish_test()
-        sides[-1].pool.release_slot(slot, ranks)
+        head.pool.release_slot(slot, ranks)
 
 
 def _by_test(cases: list[Measurable]) -> Iterable[list[Measurable]]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ..calls.prepared import Request
 from ..records import asides
+from ..records.fingerprint import Fingerprint
 from ..records.measurement import Measurement
 from ..records.packing import PackedReadings
 from ..records.result import Result
@@ -57,10 +58,17 @@ class _Candidate:
             self.refusal = str(error)
         else:
             self.measurement = self.measurement.with_process(reading, case.description.observations)
+            self._keep_what_is_steady(case.description.fingerprint)
+
+    def _keep_what_is_steady(self, other: Fingerprint | None) -> None:
+        first = self.measurement.description
+        if first.fingerprint and other:
+            description = replace(first, fingerprint=first.fingerprint.confirmed_by(other))
+            self.measurement = replace(self.measurement, description=description)
 
     def _request(self) -> Request:
         """A peak can depend on random inputs, which only further processes show."""
-        request = Request.further(self.measurement)
+        request = replace(Request.further(self.measurement), fingerprint=self.measurement.is_timed)
         if self.processes < params.TRIES and self.measurement.observations("memory"):
             return replace(request, checks=tuple({*request.checks, "memory"}))
         return request
@@ -98,25 +106,22 @@ class Recorder:
         self._settings = settings
         self._head = head
         self._progress = Progress(progress, "measuring for the baselines in fresh processes")
-        self._least = settings.processes or params.TRIES
+        self._processes = settings.processes or params.TRIES
         if settings.target:  # counts are the same in every process
-            self._least = 1
-        self._most = settings.processes or params.MOST_PROCESSES
+            self._processes = 1
         self._proposals: dict[_Candidate, Proposal] = {}
 
     def record(
-        self, store: BaselineStore, results: Iterable[Result], started: float
+        self, store: BaselineStore, results: Iterable[Result], started: float, commit: str = ""
     ) -> list[Result]:
-        """Returns the results, judged on all their processes, with what became of each."""
+        """Returns the results, judged on all their processes, with what became of each.
+
+        `commit` is the one whose code they have measured, if there is one.
+        """
         cases = [_Candidate(result, self._head, self._settings.max_time) for result in results]
-        self._measure(cases, range(1, self._least))
+        self._measure(cases, range(1, self._processes))
         self._add_first_calls(cases)
         self._propose(cases)
-        for slot in range(self._least, self._most):
-            rough = [case for case in cases if self._proposals[case].is_rough(slot)]
-            if rough:
-                self._measure(rough, range(slot, slot + 1))
-                self._propose(rough)
         self._measure_again([c for c in cases if self._proposals[c].too_noisy and not c.refusal])
         self._add_breakdowns(cases)
         fit = []
@@ -129,10 +134,10 @@ class Recorder:
                 unfit.append(refused(proposal.result, case.refusal))
             else:
                 fit.append(proposal)
-        return [*accept(store, fit, started), *unfit]
+        return [*accept(store, fit, started, commit), *unfit]
 
     def _propose(self, cases: list[_Candidate]) -> None:
-        results = [case.result(self._least) for case in cases]
+        results = [case.result(self._processes) for case in cases]
         proposals = propose(results, self._settings.accepts_drops)
         self._proposals.update(zip(cases, proposals, strict=True))
 
@@ -143,14 +148,14 @@ class Recorder:
         if due:
             slot = max(case.processes for case in cases)
             profilings = [_Profiling(case, self._head) for case in due]
-            run_pass(slot, profilings, [self._head], self._progress)
+            run_pass(slot, profilings, self._head, self._progress)
             self._propose(due)
 
     def _add_first_calls(self, cases: list[_Candidate]) -> None:
         for case in cases:
             taken = len(case.measurement.observations("first_call"))
             if taken:
-                for _ in range(taken, self._least):
+                for _ in range(taken, self._processes):
                     case.measurement = with_first_call(case.measurement, self._head, case.origin)
 
     def _measure_again(self, cases: list[_Candidate]) -> None:
@@ -159,8 +164,8 @@ class Recorder:
             return
         before = {case: case.processes for case in cases}
         first_slot = max(before.values())
-        self._measure(cases, range(first_slot, first_slot + self._least))
-        complete = [case for case in cases if case.processes == before[case] + self._least]
+        self._measure(cases, range(first_slot, first_slot + self._processes))
+        complete = [case for case in cases if case.processes == before[case] + self._processes]
         for case in complete:
             readings = PackedReadings(case.measurement.readings[before[case] :])
             case.measurement = replace(case.measurement, readings=readings)
@@ -175,7 +180,7 @@ class Recorder:
             # A case that was confirmed has some of its readings already.
             due = [case for case in cases if case.processes <= slot and not case.refusal]
             if due:
-                run_pass(slot, due, [self._head], self._progress)
+                run_pass(slot, due, self._head, self._progress)
 
     def _start_ahead(self, slots: range) -> None:
         """Side by side, which is quicker. One that is still starting would disturb the samples."""

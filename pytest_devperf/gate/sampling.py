@@ -8,9 +8,9 @@ from ..stats import parameters as params
 
 
 def take_reading(
-    case: PreparedCase, max_time: float, passes: Callable[[Reading], bool] = lambda reading: False
+    case: PreparedCase, max_time: float, is_enough: Callable[[Reading], bool] = lambda half: False
 ) -> Reading:
-    """A few blocks, since more add little beside the process's offset. Half do if it `passes`."""
+    """A few blocks, since more add little beside the process's offset. Half may be enough."""
     reading: Reading = ()
     spent = 0.0
     while len(reading) < params.BLOCKS and spent < params.SLOW_CASE_SECONDS:
@@ -18,6 +18,6 @@ def take_reading(
         spent += reading[-1].elapsed
         if spent + reading[-1].elapsed > max_time:
             break
-        if len(reading) == params.BLOCKS // 2 and passes(reading):
+        if len(reading) == params.BLOCKS // 2 and is_enough(reading):
             break
     return reading

@@ -18,11 +18,15 @@ from .case_run import CaseRun
 from .cold_start import with_first_call
 from .fresh import FreshProcesses, Visit
 from .locating import with_breakdown
+from .old_code import Confirmer, Repository
 from .sampling import take_reading
 
 
 class StoredSource:
-    """Takes one reading from each process, and compares them all with the entry."""
+    """Takes one reading from each process, and compares them all with the entry.
+
+    On a CPU, the processes after the first also take turns with the old code where they can.
+    """
 
     evidence: Evidence
 
@@ -33,6 +37,7 @@ class StoredSource:
         cases: int,
         entries: Mapping[str, Baseline],
         absence: Callable[[Origin], str],
+        repository: Repository | None = None,
     ) -> None:
         """`entries` are those of the case's device class, and `absence` says why it has none."""
         self._run = run
@@ -40,6 +45,8 @@ class StoredSource:
         self._cases = cases
         self._absence = absence
         self._stored = entries.get(run.origin.key)
+        self._repository = repository
+        self._confirmer: Confirmer | None = None
 
     @property
     def ran_before(self) -> bool:
@@ -49,20 +56,32 @@ class StoredSource:
     def request(self) -> Request:
         request = self._run.request
         stored = self._stored
-        if stored is None or self._run.settings.update:
-            request = replace(request, long_look=True)  # it may become a baseline
+        known_code = stored.fingerprint.code if stored and stored.fingerprint else ()
+        if not known_code or self._run.settings.update:
+            request = replace(request, long_look=True)  # its code is new, or it may be recorded
         if stored is None:
             return request
         if not stored.is_timed or stored.seconds <= self._run.max_time:
             # A case that has become too slow for its budget has regressed, and must not be skipped.
             request = replace(request, call_limit=None)
-        return replace(request, expected=stored.checks or {}, cache=stored.inferred_cache)
+        expected = stored.checks or {}
+        return replace(
+            request, expected=expected, known_code=known_code, cache=stored.inferred_cache
+        )
 
     @property
     def further_request(self) -> Request:
         request = Request.further(self.evidence.measurement)
         retried = (c.name for c in CHECKS if c.takes_retries and c.name in self._run.checks)
-        return replace(request, checks=tuple({*request.checks, *retried}))
+        request = replace(request, checks=tuple({*request.checks, *retried}))
+        if self._takes_turns:  # both sides need batches of one size
+            return replace(request, batch_calls=self.evidence.measurement.description.batch_calls)
+        return request
+
+    @property
+    def _takes_turns(self) -> bool:
+        confirmation = self.evidence.confirmation
+        return bool(confirmation and confirmation.by == "old code")
 
     def begin(self, case: PreparedCase) -> None:
         run = self._run
@@ -81,8 +100,9 @@ class StoredSource:
                 criteria = replace(criteria, floor_limit_gbps=baseline.limit.gbps)
         else:
             limit = run.limit(description)
-        passes = functools.partial(self._clearly_passes, baseline, description)
-        readings = [take_reading(case, run.max_time, passes)] if run.is_timed else []
+        self._confirmer = self._confirmer_of(baseline, description)
+        is_enough = functools.partial(self._is_enough, baseline, description)
+        readings = [take_reading(case, run.max_time, is_enough)] if run.is_timed else []
         measurement = Measurement(description, PackedReadings(readings), case.details())
         self.evidence = Evidence(
             measurement,
@@ -98,10 +118,25 @@ class StoredSource:
     def begin_again(self, case: PreparedCase, visit: Visit) -> None:
         self.begin(case)
 
+    def expect_process(self, visit: Visit) -> None:
+        if self._confirmer and self._takes_turns:
+            self._confirmer.start(visit)
+            self._update(self.evidence.measurement)
+
     def add_process(self, case: PreparedCase, visit: Visit) -> None:
+        if self._confirmer and self._takes_turns:
+            self._confirmer.take_turns(case, visit, self.further_request)
+            self._update(self.evidence.measurement)
         so_far = self.evidence.measurement
-        reading = take_reading(case, self._run.max_time) if so_far.is_timed else ()
+        reading: Reading = ()
+        if so_far.is_timed:
+            reading = take_reading(case, self._run.max_time, lambda half: self._takes_turns)
         self._update(so_far.with_process(reading, case.description.observations))
+
+    def end(self, why: str) -> None:
+        if self._confirmer:
+            self._confirmer.give_up(why)
+            self._update(self.evidence.measurement)
 
     def add_first_call(self) -> None:
         self._update(with_first_call(self.evidence.measurement, self._head, self._run.origin))
@@ -110,13 +145,32 @@ class StoredSource:
         measurement = with_breakdown(self.evidence.measurement, case)
         self.evidence = replace(self.evidence, measurement=measurement)
 
-    def _clearly_passes(self, baseline: Baseline | None, case: CaseInfo, first: Reading) -> bool:
+    def _confirmer_of(self, baseline: Baseline | None, case: CaseInfo) -> Confirmer | None:
+        """An accelerator's stored times are reliable, and a slower card is a finding."""
+        run = self._run
+        is_timed = baseline and baseline.is_timed and run.is_timed
+        if not (baseline and is_timed and self._repository and run.origin.device == "cpu"):
+            return None
+        return Confirmer(run, baseline, case, self._repository)
+
+    @property
+    def _rule(self) -> DecisionRule:
+        return DecisionRule(self._run.criteria.tolerance_pct, self._cases)
+
+    def _is_enough(self, baseline: Baseline | None, case: CaseInfo, first: Reading) -> bool:
+        """Half a reading is, if it clearly passes or if the stored time won't decide."""
         [estimate] = estimates_of([(baseline, Measurement(case, PackedReadings([first])))])
         if not estimate or self._run.settings.update:
             return False
-        rule = DecisionRule(self._run.criteria.tolerance_pct, self._cases)
-        return rule.is_settled(estimate) and estimate.high < rule.threshold / 2
+        rule = self._rule
+        confirmation = self._confirmer.confirmation(estimate, rule) if self._confirmer else None
+        if confirmation and confirmation.by != "baseline":
+            return True
+        return rule.is_settled(estimate) and rule.is_clearly_fine(estimate)
 
     def _update(self, measurement: Measurement) -> None:
         [estimate] = estimates_of([(self.evidence.baseline, measurement)])
-        self.evidence = replace(self.evidence, measurement=measurement, estimate=estimate)
+        evidence = replace(self.evidence, measurement=measurement, estimate=estimate)
+        if self._confirmer and estimate:
+            evidence = evidence.confirmed_by(self._confirmer.confirmation(estimate, self._rule))
+        self.evidence = evidence

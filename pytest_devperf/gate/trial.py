@@ -43,7 +43,13 @@ class Source(Protocol):
     def begin_again(self, case: PreparedCase, visit: Visit) -> None:
         """Drop the evidence so far, and take this process for the first."""
 
+    def expect_process(self, visit: Visit) -> None:
+        """Start the other side's process, so that the two start at the same time."""
+
     def add_process(self, case: PreparedCase, visit: Visit) -> None: ...
+
+    def end(self, why: str) -> None:
+        """No further process will come."""
 
     def add_first_call(self) -> None:
         """Time the first call once more, in a process of its own."""
@@ -93,7 +99,9 @@ class Trial:
     @property
     def _looks_slower(self) -> bool:
         evidence = self.source.evidence
-        return bool(evidence.estimate and evidence.estimate.loss > evidence.rule.threshold)
+        if not evidence.estimate or evidence.is_same_code:
+            return False
+        return evidence.estimate.loss > evidence.rule.threshold
 
     @property
     def wants_profiler(self) -> bool:
@@ -172,6 +180,8 @@ class Trial:
         self.result = replace(self.result, findings=findings, recordable=False)
 
     def _measure(self, visit: Visit) -> None:
+        if not self._void:
+            self.source.expect_process(visit)
         request = self.source.request if self._void else self.source.further_request
         case = self._head.open(self.origin, visit, request)
         if self._void:
@@ -226,6 +236,8 @@ class Trial:
         if self._void:
             self._fail(f"{self._void}, and no other can measure it: {why}")
             return
+        self.source.end(why)
+        self.result = self._judged(self.source.evidence)
         if self.wants_process or self._would_be_confirmed:
             evidence = replace(self.source.evidence, can_confirm=False)
             where = "in place" if evidence.processes == 1 else "on fewer processes than wanted"

@@ -2,6 +2,7 @@
 
 import collections
 import math
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from ..records.codec import decode
 from ..records.finding import Criteria
 from ..records.result import Result
 from ..stats import parameters as params
-from ..stats.decision import DecisionRule
+from ..stats.decision import is_far_slower
 from ..stats.estimate import Estimate
 from ..stats.fitting import Fit, figures_of, fit_baselines, untimed_baseline, with_known_spread
 from ..stats.probe_model import fitted_probes
@@ -46,17 +47,6 @@ class Proposal(NamedTuple):
             return False
         return bool(self.entry != self.result.baseline or self.winner)
 
-    def is_rough(self, processes: int) -> bool:
-        """Whether it has a new time from at least so many processes, which more would sharpen."""
-        old = self.result.baseline
-        entry = self.entry
-        criteria = self.result.criteria
-        is_new = entry.is_timed and not (old and old.probes == entry.probes)
-        if self.too_noisy or not is_new or entry.processes < processes:
-            return False
-        rule = DecisionRule(criteria.tolerance_pct if criteria else params.TOLERANCE_PCT)
-        return entry.spread / math.sqrt(entry.processes) > params.BASELINE_ERROR * rule.threshold
-
 
 def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
     """A figure moves only by its own check's verdict. So diffs are small, and losses add up.
@@ -86,18 +76,35 @@ def _with_time(result: Result, evidence: Evidence, fit: Fit, drops: bool) -> Pro
     estimate = evidence.estimate
     if not (old and estimate):
         return _replacement(result, fit, evidence.max_spread)
-    verdict = evidence.rule.verdict(estimate)
-    is_slower = verdict != "pass" or any(finding.check == "work" for finding in result.failures)
+    verdict = "pass" if evidence.is_same_code else evidence.rule.verdict(estimate)
+    has_more_work = any(finding.check == "work" for finding in result.failures)
+    is_slower = verdict != "pass" or has_more_work or _might_fail_next_time(evidence, estimate)
     if verdict == "improved" or (drops and is_slower):
         return _replacement(result, fit, evidence.max_spread)
+    fingerprint = old.fingerprint
+    if drops and _needs_a_new_fingerprint(old, evidence):
+        fingerprint = fit.baseline.fingerprint
     if drops and (result.verdict == "regressed" or _is_outdated(old, evidence)):
         # The time has passed, so what it has lost must still count towards the next failure.
         seconds = fit.baseline.seconds / max(math.exp(estimate.low), 1)
-        entry = _rescaled(fit.baseline, seconds, evidence)
+        entry = replace(_rescaled(fit.baseline, seconds, evidence), fingerprint=fingerprint)
         return _replacement(result, fit._replace(baseline=entry), evidence.max_spread)
-    if _has_same_limit(old, evidence):
-        return Proposal(result, old)
-    return Proposal(result, _rescaled(old, old.seconds, evidence))
+    entry = old if _has_same_limit(old, evidence) else _rescaled(old, old.seconds, evidence)
+    return Proposal(result, replace(entry, fingerprint=fingerprint))
+
+
+def _might_fail_next_time(evidence: Evidence, estimate: Estimate) -> bool:
+    """The old code will judge it more sharply than the stored time could."""
+    if evidence.confirmation and evidence.confirmation.awaits_turns:
+        return True
+    highest = estimate.loss + params.PASS_Z * estimate.standard_error
+    return estimate.paired and highest > evidence.rule.threshold
+
+
+def _needs_a_new_fingerprint(old: Baseline, evidence: Evidence) -> bool:
+    """While the old code can be run it stays the yardstick, so that small losses add up."""
+    confirmation = evidence.confirmation
+    return not old.fingerprint or bool(confirmation and confirmation.by == "baseline")
 
 
 def _is_outdated(old: Baseline, evidence: Evidence) -> bool:
@@ -157,15 +164,19 @@ def _with_figures(proposal: Proposal) -> Proposal:
     return Proposal(result, replace(entry, checks=checks or None), too_noisy)
 
 
-def accept(store: BaselineStore, proposals: Sequence[Proposal], recorded: float) -> list[Result]:
+def accept(
+    store: BaselineStore, proposals: Sequence[Proposal], recorded: float, commit: str = ""
+) -> list[Result]:
     """Write what has changed. Each result comes back with whether it was written, or why not.
 
-    `recorded` is when the cases were measured, in seconds since 1970.
+    `recorded` is when the cases were measured, in seconds since 1970, and `commit` on what code.
     """
+    recording = uuid.uuid4().hex[:12]
     by_class = collections.defaultdict(list)
     for proposal in proposals:
         if proposal.is_a_change:
-            by_class[proposal.result.origin.device_class].append(proposal)
+            entry = _signed(proposal.entry, recording, commit)
+            by_class[proposal.result.origin.device_class].append(proposal._replace(entry=entry))
     errors = {}
     for device_class, changes in by_class.items():
         try:
@@ -183,6 +194,14 @@ def accept(store: BaselineStore, proposals: Sequence[Proposal], recorded: float)
         else:
             results.append(result)
     return results
+
+
+def _signed(entry: Baseline, recording: str, commit: str) -> Baseline:
+    """A fingerprint that an earlier update has written goes on naming that one."""
+    fingerprint = entry.fingerprint
+    if not fingerprint or fingerprint.recording:
+        return entry
+    return replace(entry, fingerprint=replace(fingerprint, recording=recording, commit=commit))
 
 
 def _write(
@@ -210,7 +229,10 @@ def _evidence(result: Result, estimate: Estimate | None, cases: int) -> Evidence
     time = result.findings[0]  # or without that check, whatever says why the case is new
     criteria = result.criteria or Criteria(params.TOLERANCE_PCT)
     known = result.measurement, result.limit, criteria, int(time.figures.get("cases", cases))
-    return Evidence(*known, result.baseline, estimate, time.reason, can_confirm=False)
+    evidence = Evidence(*known, result.baseline, estimate, time.reason, can_confirm=False)
+    if not estimate or is_far_slower(estimate):
+        return evidence
+    return evidence.confirmed_by(result.confirmation)
 
 
 def _replacement(result: Result, fit: Fit, max_spread: float) -> Proposal:

@@ -38,4 +38,5 @@ def judge(case: Result, evidence: Evidence) -> Result:
         code=case.code,
         recordable=case.recordable and is_sound and failed.isdisjoint(FLOORS),
         compute_limit=case.compute_limit,
+        confirmation=evidence.confirmation,
     )

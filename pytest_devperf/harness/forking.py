@@ -21,19 +21,14 @@ def fork_server(config: pytest.Config) -> ForkServer:
 
 
 def start_early(config: pytest.Config) -> None:
-    """Where workers are sure to be needed, it imports torch while this process does.
-
-    Most other runs need none, and so import torch only once.
-    """
+    """It imports torch while this process does, which adds nothing to the wait."""
     option = config.getoption
     shared = option("numprocesses", None) or hasattr(config, "workerinput")
     serving = config.pluginmanager.has_plugin(WORKER_PLUGIN) or "TORCHELASTIC_RUN_ID" in os.environ
     one_core = hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == 1
     is_in_the_way = shared or serving or one_core or option("collectonly")
-    flags = "update", "update_only", "against"
-    needs_forks = any(option(f"devperf_{flag}") for flag in flags) and not option("devperf_spawn")
     target = str(option("devperf_target") or "").strip().lower()
     if target and (target != "cpu" or not option("devperf_against")):
         return
-    if needs_forks and not is_in_the_way:
+    if not (is_in_the_way or option("devperf_spawn")):
         fork_server(config).start()

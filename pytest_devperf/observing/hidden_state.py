@@ -15,7 +15,7 @@ from ..state.objects import attributes_of
 _CONTAINERS = list, dict, set, collections.deque
 _CLOCKS = {"time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns"}
 _MOST_ITEMS = 32  # a larger container is data, and holds no counters
-_DEPTH = 3  # reaches `self.stats.count`, and stays quick
+DEPTH = 3  # reaches `self.stats.count`, and stays quick
 
 
 class _Sequence:
@@ -68,15 +68,15 @@ class HiddenState:
         for code, _, space, values in self._frames:
             names = set(code.co_names)
             found = [(id(space), name, space[name]) for name in names if name in space]
-            found += [(id(value), "", value) for value in values if type(value) not in ATOMS]
-            for _ in range(_DEPTH):
+            found += [(id(each), "", each) for each in values.values() if type(each) not in ATOMS]
+            for _ in range(DEPTH):
                 for owner, name, value in found:
                     count = _count(value)
                     if count is not None:
                         counts[owner, name] = count
                     if type(value) in (list, collections.deque):
                         self._sequences.setdefault(id(value), _Sequence(value))
-                found = [part for _, _, value in found for part in _parts(value, names)]
+                found = [part for _, _, value in found for part in parts_of(value, names)]
         return counts
 
 
@@ -91,7 +91,7 @@ def _count(value: Any) -> int | None:
     return value if kind is int else None
 
 
-def _parts(value: Any, names: set[str]) -> list[tuple[int, str, Any]]:
+def parts_of(value: Any, names: set[str]) -> list[tuple[int, str, Any]]:
     """Each with its owner's id and its name."""
     kind = type(value)
     if kind in ATOMS or issubclass(kind, Tensor):

@@ -2,17 +2,17 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable
 
 from ..calls.compiled import compile_observation
-from ..calls.frames import Frame, digest_of, frames_of
+from ..calls.frames import Frame, frames_of, variables_read
 from ..calls.prepared import Request
 from ..checks import CHECKS
 from ..compat.torch_internals import compile_stance, compile_wrappers, compiled_versions
 from ..dry.counting import Counted
 from ..errors import as_repeat
 from ..gc_pause import gc_paused
+from ..records.fingerprint import Facts, Fingerprint, agreed, differences
 from ..records.kernels import Kernel
 from ..records.observation import OBSTACLE, Observation, Observations
 from ..stats import parameters as params
@@ -22,13 +22,13 @@ from ..timing.sampler import Sampler
 from ..timing.trace import Traced, trace_call
 from .background import Background
 from .call_counts import CallCounts
+from .code_facts import code_facts, count_facts
+from .environment import binary_facts, environment_facts
 from .hidden_state import HiddenState
 from .kernels import kernels_of
 from .long_run import LongRun
 from .running_state import RunningState
 from .syncs import reported_waits, sync_observation
-
-_MOST_EVENTS = 50_000  # watching slows Python several times, and by then most code has been seen
 
 
 class Subject:
@@ -57,6 +57,7 @@ class Subject:
         self._counts = counts
         self._more_counted: list[Counted] = []
         self._wants_long_look = request.long_look
+        self._known_code = request.known_code
         self._background = Background()
         self._running = contextlib.ExitStack()
 
@@ -74,6 +75,7 @@ class Subject:
     @functools.cached_property
     def long_run(self) -> LongRun:
         """Its state runs on until a check asks for a call from the restored state."""
+        looks_long = self._looks_long
         hidden = self._hidden
         state = RunningState(self._first, self._rotation)
         run = LongRun(self._first, self._rotation, self._sampler, state, hidden, self._background)
@@ -83,16 +85,17 @@ class Subject:
         if self.conditions.on_any_rank(state.places):
             self._running.enter_context(self._first.state.later_changes_undone(run.replay))
             state.choose()
-        run.begin(self._looks_long)
+        run.begin(looks_long)
         return run
 
     @property
     def _looks_long(self) -> bool:
         """For rare costs: if the baseline has one, or if the code is not the baseline's."""
-        known = self.expected.get("mean", {})
-        has_other_code = "code" in known and known["code"] != self.code_digest
-        is_wanted = self._wants_long_look or has_other_code or known.get("ratio", 1) != 1
-        return self.conditions.on_any_rank(is_wanted and "mean" in self._checks)
+        if "mean" not in self._checks:
+            return False
+        has_rare_cost = self.expected.get("mean", {}).get("ratio", 1) != 1
+        has_other_code = self._known_code and differences(self._known_code, self._code_facts)
+        return self.conditions.on_any_rank(self._wants_long_look or has_rare_cost or has_other_code)
 
     def launch_figures(self) -> dict[str, float]:
         self._running.close()
@@ -167,9 +170,38 @@ class Subject:
         self._running.close()
         return self._counts.draws
 
+    def fingerprint(self) -> Fingerprint:
+        with as_repeat():
+            code = self._code_facts
+            counted = self._counts.counted
+        return Fingerprint(
+            code=code + count_facts(counted) if counted else code,
+            binaries=binary_facts(),
+            environment=environment_facts(variables_read(self._frames)),
+        )
+
+    @functools.cached_property
+    def _code_facts(self) -> Facts:
+        """There are none if the call can't be watched."""
+        frames = self._uncompiled_frames() if self._may_run_compiled_code else self._frames
+        facts = code_facts(frames) if frames else ()
+        if self.conditions.on_any_rank(len(facts) > 1):  # a number that moves on is no setting
+            return agreed(facts, code_facts(self._uncompiled_frames()))
+        return facts
+
     @property
-    def code_digest(self) -> int:
-        return digest_of(self._frames)
+    def _may_run_compiled_code(self) -> bool:
+        on_cpu = self.conditions.device.device.type == "cpu"
+        return on_cpu and self.conditions.on_any_rank(compiled_versions())
+
+    def _uncompiled_frames(self) -> list[Frame]:
+        """Compiled code never enters the functions that it was made from."""
+        work = self.one_call()
+        if not self._may_run_compiled_code:
+            return frames_of(work)
+        with contextlib.suppress(Exception), compile_stance("force_eager"):
+            return frames_of(work)
+        return []
 
     def compiled_code(self) -> Observation | None:
         """What torch.compile has made of the call. Under another profiler that can't be seen."""
@@ -186,7 +218,7 @@ class Subject:
 
     @functools.cached_property
     def _frames(self) -> list[Frame]:
-        frames = frames_of(self.one_call(), math.inf if compiled_versions() else _MOST_EVENTS)
+        frames = frames_of(self.one_call())
         self.conditions.device.synchronize()
         return frames
 

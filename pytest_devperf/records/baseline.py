@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from .breakdown import Shares
 from .codec import lower_keys
+from .fingerprint import Fingerprint
 from .limits import PeakBandwidth, PeakRate, require_positive
 from .measurement import CacheMode, CaseInfo, Signature, Trace
 from .observation import Figures, require_figures
@@ -45,6 +46,7 @@ class Baseline:
     checks: dict[str, Figures] | None = None  # the figures of the checks beside `time`
     shares: Shares | None = None  # where its time went
     cache_is_stated: bool | None = None  # the test asked for a warm cache
+    fingerprint: Fingerprint | None = None  # of the code that its time stands for
     revision: int | None = field(default=None, compare=False)  # tells a merge which is newer
 
     def __post_init__(self) -> None:

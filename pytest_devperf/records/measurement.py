@@ -12,6 +12,7 @@ from ..units import significant
 from .breakdown import Breakdown
 from .counts import Counts
 from .dtypes import respelt
+from .fingerprint import Facts, Fingerprint
 from .kernels import Kernel
 from .limits import PeakBandwidth
 from .memory import MemoryUse
@@ -86,6 +87,7 @@ class CaseInfo:
     memory: MemoryUse | None = None
     kernels: tuple[Kernel, ...] = ()
     profiler_lingers: bool = False  # so no process that samples may take its breakdown
+    fingerprint: Fingerprint | None = None
 
     @property
     def total_memory_bytes(self) -> int:
@@ -94,6 +96,10 @@ class CaseInfo:
         if self.memory and self.memory.capacity_bytes:
             before = self.memory.before_bytes
         return before + (self.trace.peak_bytes if self.trace else 0)
+
+    @property
+    def code_facts(self) -> Facts:
+        return self.fingerprint.code if self.fingerprint else ()
 
     @property
     def figures(self) -> dict[str, Figures]:

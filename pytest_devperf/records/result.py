@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .baseline import Baseline
+from .confirmation import Confirmation
 from .finding import UNJUDGED, VERDICTS, Criteria, Excuse, Finding, Verdict
 from .kernels import Kernel
 from .limits import PeakBandwidth, PeakRate, require_positive
@@ -43,6 +44,7 @@ class Result(Performance):
     ran_before: bool = False  # of a skipped case: it has a baseline, or it ran at the base
     excuse: Excuse | None = None
     faulty_kernel: Kernel | None = None  # whose launch has ended the test
+    confirmation: Confirmation | None = None  # against a stored baseline
 
     def __post_init__(self) -> None:
         if not self.findings:
@@ -81,6 +83,11 @@ class Result(Performance):
         """Whether a paired run lets it be as much worse as it is."""
         allowed = self.criteria.accepted_factor if self.criteria else None
         return bool(allowed and self.needed_factor and self.needed_factor <= allowed)
+
+    @property
+    def took_turns(self) -> bool:
+        """With the base of a paired run, or with its baseline's old code."""
+        return bool(self.other_side or (self.confirmation and self.confirmation.new_turns))
 
     @property
     def was_reached(self) -> bool:

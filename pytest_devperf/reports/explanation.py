@@ -36,7 +36,7 @@ def explain(result: Result, arguments: Sequence[str] | None = ()) -> str:
     notes = (note for note in result.notes if note not in asides.ALL)
     for text in (*rest, *ranking(result), *_figures(result), *notes):
         lines += fitted(text, indent=2)
-    for step in (*_cures(result, arguments), *_turning_off(result)):
+    for step in (*_for_a_surer_verdict(result), *_cures(result, arguments), *_turning_off(result)):
         lines += step.lines()
     return "\n".join(lines)
 
@@ -59,7 +59,7 @@ def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
         yield Step(
             "It ran before, so it must run now. If that is meant, add --devperf-allow=skipped"
         )
-    elif result.verdict == "inconclusive" and result.other_side:
+    elif result.verdict == "inconclusive" and result.took_turns:
         yield Step("Run it on a calmer machine, or with a wider --devperf-tolerance")
     elif result.verdict == "inconclusive" and result.recordable:
         yield again("A paired run needs no stored baseline", "--devperf-against=main")
@@ -69,6 +69,12 @@ def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
         yield again("To accept it", "--devperf-update")
     elif result.other_side and result.needed_factor:
         yield accepting([result])
+
+
+def _for_a_surer_verdict(result: Result) -> Iterator[Step]:
+    verdicts = (each.verdict for each in result.findings if each.check == "time")
+    if result.confirmation and result.confirmation.cure and result.verdict in verdicts:
+        yield Step(f"For a surer verdict, {result.confirmation.cure}")
 
 
 def _turning_off(result: Result) -> Iterator[Step]:

@@ -103,6 +103,9 @@ def _blind_spots(result: Result, everything: bool) -> Iterator[str]:
     yield from (
         f"{name} couldn't be measured: {why}" for name, why in measurement.obstacles.items()
     )
+    confirmation = result.confirmation
+    if confirmation and confirmation.cause and result.verdict == "pass" and not result.recorded:
+        yield f"judged by its stored time alone, since {confirmation.cause}; {confirmation.cure}"
     if result.baseline and not (result.recorded or result.other_side):
         judged = {finding.check for finding in result.findings} | {*(result.baseline.checks or ())}
         lacking = [name for name in measurement.observed_checks if name not in judged]

@@ -1,4 +1,4 @@
-"""The base revision of a paired run: checked out, built and installed apart from the head."""
+"""A revision to compare with: checked out, built and installed apart from the head."""
 
 import functools
 import os
@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..base import checkout
-from ..base.binaries import NativeSources, project_libraries
+from ..base.binaries import NativeSources
 from ..base.build import build, install
 from ..base.installs import Repository, require_current
 from ..base.overlay import conftest_choices, lay_tests_over
-from ..errors import CaseError
-from ..harness.failures import usage_errors
+from ..errors import CaseError, blaming
+from ..files.libraries import project_libraries
 from ..harness.runtime import Runtime
 from ..workers.protocol import Side
 
@@ -27,22 +27,29 @@ _Files = Collection[str]
 class BaseTree:
     """Makes the base's files when they are first asked for, and describes them to its workers."""
 
-    def __init__(self, runtime: Runtime, clones: Iterable[Path]) -> None:
+    def __init__(
+        self, runtime: Runtime, top: Path, commit: str, name: str, clones: Iterable[Path] = ()
+    ) -> None:
+        """`name` is what messages call the commit."""
         self._runtime = runtime
         self._settings = runtime.settings
-        with usage_errors("--devperf-against"):
-            self.top = checkout.repository_top(runtime.config.rootpath)
-            self.commit = checkout.resolve(self.top, self._settings.against or "")
-        self._others = [self.top, *clones]
+        self.top = top
+        self.commit = commit
+        self.name = name
+        self._others = [top, *clones]
+
+    @property
+    def home(self) -> Path:
+        """The folder for all its files."""
+        return self._runtime.pool.scratch / f"base-{self.commit[:10]}"
 
     @functools.cached_property
     def side(self) -> Side:
         runtime = self._runtime
         settings = self._settings
-        runtime.progress(f"checking out {settings.against} ({self.commit[:10]})")
-        home = runtime.pool.scratch / "base"
-        tree = home / "tree" / self.top.name
-        site = home / "installed"
+        runtime.progress(f"checking out {self.name} ({self.commit[:10]})")
+        tree = self.home / "tree" / self.top.name
+        site = self.home / "installed"
         checkout.check_out(self.top, self.commit, tree)
         self._sources = NativeSources(self.top, tree, self.commit, settings.against_ignore)
         own = [] if settings.against_python else Repository(self.top, self._rootdir).installations()
@@ -54,7 +61,7 @@ class BaseTree:
         if command:
             runtime.progress(f"building the base: {command}")
             rootdir = tree / self._rootdir.relative_to(self.top)
-            with usage_errors("--devperf-against-build"):
+            with blaming("--devperf-against-build"):
                 build(
                     command,
                     rootdir if rootdir.is_dir() else tree,
@@ -90,6 +97,9 @@ class BaseTree:
         shutil.copytree(base, tree, symlinks=True, copy_function=os.link)
         borrowed = lay_tests_over(self.top, self.commit, tests, tree, left_out)
         return replace(self.side, tree=str(tree), borrowed=tuple(borrowed))
+
+    def has_other_native_sources(self) -> bool:
+        return bool(self._sources.changed)
 
     def verify_binaries(self, on_ranks: _Files, at_base: _Files | None, device: str) -> None:
         """The head's are this process's and its ranks'. `at_base` is None if the base can't run."""

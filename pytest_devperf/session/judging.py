@@ -33,6 +33,7 @@ from ..workers.remote import RERUN_MARGIN
 from . import junit
 from .delivery import CaseResults, Delivery
 from .expected import Expected
+from .history import History
 from .outcomes import Outcome
 from .sides import Sides
 from .stale import stored_classes
@@ -92,7 +93,8 @@ class Judging:
             for test, entries in self._expected.entries_by_test.items():
                 count.add(test, *(name for _, name in entries))
         head = sides.head_processes
-        self._gate = Gate(self._store, count, head, sides.base, self._expected.absence)
+        history = History(self._runtime, self._store)
+        self._gate = Gate(self._store, count, head, sides.base, self._expected.absence, history)
         self._policy = Policy(
             allowed=self._settings.allow,
             recorded=tuple(filter(self._settings.records, VERDICTS)),

@@ -11,6 +11,7 @@ import pytest
 
 from ..base.checkout import place_in_repository, state_of
 from ..base.packages import package_difference
+from ..base.recordings import clean_commit
 from ..devices import host, software
 from ..errors import InputError
 from ..gate.recording import Recorder
@@ -43,6 +44,9 @@ class Reporting:
         self._sides = Sides.of(runtime)
         self._started = datetime.now().astimezone().isoformat(timespec="seconds")
         self._code = state_of(self._config.rootpath)  # now, before an update changes the tree
+        self._recorded_commit = ""
+        if self._settings.update:
+            self._recorded_commit = clean_commit(self._config.rootpath, store.folder)
         folder = place_in_repository(self._config.invocation_params.dir)
         if folder:  # lines in reasons start from it
             self._code["folder"] = folder
@@ -116,7 +120,7 @@ class Reporting:
             wanted = list(filter(self._wanted, self._results.values()))
             started = datetime.fromisoformat(self._started).timestamp()
             results = Recorder(settings, head, runtime.progress).record(
-                self._store, wanted, started
+                self._store, wanted, started, self._recorded_commit
             )
             self._results |= {result.id: result for result in results}
             left_out = [result for result in results if result.not_recorded]

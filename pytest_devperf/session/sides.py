@@ -5,17 +5,19 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import pytest
 
-from ..base.checkout import without_repository
+from ..base.checkout import repository_top, resolve, without_repository
 from ..base.tree_copy import copy_tree
 from ..errors import InputError
 from ..gate.fresh import FreshProcesses
 from ..gate.variants import Base, Variant
 from ..harness.environment import WORKER_INPUT, initial_environment, initial_path
+from ..harness.failures import usage_errors
 from ..harness.forking import fork_server
 from ..harness.identity import key_of
 from ..harness.runtime import Runtime
@@ -47,10 +49,15 @@ class Sides:
         self._forks = None if starts_afresh else fork_server(self._config)
         self.files: dict[str, None] = {}  # of the tests that a worker may be asked for
         self.base_tests: tuple[str, ...] = ()
-        clones = other_clones(self._config)
-        self.tree = BaseTree(runtime, clones) if self._settings.against else None
+        self.tree = self._base_tree(self._settings.against) if self._settings.against else None
         self.accepting = Accepting(self._settings, self.tree)
         self.head_processes = FreshProcesses(runtime.pool, self.head)
+
+    def _base_tree(self, revision: str) -> BaseTree:
+        with usage_errors("--devperf-against"):
+            top = repository_top(self._config.rootpath)
+            commit = resolve(top, revision)
+        return BaseTree(self._runtime, top, commit, revision, other_clones(self._config))
 
     @staticmethod
     def of(runtime: Runtime) -> "Sides":
@@ -111,6 +118,15 @@ class Sides:
             options = " with ".join(f"--devperf-{key.replace('_', '-')}" for key in given)
             raise pytest.UsageError(f"{options}: {error}") from None
 
+    def of_old_code(self, tree: BaseTree) -> FreshProcesses:
+        """Nobody asked for this second copy of the fixtures, so it can't harm the user's files."""
+
+        def recipe() -> Recipe:
+            side = replace(tree.side, is_confined=True)
+            return self._recipe(side, f"{tree.name} ({tree.commit[:10]})", tree.home)
+
+        return FreshProcesses(self._runtime.pool, functools.cache(recipe))
+
     def _variants(self) -> list[Variant]:
         tree = self.tree
         assert tree
@@ -134,12 +150,14 @@ class Sides:
 
     def _processes(self, side: Callable[[], Side], remark: str) -> FreshProcesses:
         """The side's tree is made when it is first needed."""
-        recipe = functools.cache(lambda: self._recipe(side(), remark))
+        names = ", ".join(filter(None, [self._settings.against, self._settings.against_python]))
+        label = f"the base ({names}){remark}"
+        recipe = functools.cache(lambda: self._recipe(side(), label, self._runtime.pool.scratch))
         return FreshProcesses(self._runtime.pool, recipe)
 
-    def _recipe(self, side: Side, remark: str) -> Recipe:
+    def _recipe(self, side: Side, label: str, scratch: Path) -> Recipe:
+        """`scratch` is the folder for its caches and builds."""
         settings = self._settings
-        scratch = self._runtime.pool.scratch
         folder = self._config.invocation_params.dir
         start = self.head().start
         start.side = side
@@ -165,9 +183,8 @@ class Sides:
         loads_others = any(name.startswith(("LD_", "DYLD_")) for name in start.variables)
         replaces = not PRELOADED.isdisjoint(side.installed)
         starts_afresh = settings.against_python or loads_others or replaces
-        names = ", ".join(filter(None, [settings.against, settings.against_python]))
         return Recipe(
-            label=f"the base ({names}){remark}",
+            label=label,
             python=settings.against_python or sys.executable,
             environment=inherited | start.variables,
             start=start,

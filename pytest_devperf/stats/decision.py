@@ -78,8 +78,17 @@ class DecisionRule:
         """Whether it reads faster by more than the tolerance."""
         return -estimate.high > math.log1p(self.tolerance_pct / 100)
 
+    def is_clearly_fine(self, estimate: Estimate) -> bool:
+        """Whether it raises no suspicion. A gain does, since it may be the machine's."""
+        return estimate.high < params.SUSPICIOUS * self.threshold and not self.is_gain(estimate)
+
     def _last_boundary(self, estimate: Estimate) -> float:
         return self.boundary(estimate, max(self.most_processes, len(estimate.losses)))
+
+
+def is_far_slower(stored: Estimate) -> bool:
+    """No state of the machine excuses this, and a cause outside the tree may have no other sign."""
+    return stored.loss >= math.log(params.FAR_SLOWER)
 
 
 def most_pairs(tolerance_pct: float) -> int:

@@ -134,6 +134,7 @@ def _baseline(case: _Case, levels: _Levels, sd: float) -> Baseline:
         limit=limit,
         spread_pct=significant(100 * max(sd, params.MIN_BLOCK_SD), 3),
         probes=levels.probes,
+        fingerprint=measurement.description.fingerprint,
         speedup=significant(speedup, 3) if speedup else None,
         shares=shares_of(measurement.breakdown) if measurement.breakdown else None,
     )

@@ -17,6 +17,10 @@ TIGHTEST_TOLERANCE_PCT = 2.0  # pairs grow as the tolerance shrinks, up to here,
 WITNESSES = 2  # must each see a failure, as one process may be an outlier
 TRIES = 3  # for a figure without a noise model: the fewest whose median ignores one outlier
 
+# When a stored baseline asks the old code
+SUSPICIOUS = 0.5  # of the threshold: a false suspicion costs only a pair of processes
+FAR_SLOWER = 1.5  # times the stored time; the probes leave less than this of a machine's state
+
 # The spread between processes
 USUAL_SD = 0.015  # that of a steady kernel, from where its code and memory happen to lie
 USUAL_LAUNCH_SD = 0.05  # that of steady launches of ranks, or of many short kernels on a GPU
@@ -75,7 +79,6 @@ WANDER_SD = 0.008  # of what neighbouring runs have in common
 SPIKE_CLIP = 1.5  # in SDs from the median of three runs, since one disturbed run is no step
 
 # Updates
-BASELINE_ERROR = 0.2  # of the threshold; then it adds little to what whole runs differ by
 SAME_PEAK = 0.3  # measurements of one machine's peak bandwidth differ by up to this
 
 # Tuning races

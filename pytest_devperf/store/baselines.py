@@ -62,7 +62,7 @@ _REMEDY = "Restore the file from git, or delete it and record again with --devpe
 BASELINES = EntryFormat(
     "baselines",
     Baseline,
-    version=2,
+    version=3,
     remedy=_REMEDY,
     key_of=lambda key, entry: canonical_key(key),
     migrate=migrated_baseline,

@@ -1,7 +1,6 @@
 """Which of the tensors that a call can reach it uses, and so which must be cold."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,7 +39,7 @@ def _runs_compiled_code(first: FirstCall) -> bool:
     if not on_any_rank(versions):
         return False
     with _another_call(first) as work:
-        frames = frames_of(work, math.inf)
+        frames = frames_of(work)
     return on_any_rank(any(id(frame.code) in versions for frame in frames))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..records.codec import decode, encode
 
-PROTOCOL_VERSION = 8  # the base of a paired run may have another release installed
+PROTOCOL_VERSION = 9  # the base of a paired run may have another release installed
 WORKER_PLUGIN = "devperf-worker"
 LINE_START = b'{"message"'
 
@@ -44,6 +44,7 @@ class Side:
     installed: tuple[str, ...] = ()  # the top-level modules that come from there
     borrowed: tuple[str, ...] = ()  # the files in its tree that are the head's tests
     is_copy: bool = False  # of the working tree, so both have the same code
+    is_confined: bool = False  # it may change files only in its own folders
 
 
 @dataclass

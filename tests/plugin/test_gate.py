@@ -132,10 +132,13 @@ def test_a_failure_explains_itself_and_its_command_accepts_it(recorded):
 
 
 def test_small_losses_add_up(recorded):
-    before = recorded.baseline_file.read_bytes()
+    def latencies():
+        return [entry["latency_us"] for entry in recorded.baselines().values()]
+
+    before = latencies()
     for step in (1, 2, 3):
         assert recorded.run("--devperf-update", SLOWDOWN=0.96**-step).ret == 0
-    assert recorded.baseline_file.read_bytes() == before
+    assert latencies() == before
     assert recorded.run("--devperf", SLOWDOWN=0.96**-5).verdicts[0] == "regressed"
 
 

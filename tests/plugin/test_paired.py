@@ -225,7 +225,7 @@ def test_nothing_is_left_of_an_interrupted_run(project, tmp_path, stage, ending)
         command.append(f"--devperf-against-build=echo $$ > {marker}; exec sleep 600")
     with forked.module(*command, env=os.environ | {"TMPDIR": str(tmp_path)}) as run:
         assert eventually(lambda: marker.exists() and marker.read_text())
-        assert list(tmp_path.glob("devperf-*/base"))
+        assert list(tmp_path.glob("devperf-*/base-*"))
         os.kill(run.pid, ending)
     assert eventually(lambda: not is_running(marker.read_text().strip()))
     assert eventually(lambda: not list(tmp_path.glob("devperf-*/")))

@@ -17,8 +17,10 @@ from pytest_devperf.gate.case_count import CaseCount
 from pytest_devperf.gate.case_run import CaseRun
 from pytest_devperf.gate.fresh import FreshProcesses
 from pytest_devperf.gate.gate import Gate
+from pytest_devperf.gate.old_code import OldCode
 from pytest_devperf.gate.recording import Recorder
 from pytest_devperf.gate.variants import Base, Variant
+from pytest_devperf.records.fingerprint import CODE, Fingerprint
 from pytest_devperf.records.limits import PeakBandwidth
 from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.readings import Block
@@ -28,6 +30,8 @@ from pytest_devperf.workers import messages
 from pytest_devperf.workers.group import Recipe
 
 CLASS = "cpu-made-up-1t"
+RECORDED = dataclasses.replace(DESCRIPTION, fingerprint=Fingerprint(code=(f"{CODE}=#1",)))
+EDITED = dataclasses.replace(DESCRIPTION, fingerprint=Fingerprint(code=(f"{CODE}=#2",)))
 
 
 @dataclasses.dataclass
@@ -62,9 +66,10 @@ class Machine:
 class Case:
     """A kernel in one process, which has an offset of its own."""
 
-    description, work, value = DESCRIPTION, DESCRIPTION.work, None
+    work, value = DESCRIPTION.work, None
 
-    def __init__(self, machine, run_level):
+    def __init__(self, machine, run_level, description=RECORDED):
+        self.description = description
         self.machine = machine
         self.level = run_level + machine.offset(1 - machine.shared)
 
@@ -103,7 +108,7 @@ class Worker:
                 return {0: messages.Offer(CaseOptions(), DESCRIPTION.work)}
             case messages.Open():
                 self.case = Case(self.machine, self.level)
-                return {0: messages.Opened(DESCRIPTION)}
+                return {0: messages.Opened(RECORDED)}
             case messages.Advance():
                 return {0: messages.Ended("passed")}
         return {0: messages.carry_out(order, self.case)}
@@ -128,12 +133,30 @@ class Pool:
         pass
 
 
+class Repository:
+    """Its one commit has the recorded code."""
+
+    own_packages = ()
+
+    def __init__(self, processes):
+        self.sides = [processes]
+
+    def old_code(self, origin, recorded):
+        def nothing(*arguments):
+            pass
+
+        return OldCode("0" * 40, False, self.sides[0], nothing, nothing, nothing, "")
+
+
 def given_limit(description):
     return PeakBandwidth(10, "given")
 
 
-def run(folder, machine, cases, slowdown=1.0, **options):
-    """The results of one run of so many cases, with baselines in the folder."""
+def run(folder, machine, cases, slowdown=1.0, edited=False, **options):
+    """The results of one run of so many cases, with baselines in the folder.
+
+    If the code was `edited`, git has the old code. Otherwise the stored times decide.
+    """
     settings, store = Settings(str(folder), measure=True, **options), BaselineStore(folder)
     names = [f"test_it.py::test_{n}" for n in range(cases)]
     run_offsets = {name: machine.offset(machine.shared) for name in names}
@@ -141,12 +164,14 @@ def run(folder, machine, cases, slowdown=1.0, **options):
     head = FreshProcesses(pool, lambda: Recipe("a fresh process", "", {}, None))
     at_base = FreshProcesses(pool, lambda: Recipe("the base", "", {}, None, is_base=True))
     base = Base(lambda: [Variant(at_base, "own")], lambda *libraries: None)
-    gate = Gate(store, CaseCount(names), head, base if settings.paired else None)
+    repository = Repository(at_base) if edited else None
+    base = base if settings.paired else None
+    gate = Gate(store, CaseCount(names), head, base, repository=repository)
     trials = []
     for name in names:
         origin = Origin(name, None, "cpu", CLASS, "CPU", "Made up")
         case_run = CaseRun(name, origin, CaseOptions(), settings, given_limit, 0)
-        case = Case(machine, math.log(slowdown) + run_offsets[name])
+        case = Case(machine, math.log(slowdown) + run_offsets[name], EDITED if edited else RECORDED)
         trials.append(gate.begin(case_run, case, lambda result: None))
     gate.confirm(trials, lambda message: None)
     results = [trial.result for trial in trials]

@@ -2,6 +2,7 @@
 
 Environment variables steer it, so that worker processes see the same machine:
 SLOWDOWN multiplies the time of `kernel`, MACHINE that of everything, and probes too.
+NEIGHBOUR multiplies every time that is taken, and neither the probes nor the call can see it.
 With WHERE, cases have a breakdown, in which time passes by the number of steps and operators.
 
 PYTEST_DONT_REWRITE
@@ -70,7 +71,7 @@ class VirtualCpu(Cpu):
         self.streams.synchronize()
         if Clock.now == start:  # real torch calls take a millisecond each time
             spend(1000)
-        return Clock.now - start
+        return (Clock.now - start) * factor("NEIGHBOUR")
 
     def flush_cache(self):
         self.flushes += 1

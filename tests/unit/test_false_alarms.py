@@ -12,13 +12,13 @@ def runs(tmp_path_factory):
     """Each run's verdicts. With stored baselines, each run has a recording of its own."""
     rng = random.Random(0)
 
-    def verdicts(count, cases, slowdown=1.0, against=None, now=None, **machine):
+    def verdicts(count, cases, slowdown=1.0, against=None, now=None, edited=False, **machine):
         for _ in range(count):
             folder = tmp_path_factory.mktemp("baselines")
             if not against:
                 run(folder, Machine(rng, **machine), cases, update=True)
             later = Machine(rng, **machine | (now or {}))
-            results = run(folder, later, cases, slowdown, against=against)
+            results = run(folder, later, cases, slowdown, edited, against=against)
             yield collections.Counter(result.verdict for result in results)
 
     return verdicts
@@ -77,3 +77,9 @@ def test_whatever_is_recorded_does_not_pass_three_times_the_time(runs):
     verdicts = total(runs(1, 200, 3, process_sd=0.2))
     assert verdicts["regressed"] > 150
     assert verdicts["pass"] + verdicts["improved"] <= 2
+
+
+def test_the_old_code_settles_what_a_run_shares(runs):
+    noisy = {"process_sd": 0.08, "shared": 0.95, "edited": True}
+    assert total(runs(20, 10, **noisy)).keys() == {"pass"}
+    assert total(runs(10, 10, 1.15, **noisy))["regressed"] >= 95

@@ -31,9 +31,9 @@ def sample(name, folder=SAMPLES):
 
 
 def holds(opened, stored):
-    """Later versions may add keys, and lose none but those that the migration drops."""
+    """Later versions may add keys, and lose none but the summary and what a migration drops."""
     if isinstance(stored, dict):
-        keys = stored.keys() - {"devperf method", "retimed", "renamed_from", "outgrown"}
+        keys = stored.keys() - {"summary", "devperf method", "retimed", "renamed_from", "outgrown"}
         return all(key in opened and holds(opened[key], stored[key]) for key in keys)
     if isinstance(stored, list):
         return len(opened) == len(stored) and all(map(holds, opened, stored))
@@ -46,7 +46,9 @@ def test_stored_entries_open_whole(name, folder):
     stored = json.loads(sample(name, folder))
     schemas.validate(name, stored)
     assert stored[name]
-    assert holds(encode(KINDS[name].read(folder / f"{name}.json")), stored[name])
+    details = stored.get("details", {})
+    whole = {key: details.get(key, {}) | entry for key, entry in stored[name].items()}
+    assert holds(encode(KINDS[name].read(folder / f"{name}.json")), whole)
 
 
 def test_a_peak_that_was_stored_only_in_the_trace_is_still_judged():

@@ -67,9 +67,9 @@ def test_a_full_disk_leaves_the_old_file(store, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"schema_version": 2', '"schema_version": 3', "version 3, newer .* Upgrade"),
+        ('"schema_version": 3', '"schema_version": 4', "version 4, newer .* Upgrade"),
         ('"b": {', '"renamed": {', "no entry of the same name under 'details'"),
-        ('"schema_version": 2,', "", "no valid 'schema_version'"),
+        ('"schema_version": 3,', "", "no valid 'schema_version'"),
         ('"latency_us": ', '"latency_us": -', "at 'a': latency_us must be above zero"),
         ('"latency_us"', '"latncy_us"', "did you mean 'latency_us'"),
         ('"processes": 5', '"processes": "5"', "at 'a'.processes: expected"),

@@ -126,7 +126,7 @@ def test_a_candidate_that_stops_doing_the_work_cannot_win():
 
     def tiring(x):
         log.add(1)
-        return taking(1000)(x) if len(log.all) < 12 else torch.empty_like(x)
+        return taking(1000)(x) if len(log.all) < 12 else torch.zeros_like(x)
 
     tuning = run({"slow": taking(2000), "tiring": tiring, "quick": taking(1000)})
     assert (tuning.winner, tuning.candidates["tiring"].status) == ("quick", "failed")

@@ -2,11 +2,13 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from ...base.redirection import Redirection
+from ...files import landlock
 from ...workers.process import TEARDOWN_SECONDS
 from ...workers.protocol import PROTOCOL_VERSION, Start
 from .channel import Channel
@@ -36,6 +38,10 @@ def _run(channel: Channel, shutdown: Shutdown) -> int:
         redirection = Redirection(start.side)
         redirection.install()
         _move(start, redirection)
+    if start.side and start.side.is_confined:
+        os.environ["TMPDIR"] = start.home
+        tempfile.tempdir = None  # a fork has its server's
+        landlock.confine(start.side.own_folders)
 
     from .setup import WorkerSetup  # which imports torch
 

@@ -9,13 +9,13 @@ from typing import Any, Protocol
 
 import pytest
 
-from ...base.binaries import project_libraries
 from ...calls import tracers
 from ...calls.options import CaseOptions
 from ...calls.prepared import PreparedCase, Request
 from ...cases.case import Case
 from ...compat import pytest_internals
 from ...errors import CaseError, Infeasible
+from ...files.libraries import project_libraries
 from ...gate.case_run import CaseRun
 from ...harness.case_factory import catalogue_of
 from ...harness.identity import LEFT_TO_RANKS, WANTED, device_of, key_of, measures
@@ -185,8 +185,7 @@ class Server:
         if isinstance(order, messages.Open):
             with self._failures_sent(), _untraced(case, order.request) as prepared:
                 self._verify_imports()
-                libraries = project_libraries() if self._runtime.settings.against else ()
-                self._channel.send(messages.Opened(prepared.description, libraries))
+                self._channel.send(messages.Opened(prepared.description, project_libraries()))
                 order = self._channel.receive()
                 while isinstance(order, messages.CaseOrder):
                     self._channel.send(messages.carry_out(order, prepared))

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 _OWN = "pytest_devperf."  # which is no installed package where it is being developed
+STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -24,7 +25,7 @@ def is_installed(file: str | None) -> bool:
     """Whether the file belongs to Python or an installed package, and not to the user's project."""
     if not file or file.startswith("<frozen"):
         return True
-    standard = file.startswith(sysconfig.get_path("stdlib") + os.sep)
+    standard = file.startswith(STANDARD_LIBRARY)
     return standard or not PACKAGE_FOLDERS.isdisjoint(Path(file).parts)
 
 

@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import types
-from time import perf_counter
+from time import perf_counter as clock  # by its own name it would ask for a long look at the mean
 
 import dependency
 import torch
@@ -40,14 +40,14 @@ def _slowed_on_host(fn, extra):
     own.results = collections.deque(maxlen=2)  # freeing a large one takes time, which must count
 
     def slowed(*args):
-        start = perf_counter()
+        start = clock()
         own.results.append(result := fn(*args))
-        now = perf_counter()
+        now = clock()
         # In a loop of short calls, the time between them is a good part of what is measured.
         owed = own.owed + extra * (now - (own.last if start - own.last < _SHORTEST_SPIN else start))
         if owed > _SHORTEST_SPIN:
             end = now + owed
-            while (now := perf_counter()) < end:
+            while (now := clock()) < end:
                 pass
             owed = max(end - now, -_SHORTEST_SPIN)  # an interruption pays for no later call
         own.owed, own.last = owed, now

@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # on a CPU, for the commits that the baselines were recorded from
       - name: Install
         # A new environment that also sees the runner's own torch, wherever that is installed.
         run: |

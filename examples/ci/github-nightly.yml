@@ -18,7 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # to bisect
+          fetch-depth: 0 # to bisect, and for the commits that the baselines were recorded from
       - name: Install
         # A new environment that also sees the runner's own torch, wherever that is installed.
         run: |

@@ -4,7 +4,6 @@ import functools
 import linecache
 import os
 import sys
-import sysconfig
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType, FrameType
@@ -97,7 +96,7 @@ def is_ours(file: str) -> bool:
 def is_users(file: str) -> bool:
     """Whether it is a real source file, and not Python's, torch's or ours."""
     in_package = not names.PACKAGE_FOLDERS.isdisjoint(Path(file).parts)
-    standard = file.startswith(sysconfig.get_path("stdlib") + os.sep) and not in_package
+    standard = file.startswith(names.STANDARD_LIBRARY) and not in_package
     generated = file.startswith("<") or "torchinductor_" in file
     return not (standard or generated or file.startswith((_TORCH, _OURS)))
 

@@ -45,11 +45,13 @@ class Evidence:
     @property
     def rule(self) -> DecisionRule:
         tolerance = self.criteria.tolerance_pct
+        most = params.MOST_PROCESSES
         if not self.can_confirm:
-            return DecisionRule(tolerance, self.cases, self.compared)
-        if self.other_side or (self.estimate and self.estimate.paired):
-            return DecisionRule(tolerance, self.cases, most_pairs(tolerance))
-        return DecisionRule(tolerance, self.cases)
+            most = self.compared
+        elif self.other_side or (self.estimate and self.estimate.paired):
+            most = most_pairs(tolerance)
+        is_strict = bool(self.confirmation and self.confirmation.may_be_outside)
+        return DecisionRule(tolerance, self.cases, most, is_strict)
 
     @property
     def drift(self) -> str:

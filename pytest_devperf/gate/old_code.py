@@ -26,12 +26,13 @@ RECORD_AGAIN = "record it again with --devperf-update, and commit that with its 
 
 
 class Unavailable(Exception):
-    """The old code can't be run."""
+    """The old code can't be run, or would prove nothing."""
 
-    def __init__(self, cause: str, cure: str) -> None:
+    def __init__(self, cause: str, cure: str, may_be_outside: bool = False) -> None:
         super().__init__(cause)
-        self.cause = cause
-        self.cure = cure
+        self.confirmation = Confirmation(
+            "baseline", cause=cause, cure=cure, may_be_outside=may_be_outside
+        )
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,8 @@ class Confirmer:
 
     def confirmation(self, stored: Estimate, rule: DecisionRule) -> Confirmation | None:
         """`stored` is the comparison with the baseline so far. None leaves the verdict to it."""
-        if self._unexplainable:
-            return Confirmation("baseline", cause=self._unexplainable, cure=RECORD_AGAIN)
+        if self._incomparable:
+            return self._incomparable.confirmation
         if is_far_slower(stored):
             return None
         if self._is_as_recorded and not self._new_turns and rule.is_clearly_fine(stored):
@@ -88,9 +89,7 @@ class Confirmer:
         try:
             old = self._old_code()
         except Unavailable as lack:
-            if self._is_as_recorded:
-                return Confirmation("same code")
-            return Confirmation("baseline", cause=lack.cause, cure=lack.cure)
+            return Confirmation("same code") if self._is_as_recorded else lack.confirmation
         if not self._new_turns:
             return Confirmation("old code", old.commit)
         turns = PackedReadings(self._old_turns), PackedReadings(self._new_turns)
@@ -109,7 +108,7 @@ class Confirmer:
             old = self._open(case, visit, request)
         except Unavailable as lack:
             if self._new_turns:  # those so far are worth more than the stored time
-                raise CannotConfirm(lack.cause) from None
+                raise CannotConfirm(str(lack)) from None
             self._unavailable = lack
             return
         before, now = paired_readings(old, case, self._run.max_time)
@@ -123,16 +122,19 @@ class Confirmer:
             self._unavailable = Unavailable(cause, RECORD_AGAIN)
 
     @functools.cached_property
-    def _unexplainable(self) -> str:
+    def _incomparable(self) -> Unavailable | None:
         """Why turns with the old code would prove nothing, if they wouldn't."""
         if not self._recorded.knows_the_code:
-            return "its baseline doesn't say what code it was recorded from"
+            return Unavailable("its baseline doesn't say what code it is from", RECORD_AGAIN)
         if not self._now.knows_the_code:
-            return "its code can't be identified"
+            return Unavailable("its code couldn't be watched", "run it without a profiler")
         changes = differences(self._recorded.environment, self._now.environment)
         own = self._repository.own_packages if changes else ()
         outside = [text for name, text in changes.items() if name not in own]
-        return f"its environment has changed: {listed(outside)}" if outside else ""
+        if outside:
+            cause = f"its environment has changed: {listed(outside)}"
+            return Unavailable(cause, RECORD_AGAIN, may_be_outside=True)
+        return None
 
     @functools.cached_property
     def _changes(self) -> list[str]:
@@ -176,7 +178,7 @@ class Confirmer:
         """Old code that no longer does what was recorded is as slow for a reason of its own."""
         found = opened.description.fingerprint or Fingerprint()
         if not found.knows_the_code:
-            raise CaseError("its code can't be identified")
+            raise CaseError("its code couldn't be watched")
         changes = list(differences(self._recorded.code, found.code).values())
         changes += filter(None, [self._baseline.mismatch(opened.description)])
         if not old.has_other_native_sources():
@@ -189,4 +191,4 @@ class Confirmer:
 
 def _not_as_recorded(old: OldCode, changes: list[str]) -> Unavailable:
     cause = f"commit {old.commit[:10]} differs from what was recorded, in {listed(changes)}"
-    return Unavailable(cause, old.cure_if_wrong)
+    return Unavailable(cause, old.cure_if_wrong, may_be_outside=True)

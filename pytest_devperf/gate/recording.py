@@ -8,6 +8,7 @@ from ..calls.prepared import Request
 from ..records import asides
 from ..records.fingerprint import Fingerprint
 from ..records.measurement import Measurement
+from ..records.origin import Origin
 from ..records.packing import PackedReadings
 from ..records.result import Result
 from ..settings import Settings
@@ -25,10 +26,19 @@ from .update import Proposal, accept, propose, refused
 _STARTED_TOGETHER = 4  # each holds its own imports in memory
 
 
+def _processes_for(origin: Origin, settings: Settings) -> int:
+    if settings.target:  # counts are the same in every process
+        return 1
+    if settings.processes:
+        return settings.processes
+    # On a CPU the stored time has only to raise a suspicion. Launches of ranks differ far more.
+    return params.WITNESSES if origin.device == "cpu" and origin.ranks == 1 else params.TRIES
+
+
 class _Candidate:
     """A case that is to become a baseline, with the readings that it has so far."""
 
-    def __init__(self, result: Result, head: FreshProcesses, max_time: float) -> None:
+    def __init__(self, result: Result, head: FreshProcesses, settings: Settings) -> None:
         assert result.measurement
         self.origin = result.origin
         self.measurement: Measurement = result.measurement
@@ -38,7 +48,8 @@ class _Candidate:
         self.notes = result.notes
         self._first = result
         self._head = head
-        self._max_time = max_time
+        self._max_time = settings.max_time
+        self.wanted = _processes_for(result.origin, settings)
 
     @property
     def processes(self) -> int:
@@ -73,10 +84,10 @@ class _Candidate:
             return replace(request, checks=tuple({*request.checks, "memory"}))
         return request
 
-    def result(self, wanted: int) -> Result:
+    def result(self) -> Result:
         notes = self.notes
-        if self.missing and self.processes < wanted:
-            notes += (f"measured in {self.processes} of {wanted} processes: {self.missing}",)
+        if self.missing and self.processes < self.wanted:
+            notes += (f"measured in {self.processes} of {self.wanted} processes: {self.missing}",)
         return replace(self._first, measurement=self.measurement, notes=notes)
 
 
@@ -106,9 +117,6 @@ class Recorder:
         self._settings = settings
         self._head = head
         self._progress = Progress(progress, "measuring for the baselines in fresh processes")
-        self._processes = settings.processes or params.TRIES
-        if settings.target:  # counts are the same in every process
-            self._processes = 1
         self._proposals: dict[_Candidate, Proposal] = {}
 
     def record(
@@ -118,8 +126,8 @@ class Recorder:
 
         `commit` is the one whose code they have measured, if there is one.
         """
-        cases = [_Candidate(result, self._head, self._settings.max_time) for result in results]
-        self._measure(cases, range(1, self._processes))
+        cases = [_Candidate(result, self._head, self._settings) for result in results]
+        self._measure({case: case.wanted for case in cases}, first_slot=1)
         self._add_first_calls(cases)
         self._propose(cases)
         self._measure_again([c for c in cases if self._proposals[c].too_noisy and not c.refusal])
@@ -137,7 +145,7 @@ class Recorder:
         return [*accept(store, fit, started, commit), *unfit]
 
     def _propose(self, cases: list[_Candidate]) -> None:
-        results = [case.result(self._processes) for case in cases]
+        results = [case.result() for case in cases]
         proposals = propose(results, self._settings.accepts_drops)
         self._proposals.update(zip(cases, proposals, strict=True))
 
@@ -155,7 +163,7 @@ class Recorder:
         for case in cases:
             taken = len(case.measurement.observations("first_call"))
             if taken:
-                for _ in range(taken, self._processes):
+                for _ in range(taken, case.wanted):
                     case.measurement = with_first_call(case.measurement, self._head, case.origin)
 
     def _measure_again(self, cases: list[_Candidate]) -> None:
@@ -163,22 +171,24 @@ class Recorder:
         if not cases:
             return
         before = {case: case.processes for case in cases}
-        first_slot = max(before.values())
-        self._measure(cases, range(first_slot, first_slot + self._processes))
-        complete = [case for case in cases if case.processes == before[case] + self._processes]
+        wanted = {case: case.processes + case.wanted for case in cases}
+        self._measure(wanted, first_slot=min(before.values()))
+        complete = [case for case in cases if case.processes == wanted[case]]
         for case in complete:
             readings = PackedReadings(case.measurement.readings[before[case] :])
             case.measurement = replace(case.measurement, readings=readings)
             case.notes += (asides.MEASURED_AGAIN,)
         self._propose(complete)
 
-    def _measure(self, cases: list[_Candidate], slots: range) -> None:
-        cases = [case for case in cases if not case.origin.only_here]
+    def _measure(self, wanted: dict[_Candidate, int], first_slot: int) -> None:
+        """Until each case has the number of processes that is wanted for it."""
+        cases = [case for case in wanted if not case.origin.only_here]
+        slots = range(first_slot, max(wanted.values(), default=0))
         if any(case.origin.ranks == 1 for case in cases):
             self._start_ahead(slots[:_STARTED_TOGETHER])
         for slot in slots:
             # A case that was confirmed has some of its readings already.
-            due = [case for case in cases if case.processes <= slot and not case.refusal]
+            due = [c for c in cases if c.processes <= slot < wanted[c] and not c.refusal]
             if due:
                 run_pass(slot, due, self._head, self._progress)
 

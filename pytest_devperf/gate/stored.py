@@ -12,7 +12,7 @@ from ..records.measurement import CaseInfo, Measurement
 from ..records.origin import Origin
 from ..records.packing import PackedReadings
 from ..records.readings import Reading
-from ..stats.decision import DecisionRule
+from ..stats.decision import DecisionRule, is_far_slower
 from ..stats.stored import estimates_of
 from .case_run import CaseRun
 from .cold_start import with_first_call
@@ -83,6 +83,11 @@ class StoredSource:
         confirmation = self.evidence.confirmation
         return bool(confirmation and confirmation.by == "old code")
 
+    @property
+    def _is_far_slower(self) -> bool:
+        estimate = self.evidence.estimate
+        return bool(estimate and is_far_slower(estimate) and not self._run.settings.update)
+
     def begin(self, case: PreparedCase) -> None:
         run = self._run
         description = case.description
@@ -130,7 +135,8 @@ class StoredSource:
         so_far = self.evidence.measurement
         reading: Reading = ()
         if so_far.is_timed:
-            reading = take_reading(case, self._run.max_time, lambda half: self._takes_turns)
+            is_plain = self._takes_turns or self._is_far_slower
+            reading = take_reading(case, self._run.max_time, lambda half: is_plain)
         self._update(so_far.with_process(reading, case.description.observations))
 
     def end(self, why: str) -> None:
@@ -158,13 +164,13 @@ class StoredSource:
         return DecisionRule(self._run.criteria.tolerance_pct, self._cases)
 
     def _is_enough(self, baseline: Baseline | None, case: CaseInfo, first: Reading) -> bool:
-        """Half a reading is, if it clearly passes or if the stored time won't decide."""
+        """Half a reading is, if its verdict is plain or if the stored time won't decide."""
         [estimate] = estimates_of([(baseline, Measurement(case, PackedReadings([first])))])
         if not estimate or self._run.settings.update:
             return False
         rule = self._rule
         confirmation = self._confirmer.confirmation(estimate, rule) if self._confirmer else None
-        if confirmation and confirmation.by != "baseline":
+        if is_far_slower(estimate) or (confirmation and confirmation.by != "baseline"):
             return True
         return rule.is_settled(estimate) and rule.is_clearly_fine(estimate)
 

@@ -21,6 +21,7 @@ class Confirmation:
     new_turns: PackedReadings | None = None
     cause: str = ""  # why the baseline decides
     cure: str = ""  # and what would change that
+    may_be_outside: bool = False  # that cause may be a change outside the tree
 
     def __post_init__(self) -> None:
         if len(self.old_turns or ()) != len(self.new_turns or ()):

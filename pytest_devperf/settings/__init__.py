@@ -135,7 +135,7 @@ class Settings:
         parse=units.parse_seconds,
     )
     processes: int | None = _value(
-        "N", "How many processes an update measures in. Default: 3.", parse=units.parse_count
+        "N", "How many processes an update measures in. Default: 2 or 3.", parse=units.parse_count
     )
     spawn: bool = _flag("Start each further process afresh, and not as a fork.")
     timeout: float = _value(

@@ -20,6 +20,7 @@ class DecisionRule:
     tolerance_pct: float
     cases: int = 1  # Bonferroni's correction divides the run's error rate among them
     most_processes: int = params.MOST_PROCESSES
+    is_strict: bool = False  # a loss beyond the tolerance doesn't pass, even if it may be noise
 
     @property
     def threshold(self) -> float:
@@ -37,6 +38,8 @@ class DecisionRule:
             return "regressed"
         if self.is_gain(estimate) and -estimate.high > self._last_boundary(estimate):
             return "improved"
+        if self.is_strict and estimate.high + estimate.correction_sd > self.threshold:
+            return "inconclusive"
         if self.upper_bound(estimate) <= self.ruled_out:
             return "pass"
         return "inconclusive"

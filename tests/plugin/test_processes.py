@@ -160,7 +160,7 @@ def test_a_gain_is_confirmed_as_a_loss_is(recorded):
     assert set(recorded.run("--devperf", SLOWDOWN=0.7, IN_WORKER=in_worker).verdicts) == {"pass"}
 
 
-def test_an_update_takes_three_processes_however_unsteady_a_case_is(project):
+def test_an_update_takes_two_processes_however_unsteady_a_case_is(project):
     project.write(LOGGED)
     (project.path / "pytest.ini").write_text(
         (project.path / "pytest.ini").read_text().replace("devperf_processes = 1", "")
@@ -168,7 +168,7 @@ def test_an_update_takes_three_processes_however_unsteady_a_case_is(project):
     count = "len(set(open('pids').read().split()))"
     offset = f"os.environ['SLOWDOWN'] = str(1 + {count} % 3 / 10)"
     assert project.run("--devperf-update", "-k0", IN_WORKER=offset).ret == 0
-    assert [entry["processes"] for entry in project.baselines().values()] == [3, 3]
+    assert [entry["processes"] for entry in project.baselines().values()] == [2, 2]
 
 
 def test_shards_confirm_their_own_cases_and_merge_into_one_update(project, capsys):

@@ -30,8 +30,15 @@ from pytest_devperf.workers import messages
 from pytest_devperf.workers.group import Recipe
 
 CLASS = "cpu-made-up-1t"
-RECORDED = dataclasses.replace(DESCRIPTION, fingerprint=Fingerprint(code=(f"{CODE}=#1",)))
-EDITED = dataclasses.replace(DESCRIPTION, fingerprint=Fingerprint(code=(f"{CODE}=#2",)))
+
+
+def described(code=1, torch=1):
+    fingerprint = Fingerprint(code=(f"{CODE}=#{code}",), environment=(f"torch={torch}",))
+    return dataclasses.replace(DESCRIPTION, fingerprint=fingerprint)
+
+
+RECORDED = described()
+CHANGES = {None: RECORDED, "code": described(code=2), "torch": described(torch=2)}
 
 
 @dataclasses.dataclass
@@ -152,10 +159,10 @@ def given_limit(description):
     return PeakBandwidth(10, "given")
 
 
-def run(folder, machine, cases, slowdown=1.0, edited=False, **options):
+def run(folder, machine, cases, slowdown=1.0, changed=None, **options):
     """The results of one run of so many cases, with baselines in the folder.
 
-    If the code was `edited`, git has the old code. Otherwise the stored times decide.
+    `changed` names one of `CHANGES`. Without one the stored times decide, as on an accelerator.
     """
     settings, store = Settings(str(folder), measure=True, **options), BaselineStore(folder)
     names = [f"test_it.py::test_{n}" for n in range(cases)]
@@ -164,14 +171,14 @@ def run(folder, machine, cases, slowdown=1.0, edited=False, **options):
     head = FreshProcesses(pool, lambda: Recipe("a fresh process", "", {}, None))
     at_base = FreshProcesses(pool, lambda: Recipe("the base", "", {}, None, is_base=True))
     base = Base(lambda: [Variant(at_base, "own")], lambda *libraries: None)
-    repository = Repository(at_base) if edited else None
+    repository = Repository(at_base) if changed else None
     base = base if settings.paired else None
     gate = Gate(store, CaseCount(names), head, base, repository=repository)
     trials = []
     for name in names:
         origin = Origin(name, None, "cpu", CLASS, "CPU", "Made up")
         case_run = CaseRun(name, origin, CaseOptions(), settings, given_limit, 0)
-        case = Case(machine, math.log(slowdown) + run_offsets[name], EDITED if edited else RECORDED)
+        case = Case(machine, math.log(slowdown) + run_offsets[name], CHANGES[changed])
         trials.append(gate.begin(case_run, case, lambda result: None))
     gate.confirm(trials, lambda message: None)
     results = [trial.result for trial in trials]

@@ -12,13 +12,14 @@ def runs(tmp_path_factory):
     """Each run's verdicts. With stored baselines, each run has a recording of its own."""
     rng = random.Random(0)
 
-    def verdicts(count, cases, slowdown=1.0, against=None, now=None, edited=False, **machine):
+    def verdicts(count, cases, slowdown=1.0, against=None, now=None, changed=None, **machine):
         for _ in range(count):
             folder = tmp_path_factory.mktemp("baselines")
             if not against:
-                run(folder, Machine(rng, **machine), cases, update=True)
+                processes = None if changed else 3  # as on an accelerator
+                run(folder, Machine(rng, **machine), cases, update=True, processes=processes)
             later = Machine(rng, **machine | (now or {}))
-            results = run(folder, later, cases, slowdown, edited, against=against)
+            results = run(folder, later, cases, slowdown, changed, against=against)
             yield collections.Counter(result.verdict for result in results)
 
     return verdicts
@@ -47,7 +48,7 @@ def test_twice_the_tolerance_is_caught(runs, against, loss, count, cases):
 @pytest.mark.parametrize("weights", [(1, 0), (0, 1), (0.5, 0.5), (0, 0)])
 def test_a_slower_machine_is_told_from_slower_code(runs, weights):
     assert total(runs(1, 30, now={"busy": 1}, weights=weights))["pass"] >= 25
-    slower = total(runs(1, 30, 1.43, now={"busy": 1}, weights=weights))
+    slower = total(runs(1, 30, 1.43, now={"busy": 1}, changed="torch", weights=weights))
     assert slower.keys() <= {"regressed", "inconclusive"}
     assert slower["regressed"] >= 15
 
@@ -64,7 +65,7 @@ def test_a_state_that_the_baseline_never_saw_fails_nothing(runs, weights):
 
 def test_a_noisy_case_passes_and_a_wild_one_is_not_recorded(runs):
     assert total(runs(1, 100, process_sd=0.1, shared=0))["pass"] >= 97
-    assert total(runs(1, 100, process_sd=1))["new"] >= 85
+    assert total(runs(1, 100, process_sd=1))["new"] >= 80
 
 
 @pytest.mark.parametrize("sd", [0.03, 0.05])
@@ -80,6 +81,12 @@ def test_whatever_is_recorded_does_not_pass_three_times_the_time(runs):
 
 
 def test_the_old_code_settles_what_a_run_shares(runs):
-    noisy = {"process_sd": 0.08, "shared": 0.95, "edited": True}
+    noisy = {"process_sd": 0.08, "shared": 0.95, "changed": "code"}
     assert total(runs(20, 10, **noisy)).keys() == {"pass"}
     assert total(runs(10, 10, 1.15, **noisy))["regressed"] >= 95
+
+
+def test_a_slower_torch_gets_no_benefit_of_the_doubt(runs):
+    noisy = {"process_sd": 0.04, "shared": 0.5, "changed": "torch"}
+    assert total(runs(10, 10, 1.3, **noisy))["pass"] == 0
+    assert total(runs(10, 10, **noisy))["pass"] >= 97

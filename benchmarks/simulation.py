@@ -14,16 +14,14 @@ sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from simulated_run import Case, Machine, run
 
 CASES = 10
-CLEAN_RUNS = 1000
-SLOW_RUNS = 100
-# The base of a paired run, the tolerance, the SD between processes, and the share of its variance
-# that a run has in common.
+CLEAN_RUNS = 200
+SLOW_RUNS = 40
+# What has changed or the base of a paired run, the tolerance, the SD between processes, and the
+# share of its variance that a run has in common.
 ROWS = [
-    (None, 10, 0.02, 0.3),
-    (None, 10, 0.05, 0),
-    (None, 10, 0.10, 0),
-    (None, 10, 0.05, 0.5),
-    (None, 5, 0.03, 0.5),
+    ("code", 10, 0.05, 0.5),
+    ("torch", 10, 0.02, 0.3),
+    ("torch", 10, 0.05, 0.5),
     ("main", 5, 0.02, 0.3),
 ]
 
@@ -37,16 +35,17 @@ def _medians_differ(machine, slowdown, tolerance):
 
 
 def _tally(row, loss):
-    against, tolerance, sd, shared = row
+    kind, tolerance, sd, shared = row
+    how = {"against": kind} if kind == "main" else {"changed": kind}
     machine = Machine(random.Random(1), process_sd=sd, shared=shared)
     slowdown = 100 / (100 - loss)
     tally = collections.Counter()
     for _ in range(SLOW_RUNS if loss else CLEAN_RUNS):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            if not against:
+            if kind != "main":
                 run(folder, machine, CASES, update=True, tolerance=tolerance)
-            results = run(folder, machine, CASES, slowdown, against=against, tolerance=tolerance)
+            results = run(folder, machine, CASES, slowdown, tolerance=tolerance, **how)
         tally.update(result.verdict for result in results)
         tally["two medians fail"] += sum(
             _medians_differ(machine, slowdown, tolerance) for _ in results

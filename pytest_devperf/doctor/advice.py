@@ -28,7 +28,7 @@ def _for_the_cpu(cores: int) -> Iterator[str]:
     if governor not in ("", "performance"):
         yield f"Set the CPU's governor to `performance`: `{governor}` changes its clock."
     if host.is_virtual():
-        yield "Use bare metal, or paired runs: a virtual machine shares its caches and memory."
+        yield "Fetch the git history, or use bare metal: a virtual machine's stored times drift."
     if cores < 4:
         yield f"Gate collectives on two cores for each rank: there are {cores} in all."
     if not heap.holds_tensors():

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from ..calls.prepared import Request
 from ..records import asides
-from ..records.fingerprint import Fingerprint
 from ..records.measurement import Measurement
 from ..records.origin import Origin
 from ..records.packing import PackedReadings
@@ -69,13 +68,7 @@ class _Candidate:
             self.refusal = str(error)
         else:
             self.measurement = self.measurement.with_process(reading, case.description.observations)
-            self._keep_what_is_steady(case.description.fingerprint)
-
-    def _keep_what_is_steady(self, other: Fingerprint | None) -> None:
-        first = self.measurement.description
-        if first.fingerprint and other:
-            description = replace(first, fingerprint=first.fingerprint.confirmed_by(other))
-            self.measurement = replace(self.measurement, description=description)
+            self.measurement = self.measurement.steady_beside(case.description)
 
     def _request(self) -> Request:
         """A peak can depend on random inputs, which only further processes show."""

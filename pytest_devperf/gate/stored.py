@@ -74,6 +74,8 @@ class StoredSource:
         request = Request.further(self.evidence.measurement)
         retried = (c.name for c in CHECKS if c.takes_retries and c.name in self._run.checks)
         request = replace(request, checks=tuple({*request.checks, *retried}))
+        if self._run.settings.update:
+            request = replace(request, fingerprint=request.timed)
         if self._takes_turns:  # both sides need batches of one size
             return replace(request, batch_calls=self.evidence.measurement.description.batch_calls)
         return request
@@ -132,7 +134,7 @@ class StoredSource:
         if self._confirmer and self._takes_turns:
             self._confirmer.take_turns(case, visit, self.further_request)
             self._update(self.evidence.measurement)
-        so_far = self.evidence.measurement
+        so_far = self.evidence.measurement.steady_beside(case.description)
         reading: Reading = ()
         if so_far.is_timed:
             is_plain = self._takes_turns or self._is_far_slower

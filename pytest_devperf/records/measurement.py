@@ -150,6 +150,14 @@ class Measurement:
         readings = PackedReadings([*self.readings, reading])
         return replace(self, readings=readings).with_observations(observations)
 
+    def steady_beside(self, other: CaseInfo) -> "Measurement":
+        """Without those facts of its fingerprint that are different in another process."""
+        own = self.description.fingerprint
+        if not (own and other.fingerprint):
+            return self
+        steady = own.confirmed_by(other.fingerprint)
+        return replace(self, description=replace(self.description, fingerprint=steady))
+
     @property
     def observed_checks(self) -> list[str]:
         """Those whose figures a baseline keeps. A speed-up is held to its floor instead."""

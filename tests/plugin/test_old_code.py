@@ -167,6 +167,10 @@ def test_an_update_takes_a_new_environment_in(project, install):
 def test_what_differs_in_each_process_is_no_change(project):
     record(project, "PID = os.getpid()\ndef run(x): return steady(x, 1000 + 0 * PID)")
     assert run(project, NEIGHBOUR=1.3).by == "same code"
+    project.write("PID = os.getpid()\ndef run(x): return steady(x, 1200 + 0 * PID)", "library.py")
+    assert run(project, "--devperf-update").verdicts == ["regressed"]
+    save(project)
+    assert run(project, NEIGHBOUR=1.3).by == "same code"
 
 
 def test_small_losses_add_up_across_updates(project):

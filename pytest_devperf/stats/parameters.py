@@ -18,7 +18,7 @@ WITNESSES = 2  # must each see a failure, as one process may be an outlier
 TRIES = 3  # for a figure without a noise model: the fewest whose median ignores one outlier
 
 # When a stored baseline asks the old code
-SUSPICIOUS = 0.5  # of the threshold: a false suspicion costs only a pair of processes
+SUSPICIOUS = 0.25  # of the threshold: a false suspicion costs only a pair of processes
 FAR_SLOWER = 1.5  # times the stored time; the probes leave less than this of a machine's state
 
 # The spread between processes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..calls import tracers
 from ..cases.case import Case
 from ..errors import CaseError, Infeasible, OutOfMemory, Unsupported, first_line
-from ..records.finding import NO_BASELINE
+from ..records.finding import NO_BASELINE, Verdict
 from ..records.origin import Origin
 from ..records.result import Result
 from ..store.baselines import BaselineStore
@@ -50,10 +50,11 @@ class Gate:
                 minds_a_tracer = not (is_remote or run.settings.target)
                 trial.begin(prepared, tracers.active_tracer() if minds_a_tracer else "")
         except CaseError as error:
-            keep(_not_measured(run, case, error, ran_before=bool(source and source.ran_before)))
+            keep(_not_measured(run, case, error, _ran_before(source)))
             return None
         except Exception as error:
-            result = run.result(case.work, "error", f"it raised {first_line(error)}")
+            reason = f"it raised {first_line(error)}"
+            result = run.result(case.work, "error", reason, ran_before=_ran_before(source))
             explained = with_virtual_cause(result, error)
             keep(explained or result)
             if not explained:
@@ -100,12 +101,14 @@ class Gate:
         return StoredSource(run, self.head, cases, entries, self.absence, self.repository)
 
 
+def _ran_before(source: Source | None) -> bool:
+    return bool(source and source.ran_before)
+
+
 def _not_measured(run: CaseRun, case: Case, error: CaseError, ran_before: bool) -> Result:
-    row_error = error.row_error
+    verdict: Verdict = "skipped" if isinstance(error, Infeasible) else "error"
+    reason = str(error)
     if ran_before and isinstance(error, Unsupported | OutOfMemory):
-        return run.result(case.work, "error", f"it ran before, but {error}", row_error=row_error)
-    if isinstance(error, Infeasible):
-        return run.result(
-            case.work, "skipped", str(error), row_error=row_error, ran_before=ran_before
-        )
-    return run.result(case.work, "error", str(error), row_error=row_error)
+        verdict = "error"
+        reason = f"it ran before, but {error}"
+    return run.result(case.work, verdict, reason, row_error=error.row_error, ran_before=ran_before)

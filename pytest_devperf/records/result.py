@@ -41,7 +41,7 @@ class Result(Performance):
     recorded: bool = False  # an update has written it to the baselines
     not_recorded: str = ""  # why an update that should have written it did not
     compute_limit: PeakRate | None = None
-    ran_before: bool = False  # of a skipped case: it has a baseline, or it ran at the base
+    ran_before: bool = False  # of a case that wasn't measured: it has a baseline or a base
     excuse: Excuse | None = None
     faulty_kernel: Kernel | None = None  # whose launch has ended the test
     confirmation: Confirmation | None = None  # against a stored baseline

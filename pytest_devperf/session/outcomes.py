@@ -58,9 +58,7 @@ class Outcome:
         item = self.item
         setup, *calls, teardown = self.reports
         report = self._report(_failure(results, item.config))
-        # An xfail mark may expect a loss, but it never stands in for a case that didn't run.
-        is_unrun = any(result.verdict == "skipped" for result in results)
-        if is_unrun or not report.skipped:
+        if not (report.skipped and self._is_expected(results)):
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
         if calls:
@@ -73,6 +71,16 @@ class Outcome:
             vars(setup).pop("wasxfail", None)
         self.reports = [setup, report, teardown]
 
+    def _is_expected(self, results: Sequence[Result]) -> bool:
+        """An xfail mark expects a regression only if it names one, and else excuses no verdict.
+
+        A test that fails as its mark expects can't be recorded, and so it owes no first verdict.
+        """
+        if all(result.verdict == "regressed" for result in results):
+            return any(map(_names_a_regression, self.item.iter_markers("xfail")))
+        has_run_before = any(result.baseline or result.ran_before for result in results)
+        return "call" in self.raised_in and not has_run_before
+
     def _report(self, failure: GateFailure) -> pytest.TestReport:
         def call() -> None:
             raise failure
@@ -84,6 +92,11 @@ class Outcome:
             item=self.item, call=info
         )
         return report
+
+
+def _names_a_regression(mark: pytest.Mark) -> bool:
+    raises = mark.kwargs.get("raises")
+    return PerformanceRegression in (raises if isinstance(raises, tuple) else (raises,))
 
 
 def _failure(results: Sequence[Result], config: pytest.Config) -> GateFailure:

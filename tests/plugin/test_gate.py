@@ -265,14 +265,36 @@ def test_the_key_is_the_same_from_any_folder(project, monkeypatch):
     assert project.run("--devperf").verdicts == ["pass"]
 
 
-def test_xfail_and_last_failed(recorded):
+def test_last_failed(recorded):
     recorded.run("--devperf", SLOWDOWN=2)
     result = recorded.run("--devperf", "--lf", SLOWDOWN=2)
     assert (result.verdicts, result.record["gone"]) == (["regressed"], [])
-    recorded.write(
-        TWO.replace("    def test_kernel", "    @pytest.mark.xfail\n    def test_kernel")
-    )
-    assert recorded.run("--devperf", SLOWDOWN=2).ret == 0
+
+
+def test_only_an_xfail_that_names_a_regression_expects_one(project):
+    project.write("""
+        from pytest_devperf import PerformanceRegression
+        IS_WORSE = "SLOWDOWN" in os.environ
+
+        @pytest.mark.xfail(reason="its numbers are off")
+        def test_for_another_reason(devperf): devperf(kernel, X)
+
+        @pytest.mark.xfail(raises=AssertionError)
+        def test_that_also_fails(devperf):
+            devperf(kernel, X)
+            assert not IS_WORSE
+
+        @pytest.mark.xfail
+        def test_that_now_raises(devperf): devperf(lambda: kernel(X) if not IS_WORSE else 1 / 0)
+
+        @pytest.mark.xfail(raises=(KeyError, PerformanceRegression))
+        def test_expected(devperf): devperf(kernel, X)
+
+        @pytest.mark.xfail
+        def test_that_never_worked(devperf): devperf(lambda: 1 / 0)
+    """)
+    assert project.run("--devperf-update").ret == 0
+    project.run("--devperf", SLOWDOWN=10).assert_outcomes(failed=3, xfailed=2)
 
 
 def test_ctrl_c_reports_what_was_measured_and_records_nothing(project):

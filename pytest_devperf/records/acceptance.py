@@ -1,18 +1,25 @@
 """Leave for some cases of a paired run to get worse, up to a factor."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..units import parse_factor, significant
+from ..units import significant
 from .origin import Origin
 
 TRAILER = "Devperf-Accept"
 NO_TRAILERS = "none"  # as the option's value
 _HEADROOM = 1.15  # a time differs from run to run, and the line must hold in the next one too
 _WILDCARDS = {"*": ".*", "?": "."}  # brackets stand for themselves, as they are in tests' ids
+_QUOTES = "'\"`"
+# A remark needs a unit before it, or a number in the pattern could be taken for the factor.
+_ACCEPTANCE = re.compile(
+    r"(?P<glob>\S.*?) +\+?(?P<number>\d+(?:\.\d+)?(?:e\+?\d+)?)(?: ?(?P<unit>[x×%])(?:[ ,;.].*)?)?",
+    re.IGNORECASE,
+)
 
 
 class Acceptance(NamedTuple):
@@ -29,21 +36,37 @@ class Acceptance(NamedTuple):
 
 
 def parse_acceptance(text: str) -> Acceptance:
-    expected = f"expected a pattern and a factor above 1, as in '*::test_step* 1.5x', got {text!r}"
-    try:
-        glob, number = text.strip().strip("'\"`").rsplit(maxsplit=1)
-        factor = parse_factor(number)
-    except ValueError:
-        raise InputError(expected) from None
-    if factor <= 1:
-        raise InputError(expected)
-    return Acceptance(glob.strip("'\"`"), factor)
+    """Such as `*::test_step* 1.7x`. It may be `70%` more, and a remark may follow."""
+    found = _ACCEPTANCE.fullmatch(text.strip().strip(_QUOTES))
+    factor = float(found["number"]) if found else 0
+    if found and found["unit"] == "%":
+        factor = 1 + factor / 100
+    if not found or factor <= 1:
+        example = "'*::test_step* 1.5x'"
+        raise InputError(f"expected a pattern and a factor above 1, as in {example}, got {text!r}")
+    return Acceptance(found["glob"].strip(_QUOTES), factor)
 
 
-def trailers_in(message: str) -> list[Acceptance]:
+def trailers_in(message: str) -> list[Acceptance | InputError]:
     """On any line, since a squashed commit has its parts' messages in the middle."""
-    values = re.findall(rf"^[ \t*-]*{TRAILER}[ \t]*:(.*)", message, re.IGNORECASE | re.MULTILINE)
-    return [parse_acceptance(value.strip()) for value in values]
+    parts = re.split(rf"^[ \t*-]*{TRAILER}[ \t]*:", message, flags=re.IGNORECASE | re.MULTILINE)
+    return list(map(_trailer, parts[1:]))
+
+
+def _trailer(rest: str) -> Acceptance | InputError:
+    """An editor may have wrapped it, so it goes on until it is whole or its paragraph ends."""
+    first, *others = map(str.strip, rest.split("\n"))
+    errors = []
+    for text in itertools.accumulate(itertools.takewhile(bool, others), _joined, initial=first):
+        try:
+            return parse_acceptance(text)
+        except InputError as error:
+            errors.append(error)
+    return errors[0]
+
+
+def _joined(start: str, line: str) -> str:
+    return f"{start} {line}"
 
 
 def allowed_factor(acceptances: Iterable[Acceptance], id: str, origin: Origin) -> float | None:

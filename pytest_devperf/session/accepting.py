@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from ..base import checkout
-from ..harness.failures import usage_errors
 from ..records.acceptance import (
     NO_TRAILERS,
     TRAILER,
@@ -19,12 +18,13 @@ from .base_tree import BaseTree
 
 
 class Accepting:
-    """Reads them all at once, so that a malformed one stops the run before it measures."""
+    """A trailer that can't be read accepts nothing. It stops no run, as it may be pushed."""
 
     def __init__(self, settings: Settings, tree: BaseTree | None) -> None:
         given = settings.accept if settings.paired else ()
         self._acceptances = [parse_acceptance(text) for text in given if text != NO_TRAILERS]
         self._history_is_cut = False
+        self._unread: list[str] = []
         if tree and NO_TRAILERS not in given:
             self._acceptances += self._trailers(tree)
 
@@ -33,8 +33,14 @@ class Accepting:
         # Where the history is cut, a commit that seems new may have been in the base for long.
         self._history_is_cut = not checkout.shallow_ends(tree.top).isdisjoint(messages)
         for commit, message in () if self._history_is_cut else messages.items():
-            with usage_errors(f"the {TRAILER} trailer of the commit {commit[:10]} needs rewording"):
-                yield from trailers_in(message)
+            for trailer in trailers_in(message):
+                if isinstance(trailer, Acceptance):
+                    yield trailer
+                else:
+                    self._unread.append(
+                        f"The {TRAILER} trailer of the commit {commit[:10]} accepts nothing: "
+                        f"{trailer}. Add a right one in a later commit"
+                    )
 
     def factor(self, id: str, origin: Origin) -> float | None:
         return allowed_factor(self._acceptances, id, origin)
@@ -43,6 +49,7 @@ class Accepting:
         """Why a trailer may not have helped."""
         if not any(result.needed_factor and not result.accepted for result in results):
             return
+        yield from self._unread
         if self._history_is_cut:
             yield (
                 f"No {TRAILER} trailer was read, since this shallow clone doesn't reach the base. "

@@ -80,11 +80,13 @@ def test_a_floor_is_never_accepted(branch):
     assert (result.ret, "Devperf-Accept" in result.text) == (1, False)
 
 
-def test_a_malformed_trailer_stops_the_run_and_names_its_commit(branch):
-    change(branch, "Slower\n\nDevperf-Accept: *::test_it 70%")
+def test_a_malformed_trailer_is_named_and_a_later_one_mends_it(branch):
+    change(branch, "Slower\n\nDevperf-Accept: *::test_it twice")
     result = branch.run(PAIRED)
-    assert result.ret == pytest.ExitCode.USAGE_ERROR
-    assert git(branch.path, "rev-parse", "HEAD")[:10] in result.text
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    assert f"{git(branch.path, 'rev-parse', 'HEAD')[:10]} accepts nothing" in result.text
+    git(branch.path, "commit", "--allow-empty", "-qm", "Mend\n\nDevperf-Accept: *::test_it 9x")
+    assert branch.run(PAIRED).ret == 0
 
 
 def test_the_option_needs_a_paired_run(branch):
@@ -104,7 +106,17 @@ def test_a_cut_history_cant_revive_an_old_trailer(branch):
 
 @pytest.mark.parametrize(
     "line",
-    ["Devperf-Accept: a b 1.5x", "devperf-accept : a b  1.5\r", "  * Devperf-Accept: 'a b' 1.5×"],
+    [
+        "Devperf-Accept: a b 1.5x",
+        "devperf-accept : a b  1.5\r",
+        "  * Devperf-Accept: 'a b' 1.5×",
+        "Devperf-Accept: a b 1.5 x",
+        "Devperf-Accept: a b 50%",
+        "Devperf-Accept: a b +50 % slower",
+        "Devperf-Accept: a b 1.5X (it has 2 more layers)",
+        "Devperf-Accept: a b\n  1.5x\nSigned-off-by: a",
+        "Devperf-Accept:\n a b 1.5x.",
+    ],
 )
 def test_a_trailer_as_people_type_it(line):
     assert trailers_in(f"Subject\n\n{line}\n\nMore") == [Acceptance("a b", 1.5)]
@@ -112,8 +124,9 @@ def test_a_trailer_as_people_type_it(line):
 
 @pytest.mark.parametrize("value", ["", "1.5x", "a", "a 0.5x", "a 1,5x", "a infx", "2x a"])
 def test_a_malformed_trailer(value):
-    with pytest.raises(InputError, match="a pattern and a factor above 1"):
-        trailers_in(f"Devperf-Accept: {value}")
+    [error] = trailers_in(f"Devperf-Accept: {value}")
+    assert isinstance(error, InputError)
+    assert "a pattern and a factor above 1" in str(error)
 
 
 @pytest.mark.parametrize("factor", [1.001, 1.3, 2, 9.99, 64.5, 1234.5, 3.3e7])

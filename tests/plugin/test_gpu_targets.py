@@ -110,12 +110,16 @@ def leads(result):
     return [case["reason"].split("; ")[:2] for case in result.cases]
 
 
-@pytest.mark.parametrize("name", ["test_torch.py", "test_models.py", "test_triton.py"])
-def test_on_the_virtual_gpu(gpu, name):
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [("test_torch.py", "torch"), ("test_models.py", "transformers"), ("test_triton.py", "triton")],
+)
+def test_on_the_virtual_gpu(gpu, name, needs):
+    pytest.importorskip(needs)
     for file in ("conftest.py", name):
         shutil.copy(ROOT / "tests/virtual" / file, gpu.path)
     result = gpu.run(H100, "--tb=short")
-    assert result.ret == 0 or "1 skipped in" in result.text
+    assert result.ret == 0
 
 
 def test_a_model_is_gated_on_its_counts(model):
@@ -328,3 +332,14 @@ def test_an_autotuner_is_judged_by_the_winner_on_the_real_gpu(kernels):
     )
     [winner] = kernels.run(H100, "test_tuned.py").cases[0]["kernels"]
     assert winner["shared_bytes"] == 2 * best["shared_bytes"]
+
+
+def test_a_damaged_cache_is_built_again(kernels, cache, tmp_path):
+    [before] = kernels.run(H100, "-k", "scale").cases
+    own = shutil.copytree(
+        cache, tmp_path / "cache", ignore=shutil.ignore_patterns("torch*", "*.lock")
+    )
+    for file in (*own.glob("*.so"), *own.glob("kernels/*.json")):
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    [after] = kernels.run(H100, "-k", "scale", DEVPERF_CACHE_DIR=own).cases
+    assert after["kernels"] == before["kernels"]

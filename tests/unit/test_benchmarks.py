@@ -15,6 +15,7 @@ def test_it_starts(module):
         [sys.executable, "-m", f"benchmarks{module}", "--help"], cwd=root, capture_output=True
     )
     assert b"usage:" in done.stdout or b"choose from: " in done.stderr
+    assert b"Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(

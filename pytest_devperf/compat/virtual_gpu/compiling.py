@@ -14,15 +14,15 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ...errors import first_line
+from ...files.cache import cache_folder
 from ...records.codec import decode, encode
 from ...records.kernels import Kernel
 from .. import machine_code
-from .cache import cache_folder
 from .model import target
 
 _MOST_THREADS = 1024  # in one block
@@ -31,6 +31,14 @@ _LEAST_STARTED = 2  # a compiler waits for its assembler
 
 _running: list["Compilation"] = []
 time_limit = 120.0  # seconds
+
+
+@dataclass(frozen=True)
+class _Figures:
+    """What the cache keeps of a compiled kernel."""
+
+    kernel: Kernel
+    columns: int  # of tensor memory
 
 
 class Compilation:
@@ -55,8 +63,15 @@ class Compilation:
         folder.mkdir(exist_ok=True)
         return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
 
+    def _stored(self) -> _Figures | None:
+        """A damaged file counts as none, and so is built again."""
+        try:
+            return decode(_Figures, json.loads(self._path.read_bytes()))
+        except (OSError, ValueError):
+            return None
+
     def start(self) -> None:
-        if self._pid or self._path.exists():
+        if self._pid or self._stored():
             return
         while len(_running) >= max(len(os.sched_getaffinity(0)), _LEAST_STARTED):
             _running[0]._wait()
@@ -74,16 +89,16 @@ class Compilation:
         self.start()
         if self in _running:
             self._wait()
-        if not self._path.exists():
+        stored = self._stored()
+        if not stored:
             self.has_crashed = True
             return self._failed(self._ending)
-        stored = json.loads(self._path.read_bytes())
-        kernel = decode(Kernel, stored["kernel"])
+        kernel = stored.kernel
         if kernel.fault:
             self._path.unlink(missing_ok=True)  # its cause may be in the environment, and pass
         needs = (
             (kernel.shared_bytes, target().shared_bytes, "shared memory"),
-            (stored["columns"], _TENSOR_MEMORY_COLUMNS, "tensor memory"),
+            (stored.columns, _TENSOR_MEMORY_COLUMNS, "tensor memory"),
             (kernel.warps * target().warp_size, _MOST_THREADS, "threads"),
         )
         self.excess = next((need for need in needs if need[0] > need[1]), None)
@@ -127,20 +142,20 @@ class Compilation:
             # Triton's cache would give the paths of any other checkout with the same kernel.
             os.environ["TRITON_CACHE_DIR"] = self._scratch.name
             draft = self._path.with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps(self._figures()), encoding="utf-8")
+            draft.write_text(json.dumps(encode(self._figures())), encoding="utf-8")
             draft.replace(self._path)
         except BaseException as error:
             os.write(2, first_line(error).encode(errors="replace"))
         finally:
             os._exit(0)
 
-    def _figures(self) -> dict[str, Any]:
+    def _figures(self) -> _Figures:
         try:
             compiled = self.compile()
         except Exception as error:
-            return {"kernel": encode(self._refused(error)), "columns": 0}
+            return _Figures(self._refused(error), columns=0)
         columns = getattr(compiled.metadata, "tmem_size", None) or 0
-        return {"kernel": encode(machine_code.describe(compiled)), "columns": columns}
+        return _Figures(machine_code.describe(compiled), columns)
 
     def _failed(self, cause: str) -> Kernel:
         line = machine_code.definition_of(self.source.fn)

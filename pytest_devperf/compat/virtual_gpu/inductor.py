@@ -9,10 +9,10 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+from ...files.cache import cache_folder
 from ..triton_internals import configuration_text
 from ..triton_launches import Launch, tensors_passed
 from . import values
-from .cache import cache_folder
 from .compiling import Compilation
 from .execution import GPU
 from .imports import when_imported

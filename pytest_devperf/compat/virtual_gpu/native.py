@@ -17,8 +17,8 @@ import torch
 from filelock import FileLock
 
 from ...errors import InputError
+from ...files.cache import cache_folder
 from ...units import OUTPUT_SHOWN
-from .cache import cache_folder
 
 _SOURCE = Path(__file__).with_name("device.cpp")
 _TORCH = Path(torch.__file__).parent
@@ -43,9 +43,9 @@ def load(progress: Callable[[str], None]) -> None:
     build = torch.__version__, torch.version.git_version, str(_TORCH), _SOURCE.read_bytes()
     digest = hashlib.sha256(repr(build).encode()).hexdigest()[:16]
     path = cache_folder() / f"virtual-gpu-{digest}.so"
-    if not path.exists():
+    if not _is_whole(path):
         with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
+            if not _is_whole(path):
                 progress(f"building the virtual GPU for torch {torch.__version__}, this once")
                 _build(path)
     try:
@@ -55,6 +55,18 @@ def load(progress: Callable[[str], None]) -> None:
     for function in (_library.allocated, _library.peak, _library.take_logged):
         function.restype = ctypes.c_int64
     _library.install()
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a library that was cut short kills the process."""
+    try:
+        return path.with_suffix(".sha256").read_bytes() == _checksum(path)
+    except OSError:
+        return False
+
+
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
 
 def _build(path: Path) -> None:
@@ -67,6 +79,7 @@ def _build(path: Path) -> None:
     draft = path.with_suffix(".draft")
     _run([*compiler, *_flags(), "-o", str(draft)], f"can't be built with {compiler[0]}")
     _run([sys.executable, "-c", _TRIAL, str(draft)], "doesn't work")
+    path.with_suffix(".sha256").write_bytes(_checksum(draft))
     draft.replace(path)
 
 

@@ -22,3 +22,14 @@ devperf:
     reports:
       junit: devperf/junit.xml
       codequality: devperf/quality.json
+
+# GitLab's widget shows what a merge request's report adds to its target branch's, which it needs.
+devperf-target-branch:
+  image: python:3.12
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - echo "[]" > quality.json
+  artifacts:
+    reports:
+      codequality: quality.json

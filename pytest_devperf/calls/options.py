@@ -125,9 +125,10 @@ def _one_of(*choices: object) -> Callable[[Any], Any]:
 
 
 def _name(value: object) -> str:
+    """A line break is spelt out, as in pytest's ids. In a CI log it could start a command."""
     if not isinstance(value, str) or not value.strip():
         raise InputError(f"expected some text, got {value!r}")
-    return str(value)
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in value)
 
 
 def _collective(value: object) -> str:

@@ -78,8 +78,7 @@ class Memory(Check):
 
     def outdates(self, stored: Figures, now: Figures, speed_has_moved: bool) -> bool:
         """The growth that a gain has excused would fail once that gain is the baseline."""
-        allowed = 1 + params.TOLERANCE_PCT / 100
-        has_grown = any(now.get(name, 0) > allowed * stored.get(name, 0) for name in _LABELS)
+        has_grown = any(now.get(name, 0) > stored.get(name, 0) for name in _LABELS)
         return speed_has_moved and has_grown
 
     def judge(self, evidence: Evidence) -> Finding | None:

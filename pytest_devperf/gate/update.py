@@ -21,7 +21,7 @@ from ..stats.estimate import Estimate
 from ..stats.fitting import Fit, figures_of, fit_baselines, untimed_baseline, with_known_spread
 from ..stats.probe_model import fitted_probes
 from ..stats.stored import estimates_of
-from ..store.baselines import BaselineStore
+from ..store.baselines import BASELINES, BaselineStore
 from ..store.tuning_table import TUNING, TunedKernel, put_winner, table_path
 from ..units import counted, format_beside, significant
 from .verdict import judge
@@ -177,6 +177,9 @@ def accept(
         if proposal.is_a_change:
             entry = _signed(proposal.entry, recording, commit)
             by_class[proposal.result.origin.device_class].append(proposal._replace(entry=entry))
+    for device_class in {proposal.result.origin.device_class for proposal in proposals}:
+        BASELINES.tidy(store.path(device_class))
+        TUNING.tidy(table_path(store.folder, device_class))
     errors = {}
     for device_class, changes in by_class.items():
         try:

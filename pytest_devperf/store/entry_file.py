@@ -78,6 +78,11 @@ class EntryFormat(Generic[T]):
                 self.write(path, entries)
             return entries
 
+    def tidy(self, path: Path) -> None:
+        """Remove what a killed update has left beside the file."""
+        with machine_lock(str(path.resolve())):
+            discard_drafts(path)
+
     def _entries(self, document: dict[str, Any]) -> dict[str, T]:
         known = {"schema_version", self.section}
         if self.readable:

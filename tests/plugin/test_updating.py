@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import hashlib
 import io
 import json
 import os
@@ -174,3 +175,44 @@ def test_one_id_for_different_code_is_neither_recorded_nor_confirmed(
     assert difference in result.cases[0]["not_recorded"]
     assert project.run("--devperf-update").ret == 0
     assert project.run("--devperf", SWAP=1, SLOWDOWN=2).verdicts == ["error", "error"]
+
+
+def test_an_update_with_nothing_to_write_removes_a_killed_ones_draft(project):
+    project.write("def test_it(devperf): devperf(steady, X)")
+    project.run("--devperf-update")
+    name = hashlib.sha256(project.baseline_file.name.encode()).hexdigest()[:8]
+    project.baseline_file.with_name(f".{name}-killed.tmp").touch()
+    assert not project.run("--devperf-update").cases[0]["recorded"]
+    assert list(project.baseline_file.parent.iterdir()) == [project.baseline_file]
+
+
+def test_after_an_update_the_same_code_passes(project):
+    """Each step trades a random number of operators for a random amount of memory."""
+    project.write("""
+        import random
+
+        def step(size, operators):
+            out = torch.zeros(size)
+            for _ in range(operators):
+                out.add_(1)
+
+        @pytest.mark.parametrize("seed", range(30))
+        def test_it(devperf, seed):
+            draw = random.Random(f"{seed} {os.environ['STEP']}")
+            devperf(step, draw.randrange(100_000, 112_000), draw.randrange(1, 20))
+    """)
+    for step in range(4):
+        assert project.run("--devperf-target=cpu", "--devperf-update", STEP=step).ret == 0
+        assert project.run("--devperf-target=cpu", STEP=step).ret == 0
+
+
+def test_a_line_break_in_a_name_starts_no_line_of_the_log(project):
+    project.write("""
+        def test_it(devperf):
+            devperf.configure(name="a\\n::warning::b")
+            devperf(kernel, X)
+    """)
+    project.run("--devperf-update")
+    result = project.run("--devperf", SLOWDOWN=2, GITHUB_ACTIONS="true")
+    assert result.verdicts == ["regressed"]
+    assert not [line for line in result.outlines if line.lstrip().startswith("::warning")]

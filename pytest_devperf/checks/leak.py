@@ -100,5 +100,8 @@ def _growth(subject: "Subject", before: "Held", after: "Held") -> _Growth:
     host = heap if heap > _NOISE_BYTES else 0
     if objects > _NOISE_BYTES or calls >= _EXACT_CALLS:
         host += objects
+    buffered = max(after.buffered - before.buffered, 0)
+    device = after.device - before.device - buffered
+    host -= buffered
     least = subject.conditions.device.least
-    return _Growth(-least((before.device - after.device) / calls), -least(-host / calls))
+    return _Growth(-least(-device / calls), -least(-host / calls))

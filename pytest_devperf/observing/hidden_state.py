@@ -1,16 +1,20 @@
 """The counters and containers that a call's code names, and that are not put back."""
 
 import collections
+import gc
 import itertools
 import random
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor
 
 from ..calls.frames import Frame, is_users
+from ..calls.tensors import is_plain
 from ..state.holders import ATOMS
 from ..state.objects import attributes_of
+from ..units import KIB
 
 _CONTAINERS = list, dict, set, collections.deque
 _CLOCKS = {"time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns"}
@@ -48,11 +52,11 @@ class HiddenState:
             sequence.is_bounded |= length < sequence.last_length and not was_restored
             sequence.last_length = length
 
-    def drain_buffers(self) -> None:
-        """Take out what calls have added to bounded sequences, whose memory is no leak."""
-        for sequence in self._sequences.values():
-            while sequence.is_bounded and len(sequence.items) > sequence.first_length:
-                sequence.items.pop()
+    def buffered_bytes(self) -> int:
+        """At least what bounded sequences have gained, whose memory is no leak."""
+        bounded = (each for each in self._sequences.values() if each.is_bounded)
+        gained = [list(each.items)[each.first_length :] for each in bounded]
+        return _bytes_of(gained)
 
     def changed(self) -> list[str]:
         """Their names, with the one that grew most first."""
@@ -78,6 +82,20 @@ class HiddenState:
                         self._sequences.setdefault(id(value), _Sequence(value))
                 found = [part for _, _, value in found for part in parts_of(value, names)]
         return counts
+
+
+def _bytes_of(lists: list[list[Any]]) -> int:
+    """With room for what allocators add, and for a tensor's native object."""
+    total = 0
+    pending = [item for items in lists for item in items]
+    for _ in range(DEPTH):
+        for item in pending:
+            total += 2 * sys.getsizeof(item)
+            if issubclass(type(item), Tensor) and is_plain(item):
+                total += item.untyped_storage().nbytes() + 2 * KIB
+        holders = (item for item in pending if not (callable(item) or isinstance(item, Tensor)))
+        pending = gc.get_referents(*holders)
+    return total
 
 
 def _count(value: Any) -> int | None:

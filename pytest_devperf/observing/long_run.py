@@ -35,6 +35,7 @@ class Held(NamedTuple):
     device: int
     heap: int
     objects: int
+    buffered: int  # of all those, what bounded sequences may hold
 
 
 class LongRun:
@@ -196,10 +197,10 @@ class LongRun:
 
     def held(self, collect: bool = False) -> Held:
         """A full collection of garbage is slow, so it must be asked for."""
-        self._hidden.drain_buffers()
+        buffered = self._hidden.buffered_bytes()
         gc.collect(2 if collect else 0)
         _clear_interpreter_caches()  # they hold thousands of names, and take long to fill
         self._device.synchronize()
         device, heap = self._device.memory.held()
         heap += self._rotation.referenced_bytes()
-        return Held(self.calls, device, heap, sys.getallocatedblocks() * _OBJECT_BYTES)
+        return Held(self.calls, device, heap, sys.getallocatedblocks() * _OBJECT_BYTES, buffered)

@@ -81,10 +81,10 @@ class Globals(Attributes):
 
     def __init__(self, target: Content, names: Collection[str]) -> None:
         super().__init__(target, "")
-        self._names = names
+        self.names = names
 
     def read(self) -> Content:
-        return {name: self.target[name] for name in self._names if name in self.target}
+        return {name: self.target[name] for name in self.names if name in self.target}
 
 
 class ClassAttributes(Holder):

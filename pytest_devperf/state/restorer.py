@@ -5,7 +5,7 @@ second call leaves those alone and otherwise does the same. A remembered result 
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -67,7 +67,7 @@ class Restorer:
                 cell.undo()
         for table, keys in self._tables.items():
             # Each call adds another key to a table of hooks, or to one by address.
-            if not running and table.count() > len(keys) and not self._others.have_run():
+            if not running and table.count() > len(keys):
                 for key in table.read().keys() - keys:
                     table.write(key, ABSENT)
 
@@ -108,7 +108,7 @@ class Restorer:
             found = (each.changes(thorough).all for each in snapshots)
             later = Changes(change for changes in found for change in changes)
             later = later.without(self.changes.places | self._left_to_setup)
-            if again or not self._others.may_have_made(later):
+            if again or not self._others.share_memory_in(later):
                 self._own(later, again).undo()
 
     def _own(self, changes: Changes, again: Callable[[], object] | None) -> Changes:
@@ -161,14 +161,15 @@ class Restorer:
         with as_repeat():
             self.rewind(rest)
         start = self.snapshot.renewed()
-        if not self._conditions.is_virtual:  # where no kernel or replay writes anything
-            self._erase(outputs, kept.values())
+        set_up = [snapshot.renewed() for snapshot in kept.values()]
         outcome = None
         with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
             outcome = self._repeat()
         trial = start.changes(thorough=False, suspects=rest).without(self._left_to_setup)
-        if self._others.may_have_made(trial):
+        if self._others.share_memory_in(trial):
             trial = trial.without(trial.places - self.changes.places)
+        trial = self._own(trial, again=None)
+        is_remembered = self._is_only_handed_back(outputs, set_up)
         changed_again = kept.keys() & trial.places
         for place, snapshot in kept.items():
             inside = snapshot.changes().alterations
@@ -180,23 +181,16 @@ class Restorer:
         has_same_effects = self._call.setup or trial.alterations.places == rest.alterations.places
         is_all_it_does = not rest and self.outcome == Outcome.of(None)
         has_same_result = outcome is not None and not outcome.difference(self.outcome)
+        has_same_result = has_same_result and not is_remembered
         return changed_again, bool(has_same_effects and has_same_result and not is_all_it_does)
 
-    def _erase(self, outputs: list[Tensor], set_up: Iterable[Snapshot]) -> None:
-        """If the set-up holds the whole result, a call must now compute it again or be found out.
-
-        The trial puts the bytes back. Only torch's own new memory is touched, and never a file's.
-        """
-        memories = (region.bytes for each in set_up for region in each.regions)
-        held = {place_of(memory): memory for memory in memories if _is_private(memory)}
-        for region in self.snapshot.regions:
-            held.pop(place_of(region.bytes), None)
+    def _is_only_handed_back(self, outputs: list[Tensor], set_up: list[Snapshot]) -> bool:
+        """Whether the set-up holds the whole result, and the last call didn't write to it."""
+        if self._conditions.is_virtual:  # where no kernel or replay writes anything
+            return False
         places = {place_of(output) for output in outputs if is_plain(output)}
-        if places <= held.keys():
-            for place in places:
-                held[place].zero_()
-
-
-def _is_private(memory: Tensor) -> bool:
-    """Memory that numpy, a file or another process shares can't be resized."""
-    return memory.untyped_storage().resizable() and not (memory.is_cpu and memory.is_shared())
+        held = {place_of(region.bytes) for each in set_up for region in each.regions}
+        held -= {place_of(region.bytes) for region in self.snapshot.regions}
+        if not places or not places <= held:
+            return False
+        return all(places.isdisjoint(each.changes(thorough=False).places) for each in set_up)

@@ -210,3 +210,37 @@ def test_a_worker_leaves_the_runs_log_file_alone(project):
     """)
     project.run("--devperf-update", "--devperf-processes=2")
     assert (project.path / "run.log").read_text().strip().endswith("in a worker: False")
+
+
+def test_nothing_is_taken_out_of_a_buffer_or_a_remembered_result(project):
+    project.write("""
+        import collections
+        EVENTS = collections.deque(maxlen=10**6)
+        CALLS = iter(range(10**9))
+
+        def log(x):
+            EVENTS.append(next(CALLS))
+            return steady(x)
+
+        def test_buffer(devperf):
+            devperf(log, X)
+            assert list(EVENTS) == list(range(next(CALLS)))
+
+        class Remembering:
+            result = None
+
+            def __call__(self, x):
+                if self.result is None:
+                    self.result = steady(x)
+                assert self.result.all()
+                return self.result
+
+        def test_result(devperf):
+            devperf(Remembering(), X)
+            assert devperf.result.row["Avg latency(us)"] == 1000
+    """)
+    result = project.run("--devperf")
+    assert result.ret == 0
+    assert result.cases[0]["measurement"]["description"]["observations"]["leak"]["figures"] == {
+        "bytes": 0
+    }

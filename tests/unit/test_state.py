@@ -651,8 +651,9 @@ def test_what_another_thread_writes_is_left_alone():
 
 
 @pytest.mark.parametrize("kind", ["count", "keys", "tensor"])
-def test_a_thread_that_writes_seldom_is_waited_for(kind):
-    server = Plain(count=0, keys={}, tensor=torch.zeros(1), calls=0)
+def test_what_a_thread_can_reach_is_left_alone_however_seldom_it_writes(kind):
+    server = Plain(count=0, keys={}, tensor=torch.zeros(1))
+    own = Plain(calls=0)
     sent, calls, stop = Log(), Log(), threading.Event()
     writes = {
         "count": lambda: setattr(server, "count", server.count + 1),
@@ -669,12 +670,31 @@ def test_a_thread_that_writes_seldom_is_waited_for(kind):
         calls.add(len(sent.all))
         while len(calls.all) <= 2 and len(sent.all) == calls.all[-1]:  # to overlap with a write
             stop.wait(0.001)
-        server.calls += 1
+        own.calls += 1
+        assert server
         spend(1000)
 
     measure_beside(receive, serve, stop)
     assert server.count + len(server.keys) + int(server.tensor) == len(sent.all)
-    assert server.calls == 1
+    assert own.calls == 1
+
+
+def test_a_thread_that_writes_once_loses_nothing():
+    server, stop, start, done = Plain(count=0), *(threading.Event() for _ in range(3))
+
+    def receive():
+        start.wait()
+        server.count += 1
+        done.set()
+        stop.wait()
+
+    def serve():
+        start.set()
+        done.wait()
+        spend(1000 + server.count)
+
+    measure_beside(receive, serve, stop)
+    assert server.count == 1
 
 
 def test_a_later_write_that_torch_doesnt_count_is_undone():

@@ -13,6 +13,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from ..errors import InputError
+from ..files.throwaway import throwaway
 from ..names import PACKAGE_FOLDERS, package_name
 from . import checkout
 
@@ -152,6 +153,9 @@ def require_current(installation: Installation) -> None:
     name = installation.distribution.name
     folder = installation.folder
     source = installation.source
+    copy = throwaway()
+    if source and copy and source.is_relative_to(copy.original):
+        source = copy.copy / source.relative_to(copy.original)
     if source and source != folder:
         raise InputError(
             f"{name} was built from {source}, another clone. Run: pip install -e {folder}"

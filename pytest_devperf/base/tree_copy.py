@@ -1,5 +1,6 @@
 """A copy of the working tree, for a base that has the same code in another environment."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -25,7 +26,11 @@ def copy_tree(source: Path, destination: Path) -> None:
 def _is_left_out(path: Path, destination: Path) -> bool:
     if path.name in (".git", "__pycache__") or destination.is_relative_to(path):
         return True
-    return any((path / mark).exists() for mark in _ENVIRONMENT_MARKS)
+    return is_environment(path)
+
+
+def is_environment(path: Path) -> bool:
+    return any(os.path.lexists(path / mark) for mark in _ENVIRONMENT_MARKS)
 
 
 def _copy(source: str, destination: str) -> None:

@@ -35,15 +35,16 @@ def version() -> int:
         return 0
 
 
-def confine(folders: Iterable[str]) -> None:
+def confine(folders: Iterable[str], allow_adding: bool) -> None:
     """From now on, nothing outside these folders can be created, replaced, moved or deleted.
 
-    It binds this thread and all that it starts, native code too, and can't be undone. A file that
-    exists can still be added to, as a log is, unless the kernel can't tell that from emptying it.
+    It binds this thread and all that it starts, native code too, and can't be undone. `allow_adding`
+    lets a file be written to, as a log is, if the kernel can tell that from emptying it.
     """
     rights = _REMOVE_OR_CREATE
     rights |= _MOVE if version() >= 2 else 0
-    rights |= _TRUNCATE if version() >= 3 else _WRITE
+    rights |= _TRUNCATE if version() >= 3 else 0
+    rights |= 0 if allow_adding and version() >= 3 else _WRITE
     attributes = struct.pack("=Q", rights)
     ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
     try:

@@ -28,19 +28,35 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
     """Before a conftest can import the project."""
     serving = early_config.pluginmanager.has_plugin("devperf-worker")
     names = options.early_value(early_config, "devperf_target").lower().replace(",", " ").split()
     gpus = [name for name in names if name != "cpu"]
+    is_paired = bool(options.early_value(early_config, "devperf_against"))
+    is_a_copy = False
     if gpus and not early_config.known_args_namespace.help:
+        from ..files.throwaway import throwaway
         from ..harness.targets import install_virtual_gpu
 
+        is_a_copy = bool(throwaway())
+        if not is_a_copy:
+            _hand_over_to_a_copy(early_config, args)
+            return
         install_virtual_gpu(early_config, gpus[0])
-    if not serving and options.early_value(early_config, "devperf_against"):
+    if not serving and (is_paired or is_a_copy):
         from ..session.clones import redirect_to_own_tree
 
-        redirect_to_own_tree(early_config)
+        redirect_to_own_tree(early_config, is_paired)
+
+
+def _hand_over_to_a_copy(early_config: pytest.Config, args: list[str]) -> None:
+    """This process then loads no conftest, and so can't parse the options that one adds."""
+    from ..session.sandbox import Sandbox
+
+    early_config.pluginmanager.register(Sandbox(early_config), "devperf-sandbox")
+    early_config.known_args_namespace.noconftest = True
+    args.clear()
 
 
 def pytest_configure(config: pytest.Config) -> None:

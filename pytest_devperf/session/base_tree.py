@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,8 +19,6 @@ from ..files.libraries import project_libraries
 from ..harness.runtime import Runtime
 from ..workers.protocol import Side
 
-# These decide which code is loaded, so they point at the base even where it lacks the folder.
-_SEARCH_PATHS = "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH", "PYTHONPATH"
 _Files = Collection[str]
 
 
@@ -114,24 +112,3 @@ class BaseTree:
                 )
         if at_base is not None:
             self._sources.verify(at_head, at_base, on_cpu=device == "cpu")
-
-
-def moved_variables(variables: Mapping[str, str], side: Side) -> dict[str, str]:
-    """Those that name a place in the working tree, with the same place in the side's tree."""
-
-    def moved(name: str, entry: str) -> str:
-        place = Path(entry).resolve() if os.path.isabs(entry) else None  # noqa: PTH117
-        if not place or place.is_relative_to(Path(sys.prefix).resolve()):
-            return entry
-        for top in side.other_trees:
-            if place.is_relative_to(top):
-                own = side.tree / place.relative_to(top)
-                return str(own) if name in _SEARCH_PATHS or own.exists() else entry
-        return entry
-
-    changed = {}
-    for name, value in variables.items():
-        new = os.pathsep.join(moved(name, entry) for entry in value.split(os.pathsep))
-        if new != value:
-            changed[name] = new
-    return changed

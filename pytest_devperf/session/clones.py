@@ -9,24 +9,33 @@ from ..base import checkout
 from ..base.installs import Repository
 from ..base.redirection import Redirection
 from ..errors import InputError
+from ..files.throwaway import throwaway
 from ..workers.protocol import Side
 
 HEAD_SIDE = pytest.StashKey[Side]()
 REDIRECTION = pytest.StashKey[Redirection]()
 
 
-def redirect_to_own_tree(config: pytest.Config) -> None:
-    """A git worktree shares its environment with the clone that `pip install -e` was run in."""
+def redirect_to_own_tree(config: pytest.Config, is_paired: bool) -> None:
+    """A git worktree shares its environment with the clone that `pip install -e` was run in.
+
+    So does a throwaway copy with its original.
+    """
+    copy = throwaway()
+    tree = copy.copy if copy else ""
+    others = [copy.original] if copy else []
     with contextlib.suppress(InputError):  # outside a repository, which is reported later
-        top = checkout.repository_top(config.rootpath)
-        clones = Repository(top, config.rootpath).other_clones()
-        if clones:
-            side = Side(str(top), tuple(map(str, clones)))
-            config.stash[HEAD_SIDE] = side
-            redirection = Redirection(side)
-            config.stash[REDIRECTION] = redirection
-            redirection.install()
-            config.add_cleanup(redirection.uninstall)
+        if is_paired:
+            top = checkout.repository_top(config.rootpath)
+            tree = str(top)
+            others += map(str, Repository(top, config.rootpath).other_clones())
+    if others:
+        side = Side(tree, tuple(dict.fromkeys(others)), is_copy=bool(copy))
+        config.stash[HEAD_SIDE] = side
+        redirection = Redirection(side)
+        config.stash[REDIRECTION] = redirection
+        redirection.install()
+        config.add_cleanup(redirection.uninstall)
 
 
 def other_clones(config: pytest.Config) -> list[Path]:

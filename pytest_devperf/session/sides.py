@@ -29,8 +29,9 @@ from ..workers.group import Recipe, WorkerFault
 from ..workers.process import inherited_environment
 from ..workers.protocol import Side, Start
 from .accepting import Accepting
-from .base_tree import BaseTree, moved_variables
+from .base_tree import BaseTree
 from .clones import HEAD_SIDE, other_clones, require_own_tree
+from .moved_variables import moved_variables
 
 _CONFTESTS = "", ", with the base's conftests", ", with only the base's conftests"
 

@@ -167,6 +167,7 @@ class Settings:
         "Save a torch.profiler trace of each regressed case.",
         parse_path=parsers.writable_folder,
     )
+    keep: tuple[str, ...] = _values("PATH", "Keep this file or folder of a run on a GPU target.")
     outputs: dict[str, str] = field(default_factory=dict)  # paths, by the name of their format
 
     @property

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.options import CaseOptions
+from ..compat import virtual_gpu
 from ..devices import device_class, open_device
 from ..devices.protocol import Device
 from ..errors import CaseError, InputError, unknown
@@ -144,7 +145,7 @@ class _Chooser:
         return kernel
 
     def _raced(self, table: TuningTable, params: str, call: Call, device: Device) -> str | None:
-        if not self._racing:
+        if not self._racing or virtual_gpu.is_installed():  # whose times are made up
             return None
         conditions = Conditions(device, CaseOptions(), torch.get_num_threads())
         tuning = race(self._candidates, call, conditions, self._racing)

@@ -1,6 +1,7 @@
 """Gating on virtual GPUs, each run in a new process."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 from repositories import commit
+
+from pytest_devperf.files import landlock
 
 ROOT = Path(__file__).parents[2]
 H100 = "--devperf-target=h100"
@@ -343,3 +346,79 @@ def test_a_damaged_cache_is_built_again(kernels, cache, tmp_path):
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     [after] = kernels.run(H100, "-k", "scale", DEVPERF_CACHE_DIR=own).cases
     assert after["kernels"] == before["kernels"]
+
+
+SAVING = """
+    import ctypes, os, pathlib, pytest, torch
+    from pytest_devperf import tuned
+    import library
+
+    HERE = pathlib.Path(__file__).parent
+
+    def test_it(devperf):
+        weights = torch.load("last.pt").cuda()
+        choose = tuned({"a": torch.exp, "b": torch.exp}, tune_on_miss=True, write_at_exit=True)
+        result = devperf(choose, weights)
+        (HERE / "runs" / "first").mkdir(parents=True, exist_ok=True)
+        cache = pathlib.Path("~/.tuner").expanduser()
+        cache.mkdir(exist_ok=True)
+        for file in ("last.pt", HERE / "runs/first/a.pt", cache / "times.pt", library.FILE):
+            torch.save(result, file)
+        assert pathlib.Path("~/notes.txt").expanduser().read_text() == "the user's"
+        pathlib.Path(os.environ["HF_HUB_CACHE"], "model").write_text("downloaded")
+        pathlib.Path("report.txt").write_text("another plugin's")
+
+    def test_native_code(devperf):
+        devperf(torch.exp, torch.ones(4, device="cuda"))
+        real = bytes.fromhex(os.environ["REAL"])
+        assert ctypes.CDLL(None).open(real, os.O_WRONLY) == -1
+        assert ctypes.CDLL(None).unlink(real) == -1
+"""
+
+
+def files_in(*folders):
+    files = (file for folder in folders for file in folder.rglob("*") if file.is_file())
+    return {file: file.read_bytes() for file in files}
+
+
+@pytest.mark.skipif(
+    not landlock.version(), reason="the home's files are linked only under Landlock"
+)
+@pytest.mark.parametrize("arguments", [(), ("-n1",), ("--devperf-target=h100,l4",)], ids=str)
+def test_nothing_made_up_outlives_the_run(gpu, tmp_path, arguments):
+    import torch
+
+    gpu.write(SAVING, header="")
+    gpu.write("FILE = __file__ + '.pt'", "src/library.py", header="")
+    torch.save(torch.ones(1 << 20), gpu.path / "last.pt")
+    (tmp_path / ".tuner").mkdir()
+    for name in ("notes.txt", ".tuner/times.pt"):
+        (tmp_path / name).write_text("the user's")
+    before = files_in(gpu.path, tmp_path)
+    options = "--devperf-update", "--junitxml=out/junit.xml", "--devperf-keep=report.txt"
+    real = os.fsencode(gpu.path / "last.pt").hex()
+    variables = {
+        "HOME": tmp_path,
+        "PYTHONPATH": gpu.path / "src",
+        "REAL": real,
+        "HF_HOME": tmp_path / "hf",
+        "HF_HUB_CACHE": "",
+    }
+    result = gpu.run(H100, *options, *arguments, **variables)
+    assert result.ret == 0
+    assert "made-up values: last.pt, runs/first/a.pt, src/library.py.pt" in result.text
+    after = files_in(gpu.path, tmp_path)
+    assert {file: after[file] for file in before} == before
+    new = {file.name for file in after.keys() - before.keys() if ".pytest_cache" not in file.parts}
+    expected = {"target-h100.json", "junit.xml", "report.txt", "model", "stdout", "stderr"}
+    assert new - {"target-l4.json"} == expected
+
+
+def test_last_failed_and_pruning_work_through_the_copy(model):
+    model.run(H100, "--devperf-update")
+    assert model.run(H100, LOG=1).verdicts == ["regressed", "pass"]
+    assert model.run(H100, "--lf").verdicts == ["pass"]
+    model.write(TESTS.replace("test_reduce", "reduce"), header="")
+    assert model.run(H100, "--devperf-prune", str(model.path / "test_it.py")).ret == 0
+    stored = json.loads((model.path / "baselines/target-h100.json").read_text())
+    assert list(stored["baselines"]) == ["test_it.py::test_loss"]

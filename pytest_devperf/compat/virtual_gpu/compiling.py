@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 
 from ...errors import first_line
 from ...files.cache import cache_folder
+from ...files.throwaway import throwaway
 from ...records.codec import decode, encode
 from ...records.kernels import Kernel
 from .. import machine_code
@@ -27,6 +28,7 @@ from .model import target
 
 _MOST_THREADS = 1024  # in one block
 _TENSOR_MEMORY_COLUMNS = 512
+_COPY_OF = "<a copy of>"
 _LEAST_STARTED = 2  # a compiler waits for its assembler
 
 _running: list["Compilation"] = []
@@ -57,7 +59,7 @@ class Compilation:
     def _path(self) -> Path:
         from triton._C.libtriton import get_cache_invalidating_env_vars
 
-        file = self.source.fn.fn.__code__.co_filename
+        file = _lasting(self.source.fn.fn.__code__.co_filename)
         key = _tools(), file, self.source.hash(), self._identity, get_cache_invalidating_env_vars()
         folder = cache_folder() / "kernels"
         folder.mkdir(exist_ok=True)
@@ -66,7 +68,9 @@ class Compilation:
     def _stored(self) -> _Figures | None:
         """A damaged file counts as none, and so is built again."""
         try:
-            return decode(_Figures, json.loads(self._path.read_bytes()))
+            return decode(
+                _Figures, json.loads(_for_this_run(self._path.read_text(encoding="utf-8")))
+            )
         except (OSError, ValueError):
             return None
 
@@ -142,7 +146,9 @@ class Compilation:
             # Triton's cache would give the paths of any other checkout with the same kernel.
             os.environ["TRITON_CACHE_DIR"] = self._scratch.name
             draft = self._path.with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps(encode(self._figures())), encoding="utf-8")
+            draft.write_text(
+                _lasting(json.dumps(encode(self._figures()), ensure_ascii=False)), encoding="utf-8"
+            )
             draft.replace(self._path)
         except BaseException as error:
             os.write(2, first_line(error).encode(errors="replace"))
@@ -173,6 +179,17 @@ class Compilation:
         kernel = self._failed(f"{cause or type(error).__name__:.200}".replace("; ", ", "))
         file, _, start = kernel.line.rpartition(":")
         return replace(kernel, line=f"{file}:{int(start) + number - 1}")
+
+
+def _lasting(text: str) -> str:
+    """With the paths that the user's files have, since each run has them in another copy."""
+    tree = throwaway()
+    return text.replace(tree.copy, _COPY_OF + tree.original) if tree else text
+
+
+def _for_this_run(text: str) -> str:
+    tree = throwaway()
+    return text.replace(_COPY_OF + tree.original, tree.copy) if tree else text
 
 
 @functools.cache

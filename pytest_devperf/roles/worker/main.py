@@ -41,7 +41,7 @@ def _run(channel: Channel, shutdown: Shutdown) -> int:
     if start.side and start.side.is_confined:
         os.environ["TMPDIR"] = start.home
         tempfile.tempdir = None  # a fork has its server's
-        landlock.confine(start.side.own_folders)
+        landlock.confine(start.side.own_folders, allow_adding=True)
 
     from .setup import WorkerSetup  # which imports torch
 

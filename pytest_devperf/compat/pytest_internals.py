@@ -1,5 +1,6 @@
 """Every use of the private parts of pytest and pytest-benchmark. A new release may break these."""
 
+import ast
 import contextlib
 import inspect
 import logging
@@ -11,6 +12,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 import pytest
+from _pytest.assertion import rewrite
 from _pytest.config import create_terminal_writer
 from _pytest.config.findpaths import determine_setup
 from _pytest.junitxml import xml_key
@@ -123,3 +125,17 @@ def replace_timing(fixture: Any, plain: Callable[..., Any], pedantic: Callable[.
 
 def is_pytests(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("_pytest.")
+
+
+def transform_test_modules(transform: Callable[[ast.Module], None]) -> Callable[[], None]:
+    """Change each module just before pytest rewrites its asserts. Returns what undoes that."""
+    original = rewrite.rewrite_asserts
+
+    def rewrite_asserts(module: ast.Module, *args: Any, **kwargs: Any) -> None:
+        transform(module)
+        original(module, *args, **kwargs)
+
+    patch = pytest.MonkeyPatch()
+    patch.setattr(rewrite, "rewrite_asserts", rewrite_asserts)
+    patch.setattr(rewrite, "PYC_TAIL", f".devperf{rewrite.PYC_TAIL}")  # other runs mustn't get them
+    return patch.undo

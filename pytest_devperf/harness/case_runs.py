@@ -21,8 +21,6 @@ from .runtime import Runtime
 
 RESULTS = pytest.StashKey[list[Result]]()
 STARTED = pytest.StashKey[float]()
-MEASURED = pytest.StashKey[bool]()  # one of its cases has run to its end
-HAS_MADE_UP_VALUES = pytest.StashKey[bool]()  # it has read some since it last read a result
 
 
 def marked_options(item: pytest.Item) -> CaseOptions:
@@ -87,7 +85,6 @@ def run_case(item: pytest.Item, case: Case, options: CaseOptions, origin: Origin
         pytest_internals.skip(str(error))
     except CaseError as error:
         raise GateFailure(f"{case.work.operator}: {error}") from None
-    item.stash[MEASURED] = True
     return results[-1] if len(results) > before else None
 
 

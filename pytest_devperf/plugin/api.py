@@ -18,7 +18,6 @@ from ..cases.operator_case import OperatorCase
 from ..errors import InputError
 from ..harness.case_factory import catalogue_of
 from ..harness.case_runs import (
-    HAS_MADE_UP_VALUES,
     RESULTS,
     end_test_unless_measured,
     marked_options,
@@ -179,7 +178,6 @@ class Devperf:
     @property
     def results(self) -> tuple[Result, ...]:
         """This test's results so far. There are none without --devperf."""
-        self._item.stash[HAS_MADE_UP_VALUES] = False  # so an assert on these can fail
         return tuple(self._results)
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -123,6 +124,7 @@ def test_on_the_virtual_gpu(gpu, name, needs):
         shutil.copy(ROOT / "tests/virtual" / file, gpu.path)
     result = gpu.run(H100, "--tb=short")
     assert result.ret == 0
+    assert "passed over" not in result.text
 
 
 def test_a_model_is_gated_on_its_counts(model):
@@ -422,3 +424,51 @@ def test_last_failed_and_pruning_work_through_the_copy(model):
     assert model.run(H100, "--devperf-prune", str(model.path / "test_it.py")).ret == 0
     stored = json.loads((model.path / "baselines/target-h100.json").read_text())
     assert list(stored["baselines"]) == ["test_it.py::test_loss"]
+
+
+def test_only_an_assert_on_made_up_values_is_passed_over(gpu):
+    gpu.write(
+        """
+        import pytest, torch
+
+        X = torch.ones(1024, 1024)
+
+        def check(y, rows):
+            assert y.shape[0] == rows
+            torch.testing.assert_close(y, X.exp())
+
+        def test_passes_before_its_case(devperf):
+            torch.testing.assert_close(X.cuda().exp().cpu(), X.exp())
+            devperf(torch.exp, X.cuda())
+
+        def test_passes_between_its_cases(devperf):
+            losses = []
+            for name in ("first", "second"):
+                devperf.configure(name=name)
+                y = devperf(torch.exp, X.cuda())
+                assert y.max() > 100
+                losses.append(y.sum().item())
+            assert losses[0] > losses[1]
+            check(y.cpu(), 1024)
+            with pytest.raises(AssertionError):
+                check(y.cpu(), 1024)
+
+        def test_fails_on_a_shape(devperf):
+            y = devperf(torch.exp, X.cuda()).cpu()
+            assert y.max() > 100
+            assert y.shape == (1,)
+
+        def test_fails_on_a_shape_in_a_helper(devperf):
+            check(devperf(torch.exp, X.cuda()).cpu(), 1)
+
+        def test_fails_on_real_values(devperf):
+            assert devperf(torch.exp, X.cuda()).max() > 100
+            assert torch.ones(4, device="cuda").sum() == 5
+        """,
+        header="",
+    )
+    result = gpu.run(H100, "-rA")
+    outcomes = re.findall(r"^(PASSED|FAILED) test_it.py::test_(passes|fails)", result.text, re.M)
+    assert sorted(outcomes) == [("FAILED", "fails")] * 3 + [("PASSED", "passes")] * 2
+    assert "test_it.py::test_passes_between_its_cases::second" in [c["id"] for c in result.cases]
+    assert "This test has read made-up values at test_it.py:" in result.text

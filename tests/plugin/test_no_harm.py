@@ -11,6 +11,7 @@ from processes import eventually, is_running
 from repositories import commit, git
 
 from pytest_devperf.cli import main
+from pytest_devperf.files import landlock
 
 SETTINGS = """
     import shutil
@@ -244,3 +245,34 @@ def test_nothing_is_taken_out_of_a_buffer_or_a_remembered_result(project):
     assert result.cases[0]["measurement"]["description"]["observations"]["leak"]["figures"] == {
         "bytes": 0
     }
+
+
+@pytest.mark.skipif(not landlock.version(), reason="hooks are rehearsed under Landlock")
+@pytest.mark.parametrize("hooks", [("sessionstart", "sessionfinish"), ("configure", "unconfigure")])
+def test_no_worker_repeats_what_a_session_hook_does_to_files(project, hooks):
+    start, end = hooks
+    conftest = f"""
+        import shutil
+
+        def pytest_{start}():
+            shutil.move("settings.cfg", "settings.bak")
+            with open("settings.cfg", "w") as file: file.write("for the test")
+
+        def pytest_{end}():
+            shutil.move("settings.bak", "settings.cfg")
+    """
+    project.write(conftest, "conftest.py")
+    project.write("def pytest_configure(config): config.is_set_up = True", "more/conftest.py")
+    project.write(
+        """
+        def test_it(devperf, pytestconfig):
+            assert pytestconfig.is_set_up
+            with open("settings.cfg") as file: assert file.read() == "for the test"
+            devperf(steady, X)
+        """,
+        "more/test_it.py",
+    )
+    (project.path / "settings.cfg").write_text("the user's")
+    assert project.run("--devperf-update", "--devperf-processes=3").ret == 0
+    assert [entry["processes"] for entry in project.baselines().values()] == [3]
+    assert (project.path / "settings.cfg").read_text() == "the user's"

@@ -38,8 +38,8 @@ def version() -> int:
 def confine(folders: Iterable[str], allow_adding: bool) -> None:
     """From now on, nothing outside these folders can be created, replaced, moved or deleted.
 
-    It binds this thread and all that it starts, native code too, and can't be undone. `allow_adding`
-    lets a file be written to, as a log is, if the kernel can tell that from emptying it.
+    It binds this thread and all that it starts, native code too, and can't be undone. With
+    `allow_adding` a file can still be written to, as a log is, unless that could also empty it.
     """
     rights = _REMOVE_OR_CREATE
     rights |= _MOVE if version() >= 2 else 0

@@ -63,8 +63,8 @@ class MadeUpValues(virtual_gpu.Listener):
     def _what_was_read(self) -> str:
         lines = sorted({_line_of(stack) for stack in self._reads})
         return (
-            f"Large tensors hold no real values on a virtual GPU. This test has read made-up values "
-            f"at {listed(lines)}, which may be why it failed."
+            "Large tensors hold no real values on a virtual GPU. "
+            f"This test has read made-up values at {listed(lines)}, which may be why it failed."
         )
 
     def read_made_up(self) -> None:

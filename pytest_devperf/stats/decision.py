@@ -50,6 +50,8 @@ class DecisionRule:
         verdict = self.verdict(estimate)
         if verdict == "regressed" or processes >= self.most_processes:
             return True
+        if self.is_strict and processes < params.TRIES:
+            return False  # one process can be lucky by as much as the change has cost
         if verdict == "inconclusive" or (processes == 1 and self.is_gain(estimate)):
             return False  # an offset of one process may look like a gain, and may hide a loss
         plausible = estimate.high + params.PASS_Z * estimate.sampling_error

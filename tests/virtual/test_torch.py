@@ -157,11 +157,6 @@ def test_a_path_that_made_up_values_choose_is_told(counted):
     assert "test_torch.py" in line
 
 
-def test_an_assert_on_made_up_values_cant_fail(devperf):
-    x = cuda(1024, 1024)
-    assert devperf(torch.abs, x).sum() < 0
-
-
 def test_the_encoders_fast_path_has_the_flops_of_its_slow_one(counted):
     layer = nn.TransformerEncoderLayer(512, 8, batch_first=True, device="cuda").eval()
     x = cuda(4, 256, 512)

@@ -119,7 +119,7 @@ def _why_inconclusive(evidence: Evidence, estimate: Estimate) -> str:
         return f"its baseline has too wide a spread, {baseline.spread:.0%}; record it again"
     if not rule.is_settled(estimate):
         return "that is not confirmed"
-    if rule.is_strict and estimate.low + estimate.correction_sd > rule.threshold:
+    if rule.is_in_doubt(estimate):
         return "noise can't be told from a change outside the tree"
     if estimate.low < rule.detectable(estimate) < estimate.high:
         raw = change_pct(estimate.loss + estimate.correction)

@@ -5,7 +5,7 @@ second call leaves those alone and otherwise does the same. A remembered result 
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +15,7 @@ from ..calls.conditions import Conditions
 from ..calls.outcome import Outcome
 from ..calls.randomness import Randomness
 from ..calls.tensors import is_plain
+from ..compat.torch_internals import version_of
 from ..errors import CaseError, as_repeat
 from .changes import Changes, Place, place_of
 from .holders import ABSENT, Table
@@ -161,7 +162,7 @@ class Restorer:
         with as_repeat():
             self.rewind(rest)
         start = self.snapshot.renewed()
-        set_up = [snapshot.renewed() for snapshot in kept.values()]
+        versions = list(map(version_of, outputs))
         outcome = None
         with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
             outcome = self._repeat()
@@ -169,7 +170,8 @@ class Restorer:
         if self._others.share_memory_in(trial):
             trial = trial.without(trial.places - self.changes.places)
         trial = self._own(trial, again=None)
-        is_remembered = self._is_only_handed_back(outputs, set_up)
+        is_unwritten = versions == list(map(version_of, outputs))
+        is_remembered = is_unwritten and self._holds_the_result(kept.values(), outputs)
         changed_again = kept.keys() & trial.places
         for place, snapshot in kept.items():
             inside = snapshot.changes().alterations
@@ -184,13 +186,10 @@ class Restorer:
         has_same_result = has_same_result and not is_remembered
         return changed_again, bool(has_same_effects and has_same_result and not is_all_it_does)
 
-    def _is_only_handed_back(self, outputs: list[Tensor], set_up: list[Snapshot]) -> bool:
-        """Whether the set-up holds the whole result, and the last call didn't write to it."""
+    def _holds_the_result(self, set_up: Iterable[Snapshot], outputs: list[Tensor]) -> bool:
         if self._conditions.is_virtual:  # where no kernel or replay writes anything
             return False
         places = {place_of(output) for output in outputs if is_plain(output)}
         held = {place_of(region.bytes) for each in set_up for region in each.regions}
         held -= {place_of(region.bytes) for region in self.snapshot.regions}
-        if not places or not places <= held:
-            return False
-        return all(places.isdisjoint(each.changes(thorough=False).places) for each in set_up)
+        return bool(places) and places <= held

@@ -38,7 +38,7 @@ class DecisionRule:
             return "regressed"
         if self.is_gain(estimate) and -estimate.high > self._last_boundary(estimate):
             return "improved"
-        if self.is_strict and estimate.high + estimate.correction_sd > self.threshold:
+        if self.is_in_doubt(estimate):
             return "inconclusive"
         if self.upper_bound(estimate) <= self.ruled_out:
             return "pass"
@@ -82,6 +82,10 @@ class DecisionRule:
     def is_gain(self, estimate: Estimate) -> bool:
         """Whether it reads faster by more than the tolerance."""
         return -estimate.high > math.log1p(self.tolerance_pct / 100)
+
+    def is_in_doubt(self, estimate: Estimate) -> bool:
+        """The probes get credit for only half, as they may have met a state that is new to them."""
+        return self.is_strict and estimate.high + max(estimate.correction, 0) / 2 > self.threshold
 
     def is_clearly_fine(self, estimate: Estimate) -> bool:
         """Whether it raises no suspicion. A gain does, since it may be the machine's."""

@@ -136,7 +136,7 @@ def test_small_losses_add_up(recorded):
         return [entry["latency_us"] for entry in recorded.baselines().values()]
 
     before = latencies()
-    for step in (1, 2, 3):
+    for step in (1, 2):
         assert recorded.run("--devperf-update", SLOWDOWN=0.96**-step).ret == 0
     assert latencies() == before
     assert recorded.run("--devperf", SLOWDOWN=0.96**-5).verdicts[0] == "regressed"

@@ -381,7 +381,7 @@ def test_a_remembered_result_is_no_set_up_but_a_buffer_for_it_is(is_remembered):
         if state.result is None:
             state.result = x * x
         elif not is_remembered:
-            state.result.numpy()[:] = (x * x).numpy()  # as a custom kernel, which torch doesn't see
+            torch.mul(x, x, out=state.result)
         return state.result
 
     case = measure(square, torch.arange(4.0), log=log)

@@ -1,10 +1,13 @@
 """Predicting which operators would wait on a GPU, for devices that don't report their waits."""
 
 import contextlib
+import dis
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -117,7 +120,7 @@ class SyncModel:
         if name == "to" and not targets:
             return result
         # Where the device is the CPU, only the literal "cpu" tells a copy to the host apart.
-        literal = "cpu" in targets[:1] and "cpu" in sys._getframe(2).f_code.co_consts
+        literal = "cpu" in targets[:1] and _spells_out_the_cpu(sys._getframe(2))
         to_device = name == "to" and (not literal if self._is_cpu else not result.is_cpu)
         if to_device != self._is_on_device(tensor):
             if not kwargs.get("non_blocking"):
@@ -148,6 +151,13 @@ class SyncModel:
             count += 1
         del self.waits[count:]
         return result
+
+
+def _spells_out_the_cpu(frame: FrameType) -> bool:
+    """Whether the call of `to` that the frame is making has "cpu" written among its arguments."""
+    earlier = [each for each in dis.get_instructions(frame.f_code) if each.offset < frame.f_lasti]
+    arguments = itertools.takewhile(lambda each: each.argval != "to", reversed(earlier))
+    return any(each.opname == "LOAD_CONST" and each.argval == "cpu" for each in arguments)
 
 
 def _waits(name: str, args: Any, kwargs: Any) -> bool:

@@ -127,8 +127,8 @@ class Tally:
         for where, calls in python_calls.items():
             self._places[where].python_calls = calls
         merged: dict[tuple[str, Line], _Sums] = collections.defaultdict(_Sums)
-        for (module, line), sums in self._places.items():
-            merged[module_name(module, paths), line].add(sums)
+        for where, name in self._names(paths).items():
+            merged[name, where.line].add(self._places[where])
         ranked = sorted(merged, key=lambda place: -self._cost(merged[place]))[:_MOST_SITES]
         cost = sum(map(self._cost, merged.values())) + syncs * self._prices.sync
         costs = self._costs | {
@@ -149,6 +149,20 @@ class Tally:
             cost_by_count={name: significant(own) for name, own in sorted(costs.items()) if own},
         )
         return counts, [line for _, line in ranked]
+
+    def _names(self, paths: Mapping[int, str]) -> dict[Where, str]:
+        """Like layers count as one. A layer that does other work than most keeps its own name."""
+        layers = collections.defaultdict(list)
+        for where in self._places:
+            layers[module_name(where.module, paths), where.line].append(where)
+        names = {}
+        for (pattern, _), places in layers.items():
+            work = {each: (self._places[each].flops, self._places[each].bytes) for each in places}
+            [(usual, count)] = collections.Counter(work.values()).most_common(1)
+            for each in places:
+                stands_out = 2 * count > len(places) and work[each] != usual
+                names[each] = paths.get(each.module, "") if stands_out else pattern
+        return names
 
     def _traffic(self) -> dict[str, Traffic]:
         sizes = collections.defaultdict(list)

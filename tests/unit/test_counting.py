@@ -180,3 +180,22 @@ def test_a_tensor_subclass_can_be_made_and_used():
 
     found = counts(lambda: Tagged(X).exp() + X.as_subclass(Tagged))
     assert (found.operators, found.bytes) == (2, 5 * KIB)
+
+
+def test_only_a_cpu_that_the_call_spells_out_is_a_copy_to_the_host():
+    x = torch.ones(8)
+
+    def compares(device):
+        return x.to(device) * (2 if device == "cpu" else 3)
+
+    assert counted(lambda: compares("cpu")).counts.syncs == 0
+    assert counted(lambda: x.to("cpu", torch.float64)).counts.syncs == 1
+
+
+def test_a_layer_that_does_other_work_than_its_like_keeps_its_name():
+    stages = (torch.nn.Conv2d(8, 8, size, padding="same") for size in (3, 3, 3, 3, 7, 3, 3))
+    model, x = torch.nn.Sequential(*stages), torch.ones(1, 8, 32, 32)
+    assert [site.module for site in counted(lambda: model(x)).counts.sites if site.flops] == [
+        "*",
+        "4",
+    ]

@@ -87,6 +87,7 @@ class Restorer:
                 stack.callback(self.changes.undo)
             added = (cell.holder for cell in self.changes.cells if cell.before is ABSENT)
             tables = {holder for holder in added if isinstance(holder, Table)}
+            self._keep_what_happens_once()
             self._keep_set_up(outputs)
             self._tables = {table: self.changes.keys_once_undone(table) for table in tables}
             self.snapshot = self.snapshot.renewed()
@@ -140,6 +141,36 @@ class Restorer:
             self.note_call(self._repeat())
         self.changes.remember_results()
 
+    def _keep_what_happens_once(self) -> None:
+        """A global may be replaced by something that no repeat does again, such as an import.
+
+        Undoing that would time code that the user's program runs only once, or never.
+        """
+        cells = (cell for cell in self.changes.cells if cell.holder.is_global)
+        replaced = Changes(cell for cell in cells if not cell.adds_a_value)
+        if not self._conditions.on_any_rank(replaced):
+            return
+        outcome, trial = self._tried(self.changes)
+        trial.undo()
+        if self._conditions.on_any_rank(outcome is None):
+            return
+        once = replaced.without(trial.places)
+        once.redo()
+        self.changes = self.changes.without(once.places)
+
+    def _tried(self, undone: Changes) -> tuple[Outcome | None, Changes]:
+        """Call once more, with these changes undone. There is no outcome if that raises."""
+        with as_repeat():
+            self.rewind(undone)
+        start = self.snapshot.renewed()
+        outcome = None
+        with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
+            outcome = self._repeat()
+        trial = start.changes(thorough=False, suspects=undone).without(self._left_to_setup)
+        if self._others.share_memory_in(trial):
+            trial = trial.without(trial.places - self.changes.places)
+        return outcome, self._own(trial, again=None)
+
     def _keep_set_up(self, outputs: list[Tensor]) -> None:
         on_any_rank = self._conditions.on_any_rank
         filled = {cell.place: cell for cell in self.changes.filled_blanks}
@@ -159,17 +190,8 @@ class Restorer:
     def _trial(self, kept: dict[Place, Snapshot], outputs: list[Tensor]) -> tuple[set[Place], bool]:
         """Call with these blanks filled in. Which does it change, and does it do all else alike?"""
         rest = self.changes.without(kept)
-        with as_repeat():
-            self.rewind(rest)
-        start = self.snapshot.renewed()
         versions = list(map(version_of, outputs))
-        outcome = None
-        with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
-            outcome = self._repeat()
-        trial = start.changes(thorough=False, suspects=rest).without(self._left_to_setup)
-        if self._others.share_memory_in(trial):
-            trial = trial.without(trial.places - self.changes.places)
-        trial = self._own(trial, again=None)
+        outcome, trial = self._tried(rest)
         is_unwritten = versions == list(map(version_of, outputs))
         is_remembered = is_unwritten and self._holds_the_result(kept.values(), outputs)
         changed_again = kept.keys() & trial.places

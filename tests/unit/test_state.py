@@ -934,3 +934,26 @@ def test_a_repeat_that_raises_says_so():
 )
 def test_calls_that_differ_harmlessly_are_not_called_out(make):
     assert measure(make()).drift == ""
+
+
+def slow_helper():
+    spend(5000)
+
+
+HELPER = slow_helper
+
+
+def test_a_global_that_only_an_import_replaces_stays(monkeypatch):
+    monkeypatch.setitem(globals(), "HELPER", slow_helper)
+    imports = iter([True])
+
+    def call():
+        global HELPER
+        if next(imports, False):
+            HELPER = int
+        HELPER()
+        spend(1000)
+
+    log = Log()
+    measure(lambda: call() or log.add(HELPER), log=log)
+    assert set(log.timed) == {int}

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 from repositories import commit, git
@@ -303,3 +304,34 @@ def test_a_secret_that_the_call_reads_is_not_stored(project):
     assert "$TOKEN" in text
     assert "hunter2" not in text
     assert "731942" not in text
+
+
+NATIVE = """
+    import ctypes, pathlib
+    from virtual_machine import Clock
+    KERNEL = ctypes.CDLL(str(pathlib.Path(__file__).with_name("kernel.so")))
+
+    def run(x):
+        Clock.now += KERNEL.cost() / 1e6
+        return x + 1
+"""
+BUILD = "cc -shared -fPIC kernel.c -o kernel.so -DEXTRA={}"
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_native_code_is_built_again_and_another_build_of_it_is_no_excuse(project):
+    def build(cost, extra):
+        (project.path / "kernel.c").write_text(f"int cost() {{ return {cost} + EXTRA; }}")
+        subprocess.run(BUILD.format(extra), shell=True, check=True, cwd=project.path)
+        return f"--devperf-against-build={BUILD.format(extra)}"
+
+    build(1000, 0)
+    git(project.path, "init", "-qb", "main")
+    (project.path / ".git/info/exclude").write_text("*.so")
+    record(project, NATIVE)
+    result = run(project, build(1150, 0), NEIGHBOUR=1 / 1.15)
+    assert (result.verdicts, result.by) == (["regressed"], "old code")
+    (project.path / "new.py").touch()
+    result = run(project, build(1000, 300))
+    assert (result.verdicts, result.by) == (["regressed"], "baseline")
+    assert "kernel.so" in result.case["reason"]

@@ -9,6 +9,7 @@ import functools
 import os
 import signal
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -20,64 +21,83 @@ import pytest
 from ...files import landlock
 from ...names import is_installed
 
-_STARTING = "pytest_configure", "pytest_sessionstart"
-_ENDING = "pytest_sessionfinish", "pytest_unconfigure"
-_RAISED = 1  # exit codes of a rehearsal
-_WAS_REFUSED = 2
+_REHEARSAL_SECONDS = 30  # a hook may wait for a thread, which a fork doesn't have
+_WAS_REFUSED = 2  # the exit code of a rehearsal
 
 
-def guard_session_hooks(config: pytest.Config, scratch: str, own: Collection[str]) -> None:
-    """Each is rehearsed in a fork that can't change the user's files, and left out if it tries.
+class SessionHooks:
+    """Wraps those of the project's conftests and plugins, where there is Landlock."""
 
-    `own` are the folders that only this side has, such as the base's checkout.
-    """
-    if not landlock.version():
-        return
-    for name in (*_STARTING, *_ENDING):
-        for hook in getattr(config.hook, name).get_hookimpls():
+    def __init__(self, config: pytest.Config, scratch: str, own: Collection[str]) -> None:
+        """`own` are further folders that only this side has, such as the base's checkout."""
+        self._config = config
+        self._scratch = scratch
+        self._own = [scratch, *own]
+        self._has_left_one_out = False
+
+    def guard(self) -> None:
+        if landlock.version():
+            for name in ("pytest_configure", "pytest_sessionstart"):
+                self._wrap(name, self._start)
+            for name in ("pytest_sessionfinish", "pytest_unconfigure"):
+                self._wrap(name, self._end)
+
+    def _wrap(self, name: str, wrapper: Callable[..., None]) -> None:
+        for hook in getattr(self._config.hook, name).get_hookimpls():
             file = getattr(getattr(hook.function, "__code__", None), "co_filename", None)
-            is_ours = hook.function.__module__.startswith("pytest_devperf.")
+            is_ours = str(hook.function.__module__).startswith("pytest_devperf.")
             if not (is_installed(file) or is_ours or hook.wrapper or hook.hookwrapper):
-                # An ending may fail for want of what its start would have done.
-                left_out = (_WAS_REFUSED, _RAISED) if name in _ENDING else (_WAS_REFUSED,)
-                guarded: Any = functools.partial(_guarded, hook.function, scratch, own, left_out)
-                hook.function = functools.update_wrapper(guarded, hook.function)
+                wrapped: Any = functools.partial(wrapper, hook.function)
+                hook.function = functools.update_wrapper(wrapped, hook.function)
 
+    def _start(self, hook: Callable[..., object], *arguments: object) -> None:
+        """It may set this thread up, which can't be confined for a while. So it is rehearsed."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of forking beside threads
+            pid = os.fork()
+        if not pid:
+            self._rehearse(functools.partial(hook, *arguments))
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        with contextlib.suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)  # it may have started a server
+        if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == _WAS_REFUSED:
+            self._has_left_one_out = True
+        else:
+            hook(*arguments)
 
-def _guarded(
-    hook: Callable[..., object],
-    scratch: str,
-    own: Collection[str],
-    left_out: Collection[int],
-    *arguments: object,
-) -> object:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of forking beside threads, whose locks it doesn't use
-        pid = os.fork()
-    if not pid:
-        _rehearse(functools.partial(hook, *arguments), scratch, own)
-    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-    with contextlib.suppress(OSError):
-        os.killpg(pid, signal.SIGKILL)  # it may have started a server
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    return None if code in left_out else hook(*arguments)
-
-
-def _rehearse(hook: Callable[[], object], scratch: str, own: Collection[str]) -> NoReturn:
-    code = _RAISED
-    try:
-        os.setpgid(0, 0)
-        tempfile.tempdir = tempfile.mkdtemp(dir=scratch)
-        landlock.confine([tempfile.tempdir, _extensions_folder()], allow_adding=False)
-        hook()
+    def _rehearse(self, hook: Callable[[], object]) -> NoReturn:
         code = 0
-    except PermissionError as error:
-        file = Path(os.fsdecode(error.filename or "/")).resolve()
-        code = 0 if any(map(file.is_relative_to, own)) else _WAS_REFUSED
-    except CalledProcessError:  # a command doesn't say why it failed
-        code = _WAS_REFUSED
-    finally:
-        os._exit(code)
+        try:
+            os.setpgid(0, 0)
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(_REHEARSAL_SECONDS)
+            tempfile.tempdir = tempfile.mkdtemp(dir=self._scratch)
+            landlock.confine([tempfile.tempdir, _extensions_folder()], allow_adding=False)
+            hook()
+        except PermissionError as error:
+            file = Path(os.fsdecode(error.filename or "/")).resolve()
+            code = 0 if any(map(file.is_relative_to, self._own)) else _WAS_REFUSED
+        except CalledProcessError:  # a command doesn't say why it failed
+            code = _WAS_REFUSED
+        finally:
+            os._exit(code)
+
+    def _end(self, hook: Callable[..., object], *arguments: object) -> None:
+        """It runs on a thread of its own, which can change only what this process has made."""
+        writable = list(self._own)
+        temporary = Path(tempfile.gettempdir()).resolve()
+        holds_the_project = self._config.rootpath.resolve().is_relative_to(temporary)
+        if not (self._has_left_one_out or holds_the_project):
+            writable.append(str(temporary))
+
+        def run() -> None:
+            with contextlib.suppress(BaseException):  # the controller's own run reports a fault
+                landlock.confine(writable, allow_adding=False)
+                hook(*arguments)
+
+        thread = threading.Thread(target=run, name="devperf-session-hook", daemon=True)
+        thread.start()
+        thread.join()
 
 
 def _extensions_folder() -> str:

@@ -15,7 +15,7 @@ from ...settings import Settings
 from ...workers.protocol import WORKER_PLUGIN, Start
 from .channel import Channel
 from .server import Server, switch_off_outputs
-from .session_hooks import guard_session_hooks
+from .session_hooks import SessionHooks
 
 
 class WorkerSetup:
@@ -45,7 +45,7 @@ class WorkerSetup:
         rank = start.rank
         size = start.size
         switch_off_outputs(config)
-        guard_session_hooks(config, start.home, start.side.own_folders if start.side else ())
+        SessionHooks(config, start.home, start.side.own_folders if start.side else ()).guard()
         config.option.basetemp = str(home / f"tmp{rank}")
         config.option.pyargs = False
         folders = [path for path in start.searched if Path(path).exists()]

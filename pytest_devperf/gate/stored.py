@@ -172,7 +172,8 @@ class StoredSource:
             return False
         rule = self._rule
         confirmation = self._confirmer.confirmation(estimate, rule) if self._confirmer else None
-        if is_far_slower(estimate) or (confirmation and confirmation.by != "baseline"):
+        is_plain = is_far_slower(estimate) or (confirmation and confirmation.by != "baseline")
+        if is_plain and self._run.origin.ranks == 1:  # a straggler shows only in a whole reading
             return True
         return rule.is_settled(estimate) and rule.is_clearly_fine(estimate)
 

@@ -12,26 +12,7 @@ from .frames import Frame, Line, is_users
 _RESUMED = re.compile(r"resume_in_\w+_at_(\d+)")
 
 
-class CompileHistory:
-    """Which test caused each compiled version. torch keeps them from one test to the next."""
-
-    def __init__(self) -> None:
-        self._test = ""  # there is none during collection
-        self._makers: dict[int, tuple[CodeType, str]] = {}  # holding the code keeps its id unique
-
-    def begin(self, test: str) -> None:
-        versions = [version for version, _ in torch_internals.compiled_versions()]
-        self._makers = {id(each): (each, self._maker(each)) for each in versions}
-        self._test = test
-
-    def other_tests(self, versions: list[CodeType]) -> int:
-        return len(set(map(self._maker, versions)) - {"", self._test})
-
-    def _maker(self, version: CodeType) -> str:
-        return self._makers.get(id(version), (version, self._test))[1]
-
-
-def compile_observation(frames: list[Frame], history: CompileHistory, unstable: str) -> Observation:
+def compile_observation(frames: list[Frame], unstable: str) -> Observation:
     """`unstable` is the guard that fails once the call's state runs on, if one does."""
     originals = {}
     versions = collections.defaultdict(list)
@@ -56,7 +37,6 @@ def compile_observation(frames: list[Frame], history: CompileHistory, unstable: 
         "breaks": len(breaks),
         "recompiles": recompiles,
         "eager": sum(not _RESUMED.search(code.co_name) for code in eager),
-        "other_tests": history.other_tests([each for own in used.values() for each in own]),
     }
     if not any(figures.values()):
         return Observation({"graphs": 0})

@@ -12,7 +12,6 @@ from ..records.observation import Observation
 from ..records.row import Work
 from ..records.targets import CPU
 from ..units import format_size
-from .compiled import CompileHistory
 from .global_state import threads_set
 from .options import CaseOptions
 
@@ -29,7 +28,8 @@ class Conditions:
     own_threads: bool = False  # the test has set `threads` itself
     max_time: float = 10.0
     target: str | None = None  # on one, calls are counted and nothing is timed
-    compile_history: CompileHistory = dataclasses.field(default_factory=CompileHistory)
+    # The lines at which the test has made a tensor whose size rests on guessed values.
+    guessed_sizes: Callable[[], list[str]] = list
     # It is entered around the calls after the first.
     repeating: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     imported_threads: Observation | None = None  # the count that the project's imports leave

@@ -1,7 +1,9 @@
 """Context managers for the global state that measuring changes. Each restores it."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
@@ -14,6 +16,40 @@ def threads_set(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def settings_restored() -> Iterator[None]:
+    """On exit, those of torch's settings that choose kernels and dtypes are as they were."""
+    with contextlib.ExitStack() as stack:
+        for read, write in _settings():
+            with contextlib.suppress(
+                RuntimeError
+            ):  # torch has two forms of some, and refuses a mix
+                stack.callback(_put_back, read, write, read())
+        yield
+
+
+def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    yield torch.get_default_dtype, torch.set_default_dtype
+    yield torch.get_default_device, torch.set_default_device
+    yield torch.is_grad_enabled, torch.set_grad_enabled
+    yield torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
+    yield torch.is_anomaly_enabled, torch.set_anomaly_enabled
+    yield torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+    cuda = torch.backends.cuda
+    for kernel in ("flash", "mem_efficient", "math", "cudnn"):
+        yield getattr(cuda, f"{kernel}_sdp_enabled"), getattr(cuda, f"enable_{kernel}_sdp")
+    cudnn = torch.backends.cudnn
+    for name in ("enabled", "benchmark", "deterministic", "allow_tf32"):
+        yield functools.partial(getattr, cudnn, name), functools.partial(setattr, cudnn, name)
+
+
+def _put_back(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+    with contextlib.suppress(RuntimeError):
+        if read() != value:
+            # A default device of "cpu" would slow every later call, and None doesn't.
+            write(None if value == torch.device("cpu") else value)
 
 
 def is_tf32_allowed() -> bool:

@@ -12,6 +12,7 @@ from ..devices.protocol import Device
 from ..errors import Infeasible, as_repeat
 from ..observing.call_counts import CallCounts
 from ..observing.subject import Subject
+from ..observing.unseen_work import doubt_about
 from ..records.breakdown import Breakdown
 from ..records.measurement import CaseInfo, Signature
 from ..records.readings import Block
@@ -95,6 +96,10 @@ def repeated(
             fingerprint=subject.fingerprint() if request.fingerprint else None,
         )
         description = completed(description, first, subject, counts, request, kind)
+        if kind != "torch" and request.thorough:
+            with as_repeat():
+                doubt = doubt_about(first, rotation, counts.counted, description)
+            description = dataclasses.replace(description, doubt=doubt)
         yield LocalCase(description, sampler, rotation, device, drift, is_builtin)
 
 

@@ -11,20 +11,15 @@ from ..calls.tensors import by_storage, count_bytes, is_plain
 from ..devices.protocol import Device
 from ..dry.counting import Counted
 from ..observing.call_counts import CallCounts
-from ..observing.counted_work import counted_work, is_mostly_unseen, is_whole_step
+from ..observing.counted_work import counted_work, is_whole_step
 from ..observing.subject import Subject
 from ..records import asides
 from ..records.measurement import CaseInfo, Trace
 from ..timing.first_call import FirstCall
-from ..units import format_seconds, listed
+from ..units import listed
 
 # An operator of the catalogue states its work, whether `impl` or torch itself runs it.
 Kind = Literal["callable", "impl", "torch"]
-
-_NEEDS_TIMING = (
-    "warning: it needs a timed run, since most of its work is where no count sees it: "
-    "in native code, in other threads, or waiting"
-)
 
 
 def completed(
@@ -49,8 +44,11 @@ def completed(
         by_dtype = counted.counts.flops_by_dtype
         dtype = max(by_dtype, key=by_dtype.__getitem__, default=dtype)
     notes = list(_notes(first, info, request.timed))
-    if counted and not request.timed:
-        notes += _blind_spots(first, counted)
+    reads = counted.counts.made_up_reads if counted else ()
+    if reads:
+        notes.append(
+            f"its counts may depend on made-up values, which it reads at {listed(reads, 2)}"
+        )
     units = {"tokens": options.tokens, "samples": options.samples}
     return replace(
         info,
@@ -72,14 +70,6 @@ def _with_counts(
         return replace(info, counts=counted.counts)
     trace = highest.trace if is_virtual else info.trace
     return replace(info, counts=counted.counts, memory=highest.memory, trace=trace)
-
-
-def _blind_spots(first: FirstCall, counted: Counted) -> Iterator[str]:
-    if is_mostly_unseen(first, counted):
-        yield _NEEDS_TIMING
-    reads = counted.counts.made_up_reads
-    if reads:
-        yield f"its counts may depend on made-up values, which it reads at {listed(reads, 2)}"
 
 
 def _with_precision(dtype: str, device: Device) -> str:
@@ -113,7 +103,3 @@ def _notes(first: FirstCall, info: CaseInfo, timed: bool) -> Iterator[str]:
     if device.type != "cpu" and arguments and all(t.is_cpu for t in (*arguments, *first.outputs)):
         option = "target" if conditions.target else "device"
         yield f"its tensors are on the CPU, and not on {device}; use --devperf-{option}=cpu"
-    is_instant = info.call_seconds < min(5e-6, first.seconds / 30)
-    if timed and is_instant and info.trace and not info.trace.operators:
-        once = f"its first call, which took {format_seconds(first.seconds)}"
-        yield f"suspicious: it does no work after {once}. Is its result cached?"

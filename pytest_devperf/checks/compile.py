@@ -48,11 +48,6 @@ class Compile(Check):
         if not any(old for old, _ in counts.values()):  # the time tells whether that was a gain
             return self.finding("pass", "compile: its baseline used no torch.compile", figures)
         lost = counts["graphs"][0] > counts["graphs"][1] == 0
-        remark = ""
-        if before.get("other_tests", 0) != now.figures.get("other_tests", 0) and not lost:
-            # Each version that another test left changes how many more are needed, up to the limit.
-            counts = {"breaks": counts["breaks"]}
-            remark = "; the rest isn't compared, since other tests had compiled it differently"
         worse = [
             ": ".join(filter(None, [_change(name, old, new), new_places(before, now, f"{name}: ")]))
             for name, (old, new) in counts.items()
@@ -65,7 +60,7 @@ class Compile(Check):
             factor = max(factors, default=NEW_OR_LOST)
             return self.finding("regressed", f"compile: {'; '.join(worse)}", figures, factor=factor)
         better = [_change(name, old, new) for name, (old, new) in counts.items() if new < old]
-        reason = f"compile: {', '.join(better) or 'no count has changed'}{remark}"
+        reason = f"compile: {', '.join(better) or 'no count has changed'}"
         return self.finding("improved" if better else "pass", reason, figures)
 
 

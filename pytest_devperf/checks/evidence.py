@@ -60,6 +60,12 @@ class Evidence:
         return self.measurement.drift or (f"at the base, {at_base}" if at_base else "")
 
     @property
+    def doubt(self) -> str:
+        """Why either side's work can't be judged by what was seen of it, if it can't."""
+        at_base = self.other_side.description.doubt if self.other_side else ""
+        return self.measurement.description.doubt or (f"at the base, {at_base}" if at_base else "")
+
+    @property
     def max_spread(self) -> float:
         """The widest SD between processes with which a baseline can still judge the case."""
         widest = max(params.MAX_SPREAD, self.rule.threshold / 2)

@@ -21,6 +21,9 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     checks = [check for check in CHECKS if check.name in names]
     found = (check.judge(evidence) or _unmeasured(check, evidence) for check in checks)
     findings = tuple(filter(None, found))
+    findings = _with_doubt(
+        findings, evidence, "work" if evidence.criteria.target else "time", names
+    )
     excess = over_capacity(evidence)
     if excess:
         findings = (excess, *(finding for finding in findings if finding.check != excess.check))
@@ -33,6 +36,19 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
         remarked = replace(worst, reason=f"{worst.reason}; {evidence.remark}")
         findings = tuple(remarked if finding is worst else finding for finding in findings)
     return findings
+
+
+def _with_doubt(
+    findings: tuple[Finding, ...], evidence: Evidence, check: str, selected: list[str]
+) -> tuple[Finding, ...]:
+    """Work that the gate can't see doesn't pass. A regression in the part that it sees stands."""
+    if not evidence.doubt or check not in selected:
+        return findings
+    own = [each for each in findings if each.check == check]
+    if evidence.measurement.description.doubt and any(f.verdict == "regressed" for f in own):
+        return findings
+    others = (each for each in findings if each.check != check)
+    return (Finding(check, "inconclusive", evidence.doubt), *others)
 
 
 def _allowing_for_versions(finding: Finding, evidence: Evidence) -> Finding:

@@ -64,6 +64,13 @@ def fixture_functions(item: pytest.Item) -> list[Callable[..., object]]:
     return [definition.func for each in definitions.values() for definition in each]
 
 
+def wider_fixtures(item: pytest.Function) -> dict[str, Any]:
+    """The values of those that outlive the test."""
+    definitions = item._fixtureinfo.name2fixturedefs
+    names = (name for name, own in definitions.items() if own[-1].scope != "function")
+    return {name: item.funcargs[name] for name in names if name in item.funcargs}
+
+
 @contextlib.contextmanager
 def logs_uncaptured() -> Iterator[None]:
     """pytest would keep every repeat's log records, which looks like a leak and fills `caplog`."""

@@ -163,6 +163,19 @@ def compiled_versions() -> list[tuple[CodeType, CodeType]]:
     return [(code, table[code]) for code in versions if code]
 
 
+def forget_compiled_code() -> None:
+    """With the shapes that the compiler has seen, which decide what it makes dynamic.
+
+    `torch.compiler.reset` would also break the exported programs that a fixture holds.
+    """
+    if not compiled_versions():
+        return
+    torch._dynamo.reset_code_caches()
+    utils = _dynamo("utils")
+    for table in (utils.orig_code_map, utils.guard_failures, utils.graph_break_reasons):
+        table.clear()
+
+
 def runs_a_graph(version: CodeType) -> bool:
     return any(name.startswith("__compiled_fn") for name in version.co_names)
 

@@ -48,6 +48,7 @@ class Schema(NamedTuple):
     is_view: bool = False
     is_composite: bool = False  # it only calls other operators
     is_fused_on_cuda: bool = False  # though it is composite elsewhere
+    has_cuda_kernel: bool = False
 
     @property
     def full_name(self) -> str:
@@ -77,6 +78,7 @@ def schema_of(operator: Any) -> Schema:
         is_view=operator.is_view or torch.Tag.inplace_view in operator.tags,
         is_composite=is_known and has(_KEYS.CompositeImplicitAutograd) and not has(_KEYS.CPU),
         is_fused_on_cuda=is_known and operator.namespace == "aten" and has(_KEYS.CUDA),
+        has_cuda_kernel=is_known and (has(_KEYS.CUDA) or has(_KEYS.CompositeExplicitAutograd)),
     )
 
 
@@ -120,6 +122,8 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
         elif schema.namespace == "higher_order" or not tensors:
             return None
         elif schema.is_custom and any(each.is_cuda for each in tensors):
+            if not schema.has_cuda_kernel:  # a fallback that is written in Python takes no mode
+                return functools.partial(operator, *args, **kwargs)
             run = functools.partial(operator.redispatch, torch._C.DispatchKeySet(_KEYS.CUDA))
         elif (schema.is_custom or schema.name in _LAYERS) and all(each.is_cpu for each in tensors):
             run = functools.partial(operator.redispatch, torch._C.DispatchKeySet(_KEYS.CPU))

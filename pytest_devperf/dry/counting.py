@@ -1,5 +1,6 @@
 """Counting one call."""
 
+import collections
 import contextlib
 import dataclasses
 import sys
@@ -51,8 +52,10 @@ class Counted(NamedTuple):
     launches: list[Launched]  # of Triton's kernels
     parameters: list[Tensor]  # those that it has used
     runs_compiled_code: bool
-    native_us: float  # the cost of custom operators whose kernels nothing can see into
-    unseen_seconds: float  # spent outside torch's own operators
+    unpriced_us: dict[str, float]  # the cost of custom operators that have no FLOP formula
+    guessed_lines: list[str]  # at which guessed values decide how much work there is
+    seen_seconds: float  # spent in torch's own operators
+    unseen_seconds: float  # spent outside them
     arguments_hash: int  # of all its operators' calls, in whatever order
 
 
@@ -115,7 +118,7 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._reads = MadeUpReads()
         self._cleanup = contextlib.ExitStack()
         self._patches = contextlib.ExitStack()
-        self._native_us = 0.0
+        self._unpriced_us: dict[str, float] = collections.defaultdict(float)
         self._arguments_hash = 0
         self._seconds = 0.0
         self._seen_seconds = 0.0
@@ -183,7 +186,9 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             launches=self.launches,
             parameters=list(self._parameters.values()),
             runs_compiled_code=self._runs_compiled_code,
-            native_us=self._native_us,
+            unpriced_us=dict(self._unpriced_us),
+            guessed_lines=list(map(str, self._reads.deciding)),
+            seen_seconds=self._seen_seconds,
             unseen_seconds=self._seconds - self._seen_seconds,
             arguments_hash=self._arguments_hash % 2**32,
         )
@@ -193,7 +198,6 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         was_paused = python.paused
         python.paused = True
         try:
-            start = self._now()
             schema = schema_of(operator)
             if schema.name != "_local_scalar_dense" and not schema.is_view:
                 self._reads.note_more_work()
@@ -204,11 +208,12 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
             if opened:
                 return self._run_opened(operator, opened, where, args, kwargs)
             self._syncs.before(schema.name, tensors, args, kwargs)
+            start = self._now()
             result = operator(*args, **kwargs)
+            self._seen_seconds += self._now() - start
             results = tensors_among(result)
             self._syncs.after(tensors, results)
             self._add(schema, where, operations.named(schema, args, kwargs), tensors, results)
-            self._seen_seconds += self._now() - start
             return result
         finally:
             python.paused = was_paused
@@ -220,15 +225,19 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         schema = schema_of(operator)
         before = self.tally.operators.total()
         self._python.paused = not schema.is_custom
+        start = self._now()
         result = run()
         self._python.paused = True
         if schema.is_custom and not schema.is_composite and self.tally.operators.total() == before:
             results = tensors_among(result)
             arguments = operations.named(schema, args, kwargs)
-            flops = torch_operators.registered_flops(operator, args, kwargs, result) or 0
+            flops = torch_operators.registered_flops(operator, args, kwargs, result)
             tensors = tensors_among(list(arguments.values()))
-            operation = operations.operation_of(schema, arguments, tensors, results, flops)
-            self._native_us += self.tally.add_operator(where, operation)
+            operation = operations.operation_of(schema, arguments, tensors, results, flops or 0)
+            cost = self.tally.add_operator(where, operation)
+            if flops is None:
+                self._unpriced_us[schema.full_name] += cost
+            self._seen_seconds += self._now() - start
             self._note_memory(schema, where, results)
         return result
 
@@ -251,8 +260,8 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
         flops = flops_of(schema.name, arguments, results) if schema.namespace == "aten" else 0
         operation = operations.operation_of(schema, arguments, tensors, results, flops)
         cost = self.tally.add_operator(where, operation, self._python.called_operator)
-        if schema.is_custom:
-            self._native_us += cost
+        if schema.is_custom and schema.namespace != "higher_order":
+            self._unpriced_us[schema.full_name] += cost
         elif "c10d" in schema.namespace:
             collective = operations.collective_of(schema, arguments, results, where)
             if collective:
@@ -268,8 +277,11 @@ class _Counter(torch_operators.OperatorMode, virtual_gpu.Listener):
     def waited(self, operator: str) -> None:
         self._syncs.wait(operator)
 
-    def read_made_up(self) -> None:
-        self._reads.note_read()
+    def read_made_up(self, is_guessed: bool) -> None:
+        self._reads.note_read(is_guessed)
+
+    def guessed_size(self) -> None:
+        self._reads.note_guessed_size()
 
     def launched(self, launch: Launch) -> None:
         self._reads.note_more_work()

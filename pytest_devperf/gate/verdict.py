@@ -24,6 +24,7 @@ def judge(case: Result, evidence: Evidence) -> Result:
     findings = findings_of(evidence)
     failed = {finding.check for finding in findings if finding.verdict == "regressed"}
     is_sound = all(f.verdict != "error" and FAULTS not in f.figures for f in findings)
+    is_sound = is_sound and not (evidence.doubt and {"work", "time"} & {f.check for f in findings})
     return Result(
         case.id,
         case.origin,

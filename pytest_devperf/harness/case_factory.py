@@ -5,7 +5,6 @@ from typing import cast
 import pytest
 import torch
 
-from ..calls.compiled import CompileHistory
 from ..calls.conditions import Conditions
 from ..calls.options import CaseOptions
 from ..cases.case import Case
@@ -28,7 +27,7 @@ class CaseFactory:
     def __init__(self, settings: Settings, devices: DeviceSet) -> None:
         self._settings = settings
         self._devices = devices
-        self.compile_history = CompileHistory()
+        self.guessed_sizes: list[str] = []  # the lines at which the current test has made any
         self.imported_threads: Observation | None = None  # known after the collection
 
     def conditions(self, name: str, options: CaseOptions, joined: bool = False) -> Conditions:
@@ -49,7 +48,7 @@ class CaseFactory:
             own_threads=threads != settings.threads,
             max_time=options.max_time or settings.max_time,
             target=settings.target,
-            compile_history=self.compile_history,
+            guessed_sizes=self.guessed_sizes.copy,
             repeating=pytest_internals.logs_uncaptured,
             imported_threads=self.imported_threads,
         )

@@ -13,9 +13,6 @@ _STEP_OPERATORS = 100  # a kernel, even in eager form, has fewer
 _STEP_PARAMETERS = 8  # likewise
 # A collective that is written by hand also slices, copies and adds its buffers.
 _PLUMBING = re.compile(r"c10d|::_?(add|copy|clone|zero|fill|cat|to)")
-# What watching costs, beside the operators themselves.
-_SECONDS_PER_EVENT = 20e-6
-_SECONDS_PER_KIND = 1e-3  # torch looks an operator up when a mode first gets it
 
 
 def counted_work(first: FirstCall, counted: Counted, work: Work) -> Work:
@@ -49,14 +46,3 @@ def is_whole_step(first: FirstCall, trace: Trace | None, work: Work) -> bool:
     if options.tokens or options.samples or (options.group > 1 and work.flops):
         return True
     return operators >= _STEP_OPERATORS or parameters >= _STEP_PARAMETERS
-
-
-def is_mostly_unseen(first: FirstCall, counted: Counted) -> bool:
-    """Whether most of its work is in native code, other threads or waiting. Only a note uses it."""
-    counts = counted.counts
-    if first.conditions.is_virtual:  # where the host's time says nothing of the work
-        return 2 * counted.native_us > counts.cost_us
-    events = 1 + counts.operators + counts.views + counts.python_calls
-    watching = events * _SECONDS_PER_EVENT + len(counted.trace.operators) * _SECONDS_PER_KIND
-    unseen = min(first.seconds, counted.unseen_seconds - watching)
-    return 2 * counted.native_us > counts.cost_us or unseen > counts.cost_us / 1e6

@@ -116,11 +116,6 @@ class LongRun:
             if self.elapsed > deadline:
                 return
 
-    def replay(self) -> None:
-        """As many calls again, from the restored state."""
-        for number in range(len(self.times)):
-            self._sampler.unkept_batch(self.state.places if number else ())()
-
     def restart(self) -> None:
         """The next batch starts from the restored state."""
         self._running = ()

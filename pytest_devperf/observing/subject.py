@@ -83,7 +83,7 @@ class Subject:
         self._running.enter_context(compile_stance("fail_on_recompile"))
         self._running.enter_context(gc_paused())
         if self.conditions.on_any_rank(state.places):
-            self._running.enter_context(self._first.state.later_changes_undone(run.replay))
+            self._running.enter_context(self._first.state.later_changes_undone())
             state.choose()
         run.begin(looks_long)
         return run
@@ -210,11 +210,11 @@ class Subject:
         if self.conditions.target and not self.counted()[0].runs_compiled_code:
             return Observation({"graphs": 0})
         if not compiled_versions():
-            return compile_observation(self._frames, self.conditions.compile_history, "")
+            return compile_observation(self._frames, "")
         guard = self.long_run.state.unstable_guard
         if not self._frames:
             return None
-        return compile_observation(self._frames, self.conditions.compile_history, guard)
+        return compile_observation(self._frames, guard)
 
     @functools.cached_property
     def _frames(self) -> list[Frame]:

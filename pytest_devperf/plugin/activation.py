@@ -28,6 +28,7 @@ from ..session.stale import StaleEntries
 from ..session.stand_ins import StandIns
 from ..store.baselines import BaselineStore
 from .compiling import Compiling
+from .isolation import Isolation
 from .made_up import MadeUpValues
 from .seeding import Seeding
 from .threads import ThreadCount
@@ -54,6 +55,7 @@ def _measuring_plugins(runtime: Runtime) -> list[object]:
     config = runtime.config
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
     plugins += [Compiling(runtime), *([Scripts(runtime)] if runtime.settings.script else ())]
+    plugins.append(Isolation(runtime.settings.is_virtual))
     if runtime.settings.target:
         plugins.append(Seeding())
     if runtime.settings.is_virtual:

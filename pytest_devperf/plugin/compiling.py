@@ -11,11 +11,10 @@ from ..harness.runtime import Runtime
 
 
 class Compiling:
-    """Tells which test compiled what, and shares the autotuners' choices among processes."""
+    """Shares the autotuners' choices among processes."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._history = runtime.cases.compile_history
         self._shares_choices = False
         # pytest would capture hundreds of its lines, which are meant for the file of TORCH_TRACE.
         if "TORCH_TRACE" not in os.environ:
@@ -24,8 +23,7 @@ class Compiling:
             runtime.config.add_cleanup(lambda: logger.removeFilter(_refuse))
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._history.begin(item.nodeid)
+    def pytest_runtest_setup(self) -> None:
         if triton_internals.autotuner_class() and not self._shares_choices:
             self._shares_choices = True
             stack = contextlib.ExitStack()

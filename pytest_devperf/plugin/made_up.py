@@ -8,7 +8,7 @@ from types import FrameType
 
 import pytest
 
-from ..calls.frames import Line, is_ours, is_projects, is_users
+from ..calls.frames import Line, current_line, is_ours, is_projects, is_users
 from ..compat import pytest_internals, torch_operators, virtual_gpu
 from ..dry import counting
 from ..harness.failures import GateFailure
@@ -40,6 +40,7 @@ class MadeUpValues(virtual_gpu.Listener):
 
     def pytest_runtest_setup(self) -> None:
         virtual_gpu.refresh()
+        self._runtime.cases.guessed_sizes.clear()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -67,7 +68,10 @@ class MadeUpValues(virtual_gpu.Listener):
             f"This test has read made-up values at {listed(lines)}, which may be why it failed."
         )
 
-    def read_made_up(self) -> None:
+    def guessed_size(self) -> None:
+        self._runtime.cases.guessed_sizes.append(str(current_line()))
+
+    def read_made_up(self, is_guessed: bool) -> None:
         """Our own reads don't count, and neither does pytest's as it explains a failed assert."""
         frame: FrameType | None = sys._getframe(1)
         while frame and not _is_a_caller(frame.f_code.co_filename):

@@ -4,6 +4,7 @@ import ast
 import linecache
 from collections.abc import Collection, Iterator
 from types import CodeType
+from typing import NamedTuple
 
 Stack = tuple[tuple[CodeType, int], ...]  # the project's frames with their lines, outermost first
 
@@ -16,31 +17,71 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 def rests_on_made_up_values(failure: Stack, reads: Collection[Stack]) -> bool:
     """Whether its statement has read some, or uses a variable that was made from some.
 
-    A helper's parameters count as such variables if the statement that calls it does.
+    A helper's parameter counts as such a variable if its argument does.
     """
-    is_made_up = False
+    caller = None
     for depth, (code, line) in enumerate(failure):
         here = [read[depth:] for read in reads if read[:depth] == failure[:depth]]
         here = [read for read in here if read and read[0][0] is code]
         if depth < len(failure) - 1:  # what the helper itself reads is judged in its own frame
             here = [read for read in here if read[0][1] != line or len(read) == 1]
-        is_made_up = _statement_is_made_up(code, line, {read[0][1] for read in here}, is_made_up)
-    return is_made_up
+        caller = _statement_at(code, line, {read[0][1] for read in here}, caller)
+    return bool(caller and caller.is_made_up)
 
 
-def _statement_is_made_up(code: CodeType, line: int, reads: set[int], given: bool) -> bool:
+class _Statement(NamedTuple):
+    node: ast.AST | None
+    names: set[str]  # of the variables that are made up when it runs
+    reads: bool  # it reads made-up values itself
+
+    @property
+    def is_made_up(self) -> bool:
+        return self.reads or bool(self.node and self.uses_made_up(self.node))
+
+    def uses_made_up(self, node: ast.AST) -> bool:
+        return not self.names.isdisjoint(_values_used(node))
+
+
+def _statement_at(
+    code: CodeType, line: int, reads: set[int], caller: _Statement | None
+) -> _Statement:
     """`reads` are the function's lines that have read made-up values."""
     function = _function_of(code)
     if function is None:
-        return given or line in reads
-    names = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg) and given}
+        return _Statement(None, set(), bool(caller and caller.is_made_up) or line in reads)
+    names = _made_up_parameters(function, caller) if caller and caller.is_made_up else set()
     for statement, used, targets in _steps(function):
         lines = range(statement.lineno, (used.end_lineno or used.lineno) + 1)
-        is_made_up = not reads.isdisjoint(lines) or not names.isdisjoint(_values_used(used))
+        step = _Statement(used, names, not reads.isdisjoint(lines))
         if line in lines:
-            return is_made_up
-        names = names | targets if is_made_up else names - _replaced(statement)
-    return False
+            return step
+        names = names | targets if step.is_made_up else names - _replaced(statement)
+    return _Statement(None, names, reads=False)
+
+
+def _made_up_parameters(function: _Function, caller: _Statement) -> set[str]:
+    """Where the arguments can't be matched with them, all count."""
+    parameters = [each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)]
+    call = _call_of(function.name, caller.node) if caller.node else None
+    if call is None or function.args.vararg or function.args.kwarg:
+        return set(parameters)
+    by_place = [name for name in parameters if name not in ("self", "cls")]
+    given = dict(zip(by_place, call.args, strict=False))
+    given |= {str(each.arg): each.value for each in call.keywords}
+
+    def is_made_up(argument: ast.expr) -> bool:
+        has_a_call = any(isinstance(node, ast.Call) for node in ast.walk(argument))
+        return caller.uses_made_up(argument) or (caller.reads and has_a_call)
+
+    return {name for name, argument in given.items() if is_made_up(argument)}
+
+
+def _call_of(name: str, statement: ast.AST) -> ast.Call | None:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name:
+            is_unpacked = any(isinstance(each, ast.Starred) for each in node.args)
+            return None if is_unpacked or any(not each.arg for each in node.keywords) else node
+    return None
 
 
 def _function_of(code: CodeType) -> _Function | None:

@@ -88,6 +88,7 @@ class CaseInfo:
     kernels: tuple[Kernel, ...] = ()
     profiler_lingers: bool = False  # so no process that samples may take its breakdown
     fingerprint: Fingerprint | None = None
+    doubt: str = ""  # why its work can't be judged by what was seen of it
 
     @property
     def total_memory_bytes(self) -> int:

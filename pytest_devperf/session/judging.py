@@ -257,6 +257,8 @@ class Judging:
             return refused(result, f"it is below {' and '.join(floors)}")
         if any(_CANNOT_RUN & finding.figures.keys() for finding in result.findings):
             return refused(result, f"it can't run on {result.origin.target}")
+        if result.measurement.description.doubt:
+            return refused(result, "its work can't be judged")
         if result.measurement.drift:
             return refused(result, "its repeats do other work than its first call")
         return refused(result, "one of its checks couldn't be measured")

@@ -1,61 +1,60 @@
-"""Leaving alone what other threads or processes may write."""
+"""Leaving alone what other threads or processes can reach, so that none of their writes is lost.
+
+No trial could tell their writes from the call's for sure.
+"""
 
 import contextlib
+import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from types import CellType, FrameType, FunctionType
 
-from .. import clock
 from ..calls.tensors import is_plain
 from .changes import Change, Changes, Write, place_of
 from .holders import ClosureVariable, Globals
 from .objects import is_entered
 from .reach import Reach
 
-_LEAST_PAUSE = 0.02  # seconds; enough for another process to get a core
-_LONGEST_PAUSE = 1.0  # bounds the wait for a slow call
+
+def without_other_writers(changes: Changes, mapped: Mapping[int, int]) -> Changes:
+    """`mapped` has the address of each object or storage that lies in shared memory."""
+    if not changes:
+        return changes
+    threads = _OtherThreads()
+
+    def is_only_ours(change: Change) -> bool:
+        address = mapped.get(change.place[0])
+        return not (threads.reach(change) or (address and _is_mapped_elsewhere(address)))
+
+    return changes.only(is_only_ours)
 
 
-class OtherWriters:
-    """Python's other threads, and the processes that share some memory."""
+def _is_mapped_elsewhere(address: int) -> bool:
+    """Whether another process has the same memory open for writing. Only Linux tells."""
+    if sys.platform != "linux":
+        return False
+    own = _shared_mappings(Path("/proc/self"))
+    files = {file for addresses, file in own if address in addresses}
+    others = (each for each in Path("/proc").glob("[0-9]*") if each.name != str(os.getpid()))
+    return bool(files) and any(
+        file in files for each in others for _, file in _shared_mappings(each)
+    )
 
-    def __init__(self, mapped: Collection[int]) -> None:
-        self._mapped = mapped
 
-    def left_out_of(self, changes: Changes, again: Callable[[], object] | None = None) -> Changes:
-        """`again` repeats the call, which tells more of its own writes to shared memory."""
-        if not changes:
-            return changes
-        threads = _OtherThreads()
-        changes = changes.only(lambda change: not threads.reach(change))
-        shared = self._shared(changes)
-        if not shared:
-            return changes
-        # Repeats must find the rest as the first call left it, and leave it so.
-        rest = changes.without(shared.places)
-        rest.remember_results()
-
-        def repeat() -> None:
-            rest.undo()
-            try:
-                if again:
-                    again()
-            finally:
-                rest.redo()
-
-        own = _recurring(shared, repeat if again else None)
-        return changes.without(shared.places - own.places)
-
-    def share_memory_in(self, changes: Changes) -> bool:
-        return bool(self._shared(changes))
-
-    def _shared(self, changes: Changes) -> Changes:
-        return changes.only(lambda change: change.place[0] in self._mapped)
+def _shared_mappings(process: Path) -> Iterator[tuple[range, tuple[bytes, bytes]]]:
+    """The addresses of each, with its file's device and inode."""
+    with contextlib.suppress(OSError):  # it has ended, or is another user's
+        for line in (process / "maps").read_bytes().splitlines():
+            span, rights, _, device, inode, *_ = line.split()
+            if b"w" in rights and b"s" in rights:
+                start, end = span.split(b"-")
+                yield range(int(start, 16), int(end, 16)), (device, inode)
 
 
 class _OtherThreads:
-    """All that they can reach now. No test could tell their writes from the call's for sure."""
+    """All that they can reach now."""
 
     def __init__(self) -> None:
         ours = {each.ident for each in threading.enumerate() if each.name.startswith("devperf-")}
@@ -96,26 +95,3 @@ def _function_of(frame: FrameType) -> FunctionType:
     """A stand-in, through which the walk finds the globals that the frame's code names."""
     closure = tuple(CellType() for _ in frame.f_code.co_freevars)
     return FunctionType(frame.f_code, frame.f_globals, closure=closure)
-
-
-def _recurring(changes: Changes, again: Callable[[], object] | None) -> Changes:
-    """Those that stop while the call rests, and recur when it is made again.
-
-    Resting comes first, since trying again would lose what another process writes meanwhile.
-    """
-    changes.remember_results()
-    pause = _LEAST_PAUSE
-    for _ in range(2):  # once, another's write may fall into the call by chance
-        clock.sleep(pause)
-        changes = changes.only(lambda change: change.is_as_left())
-        if not (changes and again):
-            break
-        changes.undo()
-        started = clock.now()
-        with contextlib.suppress(Exception):  # it shows again in the first repeat
-            again()
-        pause = min(max(pause, 2 * (clock.now() - started)), _LONGEST_PAUSE)
-        absent = changes.alterations.only(lambda change: change.is_as_met())
-        changes.redo()
-        changes = changes.without(absent.places)
-    return changes

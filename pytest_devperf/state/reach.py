@@ -72,7 +72,8 @@ class Reach:
         self.has_lazy_module = False
         self.limit_reached = ""  # says what isn't put back for that reason
         self.too_large = ""  # names a mapping that can't be saved
-        self.mapped: set[int] = set()  # the ids and addresses of what other processes may share
+        # The address of what other processes may share, by its id or its storage's address.
+        self.mapped: dict[int, int] = {}
         self._known = known
         self._alive: list[Any] = []  # so that no id is used twice
         self._pending: collections.deque[_Step] = collections.deque()
@@ -203,13 +204,13 @@ class Reach:
             self.paths[id(view)] = path
             self.shared.add(id(view))
         if mapping is not None:
-            self.mapped |= {id(values), values.ctypes.data}
+            self.mapped |= dict.fromkeys((id(values), values.ctypes.data), values.ctypes.data)
 
     def _visit_mapping(self, value: Any, path: str) -> None:
         with contextlib.suppress(ValueError), memoryview(value) as view:  # it may be closed
             if not (view.readonly or self._is_too_large(view.nbytes, path)):
                 self._hold(holders.Buffer(value, path))
-                self.mapped.add(id(value))
+                self.mapped[id(value)] = np.frombuffer(view, np.uint8).ctypes.data
 
     def _is_too_large(self, size: int, path: str) -> bool:
         if size > _LARGEST_MAPPING:
@@ -244,7 +245,8 @@ class Reach:
             return
         self.tensors.append(tensor)
         if is_plain(tensor) and tensor.is_cpu and tensor.is_shared():
-            self.mapped.add(tensor.untyped_storage().data_ptr())
+            address = tensor.untyped_storage().data_ptr()
+            self.mapped[address] = address
         is_empty = is_strided(tensor) and not tensor.numel()
         if is_plain(tensor) or is_empty or sparse_parts(tensor):  # `out=` resizes an empty one
             self._hold(View(tensor, path))

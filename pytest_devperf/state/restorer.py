@@ -19,7 +19,7 @@ from ..compat.torch_internals import version_of
 from ..errors import CaseError, as_repeat
 from .changes import Changes, Place, place_of
 from .holders import ABSENT, Table
-from .other_writers import OtherWriters
+from .other_writers import without_other_writers
 from .reach import Reach
 from .snapshot import Snapshot
 
@@ -41,7 +41,6 @@ class Restorer:
                 f"{too_large}, which can't be put back. Map it for reading only, as with "
                 'mode="r", or let repeats change it with restore=False'
             )
-        self._others = OtherWriters(self.snapshot.reach.mapped)
         self.randomness = Randomness(conditions.device, self.snapshot.reach.generators)
 
     def note_call(self, outcome: Outcome) -> None:
@@ -79,7 +78,7 @@ class Restorer:
         with contextlib.ExitStack() as stack:
             stack.enter_context(Randomness(self._conditions.device, reach.generators).kept())
             self.changes.remember_results()
-            self.changes = self._own(self.changes, self._call_again)
+            self.changes = self._own(self.changes)
             self._leave_to_setup()
             stack.callback(self.changes.redo)
             if self._conditions.on_any_rank(reach.has_lazy_module):
@@ -96,9 +95,7 @@ class Restorer:
             yield
 
     @contextlib.contextmanager
-    def later_changes_undone(
-        self, again: Callable[[], object] | None = None, thorough: bool = True
-    ) -> Iterator[None]:
+    def later_changes_undone(self, thorough: bool = True) -> Iterator[None]:
         """For what the first call didn't change, such as a step in every tenth call.
 
         Unless `thorough`, large memory is read only if torch has counted a write to it.
@@ -110,16 +107,10 @@ class Restorer:
             found = (each.changes(thorough).all for each in snapshots)
             later = Changes(change for changes in found for change in changes)
             later = later.without(self.changes.places | self._left_to_setup)
-            if again or not self._others.share_memory_in(later):
-                self._own(later, again).undo()
+            self._own(later).undo()
 
-    def _own(self, changes: Changes, again: Callable[[], object] | None) -> Changes:
-        # One rank can't call again by itself.
-        return self._others.left_out_of(changes, None if self._conditions.comm else again)
-
-    def _call_again(self) -> None:
-        self.rewind(Changes())
-        self._repeat()
+    def _own(self, changes: Changes) -> Changes:
+        return without_other_writers(changes, self.snapshot.reach.mapped)
 
     def _leave_to_setup(self) -> None:
         """Find the values that the user's `setup` resets, with one more round. We leave those."""
@@ -167,9 +158,7 @@ class Restorer:
         with contextlib.suppress(Exception):  # the state that was tried may be inconsistent
             outcome = self._repeat()
         trial = start.changes(thorough=False, suspects=undone).without(self._left_to_setup)
-        if self._others.share_memory_in(trial):
-            trial = trial.without(trial.places - self.changes.places)
-        return outcome, self._own(trial, again=None)
+        return outcome, self._own(trial)
 
     def _keep_set_up(self, outputs: list[Tensor]) -> None:
         on_any_rank = self._conditions.on_any_rank

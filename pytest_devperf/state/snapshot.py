@@ -15,7 +15,7 @@ from ..errors import CaseError
 from ..gc_pause import gc_paused
 from .changes import CURE, Cell, Changes, Write
 from .holders import ABSENT, WHOLE, Content, Entries, Holder, Items, same
-from .other_writers import OtherWriters
+from .other_writers import without_other_writers
 from .reach import Reach
 from .regions import regions_of
 from .spill import Spill
@@ -128,9 +128,8 @@ def _differences(holder: Holder, old: Content) -> list[Cell]:
 def undone(call: Call, device: Device) -> Iterator[Snapshot]:
     """On exit, all that the call can reach is as it was, and so are the random generators."""
     snapshot = Snapshot.of(call)
-    others = OtherWriters(snapshot.reach.mapped)
     try:
         with Randomness(device, snapshot.reach.generators).kept():
             yield snapshot
     finally:
-        others.left_out_of(snapshot.changes()).undo()
+        without_other_writers(snapshot.changes(), snapshot.reach.mapped).undo()

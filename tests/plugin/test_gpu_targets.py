@@ -116,7 +116,12 @@ def leads(result):
 
 @pytest.mark.parametrize(
     ("name", "needs"),
-    [("test_torch.py", "torch"), ("test_models.py", "transformers"), ("test_triton.py", "triton")],
+    [
+        ("test_torch.py", "torch"),
+        ("test_values.py", "torch"),
+        ("test_models.py", "transformers"),
+        ("test_triton.py", "triton"),
+    ],
 )
 def test_on_the_virtual_gpu(gpu, name, needs):
     pytest.importorskip(needs)
@@ -431,7 +436,7 @@ def test_only_an_assert_on_made_up_values_is_passed_over(gpu):
         """
         import pytest, torch
 
-        X = torch.ones(1024, 1024)
+        X = torch.rand(1024, 1024)
 
         def check(y, rows):
             assert y.shape[0] == rows
@@ -461,6 +466,13 @@ def test_only_an_assert_on_made_up_values_is_passed_over(gpu):
         def test_fails_on_a_shape_in_a_helper(devperf):
             check(devperf(torch.exp, X.cuda()).cpu(), 1)
 
+        def positive(y, count):
+            assert count > 0
+
+        def test_fails_on_a_helpers_real_argument(devperf):
+            y = devperf(torch.exp, X.cuda()).cpu()
+            positive(y, 0)
+
         def test_fails_on_real_values(devperf):
             assert devperf(torch.exp, X.cuda()).max() > 100
             assert torch.ones(4, device="cuda").sum() == 5
@@ -469,6 +481,153 @@ def test_only_an_assert_on_made_up_values_is_passed_over(gpu):
     )
     result = gpu.run(H100, "-rA")
     outcomes = re.findall(r"^(PASSED|FAILED) test_it.py::test_(passes|fails)", result.text, re.M)
-    assert sorted(outcomes) == [("FAILED", "fails")] * 3 + [("PASSED", "passes")] * 2
+    assert sorted(outcomes) == [("FAILED", "fails")] * 4 + [("PASSED", "passes")] * 2
     assert "test_it.py::test_passes_between_its_cases::second" in [c["id"] for c in result.cases]
     assert "This test has read made-up values at test_it.py:" in result.text
+
+
+def test_what_a_guess_decides_is_counted_in_full_or_not_judged(gpu):
+    gpu.write(
+        """
+        import math, pytest, torch
+
+        X = torch.randn(2048, 2048, device="cuda")
+
+        def selecting(): return X[(X @ X)[:, 0] > 0.9] @ X
+        def checking():
+            loss = (X @ X).mean().item()
+            if math.isnan(loss):
+                X.sin()
+            if loss > 1e6:
+                raise OverflowError
+            if loss > 0.1:
+                print(loss)
+            return X.sum().item() if X.is_cuda else X.cos()
+        def branching():
+            loss = (X @ X).mean().item()
+            if loss > 100:
+                X @ X
+        def looping():
+            error = 1e6
+            while error > 100:
+                error = (X @ X).max().item()
+        def slicing(): return X[: int((X @ X).amax())] @ X
+        def selecting_nothing(): return X[(X @ X)[:, 0] > 100] @ X
+
+        CALLS = selecting, checking, branching, looping, slicing, selecting_nothing
+
+        @pytest.mark.parametrize("call", CALLS)
+        def test_call(devperf, call): devperf(call)
+
+        def test_before_the_case(devperf): devperf(torch.exp, selecting_nothing())
+        """,
+        header="",
+    )
+    result = gpu.run(H100, "--devperf-update")
+    assert (result.ret, result.verdicts) == (1, ["new"] * 2 + ["inconclusive"] * 5)
+    assert result.cases[0]["counts"]["flops"] == 2 * 2 * 2048**3
+    lines = [re.search(r"at test_it.py:(\d+);", case["reason"])[1] for case in result.cases[2:]]
+    assert lines == ["18", "22", "24", "25", "25"]
+
+
+def test_a_native_operator_is_judged_only_with_a_formula(gpu):
+    gpu.write(
+        """
+        import os, torch
+        from torch.utils.flop_counter import register_flop_formula
+
+        torch.library.define("ours::mix", "(Tensor x) -> Tensor")
+        torch.library.register_fake("ours::mix")(lambda x: torch.empty_like(x))
+        if os.environ.get("FORMULA"):
+            register_flop_formula(torch.ops.ours.mix)(lambda shape, out_shape: shape[0] ** 3)
+
+        def test_it(devperf): devperf(torch.ops.ours.mix, torch.ones(4096, 4096, device="cuda"))
+        """,
+        header="",
+    )
+    [case] = gpu.run(H100, "--devperf-update").cases
+    assert (case["verdict"], "ours::mix" in case["reason"]) == ("inconclusive", True)
+    assert gpu.run(H100, "--devperf-update", FORMULA=1).ret == 0
+
+
+SHARING = """
+    import functools, pytest, torch
+
+    def layers():
+        with torch.device(DEVICE):
+            return torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH), torch.nn.Dropout())
+
+    def batch(): return torch.randn(64, WIDTH, device=DEVICE)
+
+    class Cache:
+        def __init__(self): self.keys = []
+
+    GLOBAL, NAMES = layers(), []
+    remembered = functools.cache(layers)
+    doubled = torch.compile(lambda x: x + x, backend="eager")
+
+    @pytest.fixture(scope="module")
+    def model():
+        yield layers()
+        assert len(NAMES) == 2
+
+    @pytest.fixture(scope="module")
+    def optimizer(model): return torch.optim.Adam(model.parameters())
+
+    @pytest.mark.parametrize("repeat", [1, 2])
+    def test_gradients(devperf, model, repeat):
+        NAMES.append(repeat)
+        for name, each in {"fixture": model, "global": GLOBAL, "cached": remembered()}.items():
+            devperf.configure(name=name)
+            devperf(lambda x: each(x).sum().backward(), batch())
+
+    def test_setting(devperf):
+        torch.set_default_dtype(torch.float64)
+        devperf(torch.ones, WIDTH, WIDTH, device=DEVICE)
+
+    @pytest.mark.parametrize("rows", range(2, 12))
+    def test_compiled(devperf, rows): devperf(doubled, batch()[:rows].clone())
+"""
+SHARING_MORE = """
+    def test_step(devperf, model, optimizer):
+        devperf(lambda x: (model(x).sum().backward(), optimizer.step()), batch())
+
+    def test_inference(devperf, model): devperf(model.eval(), batch())
+
+    @pytest.mark.parametrize("repeat", [1, 2])
+    def test_cache(devperf, cache, repeat):
+        devperf(lambda x: (cache.keys.append(x.exp()), torch.cat(cache.keys)), batch())
+
+    @pytest.fixture(scope="module")
+    def cache(): return Cache()
+"""
+SHUFFLING = """
+    import os, random
+
+    def pytest_collection_modifyitems(items):
+        random.Random(os.environ["SEED"]).shuffle(items)
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "device", "more"),
+    [("cpu", "cpu", ""), ("h100", "cuda", SHARING_MORE)],
+    ids=["cpu", "h100"],
+)
+def test_the_order_of_tests_changes_no_count(gpu, target, device, more):
+    gpu.write(SHARING + more, header=f"DEVICE, WIDTH = {device!r}, 512\n")
+    gpu.write(SHUFFLING, "conftest.py", header="")
+    first = gpu.run(f"--devperf-target={target}", "--devperf-update", SEED=0)
+    assert first.ret == 0
+
+    def seen(result):
+        counts = ("operators", "bytes", "flops")
+        return {
+            case["id"]: [case["peak_memory_bytes"], *(case["counts"][name] for name in counts)]
+            for case in result.cases
+        }
+
+    for seed in (1, 2):
+        other = gpu.run(f"--devperf-target={target}", SEED=seed)
+        assert (other.ret, set(other.verdicts)) == (0, {"pass"})
+        assert seen(other) == seen(first)

@@ -249,16 +249,24 @@ def test_nothing_is_taken_out_of_a_buffer_or_a_remembered_result(project):
 
 @pytest.mark.skipif(not landlock.version(), reason="hooks are rehearsed under Landlock")
 @pytest.mark.parametrize("hooks", [("sessionstart", "sessionfinish"), ("configure", "unconfigure")])
-def test_no_worker_repeats_what_a_session_hook_does_to_files(project, hooks):
+@pytest.mark.parametrize("wrapper", [False, True])
+def test_no_worker_repeats_what_a_session_hook_does_to_files(project, hooks, wrapper):
     start, end = hooks
+    if wrapper and start == "configure":
+        start = "sessionstart"  # pytest allows no wrapper around the other
+    around = "yield" if wrapper else ""
     conftest = f"""
         import shutil
 
+        @pytest.hookimpl(wrapper={wrapper})
         def pytest_{start}():
             shutil.move("settings.cfg", "settings.bak")
+            {around}
             with open("settings.cfg", "w") as file: file.write("for the test")
 
+        @pytest.hookimpl(wrapper={wrapper})
         def pytest_{end}():
+            {around}
             shutil.move("settings.bak", "settings.cfg")
     """
     project.write(conftest, "conftest.py")

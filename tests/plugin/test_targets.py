@@ -41,7 +41,7 @@ def test_a_target_times_nothing_and_starts_no_process(counted):
         "revision",
     }
     assert set(entry["software"]) == {"torch", "python"}
-    same = counted.run(TARGET, "--devperf-threads=2", MACHINE=7)
+    same = counted.run(TARGET, "--devperf-threads=2", MACHINE=0.2)
     assert (same.ret, same.verdicts) == (0, ["pass"])
     assert same.cases[0]["counts"] == recorded.cases[0]["counts"]
     assert (same.cases[0]["target"], same.cases[0]["tolerance_pct"]) == ("cpu", 5)
@@ -145,14 +145,44 @@ def test_more_collectives_fail(project):
     assert case["reason"].startswith(lead)
 
 
-def test_work_that_no_count_sees_asks_for_a_timed_run(project):
+def test_work_that_no_count_sees_is_not_judged(project):
     project.write("""
         def test_native(devperf): devperf(kernel, X, 50_000)
         def test_plain(devperf): devperf(torch.exp, X)
     """)
-    native, plain = project.run(TARGET).cases
-    assert "it needs a timed run" in native["notes"][0]
-    assert not plain["notes"]
+    result = project.run(TARGET, "--devperf-update")
+    assert (result.ret, result.verdicts) == (1, ["inconclusive", "new"])
+    assert "gate it in a timed run" in result.cases[0]["reason"]
+    assert project.run(TARGET).ret == 1
+    assert project.run(TARGET, "--devperf-allow=inconclusive", "--devperf-update").ret == 0
+    assert project.run(TARGET, "--devperf-checks=no-work", "--devperf-update").ret == 0
+    assert project.run(TARGET, "--devperf-checks=no-work").verdicts == ["pass"] * 2
+
+
+@pytest.mark.parametrize("how", ["--devperf", TARGET])
+def test_a_result_that_is_only_remembered_is_not_judged(project, how):
+    project.write("""
+        import functools
+
+        remembering = functools.cache if os.environ.get("REMEMBER") else lambda fn: fn
+        table = remembering(lambda size: kernel(X[:size], 100))
+        squares = remembering(lambda x: kernel(x, 100))
+
+        def spending(fn, argument):
+            spend(1)
+            return fn(argument)
+
+        def test_by_a_number(devperf): devperf(spending, table, 256)
+        def test_after_a_warm_up(devperf):
+            squares(X)
+            devperf(lambda: spending(squares, X))
+        def test_its_own_argument(devperf): devperf(spending, lambda x: x, X)
+    """)
+    assert project.run(how, "--devperf-update").ret == 0
+    result = project.run(how, REMEMBER=1)
+    assert (result.ret, result.verdicts) == (1, ["inconclusive", "inconclusive", "pass"])
+    assert "clear its cache" in result.cases[0]["reason"]
+    assert project.run(how, "--devperf-update", REMEMBER=1).ret == 1
 
 
 def test_a_model_inside_an_object_is_counted_whole(project):
@@ -216,6 +246,8 @@ def test_a_faster_call_may_hold_a_little_more(project, how):
             return [kernel(x[:1], 10).sum() for _ in range(100)], room
         def test_it(devperf): devperf(summed, X)
     """)
+    if how == TARGET:  # where time outside of operators is unseen work
+        project.monkeypatch.setenv("MACHINE", "0")
     project.run(how, "--devperf-update")
     assert project.run(how, EXTRA_KIB=256).verdicts == ["regressed"]
     assert project.run(how, FAST=1, EXTRA_KIB=65536).verdicts == ["regressed"]

@@ -246,8 +246,12 @@ def test_a_cached_result_is_called_out():
         spend(1000)
         return floats() + 1
 
-    assert (
-        "no work after its first call"
-        in measure(lambda: (spend(0.1), compute())).description.notes[-1]
-    )
-    assert not measure(lambda x: (spend(0.1), x + 1), floats()).description.notes
+    @functools.cache
+    def total():
+        spend(2000)
+        return 0.5
+
+    assert "only hands back" in measure(lambda: (spend(0.1), compute())).description.doubt
+    assert "only hands back" in measure(lambda: spend(0.1) or total()).description.doubt
+    assert not measure(lambda: spend(0.1) or 0.5).description.doubt
+    assert not measure(lambda x: (spend(0.1), x + 1), floats()).description.doubt

@@ -170,7 +170,10 @@ def test_a_custom_operator_counts_as_what_it_calls_or_else_as_one():
     opaque, made_of_others = counted(lambda: own_kernel(X)), counted(lambda: of_others(X))
     assert (opaque.counts.operators, opaque.counts.bytes) == (1, 2 * KIB)
     assert (made_of_others.counts.operators, made_of_others.counts.flops) == (2, 8192)
-    assert opaque.native_us > made_of_others.native_us == 0
+    assert (list(opaque.unpriced_us), made_of_others.unpriced_us) == (
+        ["devperf_counting::own_kernel"],
+        {},
+    )
 
 
 def test_a_tensor_subclass_can_be_made_and_used():

@@ -621,6 +621,19 @@ def test_what_another_process_writes_is_left_alone():
     assert int(progress) == total.value
 
 
+def test_memory_that_another_process_maps_is_never_put_back():
+    counts, context = torch.zeros(2).share_memory_(), multiprocessing.get_context("fork")
+    stop, log = context.Event(), Log()
+    process = context.Process(target=stop.wait)  # it might write at any time
+    process.start()
+    try:
+        measure(lambda: log.add(int(counts[0].add_(1))))
+    finally:
+        stop.set()
+        process.join()
+    assert log.all == list(range(1, len(log.all) + 1))
+
+
 def measure_beside(other, fn, stop):
     thread = threading.Thread(target=other)
     thread.start()

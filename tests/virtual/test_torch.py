@@ -145,7 +145,7 @@ def test_what_a_graph_writes_counts_as_made_up(counted):
 
     def step():
         graph.replay()
-        return position.sin() if position > 1 else position.cos()
+        return position.sin() * position.item() + 1
 
     assert counted(step).counts.made_up_reads
 

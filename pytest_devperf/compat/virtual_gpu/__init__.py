@@ -82,4 +82,4 @@ def join(size: int) -> None:
 
 def is_blank(tensor: Tensor) -> bool:
     """Whether it is on the virtual GPU, and too large to hold values."""
-    return is_installed() and tensor.is_cuda and values.quality_of(tensor) == values.BLANK
+    return is_installed() and values.is_blank(tensor)

@@ -185,8 +185,8 @@ def _adapt_comparisons(comparison: Any) -> None:
 
     def compare_values(pair: Any, *tensors: Any) -> None:
         given = (each for each in (pair.actual, pair.expected) if type(each) is torch.Tensor)
-        if any(each.is_cuda and values.quality_of(each) != values.REAL for each in given):
-            report_made_up_read()
+        if values.quality_of(given) != values.Quality.REAL:
+            report_made_up_read(is_guessed=False)
         else:
             compare(pair, *tensors)
 

@@ -12,8 +12,11 @@ class Listener:
     def waited(self, operator: str) -> None:
         """The host would have waited for the device."""
 
-    def read_made_up(self) -> None:
-        """The host has learnt something about made-up values."""
+    def read_made_up(self, is_guessed: bool) -> None:
+        """The host has learnt something about made-up values, which are typical or guessed."""
+
+    def guessed_size(self) -> None:
+        """A tensor's size follows from guessed values, and may be less than the real one."""
 
     def launched(self, launch: Launch) -> None:
         """A Triton kernel was launched."""
@@ -36,9 +39,14 @@ def report_wait(operator: str) -> None:
         listener.waited(operator)
 
 
-def report_made_up_read() -> None:
+def report_made_up_read(is_guessed: bool) -> None:
     for listener in listeners:
-        listener.read_made_up()
+        listener.read_made_up(is_guessed)
+
+
+def report_guessed_size() -> None:
+    for listener in listeners:
+        listener.guessed_size()
 
 
 def report_launch(launch: Launch) -> None:

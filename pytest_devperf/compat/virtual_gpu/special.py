@@ -8,22 +8,24 @@ from torch import Tensor
 
 from . import attention, values
 from .execution import GPU, Operator
-from .listening import report_made_up_read, report_wait
-from .values import BLANK, REAL, on_the_host, quality_of
+from .listening import report_guessed_size, report_made_up_read, report_wait
+from .reductions import repeats_in
+from .values import Quality, is_blank, on_the_host, quality_of, sample_of
 
 _aten = torch.ops.aten
 _gather = Operator(_aten.index.Tensor)
 _find = Operator(_aten.nonzero.default)
 _count = Operator(_aten.histc.default)
+_count_bins = Operator(_aten.bincount.default)
 _distinct = Operator(_aten._unique2.default)
 
 
-def _quality(*tensors: Tensor) -> int:
-    return max((quality_of(each) for each in tensors if each.is_cuda), default=REAL)
-
-
-def _readable(tensor: Tensor) -> Tensor:
-    return on_the_host(tensor) if tensor.is_cuda else tensor
+def _note_read(*tensors: Tensor) -> bool:
+    """The host learns of their values. Returns whether those are real."""
+    quality = quality_of(tensors)
+    if quality != Quality.REAL:
+        report_made_up_read(is_guessed=quality == Quality.GUESSED)
+    return quality == Quality.REAL
 
 
 def copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
@@ -37,66 +39,108 @@ def copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Ten
         return destination
     if source.is_cuda != destination.is_cuda and not non_blocking:
         report_wait("aten::copy_")
-    quality = _quality(source)
     if destination.is_cpu:
-        if quality != REAL:
-            report_made_up_read()
-        return destination.zero_() if quality == BLANK else destination.copy_(on_the_host(source))
-    is_duplicate = source.is_cuda and source.untyped_storage().nbytes() >= _size(destination)
-    if quality != BLANK and (quality_of(destination) != BLANK or is_duplicate):
-        on_the_host(destination).copy_(_readable(source))
-        values.mark(destination, quality)
-    elif destination.nbytes == _size(destination) and quality_of(destination) != BLANK:
-        values.make_up(destination, "copy_", choices=0)
+        _copy_to_host(destination, source)
     else:
-        values.mark_unknown(destination)
+        _copy_to_device(destination, source)
     return destination
+
+
+def _copy_to_host(destination: Tensor, source: Tensor) -> None:
+    _note_read(source)
+    if is_blank(source):
+        values.repeat_into(destination, sample_of(source))
+    else:
+        destination.copy_(on_the_host(source))
+
+
+def _copy_to_device(destination: Tensor, source: Tensor) -> None:
+    quality = quality_of([source])
+    is_duplicate = source.is_cuda and _size(source) >= _size(destination)
+    if not is_blank(source) and (is_duplicate or not is_blank(destination)):
+        on_the_host(destination).copy_(on_the_host(source))
+        values.mark(destination, quality)
+        return
+    are_whole_blanks = all(is_blank(each) and _is_whole(each) for each in (source, destination))
+    if are_whole_blanks and source.dtype == destination.dtype:
+        values.share_sample(destination, source)
+        return
+    try:
+        sample = sample_of(source).to(destination.dtype)
+    except RuntimeError:  # the CPU has no kernel for some narrow dtypes
+        values.mark_unknown(destination)
+    else:
+        values.assign(destination, sample, max(quality, Quality.TYPICAL))
 
 
 def _size(tensor: Tensor) -> int:
     return tensor.untyped_storage().nbytes()
 
 
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor.nbytes == _size(tensor)
+
+
 def item(tensor: Tensor) -> Any:
-    if _quality(tensor) != REAL:
-        report_made_up_read()
-    return on_the_host(tensor).item()
+    _note_read(tensor)
+    return (sample_of(tensor)[0] if is_blank(tensor) else on_the_host(tensor)).item()
 
 
 def equal(left: Tensor, right: Tensor) -> bool:
     """Made-up values pass every check."""
-    if _quality(left, right) == REAL:
-        return torch.equal(_readable(left), _readable(right))
-    report_made_up_read()
+    if _note_read(left, right):
+        return torch.equal(on_the_host(left), on_the_host(right))
     return left.shape == right.shape
 
 
 def allclose(left: Tensor, right: Tensor, *limits: Any) -> bool:
-    if _quality(left, right) == REAL:
-        return torch.allclose(_readable(left), _readable(right), *limits)
-    report_made_up_read()
+    if _note_read(left, right):
+        return torch.allclose(on_the_host(left), on_the_host(right), *limits)
     return True
 
 
 def nonzero(mask: Tensor) -> Any:
-    """A mask with no values selects everything, which needs the most memory."""
-    if quality_of(mask) != BLANK:
+    if not is_blank(mask):
         return _find(mask)
-    report_made_up_read()
-    return _blank((mask.numel(), mask.dim()), torch.int64)
+    report_made_up_read(is_guessed=False)
+    count = int(repeats_in(mask.numel())[sample_of(mask) != 0].sum())
+    if not count and quality_of([mask]) == Quality.GUESSED:
+        report_guessed_size()
+    return _guessed((count, mask.dim()), torch.int64)
 
 
 def unique(
     tensor: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """Likewise, a tensor with no values has no two alike."""
-    if quality_of(tensor) != BLANK:
+    """Values of which the sample can't show every one count as all different, which is the most."""
+    is_guessed = quality_of([tensor]) == Quality.GUESSED
+    if not (is_guessed or is_blank(tensor)):
         return _distinct(tensor, sorted, return_inverse, return_counts)
-    report_made_up_read()
+    report_made_up_read(is_guessed=False)
     count = tensor.numel()
-    inverse = _blank(tensor.shape if return_inverse else (0,), torch.int64)
-    counts = _blank((count if return_counts else 0,), torch.int64)
-    return _blank((count,), tensor.dtype), inverse, counts
+    inverse = _guessed(tensor.shape if return_inverse else (0,), torch.int64)
+    if not is_guessed:
+        found, places, times = sample_of(tensor).unique(return_inverse=True, return_counts=True)
+        if times.min() > 1:
+            totals = torch.zeros_like(times).index_add_(0, places, repeats_in(count))
+            return _typical(found), inverse, _typical(totals if return_counts else totals[:0])
+    counts = _guessed((count if return_counts else 0,), torch.int64).fill_(1)
+    return _guessed((count,), tensor.dtype), inverse, counts
+
+
+def bincount(tensor: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
+    if not (is_blank(tensor) or (weights is not None and is_blank(weights))):
+        return _count_bins(tensor, weights, minlength)
+    report_made_up_read(is_guessed=False)
+    if quality_of([tensor]) == Quality.GUESSED and not minlength:
+        report_guessed_size()
+    shares = repeats_in(tensor.numel()).double()
+    if weights is not None:
+        shares *= sample_of(weights)
+    totals = torch.bincount(sample_of(tensor), shares, minlength)
+    result = _typical(totals.to(torch.int64 if weights is None else weights.dtype))
+    values.mark(result, quality_of([tensor] if weights is None else [tensor, weights]))
+    return result
 
 
 def histogram(tensor: Tensor, *limits: Any, **named: Any) -> Any:
@@ -106,9 +150,16 @@ def histogram(tensor: Tensor, *limits: Any, **named: Any) -> Any:
     return _count(tensor.float(), *limits, **named).to(tensor.dtype)
 
 
-def _blank(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+def _guessed(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     result = torch.empty(shape, dtype=dtype, device=GPU)
-    values.mark(result, BLANK)
+    values.guess(result)
+    return result
+
+
+def _typical(computed: Tensor) -> Tensor:
+    result = torch.empty_like(computed, device=GPU)
+    on_the_host(result).copy_(computed)
+    values.mark(result, Quality.TYPICAL)
     return result
 
 
@@ -146,6 +197,7 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "allclose": allclose,
     "nonzero": nonzero,
     "histc": histogram,
+    "bincount": bincount,
     "_unique2": unique,
     "index.Tensor": index,
     "masked_select": masked_select,

@@ -11,11 +11,12 @@ import signal
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Any, NoReturn
 
+import pluggy
 import pytest
 
 from ...files import landlock
@@ -23,6 +24,9 @@ from ...names import is_installed
 
 _REHEARSAL_SECONDS = 30  # a hook may wait for a thread, which a fork doesn't have
 _WAS_REFUSED = 2  # the exit code of a rehearsal
+
+_Wrapping = Generator[None, object, object]
+_Wrapper = Callable[..., _Wrapping]
 
 
 class SessionHooks:
@@ -38,32 +42,46 @@ class SessionHooks:
     def guard(self) -> None:
         if landlock.version():
             for name in ("pytest_configure", "pytest_sessionstart"):
-                self._wrap(name, self._start)
+                self._wrap(name, self._start, self._start_around)
             for name in ("pytest_sessionfinish", "pytest_unconfigure"):
-                self._wrap(name, self._end)
+                self._wrap(name, self._end, self._end_around)
 
-    def _wrap(self, name: str, wrapper: Callable[..., None]) -> None:
+    def _wrap(self, name: str, plain: Callable[..., None], around: _Wrapper) -> None:
         for hook in getattr(self._config.hook, name).get_hookimpls():
             file = getattr(getattr(hook.function, "__code__", None), "co_filename", None)
             is_ours = str(hook.function.__module__).startswith("pytest_devperf.")
-            if not (is_installed(file) or is_ours or hook.wrapper or hook.hookwrapper):
-                wrapped: Any = functools.partial(wrapper, hook.function)
-                hook.function = functools.update_wrapper(wrapped, hook.function)
+            if is_installed(file) or is_ours:
+                continue
+            is_around = hook.wrapper or hook.hookwrapper
+            wrapped: Any = functools.partial(around if is_around else plain, hook.function)
+            hook.function = functools.update_wrapper(wrapped, hook.function)
 
     def _start(self, hook: Callable[..., object], *arguments: object) -> None:
+        if self._may_start(functools.partial(hook, *arguments)):
+            hook(*arguments)
+
+    def _start_around(self, hook: _Wrapper, *arguments: object) -> _Wrapping:
+        if self._may_start(functools.partial(_run_through, hook, *arguments)):
+            return (yield from hook(*arguments))
+        return (yield)
+
+    def _end_around(self, hook: _Wrapper, *arguments: object) -> _Wrapping:
+        self._end(_run_through, hook, *arguments)
+        return (yield)
+
+    def _may_start(self, hook: Callable[[], object]) -> bool:
         """It may set this thread up, which can't be confined for a while. So it is rehearsed."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of forking beside threads
             pid = os.fork()
         if not pid:
-            self._rehearse(functools.partial(hook, *arguments))
+            self._rehearse(hook)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)  # it may have started a server
-        if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == _WAS_REFUSED:
-            self._has_left_one_out = True
-        else:
-            hook(*arguments)
+        was_refused = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == _WAS_REFUSED
+        self._has_left_one_out |= was_refused
+        return not was_refused
 
     def _rehearse(self, hook: Callable[[], object]) -> NoReturn:
         code = 0
@@ -98,6 +116,14 @@ class SessionHooks:
         thread = threading.Thread(target=run, name="devperf-session-hook", daemon=True)
         thread.start()
         thread.join()
+
+
+def _run_through(hook: _Wrapper, *arguments: object) -> None:
+    """Both halves of a hook that is written as a wrapper."""
+    halves = hook(*arguments)
+    next(halves)
+    with contextlib.suppress(StopIteration):
+        halves.send(pluggy.Result(None, None))
 
 
 def _extensions_folder() -> str:

@@ -1,0 +1,43 @@
+"""Each test starts as if it were the first, so that no verdict depends on the order of tests."""
+
+import contextlib
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from ..calls.global_state import settings_restored
+from ..compat import pytest_internals
+from ..compat.torch_internals import forget_compiled_code
+from ..state.shared import gradients_dropped, holders_of_tensors_restored
+
+
+class Isolation:
+    """Real values may be what a project wants to keep, so only a virtual GPU's are put back."""
+
+    def __init__(self, is_virtual: bool) -> None:
+        self._is_virtual = is_virtual
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        forget_compiled_code()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        """What a wider fixture compiles would otherwise be there for its first test alone."""
+        value = yield
+        if request.scope != "function":
+            forget_compiled_code()
+        return value
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(settings_restored())
+            if isinstance(item, pytest.Function):
+                shared = pytest_internals.wider_fixtures(item) | {".": item.function}
+                stack.enter_context(gradients_dropped(shared))
+                if self._is_virtual:
+                    stack.enter_context(holders_of_tensors_restored(shared))
+            yield

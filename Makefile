@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-SLOW_UNITS := benchmarks false_alarms faults transformers
+SLOW_TESTS := tests/plugin tests/perf tests/devices/contract tests/runner tests/records/test_faults.py \
+	tests/calls/test_transformers.py tests/project/test_benchmarks.py
 
 .PHONY: test quick devices wheels gpu perf lint accuracy benchmarks
 
@@ -12,11 +13,11 @@ test: $(READY)
 
 # For everyday work: the engine and one pass through the plugin, without the slowest files.
 quick: $(READY)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal tests/unit tests/plugin/test_gate.py \
-		$(SLOW_UNITS:%=--ignore=tests/unit/test_%.py) $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal $(SLOW_TESTS:%=--ignore=%) \
+		tests tests/plugin/test_gate.py $(ARGS)
 
 devices: $(READY)
-	$(BIN)/pytest tests/device $(ARGS)
+	$(BIN)/pytest tests/devices/contract $(ARGS)
 
 # All that `make gpu` may lack, for each Python that the GPU's machine may have.
 wheels: $(READY)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_devperf.calls.global_state import threads_set
 from pytest_devperf.devices import open_device
-from pytest_devperf.timing.limit import memory_limit
+from pytest_devperf.timing.peaks import memory_limit
 
 from .runs import cases, pytest
 

@@ -13,7 +13,7 @@ from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.calls.prepared import Request
 from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices import open_device
-from pytest_devperf.timing.limit import memory_limit
+from pytest_devperf.timing.peaks import memory_limit
 
 from .hardware import SKIPPED
 

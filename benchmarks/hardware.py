@@ -19,7 +19,7 @@ PYTEST = "pytest -q -rs -p no:cacheprovider --junitxml={out}/{name}.xml"
 # For steps that share the machine, which no stored baseline may judge.
 UNJUDGED = "--devperf-baselines={out}/none --devperf-allow=new,skipped"
 ON_RANKS = f"{PYTEST} tests/perf -k allreduce {UNJUDGED}"
-DEVICE_TESTS = sorted(Path("tests/device").glob("test_*.py"))
+DEVICE_TESTS = sorted(Path("tests/devices/contract").glob("test_*.py"))
 # Each round has its seconds, and arguments of `python -m`. Steps that time nothing share a round.
 ROUNDS = [
     (60, {"timers": "benchmarks.gpu"}),

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from pytest_devperf.store.baselines import BASELINES
+from pytest_devperf.verdicts.baselines.store import BASELINES
 
 from .accuracy.tables import share
 from .references import neighbour

@@ -3,10 +3,10 @@
 import random
 
 from pytest_devperf.records.finding import Criteria, Finding
-from pytest_devperf.records.limits import PeakBandwidth
-from pytest_devperf.records.measurement import CaseInfo, Measurement, Signature, Trace
+from pytest_devperf.records.measurement import CallSummary, CaseInfo, Measurement, Signature
 from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.packing import PackedReadings
+from pytest_devperf.records.peaks import PeakBandwidth
 from pytest_devperf.records.readings import Block
 from pytest_devperf.records.result import Result
 from pytest_devperf.records.run import Run
@@ -33,7 +33,7 @@ def readings(seconds, processes):
 def result(name, work, baseline=None, slowdown=1.0):
     seconds = slowdown * (work.total_bytes / 1e10 + 2e-6)
     signature = Signature(work.operator, str(list(work.shapes)), work.dtype, "cold")
-    trace = Trace({f"aten::{work.operator}": 1}, work.write_bytes, work.write_bytes)
+    trace = CallSummary({f"aten::{work.operator}": 1}, work.write_bytes, work.write_bytes)
     description = CaseInfo(work, signature, SOFTWARE, ("numpy",), 0.1, seconds, 1, trace)
     selector = "--devperf-workload=workloads", "-k", name
     drop = round(RANDOM.uniform(0, 5), 2)

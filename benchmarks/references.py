@@ -11,7 +11,7 @@ import torch
 
 from pytest_devperf.calls.global_state import threads_set
 from pytest_devperf.devices import open_device
-from pytest_devperf.timing.limit import compute_limit
+from pytest_devperf.timing.peaks import compute_limit
 
 from .runs import cases
 

@@ -9,12 +9,12 @@ import resource
 import shutil
 import time
 
-from pytest_devperf.gate.update import accept, propose
 from pytest_devperf.ops import Catalogue
+from pytest_devperf.ops.workloads import read_workload
 from pytest_devperf.reports import FORMATS, terminal
 from pytest_devperf.stats.fitting import fit_baseline
-from pytest_devperf.store.baselines import BaselineStore
-from pytest_devperf.workloads import read_workload
+from pytest_devperf.verdicts.baselines.store import BaselineStore
+from pytest_devperf.verdicts.baselines.update import accept, propose
 
 from . import made_up
 

@@ -6,7 +6,7 @@ import time
 import torch
 
 from pytest_devperf import Step
-from pytest_devperf.pipelines.schedule import Schedule
+from pytest_devperf.cases.pipelines.schedule import Schedule
 
 from .runs import cases
 

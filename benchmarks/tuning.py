@@ -12,7 +12,7 @@ from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.calls.prepared import Request
 from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices import open_device
-from pytest_devperf.gate.sampling import take_reading
+from pytest_devperf.runner.measuring import take_reading
 from pytest_devperf.tuning import (
     TuneSettings,
     TuningTable,

@@ -10,15 +10,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .comm.communicators import Comm as Comm
+    from .cases.pipelines.step import Step as Step
     from .devices.context import DeviceContext as DeviceContext
     from .devices.description import DeviceType as DeviceType
+    from .devices.ranks.communicators import Comm as Comm
     from .devices.streams import Event as Event
     from .devices.streams import Stream as Stream
-    from .harness.failures import PerformanceRegression as PerformanceRegression
     from .ops.operator import Operator as Operator
-    from .pipelines.step import Step as Step
     from .plugin.api import Devperf as Devperf
+    from .plugin.runtime.failures import PerformanceRegression as PerformanceRegression
     from .records.result import Result as Result
     from .records.targets import TARGETS as TARGETS
     from .records.targets import Target as Target
@@ -26,16 +26,16 @@ if TYPE_CHECKING:
     from .tuning import tuned as tuned
 
 _HOMES = {
-    ".comm.communicators": ["Comm"],
+    ".devices.ranks.communicators": ["Comm"],
     ".records.result": ["Result"],
     ".records.targets": ["TARGETS", "Target"],
     ".devices.context": ["DeviceContext"],
     ".devices.description": ["DeviceType"],
     ".devices.streams": ["Event", "Stream"],
     ".ops.operator": ["Operator"],
-    ".pipelines.step": ["Step"],
+    ".cases.pipelines.step": ["Step"],
     ".plugin.api": ["Devperf"],
-    ".harness.failures": ["PerformanceRegression"],
+    ".plugin.runtime.failures": ["PerformanceRegression"],
     ".tuning": ["TuneSettings", "tuned"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

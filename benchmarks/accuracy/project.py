@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from pytest_devperf.store.baselines import BASELINES
+from pytest_devperf.verdicts.baselines.store import BASELINES
 
 HERE = Path(__file__).parent
 TEST = """\

@@ -1,11 +1,11 @@
 """Judging saved samples again, to try another rule or model without measuring."""
 
-from pytest_devperf.checks.evidence import Evidence
-from pytest_devperf.gate.verdict import judge
 from pytest_devperf.reports.record import from_record
 from pytest_devperf.stats.fitting import fit_baseline
 from pytest_devperf.stats.paired import launch_offset_sd, paired_estimate
 from pytest_devperf.stats.stored import stored_estimates
+from pytest_devperf.verdicts.evidence import Evidence
+from pytest_devperf.verdicts.judging import judge
 
 
 def replayed(runs):

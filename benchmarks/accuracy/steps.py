@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_devperf.locate.history.summaries import summaries
-from pytest_devperf.locate.history.trends import trends_of
+from pytest_devperf.cli.history.summaries import summaries
+from pytest_devperf.cli.history.trends import trends_of
 
 from .tables import share
 

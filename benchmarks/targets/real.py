@@ -25,7 +25,7 @@ def cases_of(folder, name, *arguments):
 
 def figures_of(case):
     description = case["measurement"]["description"]
-    syncs = description["observations"]["syncs"]["figures"].get("count")
+    syncs = description["observations"]["metrics"].get("syncs", {}).get("count")
     figures = {"operators": case["counts"]["operators"], "syncs": syncs}
     figures["peak"] = case["peak_memory_bytes"]
     for kernel in case.get("kernels", ()):

@@ -1,1 +1,1 @@
-"""A call as the user wrote it, with its options and the conditions that it runs under."""
+"""A call as the user wrote it, and how to repeat it. Both engines start from its first call."""

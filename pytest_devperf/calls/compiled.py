@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from types import CodeType
 
 from ..compat import torch_internals
-from ..records.observation import Observation
-from .frames import Frame, Line, is_users
+from ..records.metrics import CompileMetrics, Occurrence
+from ..records.source import Line
+from .frames import Frame, is_users
 
 _RESUMED = re.compile(r"resume_in_\w+_at_(\d+)")
 
 
-def compile_observation(frames: list[Frame], unstable: str) -> Observation:
+def compile_metrics(frames: list[Frame], unstable: str) -> CompileMetrics:
     """`unstable` is the guard that fails once the call's state runs on, if one does."""
     originals = {}
     versions = collections.defaultdict(list)
@@ -32,19 +33,13 @@ def compile_observation(frames: list[Frame], unstable: str) -> Observation:
     recompiles = sum(len(own) - 1 for own in used.values())
     if unstable:
         recompiles += 1
-    figures: dict[str, float] = {
-        "graphs": sum(map(torch_internals.runs_a_graph, compiled)),
-        "breaks": len(breaks),
-        "recompiles": recompiles,
-        "eager": sum(not _RESUMED.search(code.co_name) for code in eager),
-    }
-    if not any(figures.values()):
-        return Observation({"graphs": 0})
-    remarks = {}
-    for key, count, remark in _sites(breaks, eager, used, unstable):
-        figures[key] = figures.get(key, 0) + count
-        remarks[key] = remark
-    return Observation(figures, remarks)
+    return CompileMetrics(
+        graphs=sum(map(torch_internals.runs_a_graph, compiled)),
+        breaks=len(breaks),
+        recompiles=recompiles,
+        eager=sum(not _RESUMED.search(code.co_name) for code in eager),
+        sites=tuple(_sites(breaks, eager, used, unstable)),
+    )
 
 
 def _sites(
@@ -52,19 +47,19 @@ def _sites(
     eager: list[CodeType],
     versions: dict[CodeType, list[CodeType]],
     unstable: str,
-) -> Iterator[tuple[str, int, str]]:
-    """Each is a figure's name, its count, and its place and cause."""
+) -> Iterator[Occurrence]:
     for line, why in breaks.items():
-        yield f"breaks: {line.text}", 1, f"{line} ({why})"
+        yield Occurrence("breaks", line.text, 1, f"{line} ({why})")
     for code in eager:
         why = _headline(torch_internals.why_not_compiled(code, code in versions))
-        yield f"eager: {code.co_name}", 1, f"{_named(code)} ({why})"
+        yield Occurrence("eager", code.co_name, 1, f"{_named(code)} ({why})")
     for code, own in versions.items():
         if len(own) > 1:
             guard = _headline(torch_internals.failed_guard(code))
-            yield f"recompiles: {code.co_name}", len(own) - 1, f"{_named(code)} ({guard})"
+            yield Occurrence("recompiles", code.co_name, len(own) - 1, f"{_named(code)} ({guard})")
     if unstable:
-        yield "recompiles: as state moves on", 1, f"the next call ({_headline(unstable)})"
+        description = f"the next call ({_headline(unstable)})"
+        yield Occurrence("recompiles", "as state moves on", 1, description)
 
 
 def _fell_back(frame: Frame, originals: dict[int, CodeType], has_versions: bool) -> bool:

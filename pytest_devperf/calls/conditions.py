@@ -5,12 +5,11 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..comm.communicators import Comm
 from ..devices.protocol import Device
+from ..devices.ranks.communicators import Comm
 from ..errors import OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
-from ..records.observation import Observation
+from ..records.metrics import ThreadMetrics
 from ..records.row import Work
-from ..records.targets import CPU
 from ..units import format_size
 from .global_state import threads_set
 from .options import CaseOptions
@@ -32,12 +31,7 @@ class Conditions:
     guessed_sizes: Callable[[], list[str]] = list
     # It is entered around the calls after the first.
     repeating: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
-    imported_threads: Observation | None = None  # the count that the project's imports leave
-
-    @property
-    def is_virtual(self) -> bool:
-        """On a virtual GPU all fits, and values are made up, so none is compared."""
-        return self.target not in (None, CPU)
+    imported_threads: ThreadMetrics | None = None  # the count that the project's imports leave
 
     def check_budget(self, size: int) -> None:
         if self.max_memory is not None and size > self.max_memory:
@@ -47,7 +41,7 @@ class Conditions:
     def check_room(self, size: int) -> None:
         """Refuse what would not fit: the host kills a process instead of failing an allocation."""
         free = self.device.memory.free()
-        if size > free and not self.is_virtual:
+        if size > free and not self.device.is_virtual:
             needed = format_size(size)
             left = format_size(free)
             raise OutOfMemory(f"measuring it needs {needed} of memory, and {left} is free")
@@ -55,6 +49,10 @@ class Conditions:
     def on_any_rank(self, condition: object) -> bool:
         """Ranks decide together, since they must all make the same number of calls."""
         return not self.device.least(not condition)
+
+    def most(self, value: float) -> float:
+        """The highest of the values that the ranks give."""
+        return -self.device.least(-value)
 
     def stated(self, work: Work) -> Work:
         """The work, with what the user stated in place of what we counted."""

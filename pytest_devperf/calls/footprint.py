@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from ..compat import virtual_gpu
+from .. import virtual_gpu
 from ..compat.torch_internals import inner_tensors
 from .tensors import is_plain
 

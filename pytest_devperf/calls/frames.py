@@ -1,7 +1,8 @@
-"""Which Python code one call runs, and whose it is."""
+"""Which Python code one call runs, whose it is, and in which modules."""
 
+import collections
+import contextlib
 import functools
-import linecache
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -10,14 +11,18 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import Module
 
 from .. import names
 from ..compat.torch_internals import never_compile
+from ..records.source import Line
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(names.__file__).parent) + os.sep
 _READS_A_VARIABLE = type(os.environ).__getitem__.__code__
 _MOST_CALLERS = 16  # enough to get past torch's wrappers to the user's function
+
+_Hook = Callable[[FrameType, str, Any], Any]
 
 
 class Frame(NamedTuple):
@@ -27,6 +32,38 @@ class Frame(NamedTuple):
     callers: list[CodeType]  # the nearest first
     space: dict[str, Any]  # its globals
     values: dict[str, Any]  # its arguments and closure, without tensors
+
+
+class _Hooked:
+    """While it is entered, Python's profile or trace hook is ours."""
+
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], None], hook: _Hook) -> None:
+        self._read = read
+        self._write = write
+        self._hook = never_compile(hook)
+
+    def __enter__(self) -> None:
+        self._before = self._read()
+        self._write(self._hook)
+
+    def __exit__(self, *error: object) -> None:
+        self._write(self._before)
+
+
+def profiling(hook: _Hook) -> contextlib.AbstractContextManager[None]:
+    """The hook gets each call of a Python or builtin function, and each return."""
+    return _Hooked(sys.getprofile, sys.setprofile, hook)
+
+
+def tracing(hook: _Hook) -> contextlib.AbstractContextManager[None]:
+    """The hook gets each call of a Python function, and the lines of those that it follows."""
+    return _Hooked(sys.gettrace, sys.settrace, hook)
+
+
+def can_profile() -> bool:
+    """A native profiler's hook couldn't be put back."""
+    before = sys.getprofile()
+    return before is None or callable(before)
 
 
 def frames_of(work: Callable[[], object]) -> list[Frame]:
@@ -53,16 +90,8 @@ def frames_of(work: Callable[[], object]) -> list[Frame]:
                     values[name] = value
         seen[key] = code, callers, frame.f_globals, values
 
-    never_compile(watch)
-    before = sys.getprofile()
-    if before is not None and not callable(before):  # a native profiler can't be put back
+    with profiling(watch) if can_profile() else contextlib.nullcontext():
         work()
-        return []
-    sys.setprofile(watch)
-    try:
-        work()
-    finally:
-        sys.setprofile(before)
     return [Frame(*fields) for fields in seen.values()]
 
 
@@ -79,12 +108,8 @@ def lines_run_by(work: Callable[[], object]) -> int:
         count += 1
         return trace
 
-    before = sys.gettrace()
-    sys.settrace(never_compile(trace))
-    try:
+    with tracing(trace):
         work()
-    finally:
-        sys.settrace(before)
     return count
 
 
@@ -105,29 +130,6 @@ def is_users(file: str) -> bool:
 def is_projects(file: str) -> bool:
     """Whether it is the user's own, and no installed library's."""
     return is_users(file) and not names.is_installed(file)
-
-
-class Line(NamedTuple):
-    """A line of source code."""
-
-    file: str
-    number: int
-    within: "Line | None" = None  # the library's line that it has led to
-
-    @property
-    def text(self) -> str:
-        """It names the line in a baseline, since the number changes with each edit above it."""
-        return " ".join(linecache.getline(self.file, self.number).split())[:100]
-
-    def __str__(self) -> str:
-        """Without the folder that packages are installed in, which differs by machine."""
-        if not self.file:
-            return str(self.within or "")
-        path = Path(self.file)
-        here = Path.cwd()
-        name = str(path.relative_to(here) if path.is_relative_to(here) else path)
-        place = f"{name.rpartition(f'-packages{os.sep}')[2]}:{self.number}"
-        return f"{place} (in {self.within})" if self.within else place
 
 
 def line_of(own: FrameType | None, innermost: FrameType | None) -> Line:
@@ -151,3 +153,32 @@ def nearest_frame(condition: Callable[[str], bool]) -> FrameType | None:
 def current_line() -> Line:
     """There is none in a backward thread."""
     return line_of(nearest_frame(is_projects), nearest_frame(is_users))
+
+
+def paths_of(modules: Iterable[Module]) -> dict[int, str]:
+    """By id. Of several outermost modules the largest has no name, and the others their class's."""
+    paths: dict[int, str] = {}
+    roots: collections.Counter[str] = collections.Counter()
+    sizes = {id(module): (module, len(list(module.modules()))) for module in modules}
+    for root, _ in sorted(sizes.values(), key=lambda each: -each[1]):
+        if id(root) not in paths:
+            kind = type(root).__name__
+            roots[kind] += 1
+            prefix = f"{kind}.{roots[kind] - 1}" if paths else ""
+            for path, module in root.named_modules(prefix=prefix):
+                parts = (part for part in path.split(".") if part != "_orig_mod")
+                paths.setdefault(id(module), ".".join(parts).replace(" ", "_"))
+    return paths
+
+
+def active_tracer() -> str:
+    """The name of the one that runs in this process, if one does."""
+    hook = sys.gettrace() or sys.getprofile()
+    if hook:
+        module = getattr(hook, "__module__", None) or type(hook).__module__
+        return str(module).partition(".")[0]
+    monitoring = getattr(sys, "monitoring", None)
+    if monitoring:  # from Python 3.12
+        tools = (monitoring.DEBUGGER_ID, monitoring.COVERAGE_ID, monitoring.PROFILER_ID)
+        return next(filter(None, map(monitoring.get_tool, tools)), "")
+    return ""

@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args
 import torch
 
 from .. import units
-from ..checks.selection import Selection, parse_selection
 from ..errors import InputError, blaming, unknown
 from ..names import name_of
 from ..records.dtypes import respelt
 from ..records.measurement import CacheMode
 from ..records.row import BUS_FACTORS
+from ..records.selection import Selection, parse_selection
 
 Mode = Literal["forward", "backward", "full"]  # each tells more of a kernel than the one before
 MODES: tuple[Mode, ...] = get_args(Mode)

@@ -1,13 +1,16 @@
 """A case that is ready to be sampled, in this process or in another."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ..records.breakdown import Breakdown
 from ..records.fingerprint import Facts
 from ..records.measurement import CacheMode, CaseInfo, Measurement
-from ..records.observation import Figures
+from ..records.metrics import Metrics
 from ..records.readings import Block
+
+# An operator of the catalogue states its work, whether `impl` or torch itself runs it.
+Kind = Literal["callable", "impl", "torch"]
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,11 @@ class Request:
 
     thorough: bool = True  # check its output, and trace its operators
     timed: bool = True  # or else it is only observed
-    long_look: bool = False  # for rare costs, even if its code is the baseline's
+    extended_run: bool = False  # for rare costs, even if its code is the baseline's
     call_limit: float | None = None  # give up if one call takes longer, in seconds
     batch_calls: int | None = None  # as on the other side of a pair
     checks: tuple[str, ...] = ()  # those to take observations for
-    expected: dict[str, Figures] = field(default_factory=dict)  # its baseline's, by check
+    expected: Metrics = field(default_factory=Metrics)  # its baseline's
     fingerprint: bool = False  # take one
     known_code: Facts = ()  # from its baseline's fingerprint
     cache: CacheMode | None = None  # as its baseline's, in place of the mode that would be inferred
@@ -32,9 +35,9 @@ class Request:
         return Request(
             thorough=False,
             timed=first.is_timed,
-            long_look=True,
+            extended_run=True,
             checks=first.varying_checks,
-            expected=first.description.figures,
+            expected=first.description.observations.metrics,
             cache=first.description.signature.cache,
         )
 

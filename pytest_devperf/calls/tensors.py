@@ -126,22 +126,37 @@ def by_storage(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
 
 def count_bytes(tensors: Iterable[Tensor]) -> int:
     """Bytes of memory behind the tensors. What is given twice, or expanded, counts once."""
-    distinct = {id(tensor): tensor for tensor in tensors}.values()
-    total = sum(_special_bytes(tensor) for tensor in distinct if not is_plain(tensor))
-    for group in by_storage(distinct):
-        views = {(extent(tensor), _view_bytes(tensor)) for tensor in group}
-        covered = 0
-        end = 0
-        for (start, stop), _ in sorted(views):
-            covered += max(0, stop - max(start, end))
-            end = max(end, stop)
-        total += min(covered, sum(size for _, size in views))
+    total = 0
+    by_address: dict[tuple[int, int], list[Tensor]] = {}
+    for tensor in {id(each): each for each in tensors}.values():
+        if is_plain(tensor):
+            address = tensor.get_device(), tensor.untyped_storage().data_ptr()
+            by_address.setdefault(address, []).append(tensor)
+        else:
+            total += _special_bytes(tensor)
+    for views in by_address.values():
+        total += _view_bytes(views[0]) if len(views) == 1 else _shared_bytes(views)
     return total
 
 
+def _shared_bytes(tensors: list[Tensor]) -> int:
+    """Of several views of one storage, which may overlap."""
+    views = {(extent(tensor), _view_bytes(tensor)) for tensor in tensors}
+    covered = 0
+    end = 0
+    for (start, stop), _ in sorted(views):
+        covered += max(0, stop - max(start, end))
+        end = max(end, stop)
+    return min(covered, sum(size for _, size in views))
+
+
 def _view_bytes(tensor: Tensor) -> int:
+    """Windows that overlap, as those of `unfold` do, take only the memory that they span."""
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    start, stop = extent(tensor)
     sizes = (size for size, step in zip(tensor.shape, tensor.stride(), strict=True) if step)
-    return math.prod(sizes) * tensor.element_size()
+    return min(math.prod(sizes) * tensor.element_size(), stop - start)
 
 
 def _special_bytes(tensor: Tensor) -> int:

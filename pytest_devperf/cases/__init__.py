@@ -1,1 +1,1 @@
-"""What is measured: callables and operators, in each mode, and beside a reference."""
+"""What is measured: callables, operators and pipelines, in each mode and beside a reference."""

@@ -19,7 +19,7 @@ from ..records.row import BUS_FACTORS, Work
 from ..units import shortened
 from .case import LocalCase, repeated
 from .modes import Passes, first_calls, run_untimed
-from .reference import TimedReference, require_agreement
+from .references.reference import TimedReference, require_agreement
 
 _WITH_TWO_BUFFERS = "allgather", "reducescatter", "alltoall"  # of which the larger counts
 

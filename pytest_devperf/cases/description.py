@@ -1,75 +1,65 @@
 """What a prepared case says of itself: its work, its counts and its notes."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
 
+from ..calls.first_call import FirstCall
 from ..calls.global_state import is_tf32_allowed
-from ..calls.prepared import Request
+from ..calls.prepared import Kind, Request
 from ..calls.tensors import by_storage, count_bytes, is_plain
 from ..devices.protocol import Device
-from ..dry.counting import Counted
-from ..observing.call_counts import CallCounts
-from ..observing.counted_work import counted_work, is_whole_step
-from ..observing.subject import Subject
 from ..records import asides
-from ..records.measurement import CaseInfo, Trace
-from ..timing.first_call import FirstCall
+from ..records.measurement import CallSummary, CaseInfo, Signature
+from ..records.row import Work
 from ..units import listed
 
-# An operator of the catalogue states its work, whether `impl` or torch itself runs it.
-Kind = Literal["callable", "impl", "torch"]
+_STEP_OPERATORS = 100  # a kernel, even in eager form, has fewer
+_STEP_PARAMETERS = 8  # likewise
 
 
-def completed(
-    info: CaseInfo,
-    first: FirstCall,
-    subject: Subject,
-    counts: CallCounts,
-    request: Request,
-    kind: Kind,
-) -> CaseInfo:
-    """`info` has what the warm-up and the checks have found. This adds all the rest."""
+def begun(first: FirstCall, work: Work, signature: Signature) -> CaseInfo:
+    """What is known before an engine has repeated the call."""
     options = first.conditions.options
-    counted = counts.counted if request.thorough else None
-    dtype = info.work.dtype
-    if counted:
-        info = _with_counts(info, counted, counts.highest, first.conditions.is_virtual)
-    if counted and "kernel" in request.checks and subject.kernels:
-        triton = {"triton": sys.modules["triton"].__version__}
-        info = replace(info, kernels=subject.kernels, software=info.software | triton)
-    if counted and kind == "callable":
-        info = replace(info, work=counted_work(first, counted, info.work))
-        by_dtype = counted.counts.flops_by_dtype
-        dtype = max(by_dtype, key=by_dtype.__getitem__, default=dtype)
-    notes = list(_notes(first, info, request.timed))
-    reads = counted.counts.made_up_reads if counted else ()
-    if reads:
-        notes.append(
-            f"its counts may depend on made-up values, which it reads at {listed(reads, 2)}"
-        )
+    device = first.conditions.device
     units = {"tokens": options.tokens, "samples": options.samples}
-    return replace(
-        info,
-        notes=tuple(notes),
-        held_bytes=count_bytes(first.reach.tensors),
-        compute_dtype=_with_precision(dtype, first.conditions.device) if info.work.flops else "",
-        whole_step=kind == "callable" and is_whole_step(first, info.trace, info.work),
+    return CaseInfo(
+        work=work,
+        signature=signature,
+        software={},
+        probe_versions=device.probe_versions,
+        first_call_seconds=first.seconds,
+        call_seconds=first.seconds,
+        batch_calls=1,
+        profiler_lingers=device.profiler_lingers,
         cache_is_stated=options.cache == "warm",
-        only_views=_returns_only_views(first, info.trace),
         units={unit: count for unit, count in units.items() if count},
     )
 
 
-def _with_counts(
-    info: CaseInfo, counted: Counted, highest: Counted | None, is_virtual: bool
-) -> CaseInfo:
-    """`highest` is the counted call that has the highest peak."""
-    if not highest:
-        return replace(info, counts=counted.counts)
-    trace = highest.trace if is_virtual else info.trace
-    return replace(info, counts=counted.counts, memory=highest.memory, trace=trace)
+def completed(info: CaseInfo, first: FirstCall, request: Request, kind: Kind) -> CaseInfo:
+    """With all that follows from what the engine has found."""
+    dtype = info.work.dtype
+    if info.counts and kind == "callable":
+        by_dtype = info.counts.flops_by_dtype
+        dtype = max(by_dtype, key=by_dtype.__getitem__, default=dtype)
+    return replace(
+        info,
+        notes=tuple(_notes(first, info, request.timed)),
+        held_bytes=count_bytes(first.reach.tensors),
+        compute_dtype=_with_precision(dtype, first.conditions.device) if info.work.flops else "",
+        whole_step=kind == "callable" and _is_whole_step(first, info.trace, info.work),
+        only_views=_returns_only_views(first, info.trace),
+    )
+
+
+def _is_whole_step(first: FirstCall, trace: CallSummary | None, work: Work) -> bool:
+    """Whether it is a model or a step of training, of which a utilization says little."""
+    options = first.conditions.options
+    parameters = sum(type(t).__name__ == "Parameter" for t in first.reach.tensors)
+    operators = sum(trace.operators.values()) if trace else 0
+    if options.tokens or options.samples or (options.group > 1 and work.flops):
+        return True
+    return operators >= _STEP_OPERATORS or parameters >= _STEP_PARAMETERS
 
 
 def _with_precision(dtype: str, device: Device) -> str:
@@ -77,7 +67,7 @@ def _with_precision(dtype: str, device: Device) -> str:
     return "tfloat32" if reduced else dtype
 
 
-def _returns_only_views(first: FirstCall, trace: Trace | None) -> bool:
+def _returns_only_views(first: FirstCall, trace: CallSummary | None) -> bool:
     """A kernel that fills a buffer of its own returns no view of what it was given."""
     call = first.call
     outputs = first.outputs if first.has_live_outputs else []
@@ -103,3 +93,6 @@ def _notes(first: FirstCall, info: CaseInfo, timed: bool) -> Iterator[str]:
     if device.type != "cpu" and arguments and all(t.is_cpu for t in (*arguments, *first.outputs)):
         option = "target" if conditions.target else "device"
         yield f"its tensors are on the CPU, and not on {device}; use --devperf-{option}=cpu"
+    if info.counts and info.counts.made_up_reads:
+        reads = listed(info.counts.made_up_reads, 2)
+        yield f"its counts may depend on made-up values, which it reads at {reads}"

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .. import virtual_gpu
 from ..calls.call import Call
 from ..calls.conditions import Conditions
+from ..calls.first_call import FirstCall
 from ..calls.footprint import bytes_beside
+from ..calls.state.snapshot import undone
 from ..calls.tensors import graph_leaves, tensors_in
-from ..compat import virtual_gpu
 from ..compat.torch_internals import tree_map
 from ..errors import CaseError
-from ..state.snapshot import undone
-from ..timing.first_call import FirstCall
 
 
 class Passes(NamedTuple):

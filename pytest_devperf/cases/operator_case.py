@@ -13,11 +13,11 @@ from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.global_state import tf32_allowed
 from ..calls.options import Reference
-from ..calls.prepared import PreparedCase, Request
+from ..calls.prepared import Kind, PreparedCase, Request
 from ..compat.torch_internals import tree_map_only
 from ..errors import CaseError, Unsupported, first_line, is_unsupported
-from ..ops.checks import TOLERANCES, Outcome, widened
-from ..ops.collectives import Collective
+from ..ops.collectives import CollectiveOperator
+from ..ops.comparison import TOLERANCES, Computed, widened
 from ..ops.draw import Draw
 from ..ops.llm.named import NamedOperator
 from ..ops.operator import Operator
@@ -25,12 +25,12 @@ from ..ops.problem import Problem
 from ..records.codec import encode
 from ..records.measurement import Signature
 from ..records.row import Work
-from .agreement import ANY_DTYPE, Tolerances, require_gradients
-from .case import check_call_time, repeated
-from .description import Kind
-from .effects import effects_of
+from ..timing.engine import check_call_time
+from .case import repeated
 from .modes import first_calls
-from .reference import TimedReference, require_agreement
+from .references.agreement import ANY_DTYPE, Tolerances, require_gradients
+from .references.effects import effects_of
+from .references.reference import TimedReference, require_agreement
 
 _SIDES = tuple(64 << power for power in range(50))
 _QUICK_FLOPS = 1e8  # not worth a forecast on any device
@@ -87,7 +87,7 @@ class OperatorCase:
                     self._check_beside_the_catalogue()
                 passes = stack.enter_context(first_calls(call, conditions))
             self.value = self._operator.output(problem, inputs, passes.forward.value)
-            if not (self._impl or conditions.is_virtual or conditions.device.loads_lazily):
+            if not (self._impl or conditions.device.is_virtual or conditions.device.loads_lazily):
                 check_call_time(passes.timed.seconds, request)
             if request.thorough:
                 self._check(self.value, seed=0)
@@ -139,7 +139,7 @@ class OperatorCase:
         if options.reference and options.reference.fn:
             call = self._call(problem, self._inputs(problem, seed=0))
             require_agreement(call, options.reference.fn, conditions)
-        if options.timed == "forward" or conditions.is_virtual:
+        if options.timed == "forward" or conditions.device.is_virtual:
             return
         operator = self._operator
         device = conditions.device
@@ -149,7 +149,7 @@ class OperatorCase:
         wide = Call(
             call.fn, *operator.arguments(operator.reference, inputs, problem, problem.params)
         )
-        if isinstance(operator, Collective | NamedOperator) or operator.in_place:
+        if isinstance(operator, CollectiveOperator | NamedOperator) or operator.in_place:
             raise CaseError(f'{problem.operator} has no backward pass; use mode="forward"')
         with tf32_allowed(False):
             expected = effects_of(wide, self._operator.reference, device, backward=True)
@@ -187,12 +187,12 @@ class OperatorCase:
         return Call(fn, *self._operator.arguments(fn, inputs, problem, self._given), self._setup)
 
     def _builtin_call(self) -> Callable[..., Any]:
-        if isinstance(self._operator, Collective):
+        if isinstance(self._operator, CollectiveOperator):
             return functools.partial(self._operator.call, self._conditions.comm)
         return self._operator.call
 
     def _check(self, actual: Any, seed: int) -> None:
-        if self._conditions.is_virtual:
+        if self._conditions.device.is_virtual:
             return
         operator = self._operator
         problem = self._problem
@@ -204,7 +204,7 @@ class OperatorCase:
 
         inputs = drawn_again()
         with tf32_allowed(False), torch.no_grad():
-            if comm and isinstance(operator, Collective):
+            if comm and isinstance(operator, CollectiveOperator):
                 expected = operator.reference(list(map(drawn_again, range(comm.size))), comm.rank)
                 if expected is None:
                     return
@@ -214,7 +214,7 @@ class OperatorCase:
                     operator.reference, inputs, problem, problem.params
                 )
                 expected = operator.reference(*args, **kwargs)
-            operator.check(Outcome(problem, inputs, actual, expected))
+            operator.check(Computed(problem, inputs, actual, expected))
 
     def check_budget(self) -> None:
         if not self._operator.lack(self._problem):  # or torch may have no such tensors
@@ -234,7 +234,7 @@ class OperatorCase:
         lack = operator.lack(problem)
         if lack:
             raise Unsupported(lack)
-        if isinstance(operator, Collective) and problem.group == 1:
+        if isinstance(operator, CollectiveOperator) and problem.group == 1:
             raise Unsupported(f"{operator.name} needs a group of 2 or more ranks")
         self._conditions.check_room(operator.room_to_check(problem))
 
@@ -243,7 +243,7 @@ class OperatorCase:
         operator = self._operator
         problem = self._problem
         device = self._conditions.device
-        is_instant = self._conditions.is_virtual or not operator.flops
+        is_instant = self._conditions.device.is_virtual or not operator.flops
         if self._impl or is_instant or request.call_limit is None:
             return
         assert operator.flops

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..calls.prepared import PreparedCase, Request
-from ..comm.group_device import GroupDevice
-from ..comm.reference import reference_like
+from ..counting.arithmetic import may_have_flops
 from ..devices import host
-from ..dry.arithmetic import may_have_flops
+from ..devices.ranks.group_device import GroupDevice
+from ..devices.ranks.probe import reference_like
 from ..records.breakdown import Breakdown
 from ..records.readings import Block
 from ..stats import parameters as params
-from ..timing.trace import seconds_before_communicating, trace_call
+from ..timing.engine import TimedCase
+from ..timing.profiles.profiler import profile_call, seconds_before_communicating
 from ..units import format_seconds, significant
-from .case import Case, LocalCase, WrappedCase
+from .case import Case, WrappedCase
 
 _STRAGGLING = 0.25  # of the case's time
 _LEAST_LAG = 200e-6  # ranks that share a machine start this far apart anyway
@@ -36,8 +37,7 @@ class RankedCase(WrappedCase):
         self._group.reference = None
         size = int(self._group.least(self._case.work.total_bytes))
         with self._case.prepared(request) as prepared:
-            assert isinstance(prepared, LocalCase)
-            if not request.timed:
+            if not (request.timed and isinstance(prepared, TimedCase)):
                 yield prepared
                 return
             if self._group.own.device.type == "cpu":
@@ -46,16 +46,16 @@ class RankedCase(WrappedCase):
             prepared.description = dataclasses.replace(prepared.description, link=link)
             yield _PreparedOnRanks(prepared, self._group)
 
-    def _add_reference(self, prepared: LocalCase, size: int) -> None:
+    def _add_reference(self, prepared: TimedCase, size: int) -> None:
         """Unless the case computes too, and so follows the host's probes."""
         group = self._group
-        called = trace_call(prepared.one_call(), group.own).all_operators
+        called = profile_call(prepared.one_call(), group.own).all_operators
         if group.least(not may_have_flops(called)):
             group.reference = reference_like(called, size, group.size, group.least)
 
 
 class _PreparedOnRanks:
-    def __init__(self, local: LocalCase, group: GroupDevice) -> None:
+    def __init__(self, local: TimedCase, group: GroupDevice) -> None:
         self._local = local
         self._group = group
         self.description = local.description

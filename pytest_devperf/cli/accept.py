@@ -9,11 +9,11 @@ from datetime import datetime
 from pathlib import Path
 
 from ..errors import InputError
-from ..gate.update import accept, propose
 from ..records.result import Result
 from ..records.run import Run
-from ..store.baselines import BaselineStore
 from ..units import MOST_LISTED, counted
+from ..verdicts.baselines.store import BaselineStore
+from ..verdicts.baselines.update import accept, propose
 from . import arguments
 
 

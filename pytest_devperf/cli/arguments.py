@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ..errors import InputError, blaming
-from ..files.writing import check_writable
+from ..records.files.writing import check_writable
 from ..records.run import Run
 from ..reports import FORMATS, record, terminal
 

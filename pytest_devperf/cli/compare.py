@@ -4,15 +4,15 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from ..checks.selection import parse_selection
 from ..errors import InputError, blaming
-from ..files.reading import read_json
-from ..gate.offline import compared_rows, compared_runs, with_checks
-from ..gate.policy import Policy
+from ..records.files.reading import read_json
 from ..records.run import Run
+from ..records.selection import parse_selection
 from ..reports import FORMATS, record, result_files
-from ..settings import parsers
+from ..runner.settings import parsers
 from ..units import parse_tolerance
+from ..verdicts.comparing_runs import compared_rows, compared_runs, with_checks
+from ..verdicts.policy import Policy
 from . import arguments
 
 

@@ -19,8 +19,8 @@ def run(options: argparse.Namespace) -> int:
     import pytest
 
     from ..devices import select_devices
-    from ..harness.runtime import register_device_types
     from ..plugin import hookspecs
+    from ..plugin.runtime.runtime import register_device_types
 
     plugins = pytest.PytestPluginManager()  # vendors' packages are pytest plugins
     plugins.add_hookspecs(hookspecs)
@@ -42,7 +42,7 @@ def _described(name: str, threads: int) -> dict[str, Any]:
     from ..calls.global_state import threads_set
     from ..devices import device_class, open_device
     from ..devices.published import published_peak
-    from ..timing.limit import host_link_limit, memory_limit
+    from ..timing.peaks import host_link_limit, memory_limit
 
     device = open_device(name, threads)
     gbps, source = published_peak(device.name) or (None, None)

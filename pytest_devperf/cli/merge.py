@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files.reading import read_json
-from ..files.writing import write_atomically
+from ..records.files.entry_file import EntryFormat
+from ..records.files.merging import by_revision, three_way
+from ..records.files.reading import read_json
+from ..records.files.tunableop import read_tunableop, write_tunableop
+from ..records.files.tuning_table import TUNING, TuningTable
+from ..records.files.writing import write_atomically
 from ..reports import record
-from ..store.baselines import BASELINES
-from ..store.entry_file import EntryFormat
-from ..store.merging import by_revision, three_way
-from ..store.tunableop import read_tunableop, write_tunableop
-from ..store.tuning_table import TUNING, TuningTable
 from ..units import MOST_LISTED, counted
+from ..verdicts.baselines.store import BASELINES
 from . import arguments
 
 _CLASS_NAME = re.compile(r"cpu-.+-\d+t(-.+)?|(cuda|xpu|mps)-.+")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..records import kernels
-from ..records.kernels import Kernel, Mark
+from ..records.kernels import CodeFeature, Kernel
 
 _MATRIX_INSTRUCTIONS = re.compile(r"\bmma\.sync|\bwgmma\.mma|\btcgen05\.mma|\bv_[sw]?mfma")
 _PRODUCT = r"\b(tt\.dot|warp_group_dot|tc_gen5_mma)(_scaled)? "
@@ -46,7 +46,7 @@ def describe(compiled: Any) -> Kernel:
     # A scalar's load is narrow by nature, so only those of blocks are marked.
     marks = [mark for mark in _accesses(assembly) if mark.line in found[mark.feature]]
     for feature in (*kernels.GOOD, *kernels.BAD):
-        marks += [Mark(feature, line) for line in sorted(found.get(feature, ()))]
+        marks += [CodeFeature(feature, line) for line in sorted(found.get(feature, ()))]
     return Kernel(
         name=compiled.name,
         line=definition_of(compiled.src.fn),
@@ -123,7 +123,7 @@ def _lines(ir: str, pattern: str) -> set[str]:
     return lines
 
 
-def _accesses(assembly: str) -> list[Mark]:
+def _accesses(assembly: str) -> list[CodeFeature]:
     """The widest instruction of each load and store in the source. An unrolled loop repeats it."""
     files = {}
     for number, names in re.findall(r"^\s*\.file\s+(\d+) (.*)", assembly, re.MULTILINE):
@@ -141,7 +141,7 @@ def _accesses(assembly: str) -> list[Mark]:
         if kind:
             widest[(*place, kind)] = max(bits, widest.get((*place, kind), 0))
     accesses = sorted(widest.items())
-    return [Mark(kind, f"{file}:{line}", bits) for (file, line, _, kind), bits in accesses]
+    return [CodeFeature(kind, f"{file}:{line}", bits) for (file, line, _, kind), bits in accesses]
 
 
 def _access_in(instruction: str) -> tuple[str, int]:

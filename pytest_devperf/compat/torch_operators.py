@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ Run = Callable[[], Any]
 
 SEQUENCES = list, tuple
 _KEYS = torch._C.DispatchKey
+_NO_DATA = re.compile(r"(new_)?empty|resize_|set_|lift_fresh$|record_stream|wait_tensor")
 _GENERATED = "torch._inductor.runtime.compile_tasks."
 # Each is one operator that calls the products of a whole layer.
 _LAYERS = "_transformer_encoder_layer_fwd", "_native_multi_head_attention"
@@ -57,6 +59,48 @@ class Schema(NamedTuple):
     @property
     def is_custom(self) -> bool:
         return self.namespace not in ("aten", "prim", "profiler") and "c10d" not in self.namespace
+
+    @property
+    def may_have_own_kernel(self) -> bool:
+        """Whether it works by itself if it calls no other operator that does."""
+        return self.is_custom and not self.is_composite
+
+
+class OperatorCall(NamedTuple):
+    """One run of an operator."""
+
+    operator: Any
+    args: Any
+    kwargs: dict[str, Any]
+    result: Any
+    tensors: list[Tensor]  # among its arguments
+    results: list[Tensor]
+
+    @staticmethod
+    def of(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> "OperatorCall":
+        tensors = tensors_among([args, list(kwargs.values())])
+        return OperatorCall(operator, args, kwargs, result, tensors, tensors_among(result))
+
+    @property
+    def schema(self) -> Schema:
+        return schema_of(self.operator)
+
+    @property
+    def is_alias(self) -> bool:
+        """Some operators return views that they don't declare, such as `_unsafe_view`."""
+        schema = self.schema
+        if not (schema.returns_new and self.results and self.tensors) or "c10d" in schema.namespace:
+            return False
+        if {self.results[0].layout, self.tensors[0].layout} != {torch.strided}:
+            return False
+        return self.results[0].untyped_storage() is self.tensors[0].untyped_storage()
+
+    @property
+    def moves_no_data(self) -> bool:
+        schema = self.schema
+        has_tensors = self.results or self.tensors
+        is_bookkeeping = not has_tensors or schema.namespace in ("prim", "profiler")
+        return schema.is_view or is_bookkeeping or bool(_NO_DATA.match(schema.name))
 
 
 @functools.cache
@@ -146,11 +190,11 @@ def modes_suspended() -> contextlib.AbstractContextManager[object]:
     return _python_dispatch._disable_current_modes()
 
 
-def registered_flops(operator: Any, args: Any, kwargs: Any, result: Any) -> int | None:
+def registered_flops(call: OperatorCall) -> int | None:
     """By the formula that a custom operator's author has given torch's FLOP counter."""
     formulas = getattr(sys.modules.get("torch.utils.flop_counter"), "flop_registry", {})
-    formula = formulas.get(getattr(operator, "overloadpacket", operator))
-    return int(formula(*args, **kwargs, out_val=result)) if formula else None
+    formula = formulas.get(getattr(call.operator, "overloadpacket", call.operator))
+    return int(formula(*call.args, **call.kwargs, out_val=call.result)) if formula else None
 
 
 def is_generated(space: dict[str, Any]) -> bool:

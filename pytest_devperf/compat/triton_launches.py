@@ -23,7 +23,7 @@ class Build(Protocol):
     def kernel(self) -> Kernel: ...
 
 
-class Launch(NamedTuple):
+class TritonLaunch(NamedTuple):
     name: str
     tensors: list[Tensor]
     builds: Mapping[str, Build]  # by configuration, if it is autotuned
@@ -60,7 +60,7 @@ _loaded = functools.cache(_Loaded)
 
 
 @contextlib.contextmanager
-def watching_real_launches(launched: Callable[[Launch], None]) -> Iterator[None]:
+def watching_real_launches(launched: Callable[[TritonLaunch], None]) -> Iterator[None]:
     jit_function = getattr(sys.modules.get("triton.runtime.jit"), "JITFunction", None)
     if jit_function is None:
         yield
@@ -71,7 +71,7 @@ def watching_real_launches(launched: Callable[[Launch], None]) -> Iterator[None]
         compiled = original(self, *args, **kwargs)
         if compiled is not None and not kwargs.get("warmup"):
             tensors = tensors_passed([*args, *kwargs.values()])
-            launched(Launch(self.fn.__name__, tensors, {"": _loaded(compiled)}))
+            launched(TritonLaunch(self.fn.__name__, tensors, {"": _loaded(compiled)}))
         return compiled
 
     with mock.patch.object(jit_function, "run", run):

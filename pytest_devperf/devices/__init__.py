@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.profiler import ProfilerActivity
 
-from ..compat import virtual_gpu
+from .. import virtual_gpu
 from ..errors import InputError, unknown
 from .accelerator import Accelerator
 from .cpu import Cpu

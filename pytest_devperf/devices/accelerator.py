@@ -17,7 +17,7 @@ from .graphs import Graphs
 from .protocol import Device
 from .side_streams import SideStreams
 from .streams import StreamPool
-from .timers import EventTimer, HostTimer, QueueTimer, Timing
+from .timers import EventTimer, HostTimer, QueueTimer, TimedBatch
 
 _ASSUMED_CACHE = 64 * MIB  # more than most accelerators' last level
 # ROCm reports only the L2 cache, and an MI300X has 256 MiB more behind it.
@@ -140,7 +140,7 @@ class Accelerator(Device):
     def queue_timer(self) -> QueueTimer | None:
         return QueueTimer(self._timing, self._probe_device) if self._spin else None
 
-    def _timing(self, work: Callable[[], object], lead: float) -> Timing:
+    def _timing(self, work: Callable[[], object], lead: float) -> TimedBatch:
         with self.selected():
             return self._timer.time(work, lead)
 

@@ -85,3 +85,10 @@ class DeviceContext:
 
     def __repr__(self) -> str:
         return f"<DeviceContext {self.device}: {self.name}>"
+
+
+def on_host(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """The tensor in host memory, pinned if the device copies from pinned memory."""
+    if device.type in ("cpu", "meta"):
+        return tensor
+    return tensor.cpu().pin_memory() if device.type in PINNING_DEVICES else tensor.cpu()

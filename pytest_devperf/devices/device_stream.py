@@ -14,7 +14,7 @@ T = TypeVar("T")
 _SPIN_SECONDS = 0.01  # after this, polling sleeps
 
 
-class _Mark:
+class _DeviceMark:
     def __init__(self, event: Any) -> None:
         self.event = event
 
@@ -28,7 +28,7 @@ class _Mark:
                 clock.sleep(_SPIN_SECONDS / 10)
         return True
 
-    def seconds_until(self, later: "_Mark") -> float:
+    def seconds_until(self, later: "_DeviceMark") -> float:
         return float(self.event.elapsed_time(later.event)) / 1e3
 
 
@@ -75,7 +75,7 @@ class DeviceStream(Stream):
     def wait_event(self, event: Event) -> None:
         # torch treats an unrecorded event as fired, so first wait until it is recorded.
         mark = event._recorded_mark(self._timeout)
-        if not isinstance(mark, _Mark):  # from a CPU stream, or passed already
+        if not isinstance(mark, _DeviceMark):  # from a CPU stream, or passed already
             event.synchronize()
         elif self._native is not None:
             self._native.wait_event(mark.event)
@@ -103,13 +103,13 @@ class DeviceStream(Stream):
         native = self._native
         return contextlib.nullcontext() if native is None else self._module.stream(native)
 
-    def _mark(self) -> _Mark | _HostMark:
+    def _mark(self) -> _DeviceMark | _HostMark:
         if not self._has_events:
             return _HostMark(self._module)
         event = self._module.Event(enable_timing=True)
         with self._current():
             event.record()
-        return _Mark(event)
+        return _DeviceMark(event)
 
     def _follow_caller(self) -> None:
         if self._native is not None:

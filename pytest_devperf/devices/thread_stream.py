@@ -17,7 +17,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.1  # between checks of whether the stream is closing
 
 
-class _Mark:
+class _ThreadMark:
     def __init__(self) -> None:
         self.passed = threading.Event()
         self.time = 0.0
@@ -25,7 +25,7 @@ class _Mark:
     def wait(self, seconds: float) -> bool:
         return self.passed.wait(seconds)
 
-    def seconds_until(self, later: "_Mark") -> float:
+    def seconds_until(self, later: "_ThreadMark") -> float:
         return later.time - self.time
 
 
@@ -98,8 +98,8 @@ class ThreadStream(Stream):
                 raise event._late(seconds)
             raise StreamTimeout(f"stream {self.name!r} is still working after {seconds:g} s")
 
-    def _mark(self) -> _Mark:
-        mark = _Mark()
+    def _mark(self) -> _ThreadMark:
+        mark = _ThreadMark()
 
         def fire() -> None:
             mark.time = self._clock()

@@ -18,7 +18,7 @@ _ATTEMPTS = 6  # the first calls may compile, or capture a graph of their own
 _NEGLIGIBLE = 0.01  # a share that changes no verdict
 
 
-class Timing(NamedTuple):
+class TimedBatch(NamedTuple):
     """One timed batch."""
 
     seconds: float
@@ -34,7 +34,7 @@ class HostTimer:
         self._streams = streams
         self._clock = clock
 
-    def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
+    def time(self, work: Callable[[], object], lead: float = 0) -> TimedBatch:
         self._module.synchronize()
         began = self._clock()
         work()
@@ -42,7 +42,7 @@ class HostTimer:
         self._module.synchronize()
         seconds = self._clock() - began
         self._streams._raise_pending()
-        return Timing(seconds, launched - began, queued=False)
+        return TimedBatch(seconds, launched - began, queued=False)
 
 
 class EventTimer:
@@ -54,7 +54,7 @@ class EventTimer:
         self._clock = clock
         self._spin = spin_kernel(module)
 
-    def time(self, work: Callable[[], object], lead: float = 0) -> Timing:
+    def time(self, work: Callable[[], object], lead: float = 0) -> TimedBatch:
         """For `lead` seconds the device spins first, so that the launches get ahead of it."""
         start, end = (self._module.Event(enable_timing=True) for _ in range(2))
         cycles = int(lead * self._spin_rate) if lead else 0
@@ -77,7 +77,7 @@ class EventTimer:
         seconds = float(start.elapsed_time(end)) / 1e3
         if idle - ended > _SYNCHRONIZE_SECONDS + launch_seconds / 2:
             seconds = max(seconds, idle - began)
-        return Timing(seconds, launch_seconds, queued)
+        return TimedBatch(seconds, launch_seconds, queued)
 
     @functools.cached_property
     def _spin_rate(self) -> float:
@@ -89,7 +89,9 @@ class EventTimer:
 class QueueTimer:
     """Holds the device back until a batch is launched, and learns the lead that a case needs."""
 
-    def __init__(self, time: Callable[..., Timing], probe: Callable[[], dict[str, float]]) -> None:
+    def __init__(
+        self, time: Callable[..., TimedBatch], probe: Callable[[], dict[str, float]]
+    ) -> None:
         self._time = time
         self.probe = probe
         self._lead = _FIRST_LEAD

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..compat import virtual_gpu
+from .. import virtual_gpu
 from .description import MemoryStats, Properties
 from .device_stream import DeviceStream
 from .memory import Memory
@@ -28,6 +28,7 @@ class _VirtualMemory(Memory):
 
 class VirtualGpu(Device):
     backend = "GPU"
+    is_virtual = True
     probe_versions: tuple[str, ...] = ()
     batch_seconds = 0.0
     collective_backend = "nccl"

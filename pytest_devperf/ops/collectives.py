@@ -10,13 +10,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..comm.communicators import Comm
+from ..devices.ranks.communicators import Comm
 from ..records.dtypes import NUMBERS
 from ..records.row import BUS_FACTORS
-from .checks import Outcome, check_close, check_equal
+from .comparison import Computed, check_close, check_equal
 from .draw import Draw
 from .operator import Operator
-from .problem import ONE_SHAPE, TWO_EQUAL_SHAPES, Layout, Problem
+from .problem import ONE_SHAPE, TWO_EQUAL_SHAPES, Problem, ShapeRule
 
 Ranks = Sequence[Sequence[Tensor]]  # every rank's inputs
 _Reference = Callable[[Ranks, int], Tensor | None]
@@ -26,7 +26,7 @@ _TWO_BUFFERS = ("whole", "whole")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Collective(Operator):
+class CollectiveOperator(Operator):
     """`call` takes the `Comm` first. `reference` takes every rank's inputs, and this rank.
 
     A reference of None means that this rank's output is undefined.
@@ -43,7 +43,7 @@ def _collective(
     kind: str = "",
     parts: Sequence[str] = ("whole",),
     **fields: Any,
-) -> Collective:
+) -> CollectiveOperator:
     """`parts` says of each input whether it is the "whole" buffer or one rank's "share"."""
     kind = kind or name
 
@@ -57,10 +57,10 @@ def _collective(
     fields.setdefault("layout", TWO_EQUAL_SHAPES if parts == _TWO_BUFFERS else ONE_SHAPE)
     fields |= {"check": _check_sum if "reduce" in kind else check_equal, "inputs": inputs}
     fields |= {"traffic": lambda p: (p.nbytes(), 0), "bus_factor": BUS_FACTORS[kind]}
-    return Collective(name=name, call=call, reference=reference, **fields)
+    return CollectiveOperator(name=name, call=call, reference=reference, **fields)
 
 
-def _check_sum(outcome: Outcome) -> None:
+def _check_sum(outcome: Computed) -> None:
     check_close(outcome, slack=math.sqrt(outcome.problem.group / 2))  # each rank rounds once more
 
 
@@ -162,11 +162,11 @@ def _at_root(whole: Callable[[Ranks], Tensor]) -> _Reference:
     return lambda ranks, rank: None if rank else whole(ranks)
 
 
-_RINGS = Layout(
+_RINGS = ShapeRule(
     "one shape, and from 1 to 32 rings",
     lambda p: len(p.shapes) == 1 and 1 <= p.params["rings"] <= 32,
 )
-_NODES = Layout("one shape, and an inner above 1 that divides the group", _fits_hierarchy)
+_NODES = ShapeRule("one shape, and an inner above 1 that divides the group", _fits_hierarchy)
 _summing = functools.partial(_collective, reference=_sum, kind="allreduce")
 
 OPERATORS = [

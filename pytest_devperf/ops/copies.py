@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..records.dtypes import NUMBERS
-from .checks import check_equal
+from .comparison import check_equal
 from .draw import Draw
 from .operator import family
 from .problem import ONE_SHAPE, Problem

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..devices.context import PINNING_DEVICES
+from ..devices.context import on_host
 
 Shape = Sequence[int]
 _SELF_DRAWING = ("cpu", "cuda", "xpu", "mps", "meta")
@@ -75,6 +75,4 @@ class Draw:
 
     def on_host(self, tensor: Tensor) -> Tensor:
         """The tensor in host memory, pinned where the device copies from pinned memory."""
-        if self.device.type in ("cpu", "meta"):
-            return tensor
-        return tensor.cpu().pin_memory() if self.device.type in PINNING_DEVICES else tensor.cpu()
+        return on_host(tensor, self.device)

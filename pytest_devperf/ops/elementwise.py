@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..errors import WrongOutput
 from ..records.dtypes import FLOATS, NUMBERS
-from .checks import Outcome, compare, paired_outputs
+from .comparison import Computed, compare, paired_outputs
 from .draw import Draw, torch_dtype
 from .operator import family
 from .problem import ONE_SHAPE, TWO_EQUAL_SHAPES, Problem
@@ -26,7 +26,7 @@ def _positive(problem: Problem, draw: Draw) -> list[Tensor]:
     return [draw.uniform(shape, 0.25, 4) for shape in problem.shapes]
 
 
-def _check_random(outcome: Outcome) -> None:
+def _check_random(outcome: Computed) -> None:
     """A Kolmogorov-Smirnov test, at a level that a right kernel fails once in 10^9 runs."""
     [(actual, _)] = paired_outputs(outcome)
     step = max(1, actual.numel() >> 16) | 1
@@ -39,7 +39,7 @@ def _check_random(outcome: Outcome) -> None:
         raise WrongOutput(f"wrong output: not exponential with rate 1 (its mean is {mean:.4g})")
 
 
-def _check_cast(outcome: Outcome) -> None:
+def _check_cast(outcome: Computed) -> None:
     target = _CAST_TARGETS[torch_dtype(outcome.problem.dtype)]
     [(actual, expected)] = paired_outputs(outcome, target)
     compare(actual, expected.to(target), 0)

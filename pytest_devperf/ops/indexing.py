@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..records.dtypes import FLOATS, NUMBERS
-from .checks import Outcome, check_close, check_equal
+from .comparison import Computed, check_close, check_equal
 from .draw import Draw
 from .operator import Operator, family
-from .problem import ONE_SHAPE, Layout, Problem
+from .problem import ONE_SHAPE, Problem, ShapeRule
 
 
 def _per_element(index: Tensor, like: Tensor) -> Tensor:
@@ -46,13 +46,13 @@ def _index_add_inputs(problem: Problem, draw: Draw) -> list[Tensor]:
     return [draw.normal(destination), draw.indices(source[0], destination[0]), draw.normal(source)]
 
 
-def _check_index_add(outcome: Outcome) -> None:
+def _check_index_add(outcome: Computed) -> None:
     destination, source = outcome.problem.shapes
     # Each addition to a row rounds once more.
     check_close(outcome, slack=math.sqrt(math.ceil(source[0] / destination[0])))
 
 
-_TABLE = Layout(
+_TABLE = ShapeRule(
     "a table and how many of its rows to pick, such as [[50000, 512], [1024]]",
     _lookup_fits,
     of_size=lambda rows, columns: ((rows, columns), (rows,)),
@@ -86,7 +86,7 @@ OPERATORS = [
         flops=lambda p: p.elements(1),
         dtypes=(*FLOATS, "int32", "int64"),
         in_place=True,
-        layout=Layout(
+        layout=ShapeRule(
             "a destination and a source with equal rows, such as [[64, 512], [1024, 512]]",
             lambda p: len(p.shapes) == 2 and p.shapes[0][1:] == p.shapes[1][1:],
             of_size=lambda rows, columns: ((max(1, rows // 2), columns), (rows, columns)),

@@ -10,10 +10,10 @@ from torch import Tensor
 from ..compat.torch_internals import int_mm
 from ..errors import Unsupported
 from ..records.dtypes import FLOATS
-from .checks import check_close
+from .comparison import check_close
 from .draw import Draw
 from .operator import Operator, family
-from .problem import Layout, Problem, Shapes
+from .problem import Problem, ShapeRule, Shapes
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ _products = family(traffic=_traffic, flops=_flops, dtypes=(*FLOATS, "int8"))
 
 def _gemm(name: str, rank: int, of_size: Callable[[int, int], Shapes]) -> Operator:
     expects = "[[M, K], [K, N]]" if rank == 2 else "[[b, M, K], [b, K, N]]"
-    layout = Layout(expects, lambda p: _multipliable(p.shapes, rank), of_size)
+    layout = ShapeRule(expects, lambda p: _multipliable(p.shapes, rank), of_size)
     return _products(name, _product, _reference_product, layout=layout)
 
 
@@ -112,7 +112,7 @@ OPERATORS = [
         lambda lefts, rights: list(map(_product, lefts, rights)),
         lambda lefts, rights: list(map(_reference_product, lefts, rights)),
         inputs=_group_inputs,
-        layout=Layout(
+        layout=ShapeRule(
             "a list of problems, each [[M, K], [K, N]]",
             lambda p: all(_multipliable(pair, 2) for pair in p.shapes),
             of_size=lambda *size: tuple(
@@ -129,7 +129,7 @@ OPERATORS = [
         traffic=lambda p: (p.nbytes(0) + p.nbytes(1) + p.nbytes(2), p.nbytes(0)),
         flops=_attention_flops,
         params={"causal": False},
-        layout=Layout(
+        layout=ShapeRule(
             "q, k and v as [batch, heads, length, dim], with k and v alike",
             _attention_fits,
             of_size=lambda *size: ((1, 4, _side(*size), 64),) * 3,

@@ -12,9 +12,9 @@ from ..names import parameter_names
 from ..records.dtypes import FLOATS, dtype_name
 from ..records.row import Work
 from ..units import parse_dimension
-from .checks import Check, check_close
+from .comparison import Check, check_close
 from .draw import Draw
-from .problem import ANY_SHAPES, Layout, Problem, Shapes, parse_shapes
+from .problem import ANY_SHAPES, Problem, ShapeRule, Shapes, parse_shapes
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -40,7 +40,7 @@ class Operator:
     dtypes: Sequence[str] = FLOATS
     params: Mapping[str, Any] = field(default_factory=dict)  # with their defaults
     in_place: bool = False  # the output is one of the inputs
-    layout: Layout = ANY_SHAPES
+    layout: ShapeRule = ANY_SHAPES
     check: Check = check_close
     bus_factor: Callable[[int], float] | None = None  # of the group size, for communication
 

@@ -83,7 +83,7 @@ def _nested(value: object, levels_left: int) -> tuple[Any, int]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ShapeRule:
     """The shapes that an operator takes: in words for messages, and as a predicate."""
 
     expects: str
@@ -98,9 +98,9 @@ class Layout:
         return nested == self.nested and self.fits(problem)
 
 
-ANY_SHAPES = Layout("a list of shapes", lambda problem: True)
-ONE_SHAPE = Layout("one shape, such as [[1024, 512]]", lambda problem: len(problem.shapes) == 1)
-TWO_EQUAL_SHAPES = Layout(
+ANY_SHAPES = ShapeRule("a list of shapes", lambda problem: True)
+ONE_SHAPE = ShapeRule("one shape, such as [[1024, 512]]", lambda problem: len(problem.shapes) == 1)
+TWO_EQUAL_SHAPES = ShapeRule(
     "two equal shapes, such as [[1024, 512], [1024, 512]]",
     lambda problem: problem.shapes == (problem.shapes[0],) * 2,
     of_size=lambda rows, columns: ((rows, columns),) * 2,

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..records.dtypes import FLOATS, NUMBERS
-from .checks import check_equal, check_selection
+from .comparison import check_equal, check_selection
 from .draw import Draw
 from .operator import family
-from .problem import ONE_SHAPE, Layout, Problem
+from .problem import ONE_SHAPE, Problem, ShapeRule
 
 # 1,024 distinct values that even bfloat16 holds exactly.
 _UNIQUE_POOL = [mantissa << exponent for exponent in range(8) for mantissa in range(128, 256)]
@@ -42,7 +42,7 @@ def _topk(x: Tensor, k: int) -> list[Tensor]:
     return [result[..., :k] for result in x.sort(descending=True)]
 
 
-_WITH_K = Layout(
+_WITH_K = ShapeRule(
     "one shape, and a k from 1 to its last dimension",
     lambda p: len(p.shapes) == 1 and 1 <= p.params["k"] <= p.shapes[0][-1],
 )

@@ -4,9 +4,9 @@ import pytest
 
 from .. import clock  # noqa: F401 - before a conftest can freeze the time
 from ..gc_pause import imports_frozen
-from ..harness import environment, options
 from . import hookspecs
 from .fixtures import comm, device_context, devperf, pytest_generate_tests, stream, streams
+from .runtime import environment, options
 
 __all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream", "streams"]
 
@@ -36,8 +36,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     is_paired = bool(options.early_value(early_config, "devperf_against"))
     is_a_copy = False
     if gpus and not early_config.known_args_namespace.help:
-        from ..files.throwaway import throwaway
-        from ..harness.targets import install_virtual_gpu
+        from ..records.files.folders import throwaway
+        from .runtime.targets import install_virtual_gpu
 
         is_a_copy = bool(throwaway())
         if not is_a_copy:
@@ -45,14 +45,14 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
             return
         install_virtual_gpu(early_config, gpus[0])
     if not serving and (is_paired or is_a_copy):
-        from ..session.clones import redirect_to_own_tree
+        from .controller.clones import redirect_to_own_tree
 
         redirect_to_own_tree(early_config, is_paired)
 
 
 def _hand_over_to_a_copy(early_config: pytest.Config, args: list[str]) -> None:
     """This process then loads no conftest, and so can't parse the options that one adds."""
-    from ..session.sandbox import Sandbox
+    from .sandbox.run import Sandbox
 
     early_config.pluginmanager.register(Sandbox(early_config), "devperf-sandbox")
     early_config.known_args_namespace.noconftest = True
@@ -62,7 +62,7 @@ def _hand_over_to_a_copy(early_config: pytest.Config, args: list[str]) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", _MARKER)
     if options.measuring(config) and not config.option.help:
-        from ..harness.forking import start_early
+        from .runtime.forking import start_early
 
         start_early(config)
         with imports_frozen():

@@ -4,34 +4,32 @@ from pathlib import Path
 
 import pytest
 
-from ..comm.world import World, launched_by_torchrun
-from ..compat import virtual_gpu
-from ..dialects.benchmark import BenchmarkAdoption
-from ..dialects.scripts.items import Scripts
-from ..dialects.workloads import Workloads
-from ..dry.counting import CountedGraph
-from ..harness.conclusion import RELAY_PLUGIN
-from ..harness.runtime import Runtime
-from ..roles.ranks.follower import Follower
-from ..roles.ranks.member import OwnRank
-from ..roles.ranks.rank_zero import RankZero
-from ..roles.ranks.virtual import VirtualRank
-from ..roles.worker.server import Server, switch_off_outputs
-from ..session.delivery import Delivery
-from ..session.expected import Expected
-from ..session.judging import Judging
-from ..session.publishing import Publishing
-from ..session.ranks import StartedRanks
-from ..session.reporting import Reporting
-from ..session.several_targets import SeveralTargets
-from ..session.stale import StaleEntries
-from ..session.stand_ins import StandIns
-from ..store.baselines import BaselineStore
+from .. import virtual_gpu
+from ..devices.ranks.world import World, launched_by_torchrun
+from ..verdicts.baselines.store import BaselineStore
+from .adapters.benchmark import BenchmarkAdoption
+from .adapters.scripts.items import Scripts
+from .adapters.workloads import Workloads
 from .compiling import Compiling
-from .isolation import Isolation
-from .made_up import MadeUpValues
-from .seeding import Seeding
+from .controller.delivery import Delivery
+from .controller.expected import Expected
+from .controller.judging import Judging
+from .controller.publishing import Publishing
+from .controller.ranks import StartedRanks
+from .controller.reporting import Reporting
+from .controller.several_targets import SeveralTargets
+from .controller.stale import StaleEntries
+from .controller.stand_ins import StandIns
+from .isolation import Isolation, Seeding
+from .made_up_asserts.guard import MadeUpValues
+from .ranks.follower import Follower
+from .ranks.member import OwnRank
+from .ranks.rank_zero import RankZero
+from .ranks.virtual import VirtualRank
+from .runtime.conclusion import RELAY_PLUGIN
+from .runtime.runtime import Runtime
 from .threads import ThreadCount
+from .worker.server import Server, switch_off_outputs
 
 _RANKS = "devperf-ranks"
 
@@ -59,7 +57,6 @@ def _measuring_plugins(runtime: Runtime) -> list[object]:
     if runtime.settings.target:
         plugins.append(Seeding())
     if runtime.settings.is_virtual:
-        virtual_gpu.provide_graphs(CountedGraph)
         virtual_gpu.limit_compiling(runtime.settings.timeout)
         config.pluginmanager.register(VirtualRank(runtime), _RANKS)
         plugins.append(MadeUpValues(runtime))

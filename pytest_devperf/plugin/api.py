@@ -12,35 +12,35 @@ import torch
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.options import CaseOptions, parse_modes
+from ..calls.state.snapshot import undone
 from ..cases.callable_case import CallableCase
 from ..cases.case import Case
 from ..cases.operator_case import OperatorCase
+from ..cases.pipelines.case import PipelineCase, PipelineResult
+from ..cases.pipelines.step import Step
 from ..errors import InputError
-from ..harness.case_factory import catalogue_of
-from ..harness.case_runs import (
+from ..names import name_of, parameter_names
+from ..ops.operator import Operator
+from ..ops.problem import Problem
+from ..records.result import Result
+from ..tuning.case import TuningCase
+from ..tuning.outcome import TuneSettings, Tuning
+from ..tuning.signature import operator_signature
+from .activation import ranks_plugin
+from .controller.ranks import StartedRanks
+from .ranks.rank_zero import RankZero
+from .runtime.case_factory import catalogue_of
+from .runtime.case_runs import (
     RESULTS,
     end_test_unless_measured,
     marked_options,
     origin_of,
     run_case,
 )
-from ..harness.failures import input_errors_fail
-from ..harness.fingerprint import fingerprint
-from ..harness.identity import LEFT_TO_RANKS, device_of
-from ..harness.runtime import Runtime
-from ..names import name_of, parameter_names
-from ..ops.operator import Operator
-from ..ops.problem import Problem
-from ..pipelines.case import PipelineCase, PipelineResult
-from ..pipelines.step import Step
-from ..records.result import Result
-from ..roles.ranks.rank_zero import RankZero
-from ..session.ranks import StartedRanks
-from ..state.snapshot import undone
-from ..tuning.case import TuningCase
-from ..tuning.outcome import TuneSettings, Tuning
-from ..tuning.signature import operator_signature
-from .activation import ranks_plugin
+from .runtime.code_description import fingerprint
+from .runtime.failures import input_errors_fail
+from .runtime.identity import LEFT_TO_RANKS, device_of
+from .runtime.runtime import Runtime
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Case)

@@ -7,7 +7,7 @@ import os
 import pytest
 
 from ..compat import triton_internals
-from ..harness.runtime import Runtime
+from .runtime.runtime import Runtime
 
 
 class Compiling:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from ..comm.communicators import Comm
     from ..devices.context import DeviceContext
+    from ..devices.ranks.communicators import Comm
     from ..devices.streams import Stream, StreamPool
     from .api import Devperf
 
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @pytest.hookimpl(trylast=True)  # so that the device ends the test's id
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "device_context" in metafunc.fixturenames:
-        from ..harness.identity import group_of
-        from ..harness.runtime import Runtime
+        from .runtime.identity import group_of
+        from .runtime.runtime import Runtime
 
         runtime = Runtime.of(metafunc.config)
         if len(runtime.devices.names) > 1:
@@ -30,9 +30,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def device_context(request: pytest.FixtureRequest) -> Iterator[DeviceContext]:
     """The selected device. A test that uses it runs once for each of --devperf-device."""
     from ..devices.context import DeviceContext
-    from ..harness.case_runs import marked_options
-    from ..harness.identity import device_of
-    from ..harness.runtime import Runtime
+    from .runtime.case_runs import marked_options
+    from .runtime.identity import device_of
+    from .runtime.runtime import Runtime
 
     ranks = marked_options(request.node).group
     devices = Runtime.of(request.config).devices
@@ -58,9 +58,9 @@ def stream(streams: StreamPool) -> Stream:
 @pytest.fixture
 def comm(request: pytest.FixtureRequest, device_context: DeviceContext) -> Comm:
     """The rank, the group's size and its communicators, under @pytest.mark.devperf(group=N)."""
-    from ..harness.case_runs import marked_options
-    from ..harness.identity import device_of
-    from ..harness.runtime import Runtime
+    from .runtime.case_runs import marked_options
+    from .runtime.identity import device_of
+    from .runtime.runtime import Runtime
 
     ranks = marked_options(request.node).group
     if ranks == 1:

@@ -1,15 +1,20 @@
 """Each test starts as if it were the first, so that no verdict depends on the order of tests."""
 
 import contextlib
+import random
+import zlib
 from collections.abc import Generator
 from typing import Any
 
+import numpy as np
 import pytest
+import torch
 
+from .. import virtual_gpu
 from ..calls.global_state import settings_restored
+from ..calls.state.shared import gradients_dropped, holders_of_tensors_restored
 from ..compat import pytest_internals
 from ..compat.torch_internals import forget_compiled_code
-from ..state.shared import gradients_dropped, holders_of_tensors_restored
 
 
 class Isolation:
@@ -41,3 +46,29 @@ class Isolation:
                 if self._is_virtual:
                     stack.enter_context(holders_of_tensors_restored(shared))
             yield
+
+
+class Seeding:
+    """Seeds before each file, fixture and test, so that none depends on which others run."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.Module):
+            _seed("a file")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> None:
+        _seed(f"the fixture {request.fixturename}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        _seed("a test")
+
+
+def _seed(name: str) -> None:
+    seed = zlib.crc32(name.encode())
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if virtual_gpu.is_installed():
+        torch.cuda.manual_seed(seed)

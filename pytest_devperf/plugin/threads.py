@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from ..devices import host
-from ..harness.environment import initial_environment
-from ..harness.runtime import Runtime
-from ..records.observation import Figures, Observation
+from ..records.metrics import ThreadMetrics
+from .runtime.environment import initial_environment
+from .runtime.runtime import Runtime
 
 
 class ThreadCount:
@@ -44,7 +44,7 @@ class ThreadCount:
 
         with mock.patch.object(torch, "set_num_threads", set_num_threads):
             outcome = yield
-        self._runtime.cases.imported_threads = self._observation()
+        self._runtime.cases.imported_threads = self._metrics()
         count = torch.get_num_threads()
         if count != self._count:
             self._runtime.notes.append(
@@ -58,13 +58,11 @@ class ThreadCount:
         patterns = ["conftest.py", *self._runtime.config.getini("python_files")]
         return any(map(file.match, patterns))
 
-    def _observation(self) -> Observation:
+    def _metrics(self) -> ThreadMetrics:
         environment = initial_environment(self._runtime.config)
         limits = [environment.get(name, "") for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")]
         cores = min([host.physical_cores(), *(int(text) for text in limits if text.isdigit())])
-        figures: Figures = {"count": self._imported, "cores": cores}
-        remarks = {"count": self._setter} if self._setter else {}
-        return Observation(figures, remarks, varies=self._imported < cores)
+        return ThreadMetrics(self._imported, cores, self._setter)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:

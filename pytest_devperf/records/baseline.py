@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from .breakdown import Shares
 from .codec import lower_keys
 from .fingerprint import Fingerprint
-from .limits import PeakBandwidth, PeakRate, require_positive
-from .measurement import CacheMode, CaseInfo, Signature, Trace
-from .observation import Figures, require_figures
+from .measurement import CacheMode, CallSummary, CaseInfo, Signature
+from .metrics import Metrics
+from .peaks import PeakBandwidth, PeakRate, require_positive
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +41,9 @@ class Baseline:
     spread_pct: float | None = None  # between processes, once corrected
     probes: dict[str, Probe] = field(default_factory=dict)
     software: dict[str, str]
-    trace: Trace | None = None
+    trace: CallSummary | None = None
     speedup: float | None = None  # of a pipeline over its steps in series
-    checks: dict[str, Figures] | None = None  # the figures of the checks beside `time`
+    checks: Metrics | None = None  # the metrics of the checks beside `time`
     shares: Shares | None = None  # where its time went
     cache_is_stated: bool | None = None  # the test asked for a warm cache
     fingerprint: Fingerprint | None = None  # of the code that its time stands for
@@ -59,13 +59,13 @@ class Baseline:
             raise ValueError(f"the key {missing[0]!r} is missing")
         object.__setattr__(self, "probes", lower_keys(self.probes))
         object.__setattr__(self, "software", lower_keys(self.software))
-        if self.checks:
-            object.__setattr__(self, "checks", lower_keys(self.checks))
-            for figures in self.checks.values():
-                require_figures(figures)
         lengths = sorted(len(probe.precision) for probe in self.probes.values())
         if lengths != list(range(1, len(lengths) + 1)):
             raise ValueError("the probes' precision rows don't form a triangle")
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.checks or Metrics()
 
     @property
     def is_timed(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import cattrs
 from cattrs.cols import homogenous_tuple_structure_factory, mapping_structure_factory
-from cattrs.gen import make_dict_structure_fn
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
 from ..errors import InputError, unknown
 
@@ -131,6 +131,14 @@ def _is_a(origin: Any) -> Callable[[Any], bool]:
     return lambda kind: typing.get_origin(kind) is origin
 
 
+def _omits_defaults(kind: Any) -> bool:
+    return hasattr(kind, "omits_defaults")
+
+
+def _without_defaults(kind: Any) -> Callable[[Any], Any]:
+    return make_dict_unstructure_fn(kind, _converter, _cattrs_omit_if_default=True)
+
+
 def _has_its_own_form(kind: Any) -> bool:
     return hasattr(kind, "decoded")
 
@@ -143,3 +151,4 @@ _converter.register_structure_hook_factory(_is_a(dict), _mapping_hook)
 _converter.register_structure_hook_factory(dataclasses.is_dataclass, _record_hook)
 _converter.register_structure_hook_func(_has_its_own_form, lambda data, kind: kind.decoded(data))
 _converter.register_unstructure_hook_func(_has_its_own_form, lambda value: value.encoded())
+_converter.register_unstructure_hook_factory(_omits_defaults, _without_defaults)

@@ -24,6 +24,7 @@ class Site:
     python_calls: int
     cost_us: float
     shape: str = ""  # of that operator's first input that is no parameter
+    line_id: str = ""  # a digest of the line's text
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """What measuring a case yields."""
 
+import collections
 import functools
 import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -14,20 +16,22 @@ from .counts import Counts
 from .dtypes import respelt
 from .fingerprint import Facts, Fingerprint
 from .kernels import Kernel
-from .limits import PeakBandwidth
 from .memory import MemoryUse
-from .observation import OBSTACLE, Figures, Observation, Observations
+from .metrics import Metrics, Observations, median_of
 from .packing import PackedReadings
+from .peaks import PeakBandwidth
 from .readings import Reading
 from .row import Work
+
+M = TypeVar("M")
 
 CacheMode = Literal["cold", "warm"]
 _CONTAMINATED = 1.3  # noise alone keeps the median closer to the lower quartile
 
 
 @dataclass(frozen=True, slots=True)
-class Trace:
-    """What one call does, as torch's profiler sees it."""
+class CallSummary:
+    """What one call does in all, by torch's profiler or by its trace."""
 
     operators: dict[str, int]
     allocated_bytes: int
@@ -73,10 +77,10 @@ class CaseInfo:
     first_call_seconds: float
     call_seconds: float  # a rough figure from the warm-up
     batch_calls: int
-    trace: Trace | None = None
+    trace: CallSummary | None = None
     notes: tuple[str, ...] = ()
     link: PeakBandwidth | None = None  # between the ranks, as they measured it
-    observations: Observations = field(default_factory=dict)
+    observations: Observations = field(default_factory=Observations)
     compute_dtype: str = ""  # in which most of its FLOPs are done
     whole_step: bool = False  # it is a model or a step of training, and not a kernel
     only_views: bool = False  # it moves none of the bytes that were counted
@@ -102,10 +106,6 @@ class CaseInfo:
     def code_facts(self) -> Facts:
         return self.fingerprint.code if self.fingerprint else ()
 
-    @property
-    def figures(self) -> dict[str, Figures]:
-        return {check: seen.figures for check, seen in self.observations.items()}
-
 
 @dataclass(frozen=True)
 class Measurement:
@@ -130,17 +130,19 @@ class Measurement:
     def processes(self) -> int:
         return len(self.readings) or 1 + len(self.further)
 
-    def observations(self, check: str) -> list[Observation]:
-        """One from each process that has taken the figures."""
-        processes = self.description.observations, *self.further
-        return [own[check] for own in processes if check in own and own[check].figures]
+    @property
+    def observations(self) -> tuple[Observations, ...]:
+        return self.description.observations, *self.further
+
+    def metrics(self, pick: Callable[[Metrics], M | None]) -> list[M]:
+        """One check's, from each process that has taken them."""
+        picked = (pick(seen.metrics) for seen in self.observations)
+        return [own for own in picked if own is not None]
 
     @property
     def obstacles(self) -> dict[str, str]:
-        """Why a check has no figures, where that is known."""
-        processes = self.description.observations, *self.further
-        remarks = ((check, seen.remarks) for own in processes for check, seen in own.items())
-        return {check: own[OBSTACLE] for check, own in remarks if OBSTACLE in own}
+        """Why a check has no metrics, where that is known."""
+        return {check: why for seen in self.observations for check, why in seen.obstacles.items()}
 
     def with_observations(self, observations: Observations) -> "Measurement":
         return replace(self, further=(*self.further, observations)) if observations else self
@@ -160,21 +162,23 @@ class Measurement:
         return replace(self, description=replace(self.description, fingerprint=steady))
 
     @property
-    def observed_checks(self) -> list[str]:
-        """Those whose figures a baseline keeps. A speed-up is held to its floor instead."""
-        processes = self.description.observations, *self.further
-        checks = (check for own in processes for check in own if own[check].figures)
-        return [check for check in dict.fromkeys(checks) if check != "speedup"]
+    def metrics_to_store(self) -> Metrics:
+        """The medians over its processes. A speed-up is held to its floor, and isn't stored."""
+        by_check = collections.defaultdict(list)
+        for seen in self.observations:
+            for check, own in replace(seen.metrics, speedup=None).by_check.items():
+                by_check[check].append(own)
+        return Metrics(**{check: median_of(own) for check, own in by_check.items()})
 
     @property
     def speedup(self) -> float | None:
-        ratios = [seen.figures.get("ratio", 0) for seen in self.observations("speedup")]
+        ratios = [own.ratio for own in self.metrics(lambda each: each.speedup)]
         return significant(statistics.median(ratios), 4) if ratios else None
 
     @property
     def varying_checks(self) -> tuple[str, ...]:
         """Those for which each further process looks again."""
-        return tuple(name for name, seen in self.description.observations.items() if seen.varies)
+        return self.description.observations.varying
 
     @property
     def drift(self) -> str:
@@ -192,7 +196,7 @@ class Measurement:
     @property
     def mean_seconds(self) -> float:
         """The typical call's time, with the costs that come once in many calls."""
-        ratios = [seen.figures.get("ratio") or 1 for seen in self.observations("mean")]
+        ratios = [own.ratio or 1 for own in self.metrics(lambda each: each.mean)]
         return self.seconds_over_a_run(statistics.median_low(ratios or [1]))
 
     def seconds_over_a_run(self, ratio: float) -> float:

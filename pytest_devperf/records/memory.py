@@ -23,6 +23,7 @@ class Holding:
     shape: str  # of the largest
     tensors: int
     bytes: int
+    line_id: str = ""  # a digest of the line's text
 
 
 @dataclass(frozen=True)

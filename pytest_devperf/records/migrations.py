@@ -7,11 +7,13 @@ import re
 from typing import Any
 
 from .codec import decode, lower_keys
-from .measurement import Trace
+from .measurement import CallSummary
+from .metrics_migration import migrated_checks, migrated_observations
 
 Document = dict[str, Any]
 
 _METHOD = "devperf method"  # a key of `software`, which nothing reads any more
+_FLAGS = {"has_changed": "news", "left_out": "left out", "faults": "cannot run"}
 _STATED_CRITERION = r"(?:beyond|below) (memory_tolerance|min_utilization)=(\d+(?:\.\d+)?)"
 
 
@@ -22,9 +24,13 @@ def migrated_baseline(entry: Any) -> Any:
     entry = _without_method(lower_keys(entry))
     if entry.get("trace") and "checks" not in entry and "revision" not in entry:
         # The first release kept the peak only in the trace.
-        peak = decode(Trace, entry["trace"], "trace").peak_bytes
+        peak = decode(CallSummary, entry["trace"], "trace").peak_bytes
         entry["checks"] = {"memory": {"peak_bytes": peak}}
-    return entry
+    return _with_typed_metrics(entry)
+
+
+def _with_typed_metrics(entry: Document) -> Document:
+    return entry | {"checks": migrated_checks(entry["checks"])} if "checks" in entry else entry
 
 
 def migrated_case(case: Document, place: str) -> Document:
@@ -32,15 +38,38 @@ def migrated_case(case: Document, place: str) -> Document:
     case.pop("renamed_from", None)
     case.pop("outgrown", None)  # it follows from the findings
     if isinstance(case.get("baseline"), dict):
-        case["baseline"] = _without_method(case["baseline"])
+        case["baseline"] = _with_typed_metrics(_without_method(case["baseline"]))
     for side in ("measurement", "other_side"):
         if isinstance(case.get(side), dict) and isinstance(case[side].get("description"), dict):
-            description = _without_method(case[side]["description"])
-            description.pop("retimed", None)
-            case[side] = case[side] | {"description": description}
+            case[side] = _migrated_measurement(case[side])
+    if isinstance(case.get("findings"), list):
+        case["findings"] = list(map(_migrated_finding, case["findings"]))
     if "findings" not in case:
         case |= findings_from_conclusions(case, place)
     return case
+
+
+def _migrated_measurement(measurement: Document) -> Document:
+    description = _without_method(measurement["description"])
+    description.pop("retimed", None)
+    if "observations" in description:
+        description["observations"] = migrated_observations(description["observations"])
+    migrated = measurement | {"description": description}
+    if isinstance(measurement.get("further"), list):
+        migrated["further"] = list(map(migrated_observations, measurement["further"]))
+    return migrated
+
+
+def _migrated_finding(finding: Any) -> Any:
+    """Its kind was once a flag among its figures."""
+    figures = finding.get("figures") if isinstance(finding, dict) else None
+    if not isinstance(figures, dict) or "kind" in finding:
+        return finding
+    kind = next((kind for flag, kind in _FLAGS.items() if flag in figures), None)
+    if "capacity_bytes" in figures:
+        kind = "cannot run"
+    numbers = {name: value for name, value in figures.items() if name not in _FLAGS}
+    return finding | {"figures": numbers, "kind": kind}
 
 
 def findings_from_conclusions(case: Document, place: str) -> Document:

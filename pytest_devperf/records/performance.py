@@ -3,9 +3,9 @@
 from .baseline import Baseline
 from .counts import Counts
 from .finding import Finding
-from .limits import PeakBandwidth, PeakRate
 from .measurement import Measurement
-from .roof import Bound, bound_of
+from .peaks import PeakBandwidth, PeakRate
+from .roofline import Bound, bound_of
 from .row import Work
 
 
@@ -29,9 +29,9 @@ class Performance:
         """The most that one call holds in tensors, beyond its inputs."""
         if not self.measurement:
             return None
-        seen = self.measurement.observations("memory")
+        seen = self.measurement.metrics(lambda each: each.memory)
         if seen:
-            return int(seen[0].figures.get("peak_bytes", 0))
+            return seen[0].peak_bytes
         trace = self.measurement.description.trace  # it is there with the check turned off too
         return trace.peak_bytes if trace else None
 
@@ -86,11 +86,11 @@ class Performance:
     @property
     def baseline_flops(self) -> float | None:
         """A baseline may have done other work than this run does."""
-        before = (self.baseline.checks or {}).get("work") if self.baseline else None
+        before = self.baseline.metrics.work if self.baseline else None
         now = self.counts.flops if self.counts else 0
         if before is None or not (now and self.work.flops):
             return self.work.flops
-        return self.work.flops * before.get("flops", 0) / now
+        return self.work.flops * before.flops / now
 
     @property
     def compute_utilization_pct(self) -> float | None:

@@ -8,10 +8,10 @@ from .baseline import Baseline
 from .confirmation import Confirmation
 from .finding import UNJUDGED, VERDICTS, Criteria, Excuse, Finding, Verdict
 from .kernels import Kernel
-from .limits import PeakBandwidth, PeakRate, require_positive
 from .measurement import Measurement
 from .origin import Origin
 from .packing import PackedReadings
+from .peaks import PeakBandwidth, PeakRate, require_positive
 from .performance import Performance
 from .readings import Reading
 from .row import Work, error_row, measured_row

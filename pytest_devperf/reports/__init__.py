@@ -30,7 +30,7 @@ class Format(NamedTuple):
     def check(self, path: Path) -> None:
         """Refuse a report that can't be written, before anything is measured for it."""
         from ..errors import InputError
-        from ..files.writing import check_writable
+        from ..records.files.writing import check_writable
 
         if self.needs and not importlib.util.find_spec(self.needs):
             raise InputError(
@@ -44,8 +44,8 @@ class Format(NamedTuple):
         return chunks
 
     def write(self, runs: Sequence[Run], path: Path) -> None:
-        from ..files.writing import write_atomically
         from ..gc_pause import gc_paused
+        from ..records.files.writing import write_atomically
 
         with gc_paused():  # or it would walk a large run's results again and again
             if self.folder:

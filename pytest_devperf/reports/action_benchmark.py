@@ -8,7 +8,7 @@ from ..records.result import Result
 from ..records.run import Run
 from ..units import significant
 from .explanation import full_reason
-from .figures import quartiles
+from .flat_metrics import quartiles
 
 
 def render(runs: Sequence[Run]) -> Iterator[str]:

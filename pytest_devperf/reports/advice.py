@@ -14,7 +14,7 @@ _AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
 _AIMS |= {"new": "record the new cases"}
 
 
-class Step(NamedTuple):
+class NextStep(NamedTuple):
     aim: str
     typed: tuple[str, ...] = ()  # the lines to type or paste
 
@@ -34,13 +34,13 @@ def command(*arguments: str) -> str:
     return shlex.join(["pytest", *arguments])
 
 
-def accepting(results: Sequence[Result]) -> Step:
+def accepting(results: Sequence[Result]) -> NextStep:
     """For the failures of a paired run."""
     trailers = (trailer_for(r.origin.key, r.needed_factor or 1, bool(r.timed)) for r in results)
-    return Step("If it is meant, end a commit's message with", tuple(dict.fromkeys(trailers)))
+    return NextStep("If it is meant, end a commit's message with", tuple(dict.fromkeys(trailers)))
 
 
-def next_steps(run: Run, here: bool = True, elsewhere: bool = False) -> Iterator[Step]:
+def next_steps(run: Run, here: bool = True, elsewhere: bool = False) -> Iterator[NextStep]:
     """For a reader who is `here`, on the machine that has measured, or `elsewhere`, or either."""
     failing = [r for r in run.results if r.failures and not (r.recorded or r.accepted)]
     if "against" not in run.environment:
@@ -50,12 +50,12 @@ def next_steps(run: Run, here: bool = True, elsewhere: bool = False) -> Iterator
         yield accepting(acceptable[:MOST_LISTED])
 
 
-def _recording_steps(run: Run, here: bool, elsewhere: bool) -> Iterator[Step]:
+def _recording_steps(run: Run, here: bool, elsewhere: bool) -> Iterator[NextStep]:
     recorded = sum(result.recorded for result in run.results)
     if recorded:
-        yield Step(f"Recorded {counted(recorded, 'baseline')}. Commit the baselines folder.")
+        yield NextStep(f"Recorded {counted(recorded, 'baseline')}. Commit the baselines folder.")
     elif run.updated:
-        yield Step("No baseline needed a change.")
+        yield NextStep("No baseline needed a change.")
     waiting = [r for r in run.results if r.recordable and not (r.recorded or run.updated)]
     is_counted = all(result.origin.target for result in run.results)  # alike on any machine
     aims = {verdict: [r for r in waiting if r.verdict == verdict] for verdict in _AIMS}
@@ -63,15 +63,15 @@ def _recording_steps(run: Run, here: bool, elsewhere: bool) -> Iterator[Step]:
         flag = "--devperf-update" if verdict == "regressed" else f"--devperf-update-only={verdict}"
         if chosen and (here or is_counted):
             again = command(flag, *run.arguments, *_selection(chosen, run))
-            yield Step(f"To {_AIMS[verdict]}", (again,))
+            yield NextStep(f"To {_AIMS[verdict]}", (again,))
     if elsewhere and not is_counted and any(aims.values()):
         record = "download this run's record" if run.record_file else "get --devperf-json's file"
         accept = shlex.join(["devperf", "accept", run.record_file or "RUN.json"])
-        yield Step(f"To make these the runner's baselines, {record} and run", (accept,))
+        yield NextStep(f"To make these the runner's baselines, {record} and run", (accept,))
     if run.gone and not run.pruned:
         prune = command("--devperf-prune", *run.arguments, *run.selection)
         where = "" if here or is_counted else ", run this on the runner"
-        yield Step(f"To drop their baselines{where}", (prune,))
+        yield NextStep(f"To drop their baselines{where}", (prune,))
 
 
 def _selection(results: list[Result], run: Run) -> list[str]:

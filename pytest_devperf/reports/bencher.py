@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..records.result import Result
 from ..records.run import Run
 from ..units import shortened, significant
-from .figures import figures, quartiles
+from .flat_metrics import figures, quartiles
 
 _LONGEST_NAME = 1000  # Bencher takes 1,024 characters, and a hash follows
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..files import schemas
-from ..files.writing import safe_name, write_atomically
+from ..records.files import schemas
+from ..records.files.writing import safe_name, write_atomically
 from ..records.result import Result
 from ..records.run import Run
 from .record import tool_version

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from ..records import asides
 from ..records.baseline import software_difference
-from ..records.finding import LEFT_OUT
-from ..records.limits import PeakBandwidth
 from ..records.measurement import Measurement
+from ..records.peaks import PeakBandwidth
 from ..records.result import Result
 from ..units import MOST_BLAMED, format_count, format_seconds
-from .advice import Step, accepting, command
+from .advice import NextStep, accepting, command
+from .extra_time import ranking
 from .leading import counts_line
 from .lines import fitted, lines_of
 from .news import fate
-from .where import ranking
 
 _VITAL = "time", "work"  # a test without them is hardly gated
 _PREDICATES = {
@@ -47,20 +46,20 @@ def _subject(result: Result) -> str:
     return f"{result.operator} ({result.origin.name})" if result.origin.name else result.operator
 
 
-def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
-    def again(aim: str, option: str) -> Step:
+def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[NextStep]:
+    def again(aim: str, option: str) -> NextStep:
         if arguments is None:
-            return Step(f"{aim}, run it again with {option}")
-        return Step(aim, (command(option, *arguments, *result.origin.selector),))
+            return NextStep(f"{aim}, run it again with {option}")
+        return NextStep(aim, (command(option, *arguments, *result.origin.selector),))
 
-    if LEFT_OUT in result.findings[0].figures:
+    if result.findings[0].kind == "left out":
         yield again("If that is meant, drop its baseline", "--devperf-prune")
     elif result.verdict == "skipped":
-        yield Step(
+        yield NextStep(
             "It ran before, so it must run now. If that is meant, add --devperf-allow=skipped"
         )
     elif result.verdict == "inconclusive" and result.took_turns:
-        yield Step("Run it on a calmer machine, or with a wider --devperf-tolerance")
+        yield NextStep("Run it on a calmer machine, or with a wider --devperf-tolerance")
     elif result.verdict == "inconclusive" and result.recordable:
         yield again("A paired run needs no stored baseline", "--devperf-against=main")
     elif result.verdict == "new" and result.recordable:
@@ -71,17 +70,17 @@ def _cures(result: Result, arguments: Sequence[str] | None) -> Iterator[Step]:
         yield accepting([result])
 
 
-def _for_a_surer_verdict(result: Result) -> Iterator[Step]:
+def _for_a_surer_verdict(result: Result) -> Iterator[NextStep]:
     verdicts = (each.verdict for each in result.findings if each.check == "time")
     if result.confirmation and result.confirmation.cure and result.verdict in verdicts:
-        yield Step(f"For a surer verdict, {result.confirmation.cure}")
+        yield NextStep(f"For a surer verdict, {result.confirmation.cure}")
 
 
-def _turning_off(result: Result) -> Iterator[Step]:
+def _turning_off(result: Result) -> Iterator[NextStep]:
     names = ",".join(f"no-{each.check}" for each in result.failures if each.check not in _VITAL)
     if names and result.needed_factor:
         marker = f'@pytest.mark.devperf(checks="{names}")'
-        yield Step("If a check doesn't suit this test", (marker,))
+        yield NextStep("If a check doesn't suit this test", (marker,))
 
 
 def _costliest_sites(result: Result) -> list[str]:

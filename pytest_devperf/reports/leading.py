@@ -73,8 +73,8 @@ def counts_line(result: Result) -> str:
 
 
 def reference_of(result: Result) -> str:
-    seen = result.measurement.observations("speedup") if result.measurement else []
-    return seen[0].remarks.get("reference", "its reference") if seen else ""
+    seen = result.measurement.metrics(lambda each: each.speedup) if result.measurement else []
+    return (seen[0].reference or "its reference") if seen else ""
 
 
 def _percent(value: float) -> str:

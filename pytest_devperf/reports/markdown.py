@@ -7,7 +7,7 @@ from ..records.result import Result
 from ..records.run import Run
 from ..units import MOST_LISTED, counted
 from . import kernel_table, news, overview
-from .advice import Step, next_steps
+from .advice import NextStep, next_steps
 from .leading import Columns, further_figures
 from .lines import LEADING
 
@@ -102,7 +102,7 @@ def _some(parts: list[str], room: int) -> Iterator[str]:
         yield f"\n... and {len(parts) - len(shown):,} more, which the HTML report lists.\n"
 
 
-def _paragraph(step: Step) -> str:
+def _paragraph(step: NextStep) -> str:
     """Not as a block of code, which wouldn't wrap."""
     typed = "<br>".join(map(_code, step.typed))
     return f"{step.aim}:<br>{typed}\n" if typed else f"{step.aim}\n"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..records.finding import HAS_CHANGED, NO_BASELINE
+from ..records.finding import NO_BASELINE
 from ..records.result import Result
 from ..units import MOST_BLAMED, format_seconds, format_size, listed
 from .leading import counts_line, further_figures
@@ -35,7 +35,7 @@ def reason_lines(result: Result) -> list[str]:
     is_a_gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
     if result.verdict != "pass" or result.recorded or is_a_gain:
         return lines_of(result.reason)
-    return [lines_of(f.reason)[0] for f in result.findings if HAS_CHANGED in f.figures]
+    return [lines_of(f.reason)[0] for f in result.findings if f.kind == "news"]
 
 
 def details(result: Result, everything: bool) -> Iterator[str]:
@@ -66,13 +66,14 @@ def rare_costs(result: Result) -> str:
     measurement = result.timed
     if not measurement:
         return ""
-    settled = [seen.figures.get("settled", 1) for seen in measurement.observations("mean")]
+    means = measurement.metrics(lambda each: each.mean)
+    settled = [mean.settled or 1 for mean in means]
     if settled and 1 not in settled:
         later = format_seconds(measurement.seconds * min(settled))
         return f"later calls take another path, in {later}; call it beforehand to time that path"
     if measurement.mean_seconds == measurement.seconds:
         return ""
-    causes = (seen.remarks.get("ratio") for seen in measurement.observations("mean"))
+    causes = (mean.cause for mean in means)
     cause = next(filter(None, causes), "some calls take longer")
     return f"the mean is {format_seconds(measurement.mean_seconds)}, since {cause}"
 

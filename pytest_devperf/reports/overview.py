@@ -97,7 +97,7 @@ def _blind_spots(result: Result, everything: bool) -> Iterator[str]:
     measurement = result.measurement
     if not measurement:
         return
-    reach = next((seen.remarks.get("reach") for seen in measurement.observations("mean")), "")
+    reach = next((mean.reach for mean in measurement.metrics(lambda each: each.mean)), "")
     if reach and everything:
         yield f"the mean may miss a rare cost: {reach}"
     yield from (
@@ -107,7 +107,9 @@ def _blind_spots(result: Result, everything: bool) -> Iterator[str]:
     if confirmation and confirmation.cause and result.verdict == "pass" and not result.recorded:
         yield f"judged by its stored time alone, since {confirmation.cause}; {confirmation.cure}"
     if result.baseline and not (result.recorded or result.other_side):
-        judged = {finding.check for finding in result.findings} | {*(result.baseline.checks or ())}
-        lacking = [name for name in measurement.observed_checks if name not in judged]
+        judged = {finding.check for finding in result.findings} | {
+            *result.baseline.metrics.by_check
+        }
+        lacking = [name for name in measurement.metrics_to_store.by_check if name not in judged]
         if lacking:
             yield f"not judged on {', '.join(lacking)}, whose figures --devperf-update adds"

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, blaming
-from ..files import schemas
-from ..files.reading import check_version, read_json
 from ..records.codec import decode, encode
+from ..records.files import schemas
+from ..records.files.reading import check_version, read_json
 from ..records.migrations import findings_from_conclusions, migrated_case
 from ..records.result import Result
 from ..records.run import Run
 from ..units import GIB, significant
-from .figures import roof_figures
+from .flat_metrics import roof_figures
 
 Record = dict[str, Any]
 
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 2 * GIB
 _RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 _CONCLUSIONS = "verdict", "reason", "change_pct", "detectable_pct", "tolerance_pct"

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, blaming
-from ..files.reading import read_json
 from ..records.codec import decode
+from ..records.files.reading import read_json
 from ..records.finding import Finding
-from ..records.limits import PeakBandwidth
 from ..records.measurement import CaseInfo, Measurement, Signature
 from ..records.origin import Origin
 from ..records.packing import PackedReadings
+from ..records.peaks import PeakBandwidth
 from ..records.readings import Block
 from ..records.result import Result
 from ..records.row import Work

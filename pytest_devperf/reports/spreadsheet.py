@@ -8,7 +8,7 @@ from typing import Any
 
 from ..records.result import Result
 from ..records.run import Run
-from .figures import check_figures, count_figures, figures, roof_figures
+from .flat_metrics import check_figures, count_figures, figures, roof_figures
 from .news import fate
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import parameters as params
-from .robust import MAD_TO_SD, Array
+from .spread import MAD_TO_SD, Array
 
 _LEAST_RUNS = 2  # on each side of a step
 _LEAST_DRIFTING = 8  # in fewer runs a line can't be told from a step

@@ -3,10 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from ..records.finding import Verdict
+from ..records.finding import SHARP_TOLERANCE_PCT, Verdict
 from . import parameters as params
-from .estimate import Estimate
-from .student import t_quantile
+from .estimate import Estimate, t_quantile
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class DecisionRule:
         verdict = self.verdict(estimate)
         if verdict == "regressed" or processes >= self.most_processes:
             return True
-        if self.is_strict and processes < params.TRIES:
+        if self.is_strict and processes < params.MEDIAN_PROCESSES:
             return False  # one process can be lucky by as much as the change has cost
         if verdict == "inconclusive" or (processes == 1 and self.is_gain(estimate)):
             return False  # an offset of one process may look like a gain, and may hide a loss
@@ -102,5 +101,5 @@ def is_far_slower(stored: Estimate) -> bool:
 
 def most_pairs(tolerance_pct: float) -> int:
     """Pairs share no error, so more of them can resolve a tighter tolerance."""
-    tightness = params.PAIRED_TOLERANCE_PCT / max(tolerance_pct, params.TIGHTEST_TOLERANCE_PCT)
+    tightness = SHARP_TOLERANCE_PCT / max(tolerance_pct, params.TIGHTEST_TOLERANCE_PCT)
     return round(params.MOST_PROCESSES * max(tightness, 1))

@@ -10,15 +10,13 @@ import numpy as np
 
 from ..records.baseline import Baseline, Probe
 from ..records.breakdown import shares_of
-from ..records.limits import PeakBandwidth
 from ..records.measurement import Measurement
-from ..records.observation import Figures, summary
+from ..records.peaks import PeakBandwidth
 from ..units import significant
 from . import parameters as params
 from .batches import in_batches
 from .probe_model import COPIES_PROBE, COPIES_PROBE_BYTES, ProbeModel, fitted_probes
-from .robust import Array, medians_by
-from .spread import Spread, spread_of, trimmed_mean
+from .spread import Array, Spread, medians_by, spread_of, trimmed_mean
 
 _Case = tuple[Measurement, PeakBandwidth]
 
@@ -43,7 +41,7 @@ def untimed_baseline(measurement: Measurement) -> Baseline:
         software=description.software,
         trace=description.trace,
         cache_is_stated=description.cache_is_stated or None,
-        checks=figures_of(measurement) or None,
+        checks=measurement.metrics_to_store or None,
     )
 
 
@@ -76,11 +74,6 @@ def with_known_spread(new: Baseline, old: Baseline | None) -> Baseline:
     if new.processes < old.processes and (new.processes == 1 or new.spread < old.spread):
         return dataclasses.replace(new, spread_pct=old.spread_pct)
     return new
-
-
-def figures_of(measurement: Measurement) -> dict[str, Figures]:
-    """What a baseline keeps for the checks beside the time."""
-    return {name: summary(measurement.observations(name)) for name in measurement.observed_checks}
 
 
 def _pooled(spreads: list[Spread], on_ranks: bool) -> Spread:

@@ -14,8 +14,7 @@ from ..records.measurement import CaseInfo
 from ..records.readings import Reading
 from . import parameters as params
 from .estimate import Estimate
-from .robust import MEDIAN_SE, mad_sd
-from .spread import Spread
+from .spread import MEDIAN_SE, Spread, mad_sd
 
 
 class _Pair(NamedTuple):

@@ -5,8 +5,6 @@ values were chosen on `make accuracy`, whose `--replay` shows what another value
 """
 
 # The decision
-TOLERANCE_PCT = 10.0  # a shared machine supports this with stored baselines
-PAIRED_TOLERANCE_PCT = 5.0  # pairs cancel most noise, so they allow less
 FALSE_ALARM_RATE = 0.01  # of whole runs of unchanged code; Bonferroni divides it among the cases
 MIN_CASES = 10  # a smaller run gets this one's caution, since small runs are repeated most often
 RULED_OUT = 3.0  # times the threshold: a case passes only if so large a loss is ruled out
@@ -14,8 +12,10 @@ PASS_Z = 1.645  # 95%: the next run retries a wrong pass, so it needs less certa
 CLEAR_Z = 3.0  # for a figure that has a standard error, and no sequential test of its own
 MOST_PROCESSES = 10  # with more, what a whole run shares would dominate
 TIGHTEST_TOLERANCE_PCT = 2.0  # pairs grow as the tolerance shrinks, up to here, to bound the wait
-WITNESSES = 2  # must each see a failure, as one process may be an outlier
-TRIES = 3  # for a figure without a noise model: the fewest whose median ignores one outlier
+AGREEING_PROCESSES = 2  # must each see a failure, as one process may be an outlier
+MEDIAN_PROCESSES = (
+    3  # for a figure without a noise model: the fewest whose median ignores one outlier
+)
 
 # When a stored baseline asks the old code
 SUSPICIOUS = 0.25  # of the threshold: a false suspicion costs only a pair of processes
@@ -49,6 +49,7 @@ NONLINEARITY = 0.15  # the share of a correction by which a straight line may be
 MEMORY_SLACK_BYTES = 1024  # temporary scalars differ from call to call
 SMALL_PEAK_BYTES = 16 << 10  # the slack unless a tolerance is given: no one minds such growth
 HEAP_SLACK_BYTES = 64 << 10  # Python's free lists and caches move its peak by some KiB
+LEAST_LEAK_BYTES = 24  # one small object for each call
 HOST_TIME_THRESHOLD = 0.223  # 25%: no probe corrects the host's times
 
 # Costs that come once in many calls

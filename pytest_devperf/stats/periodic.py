@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import parameters as params
-from .robust import Array
+from .spread import Array
+
+LEAST_LAPS = 3  # of a period; with fewer, interruptions could fit it
 
 
 class RareCost(NamedTuple):
@@ -47,7 +49,7 @@ def _level(times: Array) -> Array:
 def _periodic(times: Array, first_is_timed: bool) -> RareCost:
     """Fold the run at each period. A cost counts only if every lap has it in the same place."""
     best = RareCost()
-    for period in range(2, min(len(times) // params.TRIES, params.RAREST_PERIOD) + 1):
+    for period in range(2, min(len(times) // LEAST_LAPS, params.RAREST_PERIOD) + 1):
         laps = np.sort(times[: len(times) // period * period].reshape(-1, period), axis=0)
         phases = laps[(len(laps) - 1) // 4]
         usual = np.sort(phases)[(period - 1) // 2]

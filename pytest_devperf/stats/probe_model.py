@@ -20,7 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import parameters as params
-from .robust import Array, median_and_sd
+from .spread import Array, median_and_sd
 
 COLLECTIVE_PROBE = "collective "  # how the name of a reference collective starts
 COPIES_PROBE = "copies"  # it reads so many bytes of the memory that the inputs rotate through

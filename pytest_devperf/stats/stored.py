@@ -16,8 +16,7 @@ from . import parameters as params
 from .batches import in_batches
 from .estimate import Estimate
 from .probe_model import COPIES_PROBE, ProbeModel
-from .robust import Array, medians_by
-from .spread import Spread
+from .spread import Array, Spread, medians_by
 
 
 class _Case(NamedTuple):

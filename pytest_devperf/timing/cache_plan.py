@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ..calls.first_call import FirstCall
+from ..calls.state.regions import Region
 from ..calls.tensors import count_bytes, is_plain
 from ..records.measurement import CacheMode
-from ..state.regions import Region
 from ..units import KIB
-from .first_call import FirstCall
 from .usage import used_tensors
 
 # With less than this to evict, a flush before each call would time cold code, not cold data.
@@ -54,7 +54,7 @@ def plan_cache(
         is_on_device=any(tensor.device == first.conditions.device.device for tensor in used),
         flushes_always=flushes_always,
         rotates=rotates,
-        batches_writes=writes and moving_bytes > 0 and not (is_cold or first.conditions.target),
+        batches_writes=writes and moving_bytes > 0 and not is_cold,
         moving_bytes=moving_bytes,
         fresh_outputs=_fresh_outputs(first.outputs, used) if holds_outputs else [],
     )

@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 
 from ..calls.call import Call
+from ..calls.first_call import FirstCall
+from ..calls.state.changes import Place, place_of
+from ..calls.state.regions import Region
 from ..calls.tensors import count_bytes, tensors_in
 from ..compat.torch_internals import tree_flatten, tree_is_leaf, tree_unflatten
 from ..devices.heap import ALWAYS_MAPPED
 from ..devices.protocol import Device
 from ..records.measurement import CacheMode
-from ..state.changes import Place, place_of
-from ..state.regions import Region
 from .arena import Arena
 from .cache_plan import plan_cache
-from .first_call import FirstCall
 
 _MAX_COPIES = 256  # making more takes longer than a flush in each lap
 _MAX_COPIED_TENSORS = 4096  # likewise, for a call with many arguments

@@ -9,13 +9,13 @@ import statistics
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from ..calls.state.changes import Place
 from ..devices.protocol import Device
 from ..errors import as_repeat
 from ..gc_pause import gc_paused
 from ..records import asides
+from ..records.metrics import HostTime
 from ..records.readings import Block, trimmed_mean
-from ..state.changes import Place
-from ..stats import parameters as params
 from ..units import MIB, format_seconds, significant
 from .rotation import Rotation
 
@@ -25,6 +25,7 @@ _LAUNCH_SECONDS = 4e-3  # the longest that launching a batch of several calls ma
 _NOTABLE_LAUNCH = 200e-6  # a quicker launch is not worth a note
 _LAUNCH_BUDGET = 0.02  # seconds; every case on an accelerator pays them
 _LAUNCH_BATCHES = 40  # enough for a steady lower quartile
+_LEAST_LAUNCH_BATCHES = 3  # even beyond that budget
 _SAMPLE_SECONDS = 3e-3  # short, so that the probes after it meet the same machine
 _BLOCK_SECONDS = 0.03  # a slow case gets fewer samples, for the same reason
 _BLOCK_SAMPLES = 5  # a block's time leaves out the slowest fifth
@@ -154,7 +155,7 @@ class Sampler:
         """A batch of the usual size that holds on to no result."""
         return self._rotation.batch(self.batch_calls, keep=id, running=running)
 
-    def launch_figures(self) -> dict[str, float]:
+    def launch_time(self) -> HostTime | None:
         """The host's microseconds for one call while the device is held back, and for a probe."""
         device = self._device
         launches = list[float]()
@@ -171,14 +172,13 @@ class Sampler:
                 if self._queue.time(functools.partial(timed, self._work())) is None:
                     launches.pop()  # so this ends once it is known whether the call waits
                 elif not self._queue.hides_launches:
-                    return {}
-                elif len(launches) >= params.TRIES and device.now() > deadline:
+                    return None
+                elif len(launches) >= _LEAST_LAUNCH_BATCHES and device.now() > deadline:
                     break
                 probes.append(device.host_probe())
         if not launches:
-            return {}
-        times = {"us": launches, "probe_us": probes}
-        return {k: significant(sorted(v)[len(v) // 4] * 1e6, 4) for k, v in times.items()}
+            return None
+        return HostTime(_lower_quartile_us(launches), _lower_quartile_us(probes))
 
     def _work(self) -> Callable[[], object]:
         work = self._rotation.batch(self.batch_calls, self._fn)
@@ -222,3 +222,7 @@ class Sampler:
         elif self._queue and self._fastest_launch > max(2 * self._fastest, _NOTABLE_LAUNCH):
             launch = format_seconds(self._fastest_launch)
             yield f"the host takes {launch} to launch a call, which is more than the device needs"
+
+
+def _lower_quartile_us(seconds: list[float]) -> float:
+    return significant(sorted(seconds)[len(seconds) // 4] * 1e6, 4)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..calls.prepared import PreparedCase
 from ..records.readings import Block, Reading
-from ..stats import parameters as params
 from ..stats.paired import has_enough_turns
 
 Turn = Callable[[int], float]  # given the round's number, it returns the seconds of one call
 
 _TURN_SECONDS = 2e-3  # the least that a turn takes, with its messages
+_MOST_TURN_BATCHES = 3  # the fastest of so many is past the cold caches
 _TURN_BUDGET = 5e-3  # for a turn's batches, so that neighbours meet the same machine
 _LAPS = 4  # in a round; a side that moves to another core starts cold
 
@@ -38,7 +38,7 @@ def paired_readings(
     """
     batch = max(s.description.call_seconds * s.description.batch_calls for s in (base, head))
     # The first batch finds the other side's caches, so a turn is the best of a few.
-    batches = min(max(round(_TURN_BUDGET / batch), 1), params.TRIES)
+    batches = min(max(round(_TURN_BUDGET / batch), 1), _MOST_TURN_BATCHES)
     laps = _LAPS if batch < _LAPS * _TURN_BUDGET else _LAPS // 2
     sides = {"base": base, "head": head}
     turns = {name: functools.partial(side.turn, batches=batches) for name, side in sides.items()}

@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..calls.first_call import FirstCall
 from ..calls.frames import frames_of
 from ..calls.tensors import count_bytes, is_leaf, tensors_in
 from ..compat.torch_internals import compiled_versions
 from ..errors import as_repeat
-from .first_call import FirstCall
 
 
 def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
@@ -45,12 +45,8 @@ def _runs_compiled_code(first: FirstCall) -> bool:
 
 @contextlib.contextmanager
 def _another_call(first: FirstCall) -> Iterator[Callable[[], object]]:
-    invoke = first.repeating(first.call.invoke)
-    first.state.restore_objects()
-    first.state.changes.undo()
     with as_repeat():
-        first.call.prepare()
-        yield lambda: first.finish(invoke())
+        yield first.one_call()
     first.conditions.device.synchronize()
 
 

@@ -12,7 +12,8 @@ from ..calls.prepared import PreparedCase, Request
 from ..cases.callable_case import CallableCase
 from ..devices import heap
 from ..records.codec import encode
-from ..store.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
+from ..records.files.tuning_table import TunedKernel, TuningTable, ValidatorMismatch
+from ..timing.engine import TimedCase
 from ..units import significant
 from .numerics import Examiner
 from .outcome import TuneSettings, Tuning
@@ -89,7 +90,7 @@ class TuningCase:
         with case.prepared(request) as prepared:
             self.work = case.work
             self.value = case.value
-            if request.timed:
+            if request.timed and isinstance(prepared, TimedCase):
                 prepared.extra |= self._details()
             yield prepared
 

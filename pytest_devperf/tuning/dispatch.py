@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from .. import virtual_gpu
 from ..calls.call import Call
 from ..calls.conditions import Conditions
 from ..calls.options import CaseOptions
-from ..compat import virtual_gpu
 from ..devices import device_class, open_device
 from ..devices.protocol import Device
 from ..errors import CaseError, InputError, unknown
-from ..store.classes import stored_class
-from ..store.tuning_table import TuningTable, ValidatorMismatch, table_path
+from ..records.files.tuning_table import TuningTable, ValidatorMismatch, table_path
+from ..verdicts.baselines.store import stored_class
 from .outcome import TuneSettings
 from .race import race
 from .signature import current_validators, operator_signature, params_signature

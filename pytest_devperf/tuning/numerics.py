@@ -6,18 +6,18 @@ from typing import Any
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
+from ..calls.state.reach import Reach
+from ..calls.state.snapshot import Snapshot
 from ..calls.tensors import is_plain
-from ..cases.agreement import (
+from ..cases.references.agreement import (
     ANY_DTYPE,
     Tolerances,
     require_gradients,
     require_something,
     require_values,
 )
-from ..cases.effects import Effects, effects_of
+from ..cases.references.effects import Effects, effects_of
 from ..errors import CaseError, WrongOutput, first_line, is_unsupported
-from ..state.reach import Reach
-from ..state.snapshot import Snapshot
 from .outcome import Candidate, TuneSettings
 from .signature import Candidates
 
@@ -35,7 +35,7 @@ class Examiner:
         self._backward = options.mode != ("forward",)
         self._call = call
         self._device = conditions.device
-        self._compares = settings.check and not conditions.is_virtual
+        self._compares = settings.check and not conditions.device.is_virtual
         self._reference: Callable[..., Any] | None = None
         self._expected: Effects | None = None
         self._expected_again: Effects | None = None

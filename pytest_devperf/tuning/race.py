@@ -9,13 +9,13 @@ from typing import Any
 
 from ..calls.call import Call
 from ..calls.conditions import Conditions
-from ..cases.effects import on_copies
+from ..calls.state.snapshot import undone
 from ..cases.modes import first_calls
+from ..cases.references.effects import on_copies
 from ..devices import heap
 from ..devices.protocol import Device
 from ..errors import CaseError, first_line
 from ..gc_pause import gc_paused
-from ..state.snapshot import undone
 from ..stats import parameters as params
 from ..timing.rotation import Rotation
 from ..timing.sampler import Sampler

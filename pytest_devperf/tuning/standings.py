@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from ..stats import parameters as params
-from ..stats.robust import MEDIAN_SE, mad_sd
+from ..stats.spread import MEDIAN_SE, mad_sd
 
 
 class Standings:

@@ -9,9 +9,9 @@ import pytest
 import virtual_machine
 from _pytest.pytester import SysModulesSnapshot
 
-from pytest_devperf.compat import virtual_gpu
+from pytest_devperf import virtual_gpu
 from pytest_devperf.reports.lines import WIDTH
-from pytest_devperf.workers.group import WorkerGroup
+from pytest_devperf.runner.workers.group import WorkerGroup
 
 HEADER = """\
 import os, pytest, torch
@@ -114,16 +114,16 @@ def project(keep_torch_imported, pytester, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PYTEST_ADDOPTS", forked.FEWER_PLUGINS["PYTEST_ADDOPTS"])
     # A tracer on this suite doesn't slow the virtual clock.
-    monkeypatch.setattr("pytest_devperf.calls.tracers.active_tracer", lambda: "")
+    monkeypatch.setattr("pytest_devperf.calls.frames.active_tracer", lambda: "")
     # Each run's fork server would import all that earlier tests have, which takes seconds.
-    monkeypatch.setattr("pytest_devperf.workers.forks._SLOW_IMPORTS", ())
+    monkeypatch.setattr("pytest_devperf.runner.workers.forks._SLOW_IMPORTS", ())
     for module in ("process", "forks"):
-        monkeypatch.setattr(f"pytest_devperf.workers.{module}.Popen", forked.popen)
+        monkeypatch.setattr(f"pytest_devperf.runner.workers.{module}.Popen", forked.popen)
     project = Project(pytester, monkeypatch)
 
     def start(recipe, slot, size, *rest):
         project.started.append(size)
         return WorkerGroup(recipe, slot, size, *rest)
 
-    monkeypatch.setattr("pytest_devperf.workers.pool.WorkerGroup", start)
+    monkeypatch.setattr("pytest_devperf.runner.workers.pool.WorkerGroup", start)
     return project

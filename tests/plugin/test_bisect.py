@@ -34,7 +34,7 @@ def repository(project, monkeypatch):
     commit(project, "answer.json")
     git(project.path, "tag", "good")
     project.write(TEST)
-    monkeypatch.setattr("pytest_devperf.locate.bisection.repository.Popen", forked.popen)
+    monkeypatch.setattr("pytest_devperf.cli.bisect.scratch_clone.Popen", forked.popen)
     return project
 
 

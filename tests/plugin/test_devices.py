@@ -92,7 +92,7 @@ def test_a_vendors_device_meets_the_contract(vendor):
         vendor,
         ROOT,
         "pytest",
-        "tests/device",
+        "tests/devices/contract",
         "-q",
         "-k",
         "toy and not llm",

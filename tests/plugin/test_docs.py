@@ -7,7 +7,7 @@ import pytest
 import releases
 
 from pytest_devperf.ops import BUILT_IN
-from pytest_devperf.settings import OPTIONS
+from pytest_devperf.runner.settings import OPTIONS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

@@ -9,7 +9,7 @@ import pytest
 import synthetic
 
 from pytest_devperf.cli import main
-from pytest_devperf.doctor.tolerance import supported_tolerance
+from pytest_devperf.cli.doctor.tolerance import supported_tolerance
 
 PLUGIN = """
     import time, virtual_machine
@@ -34,7 +34,7 @@ def doctor(project, monkeypatch, capsys):
     project.write(PLUGIN, "plugins/doctored.py")
     monkeypatch.setenv("PYTHONPATH", str(project.path / "plugins"), prepend=":")
     monkeypatch.setenv("PYTEST_PLUGINS", "doctored")
-    monkeypatch.setattr("pytest_devperf.doctor.examination.Popen", forked.popen)
+    monkeypatch.setattr("pytest_devperf.cli.doctor.examination.Popen", forked.popen)
 
     def run(*options):
         code = main(["doctor", "--device=cpu", "--json=found.json", *options])

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from repositories import commit
 
-from pytest_devperf.files import landlock
+from pytest_devperf.runner import landlock
 
 ROOT = Path(__file__).parents[2]
 H100 = "--devperf-target=h100"
@@ -126,7 +126,7 @@ def leads(result):
 def test_on_the_virtual_gpu(gpu, name, needs):
     pytest.importorskip(needs)
     for file in ("conftest.py", name):
-        shutil.copy(ROOT / "tests/virtual" / file, gpu.path)
+        shutil.copy(ROOT / "tests/virtual_gpu" / file, gpu.path)
     result = gpu.run(H100, "--tb=short")
     assert result.ret == 0
     assert "passed over" not in result.text
@@ -631,3 +631,25 @@ def test_the_order_of_tests_changes_no_count(gpu, target, device, more):
         other = gpu.run(f"--devperf-target={target}", SEED=seed)
         assert (other.ret, set(other.verdicts)) == (0, {"pass"})
         assert seen(other) == seen(first)
+
+
+def test_both_work_from_a_plain_program(gpu):
+    program = """
+        import sys, torch
+        from pytest_devperf import virtual_gpu
+
+        virtual_gpu.install("h100")
+        x, graph = torch.randn(8192, 8192, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            x @ x
+
+        from pytest_devperf.counting import count
+
+        steps = []
+        step = count(lambda scale: (steps.append(scale), (x @ x).sum().item()), scale=2)
+        print(step.flops, step.syncs, steps, count(graph.replay).flops, "pytest" in sys.modules)
+        virtual_gpu.install("l4")
+    """
+    ended = gpu.pytester.runpython(gpu.write(program, "program.py", header=""))
+    assert ended.outlines == [f"{2 * 8192**3} 1 [2] {2 * 8192**3} False"]
+    assert "has a GPU in use already" in ended.errlines[-1]

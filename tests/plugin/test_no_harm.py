@@ -11,7 +11,7 @@ from processes import eventually, is_running
 from repositories import commit, git
 
 from pytest_devperf.cli import main
-from pytest_devperf.files import landlock
+from pytest_devperf.runner import landlock
 
 SETTINGS = """
     import shutil
@@ -173,7 +173,7 @@ def test_gits_variables_never_lead_a_command_to_the_users_repository(project, hi
         return {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
 
     before = state()
-    monkeypatch.setattr("pytest_devperf.locate.bisection.repository.Popen", forked.popen)
+    monkeypatch.setattr("pytest_devperf.cli.bisect.scratch_clone.Popen", forked.popen)
     places = {
         "DIR": home,
         "COMMON_DIR": home,
@@ -242,7 +242,7 @@ def test_nothing_is_taken_out_of_a_buffer_or_a_remembered_result(project):
     """)
     result = project.run("--devperf")
     assert result.ret == 0
-    assert result.cases[0]["measurement"]["description"]["observations"]["leak"]["figures"] == {
+    assert result.cases[0]["measurement"]["description"]["observations"]["metrics"]["leak"] == {
         "bytes": 0
     }
 

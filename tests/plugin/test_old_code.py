@@ -8,7 +8,7 @@ import pytest
 from repositories import commit, git
 
 from pytest_devperf.cli import main
-from pytest_devperf.files import landlock
+from pytest_devperf.runner import landlock
 
 pytestmark = pytest.mark.skipif(not landlock.version(), reason="old code runs only under Landlock")
 

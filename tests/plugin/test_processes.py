@@ -9,7 +9,7 @@ import pytest
 from processes import eventually, is_running
 
 from pytest_devperf.cli import main
-from pytest_devperf.workers import forks
+from pytest_devperf.runner.workers import forks
 
 LOGGED = """
     @pytest.mark.parametrize("index", range(2))
@@ -113,7 +113,7 @@ FORKED = """
 
     def test_it(devperf):
         if in_worker():
-            is_fork = "pytest_devperf.roles.worker.fork_server" in sys.modules
+            is_fork = "pytest_devperf.plugin.worker.fork_server" in sys.modules
             with open("seen", "a") as file:
                 place = id(X) ^ X.data_ptr()
                 print(is_fork, torch.rand(1).item(), numpy.random.rand(), place, file=file)

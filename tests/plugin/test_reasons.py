@@ -175,7 +175,7 @@ def test_a_profiler_that_lingers_never_runs_in_a_process_that_samples(project):
     project.write(
         """
         import virtual_machine
-        from pytest_devperf.cases.case import LocalCase
+        from pytest_devperf.timing.engine import TimedCase
         virtual_machine.VirtualCpu.profiler_lingers = True
 
         def noting(name, method):
@@ -186,7 +186,7 @@ def test_a_profiler_that_lingers_never_runs_in_a_process_that_samples(project):
             return noted
 
         for name in ("block", "breakdown"):
-            setattr(LocalCase, name, noting(name, getattr(LocalCase, name)))
+            setattr(TimedCase, name, noting(name, getattr(TimedCase, name)))
         """,
         "conftest.py",
     )

@@ -221,7 +221,7 @@ def test_the_example_library_is_right(project, pytestconfig):
 
 def test_every_operator_with_a_gradient_agrees_with_its_reference(project):
     project.write("""
-        from pytest_devperf.workloads.suites import SUITES
+        from pytest_devperf.ops.workloads.suites import SUITES
         PROBLEMS = list(SUITES["smoke"].problems(1 << 19))
 
         @pytest.mark.parametrize("p", PROBLEMS, ids=lambda problem: problem.operator)

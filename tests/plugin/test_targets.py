@@ -55,6 +55,13 @@ def test_a_target_times_nothing_and_starts_no_process(counted):
     assert counted.run(TARGET, PASSES=5).verdicts == ["improved"]
 
 
+def test_a_case_on_a_target_builds_no_stopwatch(counted, monkeypatch):
+    for part in ("Rotation", "Sampler"):
+        monkeypatch.setattr(f"pytest_devperf.timing.engine.{part}", None)
+    assert counted.run(TARGET, "--devperf-update").ret == 0
+    assert counted.run("--devperf").verdicts == ["error"]
+
+
 def test_small_costs_add_up_over_updates(counted):
     counted.run(TARGET, "--devperf-update", PASSES=50)
     verdicts = [counted.run(TARGET, "--devperf-update", PASSES=n).verdicts for n in (52, 54, 54)]

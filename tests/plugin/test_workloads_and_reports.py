@@ -1,6 +1,6 @@
 import json
 
-from pytest_devperf.files import schemas
+from pytest_devperf.records.files import schemas
 from pytest_devperf.reports.record import from_record, to_record
 
 ADD = {

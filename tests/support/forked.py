@@ -17,7 +17,7 @@ from types import ModuleType
 
 import pytest
 
-from pytest_devperf.workers import forks, process
+from pytest_devperf.runner.workers import forks, process
 
 # These plugins come with other test dependencies, and loading them would slow every pytest run.
 _UNUSED = "anyio", "huggingface_hub", "hypothesispytest", "rerunfailures"

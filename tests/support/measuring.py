@@ -10,7 +10,7 @@ from pytest_devperf.calls.conditions import Conditions
 from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.calls.prepared import Request
 from pytest_devperf.cases.callable_case import CallableCase
-from pytest_devperf.checks.selection import selected
+from pytest_devperf.verdicts.checks.selection import selected
 
 DEFAULT_CHECKS = selected(on_accelerator=False)
 

@@ -13,21 +13,20 @@ import random
 from synthetic import DESCRIPTION
 
 from pytest_devperf.calls.options import CaseOptions
-from pytest_devperf.gate.case_count import CaseCount
-from pytest_devperf.gate.case_run import CaseRun
-from pytest_devperf.gate.fresh import FreshProcesses
-from pytest_devperf.gate.gate import Gate
-from pytest_devperf.gate.old_code import OldCode
-from pytest_devperf.gate.recording import Recorder
-from pytest_devperf.gate.variants import Base, Variant
 from pytest_devperf.records.fingerprint import CODE, Fingerprint
-from pytest_devperf.records.limits import PeakBandwidth
 from pytest_devperf.records.origin import Origin
+from pytest_devperf.records.peaks import PeakBandwidth
 from pytest_devperf.records.readings import Block
-from pytest_devperf.settings import Settings
-from pytest_devperf.store.baselines import BaselineStore
-from pytest_devperf.workers import messages
-from pytest_devperf.workers.group import Recipe
+from pytest_devperf.runner.case_run import CaseCount, CaseRun
+from pytest_devperf.runner.confirming_runs import FreshProcesses
+from pytest_devperf.runner.gate import Gate
+from pytest_devperf.runner.recording import Recorder
+from pytest_devperf.runner.settings import Settings
+from pytest_devperf.runner.sources.old_code import OldCode
+from pytest_devperf.runner.sources.variants import Base, Variant
+from pytest_devperf.runner.workers import messages
+from pytest_devperf.runner.workers.group import Recipe
+from pytest_devperf.verdicts.baselines.store import BaselineStore
 
 CLASS = "cpu-made-up-1t"
 

@@ -5,10 +5,10 @@ import math
 import random
 
 from pytest_devperf.records.finding import Criteria, Finding
-from pytest_devperf.records.limits import PeakBandwidth
 from pytest_devperf.records.measurement import CaseInfo, Measurement, Signature
 from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.packing import PackedReadings
+from pytest_devperf.records.peaks import PeakBandwidth
 from pytest_devperf.records.readings import Block
 from pytest_devperf.records.result import Result
 from pytest_devperf.records.row import Work

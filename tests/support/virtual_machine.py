@@ -14,13 +14,12 @@ import sys
 import pytest
 
 from pytest_devperf import devices
-from pytest_devperf.cases import case
-from pytest_devperf.comm.group_device import GroupDevice
 from pytest_devperf.compat.torch_internals import timeline
 from pytest_devperf.devices.cpu import Cpu
 from pytest_devperf.devices.memory import CpuMemory
-from pytest_devperf.timing import limit
-from pytest_devperf.where import profiles
+from pytest_devperf.devices.ranks.group_device import GroupDevice
+from pytest_devperf.timing import engine, peaks
+from pytest_devperf.timing.profiles import breakdown
 
 
 class Clock:
@@ -46,7 +45,7 @@ def steady(x, microseconds=1000):
 
 
 def in_worker():
-    return "pytest_devperf.roles.worker.main" in sys.modules
+    return "pytest_devperf.plugin.worker.main" in sys.modules
 
 
 class SteadyMemory(CpuMemory):
@@ -103,8 +102,8 @@ def pytest_configure(config):
     # Here a batch of real calls takes a millisecond whatever its size, so a larger one is waste.
     patch = pytest.MonkeyPatch()
     patch.setattr(GroupDevice, "batch_seconds", Cpu.batch_seconds)
-    patch.setattr(limit, "SIDES", (64,))
-    patch.setattr(profiles, "timeline", counted_timeline)
+    patch.setattr(peaks, "SIDES", (64,))
+    patch.setattr(breakdown, "timeline", counted_timeline)
     if not os.environ.get("WHERE"):
-        patch.setattr(case, "breakdown_of", lambda *arguments: ())
+        patch.setattr(engine, "breakdown_of", lambda *arguments: ())
     config.add_cleanup(patch.undo)

@@ -12,7 +12,7 @@ import torch
 from ...compat.torch_internals import tree_leaves
 from ...errors import CaseError, InputError, WrongOutput, blaming, unknown
 from ...records.dtypes import PACKED_BITS, dtype_name, size_of
-from ..checks import TOLERANCES, Outcome, compare
+from ..comparison import TOLERANCES, Computed, compare
 from ..draw import Draw, torch_dtype
 from ..operator import Arguments, Operator
 from ..problem import Problem
@@ -163,7 +163,7 @@ def named_operator(
         )
         return read, written
 
-    def check(outcome: Outcome) -> None:
+    def check(outcome: Computed) -> None:
         sizes = sizes_of(outcome.problem)
         specs = tensors(sizes)[1]
         pairs = comparable(sizes, _paired(specs, outcome))
@@ -184,7 +184,7 @@ def named_operator(
     )
 
 
-def _paired(specs: Specs, outcome: Outcome) -> list[Pair]:
+def _paired(specs: Specs, outcome: Computed) -> list[Pair]:
     actuals = tree_leaves(outcome.actual)
     references = tree_leaves(outcome.expected)
     if len(actuals) != len(specs) or not all(map(torch.is_tensor, actuals)):

@@ -10,7 +10,7 @@ from ...records.measurement import Measurement
 from ...records.result import Result
 from ...records.run import Run
 from ...units import format_size, significant
-from .. import kernel_table, news, where
+from .. import extra_time, kernel_table, news
 from ..advice import next_steps
 from ..explanation import full_reason
 from ..leading import counts_line, further_figures, reference_of, times
@@ -79,8 +79,8 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "peak": format_size(peak) if peak else peak,
         "mean": news.rare_costs(result) or None,
         "checks": _checks(result),
-        "ranking": "\n".join(where.ranking(result)) or None,
-        "tree": where.tree(result),
+        "ranking": "\n".join(extra_time.ranking(result)) or None,
+        "tree": extra_time.tree(result),
         "samples": _samples(measurement),
         "baseSamples": _samples(result.other_side),
         **{name: details.get(name) for name in ("pipeline", "tuning", "ranks", "point")},

@@ -1,0 +1,226 @@
+"""Preparing a case on a target: its first call is repeated under the recorder, and never timed."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from .. import virtual_gpu
+from ..calls.call import Call
+from ..calls.compiled import compile_metrics
+from ..calls.conditions import Conditions
+from ..calls.drift import DriftCheck
+from ..calls.first_call import FirstCall, Repeater
+from ..calls.footprint import blocks_behind
+from ..calls.frames import frames_of
+from ..calls.options import CaseOptions
+from ..calls.prepared import Kind, Request
+from ..calls.remembered import remembered_result
+from ..calls.state.reach import Reach
+from ..compat.torch_internals import compile_stance, recompile_guard
+from ..devices import open_device, target_software
+from ..errors import as_repeat
+from ..records.breakdown import Breakdown
+from ..records.counts import Counts
+from ..records.measurement import CaseInfo
+from ..records.metrics import CompileMetrics, MemoryMetrics, Metrics, Observations, WorkMetrics
+from ..records.readings import Block
+from . import metrics
+from .description import with_counts, with_kernels
+from .kernels import kernel_metrics, kernels_of
+from .memory import MemoryReading
+from .repeats import CountedCall, CountedRepeats
+from .trace import Collective
+from .unseen_work import unseen_work
+
+_ALIKE = 0.02  # a next call whose cost is so close to the first's needs no metrics of its own
+
+
+@dataclass
+class CountedCase:
+    """A prepared case that has been counted, and has no samples."""
+
+    description: CaseInfo
+    one_call: Repeater
+    _drift: DriftCheck | None
+    _profile: Callable[[Repeater, str], None]
+    extra: dict[str, Any] = field(default_factory=dict)  # for `details`
+
+    def block(self) -> Block:
+        raise NotImplementedError("nothing is timed on a target")
+
+    def turn(self, core: int, batches: int) -> float:
+        raise NotImplementedError("nothing is timed on a target")
+
+    def details(self) -> dict[str, Any]:
+        drift = self._drift.verdict() if self._drift else ""
+        return self.extra | ({"drift": drift} if drift else {})
+
+    def breakdown(self) -> Breakdown:
+        return ()
+
+    def save_profile(self, path: str) -> None:
+        self._profile(self.one_call, path)
+
+
+def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Counts:
+    """For a plain program, which has no case."""
+    call = Call(fn, args, kwargs)
+    places = (each.device for each in Reach.of(call).tensors if not each.is_cpu)
+    place = next(places, torch.device("cpu"))
+    if virtual_gpu.is_installed():
+        virtual_gpu.refresh()
+        place = torch.device("cuda", 0)
+    device = open_device(str(place), torch.get_num_threads())
+    first = FirstCall(call, Conditions(device, CaseOptions()))
+    with first.repeatable():
+        return CountedRepeats(first, first.one_call).count(first.one_call(id)).counts
+
+
+@contextlib.contextmanager
+def counted_case(
+    first: FirstCall,
+    known: CaseInfo,
+    request: Request,
+    kind: Kind,
+    profile: Callable[[Repeater, str], None],
+) -> Iterator[CountedCase]:
+    """`known` is what the case says of itself, and `profile` saves a profiler's trace of it."""
+    conditions = first.conditions
+    with conditions.repeating(), first.repeatable():
+        if conditions.comm:
+            with as_repeat():
+                first.one_call()()  # DDP rebuilds its buckets in its second step
+        counter = _CaseCounter(first, request, kind)
+        cache = request.cache or conditions.options.cache
+        known = replace(known, signature=replace(known.signature, cache=cache))
+        with as_repeat():
+            description = counter.described(replace(known, software=target_software()))
+        yield CountedCase(description, first.one_call, counter.drift, profile)
+
+
+class _CaseCounter:
+    """Counts a call from the first state, and also the next one if that state moves on.
+
+    Only the next one finds a cache filled, or has an optimizer's state beside its activations.
+    """
+
+    def __init__(self, first: FirstCall, request: Request, kind: Kind) -> None:
+        self._first = first
+        self._conditions = first.conditions
+        self._request = request
+        self._kind = kind
+        self._repeats = CountedRepeats(first, first.one_call)
+        self._replaces_tensors = _replaces_tensors(first)
+        self._next: CountedCall | None = None
+        self.drift: DriftCheck | None = None
+        moves_on = first.state.changes.cells or self._replaces_tensors
+        if kind == "torch":  # one of torch's own operators keeps no state
+            self._repeats.summarize(first.one_call())
+        elif self._conditions.on_any_rank(moves_on):
+            with first.state.later_changes_undone():
+                self.drift = DriftCheck(first, first.one_call, self._repeats.summarize)
+                self._count_the_next()
+        else:
+            self.drift = DriftCheck(first, first.one_call, self._repeats.summarize)
+        assert self._repeats.first
+        self._counted = self._repeats.first
+
+    def _count_the_next(self) -> None:
+        first = self._first
+
+        def call() -> None:
+            first.finish(first.call.invoke())
+
+        # The state may be used up after one call, and then no other follows.
+        with contextlib.suppress(Exception), first.state.randomness.seeded(0):
+            first.call.prepare()
+            self._next = self._repeats.count(call)
+
+    def described(self, known: CaseInfo) -> CaseInfo:
+        memory = self._highest_memory()
+        summary = replace(
+            self._counted.summary, peak_bytes=memory.peak_bytes, timeline_mib=memory.timeline_mib
+        )
+        case = replace(known, trace=summary, memory=memory.use)
+        case = with_counts(case, self._first, self._counted, self._kind)
+        if "kernel" in self._request.checks:
+            traces = [call.trace for call in (self._counted, self._next) if call]
+            case = with_kernels(case, kernels_of(traces, self._request.winners))
+        case = replace(case, observations=Observations(self._metrics(case, memory)))
+        if self._kind == "torch":
+            return case
+        doubt = remembered_result(self._first, self._first.one_call, summary)
+        return replace(case, doubt=doubt or unseen_work(self._first, self._counted))
+
+    def _metrics(self, case: CaseInfo, memory: MemoryReading) -> Metrics:
+        checks = self._request.checks
+        trace = self._counted.trace
+        expected = self._request.expected
+        communicates = any(trace.of_kind(Collective)) or self._conditions.comm or expected.comm
+        return Metrics(
+            compile=self._compile_metrics() if "compile" in checks else None,
+            work=self._work_metrics() if "work" in checks else None,
+            comm=metrics.comm_metrics(trace) if "comm" in checks and communicates else None,
+            kernel=kernel_metrics(case.kernels, expected) if "kernel" in checks else None,
+            memory=self._memory_metrics(memory) if "memory" in checks else None,
+            syncs=metrics.sync_metrics(metrics.waits_in(trace)) if "syncs" in checks else None,
+        )
+
+    def _work_metrics(self) -> WorkMetrics:
+        draws = self._repeats.draws
+        work = metrics.work_metrics(self._counted.counts, draws)
+        if draws or not self._next:
+            return work
+        if math.isclose(self._next.counts.cost_us, work.cost_us, rel_tol=_ALIKE):
+            return work
+        return replace(work, next_call=metrics.work_metrics(self._next.counts))
+
+    def _memory_metrics(self, memory: MemoryReading) -> MemoryMetrics:
+        own = MemoryMetrics(memory.peak_bytes, heap_bytes=0)
+        if memory.use.capacity_bytes:
+            total = memory.use.before_bytes + memory.peak_bytes
+            own = replace(own, total_bytes=total, unreached_bytes=self._first.unreached_bytes)
+        return metrics.with_holdings(own, memory.use, self._repeats.draws)
+
+    def _highest_memory(self) -> MemoryReading:
+        """That of the call whose peak is higher, above what the first call found."""
+        early = self._counted.memory
+        if not (self._next and early.use.capacity_bytes):
+            return early
+        later = self._next.memory
+        start = early.use.before_bytes
+        peak = max(later.use.before_bytes + later.peak_bytes - start, 0)
+        if peak <= early.peak_bytes and not self._replaces_tensors:
+            return early
+        return later._replace(peak_bytes=peak, use=replace(later.use, before_bytes=start))
+
+    def _compile_metrics(self) -> CompileMetrics | None:
+        if not self._counted.trace.runs_compiled_code:
+            return CompileMetrics(graphs=0)
+        frames = frames_of(self._first.one_call())
+        return compile_metrics(frames, _unstable_guard(self._first)) if frames else None
+
+
+def _replaces_tensors(first: FirstCall) -> bool:
+    """A virtual GPU can't free those in a call from the first state, since we keep them."""
+    changes = first.state.changes
+    replaced = [cell.before for cell in (*changes.cells, *changes.gradients)]
+    return bool(blocks_behind(Reach({".": replaced}).tensors))
+
+
+def _unstable_guard(first: FirstCall) -> str:
+    """The guard of compiled code that fails once the call's state moves on, if one does."""
+    running = {cell.place for cell in first.state.changes.cells if not cell.is_consumed}
+    if not first.conditions.on_any_rank(running):
+        return ""
+    with compile_stance("fail_on_recompile"), first.state.later_changes_undone():
+        try:
+            first.one_call()()
+            first.one_call(running=running)()
+        except Exception as error:
+            return recompile_guard(error)
+    return ""

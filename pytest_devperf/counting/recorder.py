@@ -1,0 +1,278 @@
+"""Recording one call as a trace."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from .. import virtual_gpu
+from ..calls.frames import current_line, paths_of
+from ..calls.tensors import count_bytes
+from ..compat import torch_internals, torch_operators
+from ..compat.torch_operators import OperatorCall, schema_of, tensors_among
+from ..compat.triton_launches import TritonLaunch, watching_real_launches
+from ..devices.protocol import Device
+from ..gc_pause import gc_paused
+from . import operations
+from .allocations import ResultAllocations
+from .made_up_reads import MadeUpReads
+from .python_calls import PythonCounter
+from .trace import CallSite, Launch, Trace, TraceEvent, View, Wait
+from .waits import WaitModel
+
+_FUSED = "a fused kernel"
+_active = threading.local()
+
+
+class Recording(NamedTuple):
+    """A trace, and the little of a call that is no plain data or differs from run to run."""
+
+    trace: Trace
+    parameters: list[Tensor]  # those that it has used
+    seen_seconds: float  # spent in operators
+    unseen_seconds: float  # spent outside them
+
+
+def is_recording() -> bool:
+    """Only this thread's operators are seen, so work that could go to others should stay."""
+    return getattr(_active, "is_recording", False)
+
+
+def record(
+    work: Callable[[], object], device: Device, allocations: ResultAllocations | None = None
+) -> Recording:
+    recorder = _Recorder(device, allocations or ResultAllocations())
+    with gc_paused(), recorder.watching(sys._getframe()):
+        work()
+        recorder.pause()  # leaving the block calls Python too
+    return recorder.recording()
+
+
+class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
+    """torch's dispatcher, Python's profile hook and the virtual GPU all tell it of their events."""
+
+    def __init__(self, device: Device, allocations: ResultAllocations) -> None:
+        super().__init__()
+        self._device = device
+        self._now = device.now
+        self._events: list[TraceEvent] = []
+        self._allocations = allocations
+        self._waits = WaitModel(device, self.waited)
+        self._python = PythonCounter(self, self._events)
+        self._reads = MadeUpReads()
+        self._parameters: dict[int, Tensor] = {}
+        self._generated: dict[int, dict[str, Any]] = {}
+        self._cleanup = contextlib.ExitStack()
+        self._patches = contextlib.ExitStack()
+        self._stream: Callable[[], int] = int
+        self._launches = 0
+        self._seconds = 0.0
+        self._seen_seconds = 0.0
+        self._runs_compiled_code = False
+
+    @contextlib.contextmanager
+    def watching(self, caller: FrameType) -> Iterator[None]:
+        # The stance keeps torch from compiling the recorder's own functions.
+        with self._cleanup, self._patches, torch_internals.compile_stance("eager_on_recompile"):
+            self._patches.enter_context(self._waits.patched())
+            self._listen(caller)
+            self._python.paused = True
+            with self, self._python.following():
+                start = self._now()
+                self._python.paused = False
+                try:
+                    yield
+                finally:
+                    self._python.paused = True
+                self._seconds = self._now() - start
+        if self._runs_compiled_code and not torch_operators.SEES_COMPILED_CODE:
+            raise RuntimeError("this torch runs compiled code eagerly while it is watched")
+
+    def pause(self) -> None:
+        self._python.paused = True
+
+    def _listen(self, caller: FrameType) -> None:
+        self._cleanup.callback(setattr, _active, "is_recording", is_recording())
+        _active.is_recording = True
+        self._cleanup.callback(self._reads.stop)
+        self._reads.start(caller)
+        self._cleanup.callback(self._allocations.stop)
+        self._allocations.start(self._events)
+        if self._device.is_virtual:
+            self._cleanup.enter_context(virtual_gpu.listening(self))
+            self._stream = virtual_gpu.current_stream_id
+        elif self._device.device.type == "cuda":
+            self._cleanup.enter_context(watching_real_launches(self.launched))
+
+    def recording(self) -> Recording:
+        trace = Trace(
+            self._events,
+            module_paths=paths_of(self._python.modules.values()),
+            residents=self._allocations.residents,
+            made_up_reads=tuple(self._reads.steering),
+            guessed_lines=tuple(self._reads.deciding),
+            runs_compiled_code=self._runs_compiled_code,
+        )
+        parameters = list(self._parameters.values())
+        return Recording(trace, parameters, self._seen_seconds, self._seconds - self._seen_seconds)
+
+    def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        python = self._python
+        was_paused = python.paused
+        python.paused = True
+        try:
+            schema = schema_of(operator)
+            if schema.name != "_local_scalar_dense" and not schema.is_view:
+                self._reads.note_more_work()
+            site = python.operators_site()
+            tensors = tensors_among([args, list(kwargs.values())])
+            self._allocations.before_operator(site, tensors)
+            opened = self.opened(operator, tensors, args, kwargs)
+            if opened:
+                return self._run_opened(operator, opened, site, tensors, args, kwargs)
+            self._waits.before(schema.name, tensors, args, kwargs)
+            start = self._now()
+            result = operator(*args, **kwargs)
+            self._seen_seconds += self._now() - start
+            call = OperatorCall(operator, args, kwargs, result, tensors, tensors_among(result))
+            self._waits.after(tensors, call.results)
+            self._add(call, site)
+            return result
+        finally:
+            python.paused = was_paused
+
+    def _run_opened(
+        self,
+        operator: Any,
+        run: Callable[[], Any],
+        site: CallSite,
+        tensors: list[Tensor],
+        args: Any,
+        kwargs: Any,
+    ) -> Any:
+        """A custom operator that calls no other has a kernel of its own, and counts as one."""
+        schema = schema_of(operator)
+        launches = self._launches
+        self._python.paused = not schema.is_custom
+        start = self._now()
+        result = run()
+        self._python.paused = True
+        if schema.may_have_own_kernel and self._launches == launches:
+            self._seen_seconds += self._now() - start
+            call = OperatorCall(operator, args, kwargs, result, tensors, tensors_among(result))
+            self._note_results(call, site)
+            self._add_launch(call, site)
+        return result
+
+    def _add(self, call: OperatorCall, site: CallSite) -> None:
+        used = (each for each in call.tensors if type(each) is nn.Parameter)
+        self._parameters.update((id(each), each) for each in used)
+        is_alias = call.is_alias
+        if not is_alias:
+            self._note_results(call, site)
+        if is_alias or call.moves_no_data:
+            self._events.append(View(site, call.schema.full_name))
+        else:
+            self._add_launch(call, site)
+
+    def _add_launch(self, call: OperatorCall, site: CallSite) -> None:
+        self._launches += 1
+        for event in operations.events_of(call, site, self._stream()):
+            if isinstance(event, Launch):
+                event.called_as = self._python.called_operator
+            self._events.append(event)
+
+    def _note_results(self, call: OperatorCall, site: CallSite) -> None:
+        schema = call.schema
+        # torch.tensor() fills its result before the dispatcher sees it.
+        are_new = schema.returns_new or schema.name == "lift_fresh"
+        if schema.namespace != "c10d":  # these return their arguments, and don't declare it
+            name = self._python.called_operator or schema.full_name
+            self._allocations.after_operator(site, name, call.results, are_new)
+
+    def waited(self, operator: str) -> None:
+        self._events.append(Wait(CallSite(self._python.site.module, current_line()), operator))
+
+    def read_made_up(self, is_guessed: bool) -> None:
+        self._reads.note_read(is_guessed)
+
+    def guessed_size(self) -> None:
+        self._reads.note_guessed_size()
+
+    def launched(self, launch: TritonLaunch) -> None:
+        self._reads.note_more_work()
+        self._launches += 1
+        site = self._python.operators_site()
+        self._events.append(operations.triton_event(launch, site, self._stream()))
+
+    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch]) -> None:
+        site = self._python.site
+        stream = self._stream()
+        for each in captured:
+            if isinstance(each, TritonLaunch):
+                events = [operations.triton_event(each, site, stream)]
+            else:
+                events = list(operations.events_of(each, site, stream))  # type: ignore[arg-type]
+            events[0].is_replayed = True
+            self._launches += 1
+            self._events += events
+
+    def enter_users_code(self) -> None:
+        self._reads.note_more_work()
+
+    def leave_backward(self) -> None:
+        self._python.paused = True
+        self._allocations.after_backward()
+        self._python.paused = False
+
+    def enter_compiled(self) -> None:
+        """Its guards would notice the functions that the wait model replaces."""
+        self._patches.close()
+        self._runs_compiled_code = True
+
+    def leave_compiled(self) -> None:
+        self._patches.enter_context(self._waits.patched())
+
+    def call_builtin(self, builtin: Any, is_compiled: bool) -> None:
+        self._waits.note_builtin(builtin, is_compiled)
+
+    def enter_generated(self, space: dict[str, Any]) -> None:
+        """Inductor's kernels and allocations go past the dispatcher, so they are wrapped."""
+        if id(space) in self._generated:
+            return
+        self._generated[id(space)] = space
+        wrappers = {name: self._fused(space[name]) for name in torch_operators.fused_kernels(space)}
+        allocator = torch_operators.GENERATED_ALLOCATOR
+        if allocator in space:
+            wrappers[allocator] = self._allocating(space[allocator])
+        self._cleanup.callback(space.update, {name: space[name] for name in wrappers})
+        space.update(wrappers)
+
+    def _fused(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def recorded(*args: Any) -> Any:
+            self._python.paused = True
+            start = self._now()
+            try:
+                size = count_bytes(tensors_among(args))
+                self._launches += 1
+                self._events.append(Launch(self._python.site, _FUSED, size, is_on_host=True))
+                return kernel(*args)
+            finally:
+                self._seen_seconds += self._now() - start
+                self._python.paused = False
+
+        return recorded
+
+    def _allocating(self, allocate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        def recorded(*args: Any) -> Tensor:
+            tensor = allocate(*args)
+            self._python.paused = True
+            self._allocations.after_operator(self._python.site, _FUSED, [tensor], are_new=True)
+            self._python.paused = False
+            return tensor
+
+        return recorded

@@ -1,0 +1,114 @@
+"""Counted repeats of a case's first call. A timed run has them too, as evidence."""
+
+import functools
+from collections.abc import Callable
+
+from .. import virtual_gpu
+from ..calls.first_call import FirstCall, Repeater
+from ..calls.state.reach import Reach
+from ..devices.protocol import Device
+from ..errors import CaseError, first_line, is_out_of_memory
+from ..records.counts import Counts
+from ..records.measurement import CallSummary
+from . import prices
+from .allocations import VirtualAllocations
+from .counts import counts_of, operators_of
+from .memory import MemoryReading, memory_of
+from .recorder import Recording, record
+
+_LEAST_DRAWS = 4  # that many equal counts show that the random numbers don't size anything
+_MOST_DRAWS = 32  # the mean of a metric that varies by half is then known within a tenth
+
+
+class CountedCall:
+    """One recorded call, with what the readers make of its trace."""
+
+    def __init__(self, recording: Recording, device: Device) -> None:
+        self.recording = recording
+        self.trace = recording.trace
+        self._target = virtual_gpu.target() if device.is_virtual else None
+        self.prices = prices.prices_of(self._target, device.device.type)
+
+    @functools.cached_property
+    def counts(self) -> Counts:
+        return counts_of(self.trace, self.prices)
+
+    @functools.cached_property
+    def memory(self) -> MemoryReading:
+        return memory_of(self.trace, self._target)
+
+    @property
+    def summary(self) -> CallSummary:
+        memory = self.memory
+        operators = operators_of(self.trace)
+        return CallSummary(
+            operators, memory.allocated_bytes, memory.peak_bytes, None, memory.timeline_mib
+        )
+
+
+class CountedRepeats:
+    """`obstacle` says why there are none: some tensor types and backends can't be watched."""
+
+    def __init__(self, first: FirstCall, one_call: Repeater) -> None:
+        self._first = first
+        self._one_call = one_call
+        self._conditions = first.conditions
+        self._taken: CountedCall | None = None
+        self.obstacle = ""
+
+    def summarize(self, work: Callable[[], object]) -> CallSummary:
+        """Count a repeat that must not fail. The first such one becomes `first`."""
+        counted = self._count_if_possible(work, is_vital=True)
+        if not counted:
+            raise CaseError(f"it can't be counted: {self.obstacle}. Gate it in a timed run")
+        self._taken = self._taken or counted
+        return counted.summary
+
+    @functools.cached_property
+    def first(self) -> CountedCall | None:
+        return self._taken or self.seeded(0)
+
+    @functools.cached_property
+    def draws(self) -> list[CountedCall]:
+        """Many calls with fixed seeds if random numbers decide how much one does, or else none."""
+        on_any_rank = self._conditions.on_any_rank
+        moved = self._first.moved_generators
+        counted = self.first if on_any_rank(moved) else None
+        if not counted:
+            return []
+        # A tensor's values can only steer the code through a sync.
+        if not on_any_rank("host" in moved or ("tensors" in moved and counted.counts.syncs)):
+            return []
+        draws = [counted]
+        for seed in range(1, _MOST_DRAWS):
+            draws.append(self.seeded(seed) or counted)
+            outcomes = {(each.counts.cost_us, each.memory.peak_bytes) for each in draws}
+            if len(draws) == _LEAST_DRAWS and not on_any_rank(len(outcomes) > 1):
+                return []
+        return draws
+
+    def seeded(self, seed: int) -> CountedCall | None:
+        work = self._one_call(id)
+        with self._first.state.randomness.seeded(seed):
+            return self._count_if_possible(work, is_vital=bool(self._conditions.comm))
+
+    def count(self, work: Callable[[], object]) -> CountedCall:
+        device = self._conditions.device
+        allocations = None
+        if device.is_virtual:
+            reach = Reach.of(self._first.call)
+            allocations = VirtualAllocations(reach, self._first.unreached_bytes)
+            del reach  # or the tensors that the call replaces wouldn't be freed
+        return CountedCall(record(work, device, allocations), device)
+
+    def _count_if_possible(self, work: Callable[[], object], is_vital: bool) -> CountedCall | None:
+        try:
+            return self.count(work)
+        except Exception as error:
+            # An older torch runs compiled code eagerly here, which may not fit where it does.
+            if isinstance(error, CaseError) or (is_vital and is_out_of_memory(error)):
+                raise
+            self.obstacle = f"watching its operators raised {first_line(error)}"
+            return None
+        finally:
+            self._conditions.device.synchronize()

@@ -1,0 +1,64 @@
+"""Why a case can't be judged by its counts, if it can't."""
+
+from ..calls.first_call import FirstCall
+from ..units import listed
+from .counts import unpriced_costs
+from .repeats import CountedCall
+from .trace import Launch
+
+_CONFIRMATIONS = 5  # a pause of the machine doesn't hit so many calls in a row
+# What the host may spend on each of these outside of operators, even on a slow machine.
+_SECONDS_PER_CALL = 50e-6
+_SECONDS_PER_PYTHON_CALL = 2e-6
+_SECONDS_PER_OPERATOR = 20e-6
+_SECONDS_PER_VIRTUAL_OPERATOR = 200e-6
+_SECONDS_PER_COMPILED_LAUNCH = 5e-3
+
+_UNSEEN = (
+    "most of its work is where no count sees it: in native code, in other threads, or waiting; "
+    'gate it in a timed run, or leave its work ungated with checks="no-work"'
+)
+_UNPRICED = (
+    "most of its work is in {}, whose kernel no count sees into; give the operator a formula with "
+    "torch.utils.flop_counter.register_flop_formula, or gate it in a timed run"
+)
+_GUESSED = (
+    "made-up values decide how much work it does, at {}; take that decision out of the call, or "
+    "make it from a small tensor with real values"
+)
+
+
+def unseen_work(first: FirstCall, counted: CountedCall) -> str:
+    """The cause and the cure. It is empty for a case that can be judged."""
+    guessed = [*first.conditions.guessed_sizes(), *map(str, counted.trace.guessed_lines)]
+    if guessed:
+        return _GUESSED.format(listed(list(dict.fromkeys(guessed)), 2))
+    unpriced = unpriced_costs(counted.trace, counted.prices)
+    if 2 * sum(unpriced.values()) > counted.counts.cost_us:
+        return _UNPRICED.format(max(unpriced, key=unpriced.__getitem__))
+    # Ranks wait for each other, and the `comm` check judges that.
+    if first.conditions.comm or not _is_mostly_unseen(first, counted):
+        return ""
+    return _UNSEEN
+
+
+def _is_mostly_unseen(first: FirstCall, counted: CountedCall) -> bool:
+    """Whether every call spends more time outside of torch's operators than all else explains."""
+    device = first.conditions.device
+    counts = counted.counts
+    seen = counted.recording.seen_seconds
+    per_operator = _SECONDS_PER_VIRTUAL_OPERATOR if device.is_virtual else _SECONDS_PER_OPERATOR
+    compiled = sum(bool(launch.builds) for launch in counted.trace.of_kind(Launch))
+    explained = _SECONDS_PER_CALL + counts.python_calls * _SECONDS_PER_PYTHON_CALL
+    explained += (counts.operators + counts.views) * per_operator
+    explained += (compiled + counted.trace.runs_compiled_code) * _SECONDS_PER_COMPILED_LAUNCH
+    allowed = max(explained + seen, counts.cost_us / 1e6)
+    if counted.recording.unseen_seconds <= allowed:
+        return False
+    for _ in range(_CONFIRMATIONS):  # without the recorder, which takes time itself
+        work = first.one_call()
+        start = device.now()
+        work()
+        if device.now() - start - seen <= allowed:
+            return False
+    return True

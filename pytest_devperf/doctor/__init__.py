@@ -1,1 +1,0 @@
-"""`devperf doctor`: whether the gate works on this machine, and how sharp it can be."""

@@ -1,1 +1,0 @@
-"""Counting what a call does, with no stopwatch. docs/counts.md has the rules."""

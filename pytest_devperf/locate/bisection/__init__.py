@@ -1,1 +1,0 @@
-"""Finding the commit at which a case became slower."""

@@ -1,1 +1,0 @@
-"""The instruments with which checks look at a case, beside timing it."""

@@ -1,0 +1,1 @@
+"""Passing over a test's asserts on the values that a virtual GPU has made up."""

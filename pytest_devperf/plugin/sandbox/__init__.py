@@ -1,0 +1,1 @@
+"""The throwaway copy of a project in which a GPU target runs."""

@@ -1,1 +1,0 @@
-"""What a pytest process does when another one directs it: as a worker, or as a rank."""

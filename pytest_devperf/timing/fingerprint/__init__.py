@@ -1,0 +1,1 @@
+"""Finding what a case's speed depends on, apart from the machine."""

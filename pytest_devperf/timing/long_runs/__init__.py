@@ -1,0 +1,1 @@
+"""Many calls in a row whose state runs on, which show rare costs and leaks."""

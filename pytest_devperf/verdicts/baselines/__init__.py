@@ -1,0 +1,1 @@
+"""The baselines that users commit, and what an update writes to them."""

@@ -1,0 +1,30 @@
+"""Which checks a selection turns on."""
+
+from ...records.selection import CHECK_NAMES, Selection
+from . import CHECKS
+
+FLOORS = {check.name: check.floor for check in CHECKS if check.floor}
+
+
+def selected(
+    *selections: Selection, on_accelerator: bool, on_target: bool = False
+) -> tuple[str, ...]:
+    """A later selection replaces an earlier one, unless it only turns checks off."""
+    here = "accelerator" if on_accelerator else "cpu"
+    if on_target:
+        here = "target"
+    default = {check.name for check in CHECKS if check.default in ("always", here)}
+    counted = {check.name for check in CHECKS if check.is_counted}
+    by_keyword = {check.name for check in CHECKS if check.default == "by keyword"}
+    groups = {"default": default, "all": set(CHECK_NAMES)}
+    on = default | by_keyword
+    for words in selections:
+        named = [word for word in words if not word.startswith("no-")]
+        if named:
+            on = by_keyword.union(*(groups.get(word, {word}) for word in named))
+            if on_target and on - counted - by_keyword:
+                on.add("work")  # it stands in for the checks that need a clock
+        on -= {word.removeprefix("no-") for word in words if word not in named}
+    if on_target:
+        on &= counted
+    return tuple(name for name in CHECK_NAMES if name in on)

@@ -1,0 +1,1 @@
+"""Putting a regression into words: its cause, and the call site to look at."""

@@ -1,0 +1,86 @@
+"""Process groups in which this process is rank 0, and every other rank holds what it holds."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..compat.torch_operators import tensors_among
+from . import values
+from .registry import register
+
+dist: Any = torch.distributed
+_BACKEND = "fake"
+
+
+def adapt_distributed() -> None:
+    """A test's own groups are virtual too, whichever backend it names."""
+    from torch.testing._internal.distributed import fake_pg  # noqa: F401 - it adds the backend
+
+    c10d: Any = dist.distributed_c10d
+    make_group = c10d._new_process_group_helper
+
+    def new_group(size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
+        kwargs["device_id"] = None
+        return make_group(size, rank, ranks, c10d.Backend(_BACKEND), *args, **kwargs)
+
+    c10d._new_process_group_helper = new_group
+    c10d._NCCL_AVAILABLE = True
+    vars(c10d).setdefault("ProcessGroupNCCL", type("ProcessGroupNCCL", (), {}))  # none is made
+    c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
+    c10d.Backend.default_device_backend_map["cuda"] = _BACKEND
+    for name, collective in _COLLECTIVES.items():
+        if hasattr(torch.ops.c10d, name):
+            overload = getattr(torch.ops.c10d, name).default
+            for key in ("CUDA", "CPU"):
+                register(f"c10d::{name}", functools.partial(_run, overload, collective), key)
+
+
+def join(size: int) -> None:
+    """Make the default process group."""
+    dist.init_process_group(_BACKEND, store=dist.HashStore(), rank=0, world_size=size)
+
+
+def _run(overload: Any, collective: Callable[..., Any], *args: Any) -> Any:
+    buffers = [each for each in args if isinstance(each, Tensor | list)]
+    outputs = tensors_among(buffers[0])
+    inputs = tensors_among(buffers[1]) if len(buffers) > 1 else []
+    collective(outputs, inputs)
+    done: Any = torch.futures.Future()
+    done.set_result(outputs)
+    work = torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
+    return (buffers[0], work) if len(overload._schema.returns) > 1 else work
+
+
+def _keep(outputs: list[Tensor], inputs: list[Tensor]) -> None:
+    """Rank 0's own values stay, or it only sends."""
+
+
+def _receive(outputs: list[Tensor], inputs: list[Tensor]) -> None:
+    for output in outputs:
+        if output.is_cuda:
+            values.mark_unknown(output)
+
+
+def _exchange(outputs: list[Tensor], inputs: list[Tensor]) -> None:
+    """Each output is filled with copies of an input, or with its start."""
+    for place, output in enumerate(outputs):
+        if not inputs or not output.is_contiguous():
+            continue
+        source = inputs[place * len(inputs) // len(outputs)].reshape(-1)[: output.numel()]
+        if len(source) and output.numel() % len(source) == 0:
+            output.view(-1, len(source)).copy_(source)
+    _receive(outputs, inputs)
+
+
+_COLLECTIVES: dict[str, Callable[[list[Tensor], list[Tensor]], None]] = {
+    **dict.fromkeys(("broadcast_", "send", "barrier"), _keep),
+    **dict.fromkeys(("allreduce_", "allreduce_coalesced_", "reduce_"), _receive),
+    **dict.fromkeys(("recv_", "recv_any_source_"), _receive),
+    **dict.fromkeys(("allgather_", "_allgather_base_", "gather_", "scatter_"), _exchange),
+    **dict.fromkeys(("allgather_coalesced_", "allgather_into_tensor_coalesced_"), _exchange),
+    **dict.fromkeys(("reduce_scatter_", "_reduce_scatter_base_"), _exchange),
+    **dict.fromkeys(("reduce_scatter_tensor_coalesced_", "alltoall_", "alltoall_base_"), _exchange),
+}

@@ -1,0 +1,60 @@
+"""`torch.cuda`'s streams and events, on those that torch has for any accelerator."""
+
+from typing import Any
+
+import torch
+
+
+class VirtualEvent(torch.Event):
+    cuda_event = 0
+
+    def __new__(cls, enable_timing: bool = False, *args: Any, **kwargs: Any) -> "VirtualEvent":
+        return super().__new__(cls, "cuda", enable_timing=enable_timing)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` has taken the arguments."""
+
+    def elapsed_time(self, end_event: Any) -> float:
+        """It is made up. Zero would make a rate infinite."""
+        return 1.0
+
+
+class VirtualStream(torch.Stream):
+    priority = 0
+
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> "VirtualStream":
+        if identity:
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, "cuda")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` has taken the arguments."""
+
+    @property
+    def cuda_stream(self) -> int:
+        return self.stream_id
+
+    def record_event(self, event: Any = None) -> Any:
+        event = event or VirtualEvent()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Any) -> None:
+        event.wait(self)
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
+
+def current_identity(device: int = 0) -> tuple[int, int, int]:
+    stream = torch._C._accelerator_getStream(0)
+    return stream.stream_id, stream.device_index, stream.device_type
+
+
+def default_identity(device: int = 0) -> tuple[int, int, int]:
+    return 0, *current_identity()[1:]
+
+
+def make_current(**identity: int) -> None:
+    torch._C._accelerator_setStream(torch.Stream(**identity))

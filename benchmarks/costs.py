@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_devperf.calls.global_state import threads_set
 from pytest_devperf.devices import open_device
-from pytest_devperf.timing.peaks import memory_limit
+from pytest_devperf.timing.peaks import memory_peak
 
 from .runs import cases, pytest
 
@@ -42,7 +42,7 @@ def limit(folder):
     ours, theirs = [], []
     for _ in range(7):
         with threads_set(1):
-            ours.append(memory_limit(open_device("cpu", 1)).gbps)
+            ours.append(memory_peak(open_device("cpu", 1)).gbps)
         theirs.append(float(subprocess.check_output(folder / "stream")))
     ours, theirs = statistics.median(ours), statistics.median(theirs)
     yield f"the limit is {ours:.1f} GB/s, {ours / theirs:.3f} of a C loop's {theirs:.1f}"

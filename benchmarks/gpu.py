@@ -13,7 +13,7 @@ from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.calls.prepared import Request
 from pytest_devperf.cases.callable_case import CallableCase
 from pytest_devperf.devices import open_device
-from pytest_devperf.timing.peaks import memory_limit
+from pytest_devperf.timing.peaks import memory_peak
 
 from .hardware import SKIPPED
 
@@ -65,7 +65,7 @@ def limit():
         source, target = torch.ones(2, 1 << power, dtype=torch.uint8, device="cuda")
         milliseconds = do_bench(partial(target.copy_, source), rep=20, return_mode="min")
         rates.append(2 * source.nbytes / milliseconds / 1e6)
-    ours = memory_limit(open_device("cuda:0", 1)).gbps
+    ours = memory_peak(open_device("cuda:0", 1)).gbps
     yield f"the limit is {ours:.0f} GB/s, {ours / max(rates):.3f} of torch's best copy"
 
 

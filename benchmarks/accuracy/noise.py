@@ -19,13 +19,13 @@ def noise_table(runs):
     for index, (name, *_) in enumerate(runs[0]["cases"]):
         own = [results[index] for results in quiet]
         estimates = _against_each_other(own, own)
-        losses = np.array([estimate.losses for estimate in estimates])
+        losses = np.array([estimate.slowdowns for estimate in estimates])
         variance = losses.var(axis=1, ddof=1).mean()
         # A loss holds two runs, each with the mean of its processes.
         by_run = (losses.mean(axis=1) ** 2).mean() / 2 - variance / losses.shape[1]
         deviations += list((losses - losses.mean(axis=1, keepdims=True)).ravel() / variance**0.5)
         disturbed = _against_each_other(own, [results[index] for results in busy])
-        corrected = statistics.fmean(estimate.loss for estimate in disturbed)
+        corrected = statistics.fmean(estimate.slowdown for estimate in disturbed)
         raw = corrected + statistics.fmean(estimate.correction for estimate in disturbed)
         sds = f"{_raw_sd(own):.1%}; {variance**0.5:.1%} | {max(by_run, 0) ** 0.5:.1%}"
         yield f"| {name} | {sds} | {raw:+.1%}; {corrected:+.1%} |"

@@ -22,7 +22,7 @@ _SAME_SHARE = 0.02  # and so do sizes that depend on the data
 # look for one among this many.
 _CHEAP_TRIES = 100
 _SLOW_TRIES = 10  # fewer, where each takes long
-_FEW_COMPILES = 4  # a trial of set-up, or a shape that turns dynamic, causes one each
+_FEW_COMPILES = 4  # trying lazy initialization, or a shape that turns dynamic, causes one each
 _FIX = (
     "Give each call the same input: pass data and not an iterator, keep state in an argument or "
     "an attribute, or reset it in devperf.configure(setup=...)"

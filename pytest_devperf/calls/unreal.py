@@ -1,4 +1,4 @@
-"""Refusing a call that does none of its work on a device, since its figures would mean nothing."""
+"""Refusing a call that does none of its work on a device, since its metrics would mean nothing."""
 
 import contextlib
 from collections.abc import Iterable, Iterator

@@ -75,7 +75,7 @@ def _pooled(runs: list[Run], text: str, store: BaselineStore) -> tuple[list[Resu
         alike = (r.measurement for r in results if r.recordable and r.code == latest.code)
         for measurement in alike:
             if measurement and measurement.description.signature == signature:
-                # A copy of a record must not count as a further process.
+                # A copy of a record must not count as another process.
                 readings += [new for new in measurement.readings if new not in readings]
         stored = store.entries(device_class).get(key)
         baseline = (

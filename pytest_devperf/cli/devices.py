@@ -42,15 +42,15 @@ def _described(name: str, threads: int) -> dict[str, Any]:
     from ..calls.global_state import threads_set
     from ..devices import device_class, open_device
     from ..devices.published import published_peak
-    from ..timing.peaks import host_link_limit, memory_limit
+    from ..timing.peaks import host_link_peak, memory_peak
 
     device = open_device(name, threads)
     gbps, source = published_peak(device.name) or (None, None)
     described = {"device": name, "device_class": device_class(device)}
     with threads_set(threads), device.selected():
-        described |= encode(device.properties()) | {"memory_limit_gbps": memory_limit(device).gbps}
+        described |= encode(device.properties()) | {"memory_limit_gbps": memory_peak(device).gbps}
         published = {"published_gbps": gbps, "published_by": source}
-        return {**described, **published, "host_link_gbps": host_link_limit(device).gbps}
+        return {**described, **published, "host_link_gbps": host_link_peak(device).gbps}
 
 
 def _table(device: dict[str, Any]) -> str:

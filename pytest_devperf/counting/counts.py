@@ -4,7 +4,7 @@ import collections
 import zlib
 from dataclasses import dataclass, field
 
-from ..records.counts import Counts, Site, Traffic
+from ..records.counts import CallSiteCounts, Counts, Traffic
 from ..records.source import Line
 from ..units import significant
 from .prices import Prices
@@ -146,10 +146,10 @@ def _traffic(trace: Trace) -> dict[str, Traffic]:
     return {kind: Traffic(len(own), sum(own)) for kind, own in sorted(sizes.items())}
 
 
-def _site(module: str, line: Line, sums: _Sums) -> Site:
+def _site(module: str, line: Line, sums: _Sums) -> CallSiteCounts:
     is_mostly_python = sums.python_us >= sum(sums.costs.values())
     operator, shape = ("", ()) if is_mostly_python else _costliest(sums)
-    return Site(
+    return CallSiteCounts(
         module=module,
         line=str(line),
         operator=operator,

@@ -8,6 +8,6 @@ MEASURED_AGAIN = "measured again, because its first spread was too wide"
 ONLY_VIEWS = "it returns views of its inputs, so it moves none of the bytes in its row"
 CHEAP_WRITES = (
     "utilization is over 100% with a cold cache. Writes in place, or to memory that stays cached, "
-    "cost less than the limit's do"
+    "cost less than those of the peak do"
 )
 ALL = NO_BYTES, WARM, OWN_THREADS, WITH_LAUNCHES, MEASURED_AGAIN, ONLY_VIEWS, CHEAP_WRITES

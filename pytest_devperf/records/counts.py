@@ -12,7 +12,7 @@ class Traffic:
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class CallSiteCounts:
     """What one line does in one module."""
 
     module: str  # its path from the outermost one, with `*` for an index
@@ -41,6 +41,6 @@ class Counts:
     views: int = 0  # and allocations, which move no data either
     comparisons: int = 0  # in sorting and searching
     flops_by_dtype: dict[str, int] = field(default_factory=dict)
-    sites: tuple[Site, ...] = ()
+    sites: tuple[CallSiteCounts, ...] = ()
     cost_by_count: dict[str, float] = field(default_factory=dict)
     made_up_reads: tuple[str, ...] = ()  # the lines at which made-up values may have steered it

@@ -177,7 +177,7 @@ class Measurement:
 
     @property
     def varying_checks(self) -> tuple[str, ...]:
-        """Those for which each further process looks again."""
+        """Those for which each confirming run looks again."""
         return self.description.observations.varying
 
     @property

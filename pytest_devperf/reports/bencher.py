@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..records.result import Result
 from ..records.run import Run
 from ..units import shortened, significant
-from .flat_metrics import figures, quartiles
+from .flat_metrics import flat_metrics, quartiles
 
 _LONGEST_NAME = 1000  # Bencher takes 1,024 characters, and a hash follows
 
@@ -23,7 +23,7 @@ def _measures(result: Result) -> dict[str, dict[str, float]]:
         measures = {"latency": {"value": median, "lower_value": low, "upper_value": high}}
     else:
         measures = {"cost": {"value": result.costs_us[0] or 0}}
-    utilization = figures(result)["utilization_pct"]
+    utilization = flat_metrics(result)["utilization_pct"]
     if utilization:
         measures["bandwidth-utilization"] = {"value": utilization}
     peak = result.peak_memory_bytes

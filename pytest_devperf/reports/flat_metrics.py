@@ -1,4 +1,4 @@
-"""A case's figures as flat values, for spreadsheets, dashboards and JUnit XML."""
+"""A case's metrics as flat values, for spreadsheets, dashboards and JUnit XML."""
 
 import statistics
 
@@ -6,7 +6,7 @@ from ..records.result import Result
 from ..units import significant
 
 
-def figures(result: Result) -> dict[str, float | None]:
+def flat_metrics(result: Result) -> dict[str, float | None]:
     """Those of its speed. Every key is always there, and what wasn't measured is None."""
     seconds = result.timed.seconds if result.timed else None
     gbps = result.work.gbps(seconds) if seconds else None
@@ -27,7 +27,7 @@ def figures(result: Result) -> dict[str, float | None]:
     return {name: significant(value) if value else value for name, value in values.items()}
 
 
-def check_figures(result: Result) -> dict[str, float | str | None]:
+def check_metrics(result: Result) -> dict[str, float | str | None]:
     """Those of the checks beside the time."""
     mean = significant(result.timed.mean_seconds * 1e6) if result.timed else None
     return {
@@ -37,12 +37,12 @@ def check_figures(result: Result) -> dict[str, float | str | None]:
     }
 
 
-def count_figures(result: Result) -> dict[str, float | None]:
+def count_metrics(result: Result) -> dict[str, float | None]:
     names = "operators", "bytes", "flops", "syncs", "python_calls", "cost_us"
     return {f"counted_{name}": getattr(result.counts, name, None) for name in names}
 
 
-def roof_figures(result: Result) -> dict[str, float | str | None]:
+def roofline_metrics(result: Result) -> dict[str, float | str | None]:
     share = result.compute_utilization_pct
     return {
         "bound": result.bound,

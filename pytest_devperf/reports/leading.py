@@ -1,4 +1,4 @@
-"""The figures that a case leads with."""
+"""The metrics that a case leads with."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from ..units import counted, format_count, format_seconds, format_size
 
 
 class Columns:
-    """The figures that a table of these cases shows. A column that would be empty is left out."""
+    """The metrics that a table of these cases shows. A column that would be empty is left out."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         is_timed = any(result.timed for result in results)
@@ -49,7 +49,7 @@ def utilization(result: Result) -> str:
     return f"{_percent(share)} of {result.limit.gbps:.4g} GB/s" if share else ""
 
 
-def further_figures(result: Result) -> Iterator[str]:
+def further_metrics(result: Result) -> Iterator[str]:
     """Its throughput and its speed-up, where the test asks for them."""
     measurement = result.timed
     if not measurement:

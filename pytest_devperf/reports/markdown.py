@@ -8,7 +8,7 @@ from ..records.run import Run
 from ..units import MOST_LISTED, counted
 from . import kernel_table, news, overview
 from .advice import NextStep, next_steps
-from .leading import Columns, further_figures
+from .leading import Columns, further_metrics
 from .lines import LEADING
 
 # GitHub takes 65,536 characters in a comment. These budgets, in bytes, add up to less.
@@ -56,7 +56,7 @@ def _block(result: Result) -> str:
     columns = Columns([result])
     figures = [" ".join(each) for each in zip(columns.titles, columns.cells(result), strict=True)]
     reason = news.reason_lines(result) or [result.reason]
-    said = filter(None, [*reason[:LEADING], news.fate(result), *further_figures(result)])
+    said = filter(None, [*reason[:LEADING], news.fate(result), *further_metrics(result)])
     lines = [f"**{_verdict(result)}** {_code(_shortened(result.id))}\n"]
     lines += (f"- {_text(text)}" for text in said)
     rest = [
@@ -82,7 +82,7 @@ def _verdict(result: Result) -> str:
 
 
 def _row(result: Result, columns: Columns) -> list[str]:
-    said = *news.reason_lines(result)[:LEADING], news.fate(result), *further_figures(result)
+    said = *news.reason_lines(result)[:LEADING], news.fate(result), *further_metrics(result)
     case = "<br>".join([_code(_shortened(result.id)), *map(_text, filter(None, said))])
     return [_verdict(result), case, *columns.cells(result)]
 

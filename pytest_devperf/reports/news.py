@@ -1,11 +1,11 @@
-"""What there is to say of one case, beside its figures."""
+"""What there is to say of one case, beside its metrics."""
 
 from collections.abc import Iterator
 
 from ..records.finding import NO_BASELINE
 from ..records.result import Result
 from ..units import MOST_BLAMED, format_seconds, format_size, listed
-from .leading import counts_line, further_figures
+from .leading import counts_line, further_metrics
 from .lines import lines_of
 
 _NOTABLE_SHARE = 0.01  # of a GPU's memory; a kernel's few tensors are no news
@@ -29,7 +29,7 @@ def fate(result: Result) -> str:
 
 
 def reason_lines(result: Result) -> list[str]:
-    """None if the figures say it all."""
+    """None if the metrics say it all."""
     if result.verdict == "new":
         return [] if result.reason == NO_BASELINE else lines_of(result.reason)
     is_a_gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
@@ -40,7 +40,7 @@ def reason_lines(result: Result) -> list[str]:
 
 def details(result: Result, everything: bool) -> Iterator[str]:
     extra = result.measurement.details if result.measurement else {}
-    figures = "; ".join(further_figures(result))
+    figures = "; ".join(further_metrics(result))
     if figures:
         yield figures
     if everything and result.counts:

@@ -70,7 +70,7 @@ def _cases_by_remark(run: Run, everything: bool) -> dict[str, list[str]]:
     skip_reasons = list(dict.fromkeys(result.reason for result in run.results if is_quiet(result)))
     shown_reasons = set(skip_reasons if everything else skip_reasons[:MOST_NAMED])
     for result in run.worst_first():
-        for note in (*result.notes, *_blind_spots(result, everything)):
+        for note in (*result.notes, *_unmeasured(result, everything)):
             if everything or note not in asides.ALL:
                 cases[note].append(result.id)
         if is_quiet(result) and result.reason in shown_reasons:
@@ -92,7 +92,7 @@ def _change_of_software(result: Result) -> str:
     return change
 
 
-def _blind_spots(result: Result, everything: bool) -> Iterator[str]:
+def _unmeasured(result: Result, everything: bool) -> Iterator[str]:
     """What a selected check could not see."""
     measurement = result.measurement
     if not measurement:
@@ -112,4 +112,4 @@ def _blind_spots(result: Result, everything: bool) -> Iterator[str]:
         }
         lacking = [name for name in measurement.metrics_to_store.by_check if name not in judged]
         if lacking:
-            yield f"not judged on {', '.join(lacking)}, whose figures --devperf-update adds"
+            yield f"not judged on {', '.join(lacking)}, whose metrics --devperf-update adds"

@@ -15,7 +15,7 @@ from ..records.migrations import findings_from_conclusions, migrated_case
 from ..records.result import Result
 from ..records.run import Run
 from ..units import GIB, significant
-from .flat_metrics import roof_figures
+from .flat_metrics import roofline_metrics
 
 Record = dict[str, Any]
 
@@ -60,7 +60,7 @@ def _case(result: Result) -> dict[str, Any]:
     if result.kernels or result.origin.target:
         derived["kernels"] = result.kernels
     derived |= {name: getattr(result, name) for name in _CONCLUSIONS}
-    derived |= roof_figures(result)
+    derived |= roofline_metrics(result)
     bus = result.bus_utilization_pct
     if bus is not None:
         derived["bus_utilization_pct"] = round(bus, 2)

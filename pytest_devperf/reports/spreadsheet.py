@@ -8,7 +8,7 @@ from typing import Any
 
 from ..records.result import Result
 from ..records.run import Run
-from .flat_metrics import check_figures, count_figures, figures, roof_figures
+from .flat_metrics import check_metrics, count_metrics, flat_metrics, roofline_metrics
 from .news import fate
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -31,14 +31,14 @@ def _columns(run: Run, result: Result) -> dict[str, Any]:
         "shapes": json.dumps(result.work.shapes),
         "group": result.work.group,
         "bytes": result.work.total_bytes,
-        **figures(result),
+        **flat_metrics(result),
         "reason": result.reason,
         "device_class": result.origin.device_class,
         "started": run.started,
         "recording": fate(result),
-        **check_figures(result),
-        **roof_figures(result),
-        **count_figures(result),
+        **check_metrics(result),
+        **roofline_metrics(result),
+        **count_metrics(result),
     }
 
 

@@ -12,7 +12,7 @@ from .lines import LEADING, WIDTH, fitted
 Line = tuple[str, str]  # its text, and a colour or nothing
 
 _MOST_ROWS = 20  # about a screen
-_LONGEST_KERNEL = 60  # which leaves room for its figures
+_LONGEST_KERNEL = 60  # which leaves room for its metrics
 _VERDICT_WIDTH = len("inconclusive ")
 _COLOURS = {"error": "red", "regressed": "red", "inconclusive": "yellow", "improved": "green"}
 

@@ -17,7 +17,7 @@ from .workers.remote import CaseAbsent, RemoteCase, RemoteTest
 
 
 class CannotConfirm(Exception):
-    """No further process can measure the case. The message says why."""
+    """No confirming run can measure the case. The message says why."""
 
 
 class DifferentCode(CaseError):
@@ -46,7 +46,7 @@ class Visit(NamedTuple):
     wanted: tuple[str | None, ...] = ()  # the cases to be opened; a script may leave out the rest
 
 
-class FreshProcesses:
+class Workers:
     """The workers that run one version of the code, of which only one is inside a test."""
 
     def __init__(self, pool: Pool, recipe: Callable[[], Recipe]) -> None:
@@ -85,7 +85,7 @@ class FreshProcesses:
     def require_intact(self) -> None:
         """A fixture that was never torn down may have left files that its next run would ruin."""
         if self._death:
-            raise CannotConfirm(f"{self._death}, so no further process ran the fixtures")
+            raise CannotConfirm(f"{self._death}, so no confirming run ran the fixtures")
 
     @contextlib.contextmanager
     def confirming(self) -> Iterator[None]:
@@ -138,9 +138,9 @@ class Progress:
 def run_pass(
     slot: int,
     cases: Sequence[Measurable],
-    head: FreshProcesses,
+    head: Workers,
     progress: Progress,
-    other_sides: Callable[[], Sequence[FreshProcesses]] = tuple,
+    other_sides: Callable[[], Sequence[Workers]] = tuple,
 ) -> None:
     """Measure each case in this slot's processes, and end them."""
     by_ranks = collections.defaultdict(list)

@@ -13,7 +13,7 @@ from ..records.result import Result
 from ..units import counted
 from ..verdicts.baselines.store import BaselineStore
 from .case_run import CaseCount, CaseRun
-from .confirming_runs import FreshProcesses, Progress, run_pass
+from .confirming_runs import Progress, Workers, run_pass
 from .sources.old_code import OldCodeFinder
 from .sources.paired import PairedSource
 from .sources.stored import StoredSource
@@ -29,7 +29,7 @@ class Gate:
 
     store: BaselineStore
     count: CaseCount
-    head: FreshProcesses
+    head: Workers
     base: Base | None = None  # in a paired run
     absence: Callable[[Origin], str] = lambda origin: NO_BASELINE  # for a case without an entry
     repository: OldCodeFinder | None = None  # which has the code that entries were recorded from
@@ -81,7 +81,7 @@ class Gate:
                 return
             run_pass(slot, due, self.head, progress, self._other_sides)
 
-    def _other_sides(self) -> Sequence[FreshProcesses]:
+    def _other_sides(self) -> Sequence[Workers]:
         others = self.base or self.repository
         return others.sides if others else ()
 

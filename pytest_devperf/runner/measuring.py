@@ -12,7 +12,7 @@ from ..records.origin import Origin
 from ..records.readings import Reading
 from ..stats import parameters as params
 from ..units import significant
-from .confirming_runs import CannotConfirm, FreshProcesses, Visit
+from .confirming_runs import CannotConfirm, Visit, Workers
 from .workers.protocol import own_caches
 from .workers.remote import RERUN_MARGIN
 
@@ -48,7 +48,7 @@ def with_breakdown(measurement: Measurement, case: PreparedCase) -> Measurement:
 _COMPILING_SECONDS = 600  # the test's own run may have found everything in a cache
 
 
-def with_first_call(measurement: Measurement, side: FreshProcesses, origin: Origin) -> Measurement:
+def with_first_call(measurement: Measurement, side: Workers, origin: Origin) -> Measurement:
     """The measurement with one more such time, until it has enough, or with why there is none."""
     if len(measurement.metrics(lambda each: each.first_call)) >= params.MEDIAN_PROCESSES:
         return measurement
@@ -64,7 +64,7 @@ def with_first_call(measurement: Measurement, side: FreshProcesses, origin: Orig
     return measurement.with_observations(Observations(obstacles={"first_call": lack}))
 
 
-def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) -> float:
+def _first_call_seconds(side: Workers, origin: Origin, allowance: float) -> float:
     pool = side.pool
     side.require_intact()
     with tempfile.TemporaryDirectory(dir=pool.scratch, ignore_cleanup_errors=True) as folder:
@@ -77,7 +77,7 @@ def _first_call_seconds(side: FreshProcesses, origin: Origin, allowance: float) 
             start=replace(usual.start, variables=usual.start.variables | empty),
             forks=None,
         )
-        cold = FreshProcesses(pool, lambda: recipe)
+        cold = Workers(pool, lambda: recipe)
         try:
             with side.confirming():
                 case = cold.open(

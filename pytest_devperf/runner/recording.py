@@ -1,4 +1,4 @@
-"""Measuring an update's cases in further processes, to learn the spread between them."""
+"""Measuring an update's cases in confirming runs, to learn the spread between them."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -16,9 +16,9 @@ from ..verdicts.baselines.update import Proposal, accept, propose, refused
 from .confirming_runs import (
     CannotConfirm,
     DifferentCode,
-    FreshProcesses,
     Progress,
     Visit,
+    Workers,
     require_same_case,
     run_pass,
 )
@@ -46,7 +46,7 @@ def _processes_for(origin: Origin, settings: Settings) -> int:
 class _Candidate:
     """A case that is to become a baseline, with the readings that it has so far."""
 
-    def __init__(self, result: Result, head: FreshProcesses, settings: Settings) -> None:
+    def __init__(self, result: Result, head: Workers, settings: Settings) -> None:
         assert result.measurement
         self.origin = result.origin
         self.measurement: Measurement = result.measurement
@@ -80,7 +80,7 @@ class _Candidate:
             self.measurement = self.measurement.steady_beside(case.description)
 
     def _request(self) -> Request:
-        """A peak can depend on random inputs, which only further processes show."""
+        """A peak can depend on random inputs, which only confirming runs show."""
         request = replace(Request.further(self.measurement), fingerprint=self.measurement.is_timed)
         if self.processes < params.MEDIAN_PROCESSES and self.measurement.metrics(
             lambda each: each.memory
@@ -98,7 +98,7 @@ class _Candidate:
 class _Profiling:
     """Takes a candidate's breakdown in a process that samples nothing."""
 
-    def __init__(self, candidate: _Candidate, head: FreshProcesses) -> None:
+    def __init__(self, candidate: _Candidate, head: Workers) -> None:
         self.origin = candidate.origin
         self.allowance = candidate.allowance
         self._candidate = candidate
@@ -115,9 +115,7 @@ class _Profiling:
 class Recorder:
     """Gives each case a reading from every process, and then has the entries written."""
 
-    def __init__(
-        self, settings: Settings, head: FreshProcesses, progress: Callable[[str], None]
-    ) -> None:
+    def __init__(self, settings: Settings, head: Workers, progress: Callable[[str], None]) -> None:
         self._settings = settings
         self._head = head
         self._progress = Progress(progress, "measuring for the baselines in fresh processes")
@@ -141,7 +139,7 @@ class Recorder:
         for case, proposal in self._proposals.items():
             is_a_drop = proposal.result.verdict == "regressed"
             if is_a_drop and not self._settings.accepts_drops and not case.refusal:
-                case.refusal = "further processes show a drop"
+                case.refusal = "confirming runs show a drop"
             if case.refusal:
                 unfit.append(refused(proposal.result, case.refusal))
             else:

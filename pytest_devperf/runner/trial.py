@@ -16,7 +16,7 @@ from ..stats import parameters as params
 from ..verdicts.evidence import Evidence
 from ..verdicts.judging import judge, suspicions
 from .case_run import CaseRun
-from .confirming_runs import CannotConfirm, FreshProcesses, Visit, require_same_case
+from .confirming_runs import CannotConfirm, Visit, Workers, require_same_case
 
 
 class Source(Protocol):
@@ -30,7 +30,7 @@ class Source(Protocol):
         """How the first process is to prepare the case."""
 
     @property
-    def further_request(self) -> Request: ...
+    def confirming_request(self) -> Request: ...
 
     @property
     def evidence(self) -> Evidence:
@@ -48,7 +48,7 @@ class Source(Protocol):
     def add_process(self, case: PreparedCase, visit: Visit) -> None: ...
 
     def end(self, why: str) -> None:
-        """No further process will come."""
+        """No confirming run will come."""
 
     def add_first_call(self) -> None:
         """Time the first call once more, in a process of its own."""
@@ -60,7 +60,7 @@ class Source(Protocol):
 class Trial:
     """Judges a case after each process. Until it is `settled`, its result is provisional."""
 
-    def __init__(self, run: CaseRun, source: Source, head: FreshProcesses) -> None:
+    def __init__(self, run: CaseRun, source: Source, head: Workers) -> None:
         self.run = run
         self.source = source
         self.allowance = 0.0
@@ -89,7 +89,7 @@ class Trial:
         accepted_factor = self.run.criteria.accepted_factor
         binding = (f for f in findings if f.settled and not f.is_within(accepted_factor))
         verdicts = {finding.verdict for finding in binding}
-        # A reader wants to hear of a loss in time first, so that is confirmed in any case.
+        # A reader wants to hear of a slowdown first, so that is confirmed in any case.
         is_time_open = any(f.check == "time" and not f.settled for f in findings)
         awaits_time = is_time_open and self._looks_slower
         has_failed = "error" in verdicts or ("regressed" in verdicts and not awaits_time)
@@ -100,7 +100,7 @@ class Trial:
         evidence = self.source.evidence
         if not evidence.estimate or evidence.is_same_code:
             return False
-        return evidence.estimate.loss > evidence.rule.threshold
+        return evidence.estimate.slowdown > evidence.rule.threshold
 
     @property
     def wants_profiler(self) -> bool:
@@ -168,7 +168,7 @@ class Trial:
         self._profilers += 1
         with contextlib.suppress(CannotConfirm, CaseError), self._head.confirming():
             self._head.require_intact()
-            case = self._head.open(self.origin, visit, self.source.further_request)
+            case = self._head.open(self.origin, visit, self.source.confirming_request)
             self.source.locate(case, visit)
             self.result = self._judged(self.source.evidence)
 
@@ -181,7 +181,7 @@ class Trial:
     def _measure(self, visit: Visit) -> None:
         if not self._void:
             self.source.expect_process(visit)
-        request = self.source.request if self._void else self.source.further_request
+        request = self.source.request if self._void else self.source.confirming_request
         case = self._head.open(self.origin, visit, request)
         if self._void:
             require_same_case(case, self.run.options.code, case.description)
@@ -218,9 +218,11 @@ class Trial:
         self.result = self._judged(self.source.evidence)
         evidence = self.source.evidence
         located = len(evidence.measurement.breakdowns)
-        needs_a_witness = self._looks_slower and located < params.AGREEING_PROCESSES
+        needs_confirming = self._looks_slower and located < params.AGREEING_PROCESSES
         needs_one = self.run.settings.records(self.result.verdict) and not located
-        if (needs_a_witness or needs_one) and not evidence.measurement.description.profiler_lingers:
+        if (
+            needs_confirming or needs_one
+        ) and not evidence.measurement.description.profiler_lingers:
             self.source.locate(case)
             self.result = self._judged(self.source.evidence)
         if not self.wants_process:

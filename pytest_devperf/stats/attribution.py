@@ -96,7 +96,7 @@ def blames(before: Shares, now: Breakdown, ratio: float) -> list[Blame]:
 
 
 def _stands_out(gain: float, was: float, variance: float, ratio: float) -> bool:
-    offset = params.PLACE_SD * was * max(1 - was, 0)
+    offset = params.SHARE_SD * was * max(1 - was, 0)
     noise = params.CLEAR_Z * math.sqrt(2 * variance + offset**2) + LEAST_SHARE
     return gain > max(noise, params.LEAST_BLAME * (ratio - 1))
 

@@ -16,7 +16,7 @@ _WINDOWS = 3, 8, 24, 1 << 30  # short ones find a step that was soon taken back
 
 class Change(NamedTuple):
     at: int  # the place of the first run with the new level
-    loss: float  # the logarithm of the ratio of the times
+    slowdown: float  # the logarithm of the ratio of the times
     drift: tuple[int, int] | None = None  # its first and last run, if it was gradual
 
 
@@ -124,6 +124,6 @@ class _Search:
             self._slopes.get(span, 0) * (span[1] - span[0]) / 2
             for span in ((start, cut), (cut, end))
         )
-        loss = float(after.mean() - before.mean()) - sum(tilts)
+        slowdown = float(after.mean() - before.mean()) - sum(tilts)
         least = max(self._z * float(self._error(len(before), len(after))), params.LEAST_CHANGE)
-        return Change(cut, loss), abs(loss) / least
+        return Change(cut, slowdown), abs(slowdown) / least

@@ -4,7 +4,7 @@ The model has random effects for the run, the process and the block, nested in t
 
     y = level + r[run] + u[process] + e[block]
 
-A process's loss is the median of its blocks, so its variance σ² holds both u's and e's. One run
+A process's slowdown is the median of its blocks, so its variance σ² holds both u's and e's. One run
 can't show how runs differ, and so r is taken to vary as much as a process does, up to a limit.
 With n processes now and m in the baseline, and v for the probes' correction:
 
@@ -25,49 +25,51 @@ _AS_GOOD_AS_NORMAL = 200  # degrees of freedom
 
 @dataclass(frozen=True)
 class Estimate:
-    """A loss with its error. A loss is the logarithm of a time ratio: 0.105 is 10% less speed."""
+    """A slowdown with its error. It is the logarithm of a time ratio: 0.105 is 10% less speed."""
 
-    losses: tuple[float, ...]  # one for each process or pair
+    slowdowns: tuple[float, ...]  # one for each process or pair
     prior: Spread  # what was known of σ before these
     baseline_processes: int | None = None  # None in a paired run
     correction: float = 0.0  # what was taken off for the machine's state
     correction_sd: float = 0.0
-    probes_may_differ: bool = False  # their own speed may have changed, so the raw loss counts too
+    probes_may_differ: bool = (
+        False  # their own speed may have changed, so the raw slowdown counts too
+    )
 
     @property
     def paired(self) -> bool:
         return self.baseline_processes is None
 
     @functools.cached_property
-    def loss(self) -> float:
-        return trimmed_mean(self.losses)
+    def slowdown(self) -> float:
+        return trimmed_mean(self.slowdowns)
 
     @functools.cached_property
     def spread(self) -> Spread:
-        return self.prior.pooled(spread_of(self.losses))
+        return self.prior.pooled(spread_of(self.slowdowns))
 
     @property
     def time_ratio(self) -> float:
-        return math.exp(self.loss)
+        return math.exp(self.slowdown)
 
     @property
     def low(self) -> float:
-        """The loss, or the raw loss if that counts and is smaller."""
-        return self.loss + min(self.correction, 0) if self.probes_may_differ else self.loss
+        """The slowdown, or the raw slowdown if that counts and is smaller."""
+        return self.slowdown + min(self.correction, 0) if self.probes_may_differ else self.slowdown
 
     @property
     def high(self) -> float:
-        """The loss, or the raw loss if that counts and is larger."""
-        return self.loss + max(self.correction, 0) if self.probes_may_differ else self.loss
+        """The slowdown, or the raw slowdown if that counts and is larger."""
+        return self.slowdown + max(self.correction, 0) if self.probes_may_differ else self.slowdown
 
     @property
     def sampling_error(self) -> float:
         """What more processes can change. Later ones may find the machine calmer, too."""
-        return self.spread.sd / math.sqrt(len(self.losses)) + self.correction_sd
+        return self.spread.sd / math.sqrt(len(self.slowdowns)) + self.correction_sd
 
     @property
     def standard_error(self) -> float:
-        return self.standard_error_with(len(self.losses))
+        return self.standard_error_with(len(self.slowdowns))
 
     def standard_error_with(self, processes: int) -> float:
         sd = self.spread.sd
@@ -78,7 +80,7 @@ class Estimate:
 
     def degrees_of_freedom_with(self, processes: int) -> int:
         """By Satterthwaite's approximation, in which the correction's variance counts as known."""
-        df = self.spread.df + max(processes - len(self.losses), 0)
+        df = self.spread.df + max(processes - len(self.slowdowns), 0)
         total = self.standard_error_with(processes) ** 2
         estimated = total - self.correction_sd**2
         if estimated <= 0:
@@ -86,14 +88,14 @@ class Estimate:
         return min(round(df * (total / estimated) ** 2), _AS_GOOD_AS_NORMAL)
 
 
-def change_pct(loss: float) -> float:
+def change_pct(slowdown: float) -> float:
     """The change in speed, and so in utilization. Negative is slower."""
-    return math.expm1(-loss) * 100
+    return math.expm1(-slowdown) * 100
 
 
-def rounded_change_pct(loss: float) -> float:
+def rounded_change_pct(slowdown: float) -> float:
     """As a finding stores it. Adding zero turns -0.0 into 0.0."""
-    return round(change_pct(loss), 2) + 0.0
+    return round(change_pct(slowdown), 2) + 0.0
 
 
 @functools.cache

@@ -1,6 +1,6 @@
-"""The loss of the head against the base, from the turns that they took.
+"""The slowdown of the head against the base, from the turns that they took.
 
-A pair's loss is the mean of two medians of log ratios: where the base went first, and where the
+A pair's slowdown is the mean of two medians of log ratios: where the base went first, and where the
 head did. The prior for the spread between pairs is an offset, plus the error of those medians.
 """
 
@@ -18,7 +18,7 @@ from .spread import MEDIAN_SE, Spread, mad_sd
 
 
 class _Pair(NamedTuple):
-    loss: float
+    slowdown: float
     offset_sd: float  # the error that more turns would not reduce
     sampling_sd: float  # the error that they would
 
@@ -37,13 +37,13 @@ def paired_estimate(
 ) -> Estimate:
     """Each pair of processes has a reading for each side, with a block for each round."""
     pairs = list(itertools.starmap(_pair, zip(base, head, strict=True)))
-    losses = tuple(pair.loss for pair in pairs)
+    slowdowns = tuple(pair.slowdown for pair in pairs)
     variance = statistics.fmean(pair.offset_sd**2 + pair.sampling_sd**2 for pair in pairs)
-    return Estimate(losses, Spread(math.sqrt(variance + launch_sd**2), params.GUESS_DF))
+    return Estimate(slowdowns, Spread(math.sqrt(variance + launch_sd**2), params.GUESS_DF))
 
 
 def has_enough_turns(base: Reading, head: Reading) -> bool:
-    """Whether more of them would hardly improve this pair's figure, or would take too long."""
+    """Whether more of them would hardly improve this pair's metric, or would take too long."""
     if sum(block.elapsed for block in head) > params.PAIR_SECONDS:
         return True
     if len(head) < params.BLOCKS:
@@ -55,12 +55,12 @@ def has_enough_turns(base: Reading, head: Reading) -> bool:
 def _pair(base: Reading, head: Reading) -> _Pair:
     orders = _log_ratios(base, head)
     # A drifting machine biases the two orders in opposite directions, so their mean cancels it.
-    loss = statistics.fmean(map(statistics.median, orders))
-    sd = mad_sd([*itertools.chain(*orders)], loss)
+    slowdown = statistics.fmean(map(statistics.median, orders))
+    sd = mad_sd([*itertools.chain(*orders)], slowdown)
     turns = sum(len(block.samples) for block in head)  # each is in two ratios
     # Noisy calls also have larger offsets.
     offset_sd = math.hypot(params.USUAL_SD, params.OFFSET_PER_RATIO_SD * sd)
-    return _Pair(loss, offset_sd, MEDIAN_SE * sd / math.sqrt(turns))
+    return _Pair(slowdown, offset_sd, MEDIAN_SE * sd / math.sqrt(turns))
 
 
 def _log_ratios(base: Reading, head: Reading) -> list[list[float]]:

@@ -1,20 +1,20 @@
 """Every tuned constant behind a verdict or a race, with its reason.
 
-Losses and standard deviations (SD) are logarithms of time ratios, so 0.05 is about 5%. The
+Slowdowns and standard deviations (SD) are logarithms of time ratios, so 0.05 is about 5%. The
 values were chosen on `make accuracy`, whose `--replay` shows what another value would do.
 """
 
 # The decision
 FALSE_ALARM_RATE = 0.01  # of whole runs of unchanged code; Bonferroni divides it among the cases
 MIN_CASES = 10  # a smaller run gets this one's caution, since small runs are repeated most often
-RULED_OUT = 3.0  # times the threshold: a case passes only if so large a loss is ruled out
+RULED_OUT = 3.0  # times the threshold: a case passes only if so large a slowdown is ruled out
 PASS_Z = 1.645  # 95%: the next run retries a wrong pass, so it needs less certainty than a failure
-CLEAR_Z = 3.0  # for a figure that has a standard error, and no sequential test of its own
+CLEAR_Z = 3.0  # for a metric that has a standard error, and no sequential test of its own
 MOST_PROCESSES = 10  # with more, what a whole run shares would dominate
 TIGHTEST_TOLERANCE_PCT = 2.0  # pairs grow as the tolerance shrinks, up to here, to bound the wait
 AGREEING_PROCESSES = 2  # must each see a failure, as one process may be an outlier
 MEDIAN_PROCESSES = (
-    3  # for a figure without a noise model: the fewest whose median ignores one outlier
+    3  # for a metric without a noise model: the fewest whose median ignores one outlier
 )
 
 # When a stored baseline asks the old code
@@ -55,9 +55,9 @@ HOST_TIME_THRESHOLD = 0.223  # 25%: no probe corrects the host's times
 # Costs that come once in many calls
 LONGEST_PERIOD = 100  # in calls; every call with state pays for so many
 RAREST_PERIOD = 2000  # looked for only where calls are quick
-LONG_LOOK_CALLS = 256  # or a second, if that is more: changed code is worth a longer wait
-LONG_LOOK_SECONDS = 1.0  # which also shows a cost that a timer sets off
-RARE_LOOK_SECONDS = 0.1  # every call with state, or that reads a clock, pays this for its look
+EXTENDED_RUN_CALLS = 256  # or a second, if that is more: changed code is worth a longer wait
+EXTENDED_RUN_SECONDS = 1.0  # which also shows a cost that a timer sets off
+RARE_COST_SECONDS = 0.1  # every call with state, or that reads a clock, runs for so long
 SPIKE = 1.3  # copies of the inputs differ in speed by up to a fifth
 GROSS_RATIO = 2.5  # of two times that must differ in their work; a busy neighbour can give 1.7
 RARE_SHARE = 0.04  # of the time; a smaller cost can't decide a verdict
@@ -70,7 +70,7 @@ LEAST_EVENTS = 4  # fewer could be alike by chance
 RARE_COST_SD = 0.12  # of such a cost: it follows the machine in another way than the call does
 
 # Where the extra time went
-PLACE_SD = 0.04  # between processes, one part or path of a call moves so much against the rest
+SHARE_SD = 0.04  # between processes, one part or path of a call moves so much against the rest
 LEAST_BLAME = 0.12  # of the extra time; smaller parts would bury the cause
 
 # Steps and drift over many runs
@@ -83,7 +83,7 @@ SPIKE_CLIP = 1.5  # in SDs from the median of three runs, since one disturbed ru
 SAME_PEAK = 0.3  # measurements of one machine's peak bandwidth differ by up to this
 
 # Tuning races
-RACE_Z = 3.5  # high, because there are many candidates and a look after every round
+RACE_Z = 3.5  # high, because there are many candidates and an analysis after every round
 RACE_TIE = 0.01  # a smaller gap is not worth more turns, and a few turns can agree so by chance
 RACE_TIE_RANGE = 0.03  # once it is known this closely
 RACE_INCUMBENT_GAP = 0.04  # the same kernel differs by this much from one process to the next

@@ -1,7 +1,7 @@
-"""The loss against a stored baseline, corrected for the machine's state.
+"""The slowdown against a stored baseline, corrected for the machine's state.
 
-A process's loss is the median of its blocks' levels, as `probe_model.py` corrects them. The prior
-for their spread is the baseline's, widened by the noise that today's blocks show.
+A process's slowdown is the median of its blocks' levels, as `probe_model.py` corrects them. The
+prior for their spread is the baseline's, widened by the noise that today's blocks show.
 """
 
 import math
@@ -56,16 +56,16 @@ def _estimated(cases: list[_Case]) -> Iterator[Estimate]:
     origins, stored = _stored_models([case.baseline for case in cases], names)
     points = np.array([c.measurement.readings.points(names) for c in cases]) - origins[:, None]
     model = stored.posterior(points)
-    losses = medians_by(model.levels(points), processes).tolist()
+    slowdowns = medians_by(model.levels(points), processes).tolist()
     block_errors = model.block_sd * math.sqrt(len(processes) / points.shape[1])
     shift = points[..., 1:].mean(axis=1, keepdims=True)
     columns = block_errors, model.correction(shift), model.correction_variance(shift)
-    for case, own, figures in zip(cases, losses, np.hstack(columns).tolist(), strict=True):
+    for case, own, figures in zip(cases, slowdowns, np.hstack(columns).tolist(), strict=True):
         yield _estimate(case, own, *figures)
 
 
 def _estimate(
-    case: _Case, losses: list[float], block_error: float, correction: float, variance: float
+    case: _Case, slowdowns: list[float], block_error: float, correction: float, variance: float
 ) -> Estimate:
     baseline = case.baseline
     description = case.measurement.description
@@ -75,7 +75,7 @@ def _estimate(
     on_ranks = description.work.group > 1
     through_torch = "torch" in description.probe_versions or (on_ranks and other_torch)
     return Estimate(
-        losses=tuple(losses),
+        slowdowns=tuple(slowdowns),
         prior=Spread(math.hypot(baseline.spread, block_error), df),
         baseline_processes=baseline.processes,
         correction=correction,

@@ -24,7 +24,7 @@ _MOST_PRODUCTS = 40  # more of a small size add nothing
 _LONGEST_PRODUCT = 0.01  # a larger one is no more efficient, and is interrupted more often
 
 
-def memory_limit(device: Device) -> PeakBandwidth:
+def memory_peak(device: Device) -> PeakBandwidth:
     """The best of read, copy and triad, over several times the cache."""
     least = 192 * MIB if device.device.type == "cpu" else 4 * GIB
     size = min(max(8 * device.cache_bytes, least), device.memory.free() // 4)
@@ -44,7 +44,7 @@ def memory_limit(device: Device) -> PeakBandwidth:
     return limit
 
 
-def host_link_limit(device: Device) -> PeakBandwidth:
+def host_link_peak(device: Device) -> PeakBandwidth:
     """The better direction of a large copy between pinned host memory and the device."""
     size = min(max(4 * device.cache_bytes, 128 * MIB), device.memory.free() // 8)
     near, far = (torch.ones(size // 4, dtype=torch.float32, device=device.device) for _ in range(2))

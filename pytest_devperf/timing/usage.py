@@ -19,7 +19,7 @@ def used_tensors(first: FirstCall, notable_bytes: float) -> list[Tensor]:
     call = first.call
     used = {id(t): t for t in (*call.arguments, *call.owned, *call.captured)}
     gradients = {id(tensor.grad) for tensor in first.reach.tensors if is_leaf(tensor)}
-    reached = *first.reach.tensors, *first.state.set_up_tensors
+    reached = *first.reach.tensors, *first.state.initialized_tensors
     others = [t for t in reached if id(t) not in used and id(t) not in gradients]
     if not first.conditions.on_any_rank(count_bytes(others) >= notable_bytes):
         return list(used.values())

@@ -85,8 +85,8 @@ def compared_rows(before: Run, after: Run, given: _Given) -> Run:
         seconds = old.timed.seconds
         software = new.measurement.description.software
         baseline = replace(_baseline(old), latency_us=seconds * 1e6, software=software)
-        loss = math.log(new.measurement.seconds / seconds)
-        estimate = Estimate((loss,), Spread(0, 1), baseline_processes=1)  # rows have no noise
+        slowdown = math.log(new.measurement.seconds / seconds)
+        estimate = Estimate((slowdown,), Spread(0, 1), baseline_processes=1)  # rows have no noise
         return replace(new, baseline=baseline, estimate=estimate)
 
     run = _compared(_by_row(before), _by_row(after), after, given, compare)

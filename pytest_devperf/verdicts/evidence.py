@@ -27,7 +27,7 @@ class Evidence:
     criteria: Criteria
     cases: int  # in the whole run
     baseline: Baseline | None = None  # stored, or fitted to the base or to an earlier record
-    estimate: Estimate | None = None  # of the loss against it
+    estimate: Estimate | None = None  # of the slowdown against it
     absence: str = ""  # why there is no baseline, if there is none
     other_side: Measurement | None = None  # the base, in a paired run
     can_confirm: bool = True  # whether more processes could be asked
@@ -98,7 +98,7 @@ class Evidence:
     @property
     def compared(self) -> int:
         """The processes, or pairs of them, that the estimate rests on."""
-        return len(self.estimate.losses) if self.estimate else self.processes
+        return len(self.estimate.slowdowns) if self.estimate else self.processes
 
     @property
     def traces(self) -> tuple[CallSummary | None, CallSummary | None]:

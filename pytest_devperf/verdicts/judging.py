@@ -49,7 +49,7 @@ def judge(case: Result, evidence: Evidence) -> Result:
     )
 
 
-_NO_FIGURES = "its baseline has no figures for the selected checks"
+_NO_METRICS = "its baseline has no metrics for the selected checks"
 
 
 def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
@@ -67,7 +67,7 @@ def findings_of(evidence: Evidence) -> tuple[Finding, ...]:
     if excess:
         findings = (excess, *(finding for finding in findings if finding.check != excess.check))
     if "time" not in names and not (findings and evidence.baseline):
-        reason = _NO_FIGURES if evidence.baseline else evidence.absence
+        reason = _NO_METRICS if evidence.baseline else evidence.absence
         findings += (Finding(next(iter(names), "time"), "new", reason),)
     findings = tuple(_allowing_for_versions(finding, evidence) for finding in findings)
     if evidence.remark:
@@ -103,7 +103,7 @@ def _allowing_for_versions(finding: Finding, evidence: Evidence) -> Finding:
 
 
 def _unmeasured(check: Check, evidence: Evidence) -> Finding | None:
-    """A selected check whose baseline has figures must not pass in silence."""
+    """A selected check whose baseline has metrics must not pass in silence."""
     name = check.name
     is_expected = evidence.baseline and name in evidence.baseline.metrics.by_check
     is_taken = evidence.measurement.metrics(lambda each: each.by_check.get(name))

@@ -35,7 +35,7 @@ time_limit = 120.0  # seconds
 
 
 @dataclass(frozen=True)
-class _Figures:
+class _Compiled:
     """What the cache keeps of a compiled kernel."""
 
     kernel: Kernel
@@ -64,11 +64,11 @@ class Compilation:
         folder.mkdir(exist_ok=True)
         return folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
 
-    def _stored(self) -> _Figures | None:
+    def _stored(self) -> _Compiled | None:
         """A damaged file counts as none, and so is built again."""
         try:
             return decode(
-                _Figures, json.loads(_for_this_run(self._path.read_text(encoding="utf-8")))
+                _Compiled, json.loads(_for_this_run(self._path.read_text(encoding="utf-8")))
             )
         except (OSError, ValueError):
             return None
@@ -154,13 +154,13 @@ class Compilation:
         finally:
             os._exit(0)
 
-    def _figures(self) -> _Figures:
+    def _figures(self) -> _Compiled:
         try:
             compiled = self.compile()
         except Exception as error:
-            return _Figures(self._refused(error), columns=0)
+            return _Compiled(self._refused(error), columns=0)
         columns = getattr(compiled.metadata, "tmem_size", None) or 0
-        return _Figures(machine_code.describe(compiled), columns)
+        return _Compiled(machine_code.describe(compiled), columns)
 
     def _failed(self, cause: str) -> Kernel:
         line = machine_code.definition_of(self.source.fn)

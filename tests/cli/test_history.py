@@ -37,13 +37,13 @@ def test_a_step_is_found_within_one_run():
 
 def test_a_step_that_is_taken_back_is_two():
     levels = series(3, 1000) + 0.15 * (np.arange(1000) // 5 == 102)
-    found = [(change.at, round(change.loss, 1)) for change in changes_in(levels, 1000)]
+    found = [(change.at, round(change.slowdown, 1)) for change in changes_in(levels, 1000)]
     assert [(at, loss > 0) for at, loss in found] == [(510, True), (515, False)]
 
 
 def test_drift_is_one_finding():
     [change] = changes_in(series(1) + np.linspace(0, 0.2, 60))
-    assert (change.drift, change.loss) == ((0, 59), pytest.approx(0.2, abs=0.03))
+    assert (change.drift, change.slowdown) == ((0, 59), pytest.approx(0.2, abs=0.03))
 
 
 def commit_of(day):

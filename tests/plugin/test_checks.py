@@ -123,7 +123,7 @@ def test_a_baseline_without_a_figure_is_not_judged_on_it_until_an_update(project
     result = project.run(CHECKS)
     assert result.verdicts == ["pass"] * 5
     assert (
-        "not judged on mean, leak, compile, work, memory, threads, syncs, whose figures"
+        "not judged on mean, leak, compile, work, memory, threads, syncs, whose metrics"
         in result.text
     )
     assert project.run("--devperf-checks=syncs").verdicts == ["new"] * 5

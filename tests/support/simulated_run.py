@@ -18,7 +18,7 @@ from pytest_devperf.records.origin import Origin
 from pytest_devperf.records.peaks import PeakBandwidth
 from pytest_devperf.records.readings import Block
 from pytest_devperf.runner.case_run import CaseCount, CaseRun
-from pytest_devperf.runner.confirming_runs import FreshProcesses
+from pytest_devperf.runner.confirming_runs import Workers
 from pytest_devperf.runner.gate import Gate
 from pytest_devperf.runner.recording import Recorder
 from pytest_devperf.runner.settings import Settings
@@ -154,7 +154,7 @@ class Repository:
         return OldCode("0" * 40, False, self.sides[0], nothing, nothing, nothing, "")
 
 
-def given_limit(description):
+def given_peak(description):
     return PeakBandwidth(10, "given")
 
 
@@ -167,8 +167,8 @@ def run(folder, machine, cases, slowdown=1.0, changed=None, **options):
     names = [f"test_it.py::test_{n}" for n in range(cases)]
     run_offsets = {name: machine.offset(machine.shared) for name in names}
     pool = Pool(machine, slowdown, run_offsets)
-    head = FreshProcesses(pool, lambda: Recipe("a fresh process", "", {}, None))
-    at_base = FreshProcesses(pool, lambda: Recipe("the base", "", {}, None, is_base=True))
+    head = Workers(pool, lambda: Recipe("a fresh process", "", {}, None))
+    at_base = Workers(pool, lambda: Recipe("the base", "", {}, None, is_base=True))
     base = Base(lambda: [Variant(at_base, "own")], lambda *libraries: None)
     repository = Repository(at_base) if changed else None
     base = base if settings.paired else None
@@ -176,7 +176,7 @@ def run(folder, machine, cases, slowdown=1.0, changed=None, **options):
     trials = []
     for name in names:
         origin = Origin(name, None, "cpu", CLASS, "CPU", "Made up")
-        case_run = CaseRun(name, origin, CaseOptions(), settings, given_limit, 0)
+        case_run = CaseRun(name, origin, CaseOptions(), settings, given_peak, 0)
         case = Case(machine, math.log(slowdown) + run_offsets[name], CHANGES[changed])
         trials.append(gate.begin(case_run, case, lambda result: None))
     gate.confirm(trials, lambda message: None)

@@ -78,7 +78,7 @@ def test_both_sides_take_as_many_batches_though_one_is_slower():
 )
 def test_what_the_machine_does_cancels(machine):
     take(turns := Turns(), 1.25, machine)
-    assert change_pct(turns.estimate.loss) == pytest.approx(-20)
+    assert change_pct(turns.estimate.slowdown) == pytest.approx(-20)
 
 
 def test_a_slow_call_stays_within_its_budget():

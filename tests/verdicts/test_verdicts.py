@@ -100,7 +100,7 @@ def test_faster_probes_from_another_numpy_raise_no_alarm():
         for block in reading(rng, busy=0)
     )
     upgraded = dataclasses.replace(DESCRIPTION, software={"numpy": "3.0"})
-    assert estimate_of(stored, upgraded, [halved] * 5).loss > 0.5
+    assert estimate_of(stored, upgraded, [halved] * 5).slowdown > 0.5
     assert rule.verdict(estimate_of(stored, upgraded, [halved] * 5)) == "inconclusive"
 
 
@@ -164,8 +164,8 @@ def test_cases_come_out_of_a_batch_as_they_do_alone(monkeypatch):
         alone = fit_baseline(*case)
         assert dataclasses.replace(fit.baseline, spread_pct=alone.spread_pct) == alone
     pairs = [(baseline(random.Random(n)), each) for n, each in enumerate(measured)]
-    alone = [stored_estimates([pair])[0].loss for pair in pairs]
-    assert [estimate.loss for estimate in stored_estimates(pairs)] == pytest.approx(alone)
+    alone = [stored_estimates([pair])[0].slowdown for pair in pairs]
+    assert [estimate.slowdown for estimate in stored_estimates(pairs)] == pytest.approx(alone)
 
 
 def test_causes():

@@ -144,8 +144,8 @@ class Changes:
         return self.only(lambda change: isinstance(change, Cell) or change.is_altered)
 
     @property
-    def filled_blanks(self) -> list[Cell]:
-        """A 0 is a blank only beside a new value, as a table's length is. Alone it's a position."""
+    def initializations(self) -> list[Cell]:
+        """A 0 counts as empty only beside a new value, as a length does. Alone it is a position."""
         added = [cell for cell in self.cells if cell.adds_a_value]
         kinds = (bool, int) if added else (bool,)
         return added + [c for c in self.cells if type(c.before) in kinds and not c.before]

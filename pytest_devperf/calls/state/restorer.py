@@ -1,7 +1,8 @@
 """The rule for state: what is put back, so that every call does the work of the first.
 
-All that the first call changes is put back, but for its set-up: the blanks that it fills in, if a
-second call leaves those alone and otherwise does the same. A remembered result is no set-up.
+All that the first call changes is put back, except for lazy initialization. That is a value which
+was absent or empty, which the first call fills in, and which a second call leaves alone while it
+otherwise does the same. A result that is only remembered is computed again.
 """
 
 import contextlib
@@ -35,7 +36,7 @@ class Restorer:
         self._repeat = repeat
         self._left_to_setup: set[Place] = set()
         self._tables: dict[Table, set[Any]] = {}  # those that it adds to, with the keys that stay
-        self._set_up: list[Snapshot] = []  # of what the set-up holds
+        self._initialized: list[Snapshot] = []  # of what lazy initialization has made
         self.snapshot = Snapshot.of(call, conditions.options.restore)
         too_large = self.snapshot.reach.too_large
         if too_large and conditions.options.restore:  # repeats could overwrite a file for good
@@ -53,8 +54,8 @@ class Restorer:
         self.differentiated = self.snapshot.differentiated(self.changes, self.written)
 
     @property
-    def set_up_tensors(self) -> list[Tensor]:
-        return [tensor for snapshot in self._set_up for tensor in snapshot.reach.tensors]
+    def initialized_tensors(self) -> list[Tensor]:
+        return [tensor for snapshot in self._initialized for tensor in snapshot.reach.tensors]
 
     def rewind(self, changes: Changes) -> None:
         """Make ready for a call that meets all as the first did, as far as these changes go."""
@@ -89,7 +90,7 @@ class Restorer:
             added = (cell.holder for cell in self.changes.cells if cell.before is ABSENT)
             tables = {holder for holder in added if isinstance(holder, Table)}
             self._keep_what_happens_once()
-            self._keep_set_up(outputs)
+            self._keep_lazy_initialization(outputs)
             self._tables = {table: self.changes.keys_once_undone(table) for table in tables}
             self.snapshot = self.snapshot.renewed()
             if not self._call.setup:
@@ -102,7 +103,7 @@ class Restorer:
 
         Unless `thorough`, large memory is read only if torch has counted a write to it.
         """
-        snapshots = [snapshot.renewed() for snapshot in (self.snapshot, *self._set_up)]
+        snapshots = [snapshot.renewed() for snapshot in (self.snapshot, *self._initialized)]
         try:
             yield
         finally:
@@ -162,9 +163,9 @@ class Restorer:
         trial = start.changes(thorough=False, suspects=undone).without(self._left_to_setup)
         return outcome, self._own(trial)
 
-    def _keep_set_up(self, outputs: list[Tensor]) -> None:
+    def _keep_lazy_initialization(self, outputs: list[Tensor]) -> None:
         on_any_rank = self._conditions.on_any_rank
-        filled = {cell.place: cell for cell in self.changes.filled_blanks}
+        filled = {cell.place: cell for cell in self.changes.initializations}
         known = self.snapshot.reach.paths
         kept = {place: Snapshot(Reach({".": cell.after}, known)) for place, cell in filled.items()}
         for _ in range(2):  # the second trial is without what the first changed again
@@ -174,12 +175,12 @@ class Restorer:
             if not on_any_rank(changed_again):
                 if not on_any_rank(not does_the_same):
                     self.changes = self.changes.without(kept)
-                    self._set_up = list(kept.values())
+                    self._initialized = list(kept.values())
                 return
             kept = {place: kept[place] for place in kept.keys() - changed_again}
 
     def _trial(self, kept: dict[Place, Snapshot], outputs: list[Tensor]) -> tuple[set[Place], bool]:
-        """Call with these blanks filled in. Which does it change, and does it do all else alike?"""
+        """Call with these initialized. Which does it change, and does it do all else alike?"""
         rest = self.changes.without(kept)
         versions = list(map(version_of, outputs))
         outcome, trial = self._tried(rest)
@@ -199,10 +200,10 @@ class Restorer:
         has_same_result = has_same_result and not is_remembered
         return changed_again, bool(has_same_effects and has_same_result and not is_all_it_does)
 
-    def _holds_the_result(self, set_up: Iterable[Snapshot], outputs: list[Tensor]) -> bool:
+    def _holds_the_result(self, initialized: Iterable[Snapshot], outputs: list[Tensor]) -> bool:
         if self._conditions.device.is_virtual:  # where no kernel or replay writes anything
             return False
         places = {place_of(output) for output in outputs if is_plain(output)}
-        held = {place_of(region.bytes) for each in set_up for region in each.regions}
+        held = {place_of(region.bytes) for each in initialized for region in each.regions}
         held -= {place_of(region.bytes) for region in self.snapshot.regions}
         return bool(places) and places <= held

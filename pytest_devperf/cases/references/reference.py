@@ -58,7 +58,7 @@ class TimedReference:
     def of(
         call: Call, reference: Reference | None, conditions: Conditions, request: Request
     ) -> "TimedReference | None":
-        """Further processes time it only where a floor depends on it."""
+        """Confirming runs time it only where a floor depends on it."""
         is_wanted = request.timed and (request.thorough or "speedup" in request.checks)
         if reference and reference.fn and is_wanted:
             return TimedReference(call, reference.fn, reference.name, conditions)

@@ -59,10 +59,10 @@ def run(options: argparse.Namespace) -> int:
         print(f"{options.bad} is no slower than {options.good}.")
     elif repository.unjudged:
         unjudged = counted(len(repository.unjudged), "case")
-        print(f"{unjudged} couldn't be judged; {repository.cleared:,} showed no loss.")
+        print(f"{unjudged} couldn't be judged; {repository.cleared:,} showed no slowdown.")
     else:
         output = repository.last_ending.output[-OUTPUT_SHOWN:]
-        print(f"No loss was found, but pytest failed:\n{output}")
+        print(f"No slowdown was found, but pytest failed:\n{output}")
     return 0 if is_green else 1
 
 
@@ -82,11 +82,11 @@ def _step(culprit: Culprit) -> Any:
 def _account(repository: ScratchClone, culprits: list[Culprit]) -> Iterator[str]:
     if not culprits:
         yield (
-            f"{repository.case} is slower, but no single commit's loss could be confirmed. It may "
-            "have come in many small steps, which devperf history shows as drift."
+            f"{repository.case} is slower, but no single commit could be confirmed as the cause. "
+            "It may have come in many small steps, which devperf history shows as drift."
         )
     for index, culprit in enumerate(culprits):
-        role = "A further loss came with" if index else "The first bad commit is"
+        role = "A further slowdown came with" if index else "The first bad commit is"
         yield f"{role} {culprit.commit}\n  {repository.title(culprit.commit)}"
         yield f"  {repository.case}:"
         for line in lines_of(culprit.comparison.explanation):

@@ -26,7 +26,7 @@ from ...units import OUTPUT_SHOWN
 from ...verdicts.checks.selection import FLOORS
 from .search import Comparison
 
-_GRADED = "time", "work"  # the checks whose loss has a size, which steers the search
+_GRADED = "time", "work"  # the checks whose slowdown has a size, which steers the search
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _MEASURES = re.compile(rb"devperf|benchmark")
 
@@ -112,10 +112,10 @@ class ScratchClone:
         regressed = self._check in _failed_checks(result)
         own = (finding.figures for finding in result.findings if finding.check == self._check)
         change = next(own, {}).get("change_pct", 0)
-        loss = (
+        slowdown = (
             -math.log(max(1 + change / 100, 1e-4)) if self._check in _GRADED else float(regressed)
         )
-        return Comparison(loss, regressed, "\n".join([result.reason, *ranking(result)]))
+        return Comparison(slowdown, regressed, "\n".join([result.reason, *ranking(result)]))
 
     def _paired_run(self, old: str, new: str, options: list[str]) -> Run:
         """Today's conftests may use code that the commit lacks. Then its own are tried."""

@@ -19,7 +19,7 @@ def advice(device: Device) -> Iterator[str]:
     if budget < cores:
         yield f"Give the container whole cores: its quota is {budget} of {cores}, so it is paused."
     if device.admits_one_process():
-        yield "Run `nvidia-smi --compute-mode=DEFAULT`: no second process can confirm a loss."
+        yield "Run `nvidia-smi --compute-mode=DEFAULT`: no second process can confirm a slowdown."
     yield from _for_the_cpu(budget) if device.device.type == "cpu" else _for_a_gpu(device)
 
 

@@ -14,7 +14,7 @@ STEPS_PCT = (2.5, 5, 10, 15, 20, 30, 50)
 def supported_tolerance(
     baselines: Iterable[Baseline], changes_pct: Iterable[float]
 ) -> float | None:
-    """The least at which noise neither hides a loss nor looks like one, if any is."""
+    """The least at which noise neither hides a slowdown nor looks like one, if any is."""
     rule = DecisionRule(0)
     hidden = -change_pct(max(rule.detectable(_unchanged(baseline)) for baseline in baselines))
     needed = max([hidden, *map(abs, changes_pct)])

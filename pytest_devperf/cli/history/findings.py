@@ -32,7 +32,7 @@ def findings_of(runs: Sequence[Summary], trends: Sequence[Trend]) -> list[Findin
                 "remarks": list(_remarks(before, last)),
                 "changes": [],
             }
-            own = {"id": trend.id, "change_pct": round(change_pct(change.loss), 2), **facts}
+            own = {"id": trend.id, "change_pct": round(change_pct(change.slowdown), 2), **facts}
             own |= {"device_class": trend.key.device_class, "selector": trend.selector}
             own["remarks"] = list(_case_remarks(trend.key.key, before, last))
             found.setdefault((kind, run.commit or place), shared)["changes"].append(own)

@@ -21,7 +21,9 @@ def render(
 ) -> Iterator[str]:
     labels = [f"{(run.commit or '')[:10]} {run.started}".strip() for run in runs]
     shown = {"headline": headline, "remarks": remarks, "runs": labels}
-    worst_first = sorted(trends, key=lambda t: (-max([c.loss for c in t.changes] or [-9]), t.id))
+    worst_first = sorted(
+        trends, key=lambda t: (-max([c.slowdown for c in t.changes] or [-9]), t.id)
+    )
     texts = ["\n".join(findings.lines(finding)) for finding in found]
     scripts = "dom.js", "charts.js", "trends.js"
     return page.filled("trends.html", scripts, shown | {"findings": texts}, map(_case, worst_first))
@@ -37,7 +39,11 @@ def _case(trend: Trend) -> dict[str, Any]:
         "runs": {"first": trend.runs[0]} if whole else {"each": trend.runs},
         "us": microseconds.round(decimals).tolist(),
         "changes": [
-            {"at": trend.runs[c.at], "pct": round(change_pct(c.loss), 1), "drift": bool(c.drift)}
+            {
+                "at": trend.runs[c.at],
+                "pct": round(change_pct(c.slowdown), 1),
+                "drift": bool(c.drift),
+            }
             for c in trend.changes
         ],
     }

@@ -8,9 +8,7 @@ from ...records.files.reading import read_json
 from ...units import MIB
 from .. import Catalogue
 from ..problem import Problem
-from . import cases_format as cases_dialect
-from . import llm_format as llm_dialect
-from . import shape_formats as shape_dialects
+from . import cases_format, llm_format, shape_formats
 from .document import Node
 
 MAX_FILE_BYTES = 8 * MIB
@@ -26,13 +24,13 @@ def read_workload(path: Path, catalogue: Catalogue) -> list[Problem]:
     """A file's distinct problems, in its order."""
     root = Node(read_json(path, MAX_FILE_BYTES))
     with blaming(path):
-        if llm_dialect.is_its_form(root):
-            return distinct(llm_dialect.read_problems(root, catalogue))
+        if llm_format.is_its_form(root):
+            return distinct(llm_format.read_problems(root, catalogue))
         if "cases" not in root.fields():
-            return distinct(shape_dialects.read_problems(root, catalogue))
+            return distinct(shape_formats.read_problems(root, catalogue))
         with blaming("at the file's name, which gives the operator"):
             operator = catalogue.find(path.stem)
-        return distinct(cases_dialect.read_problems(root, operator))
+        return distinct(cases_format.read_problems(root, operator))
 
 
 def distinct(problems: Iterable[Problem]) -> list[Problem]:

@@ -19,7 +19,7 @@ _ROWS_AND_COLUMNS = "num_tokens", "hidden_size"
 
 
 def is_its_form(root: Node) -> bool:
-    """Whether some key has entries, and none belongs to the older dialects."""
+    """Whether some key has entries, and none belongs to the older formats."""
     fields = root.fields()
     older = fields.keys() & {"operator", "cases", "input_shape_groups", "input_shape_list", "dtype"}
     values = (node.value for node in fields.values())

@@ -10,7 +10,7 @@ from ...records.origin import Origin
 from ...runner import landlock
 from ...runner.base import checkout, recordings
 from ...runner.base.installs import TreeProjects
-from ...runner.confirming_runs import FreshProcesses
+from ...runner.confirming_runs import Workers
 from ...runner.sources.old_code import RECORD_AGAIN, OldCode, Unavailable
 from ...runner.workers.group import WorkerFault
 from ...verdicts.baselines.store import BaselineStore
@@ -31,11 +31,11 @@ class GitHistory:
         self._store = store
         self._commits: dict[tuple[str, str], str] = {}  # by device class and recording
         self._found: dict[str, OldCode] = {}  # by commit
-        self._started: list[FreshProcesses] = []
+        self._started: list[Workers] = []
         self._broken: dict[str, Unavailable] = {}  # by commit
 
     @property
-    def sides(self) -> list[FreshProcesses]:
+    def sides(self) -> list[Workers]:
         return self._started
 
     @functools.cached_property
@@ -82,7 +82,7 @@ class GitHistory:
             cure_if_wrong=_FETCH if commit in checkout.shallow_ends(top) else RECORD_AGAIN,
         )
 
-    def _start(self, commit: str, processes: FreshProcesses, slot: int, ranks: int) -> None:
+    def _start(self, commit: str, processes: Workers, slot: int, ranks: int) -> None:
         if not landlock.version():
             cause = "its old code isn't run, as only Linux's Landlock could keep it from your files"
             raise Unavailable(cause, _PAIRED)

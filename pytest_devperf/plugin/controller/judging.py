@@ -112,7 +112,7 @@ class Judging:
     def pytest_around_a_test(self, item: pytest.Item) -> Generator[None, object, object]:
         """What is done here lies outside a test's time-out."""
         with self._device_locks(item):
-            if self._needs_a_limit(item):
+            if self._needs_a_peak(item):
                 self._runtime.limits.measure_ahead(device_of(item))
             item.stash[STARTED] = clock.now()
             outcome = ItemOutcome(item)
@@ -128,7 +128,7 @@ class Judging:
                     self._confirm(item.session)
             return handled
 
-    def _needs_a_limit(self, item: pytest.Item) -> bool:
+    def _needs_a_peak(self, item: pytest.Item) -> bool:
         """A case that is timed in this process does, unless it keeps its baseline's."""
         settings = self._settings
         if settings.target or group_of(item) > 1:

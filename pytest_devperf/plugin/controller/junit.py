@@ -1,4 +1,4 @@
-"""The cases' figures as properties in JUnit XML."""
+"""The cases' metrics as properties in JUnit XML."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import pytest
 
 from ...compat import pytest_internals
 from ...records.result import Result
-from ...reports.flat_metrics import check_figures, figures, roof_figures
+from ...reports.flat_metrics import check_metrics, flat_metrics, roofline_metrics
 
 
 def add_to_test(config: pytest.Config, report: pytest.TestReport, results: list[Result]) -> None:
@@ -33,7 +33,7 @@ def _is_strict(config: pytest.Config) -> bool:
 
 
 def _values(result: Result) -> dict[str, object]:
-    values = {"verdict": result.verdict, "reason": result.reason, **figures(result)}
-    values |= check_figures(result) | roof_figures(result)
+    values = {"verdict": result.verdict, "reason": result.reason, **flat_metrics(result)}
+    values |= check_metrics(result) | roofline_metrics(result)
     values["not_recorded"] = result.not_recorded or None
     return {name: value for name, value in values.items() if value is not None}

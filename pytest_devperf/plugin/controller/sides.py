@@ -16,7 +16,7 @@ from ...records.codec import encode
 from ...runner.base.checkout import repository_top, resolve, without_repository
 from ...runner.base.moved_variables import moved_variables
 from ...runner.base.tree_copy import copy_tree
-from ...runner.confirming_runs import FreshProcesses
+from ...runner.confirming_runs import Workers
 from ...runner.sources.variants import Base, Variant
 from ...runner.workers.forks import PRELOADED
 from ...runner.workers.group import Recipe, WorkerFault
@@ -51,7 +51,7 @@ class Sides:
         self.base_tests: tuple[str, ...] = ()
         self.tree = self._base_tree(self._settings.against) if self._settings.against else None
         self.accepting = Accepting(self._settings, self.tree)
-        self.head_processes = FreshProcesses(runtime.pool, self.head)
+        self.head_processes = Workers(runtime.pool, self.head)
 
     def _base_tree(self, revision: str) -> BaseTree:
         with usage_errors("--devperf-against"):
@@ -118,14 +118,14 @@ class Sides:
             options = " with ".join(f"--devperf-{key.replace('_', '-')}" for key in given)
             raise pytest.UsageError(f"{options}: {error}") from None
 
-    def of_old_code(self, tree: BaseTree) -> FreshProcesses:
+    def of_old_code(self, tree: BaseTree) -> Workers:
         """Nobody asked for this second copy of the fixtures, so it can't harm the user's files."""
 
         def recipe() -> Recipe:
             side = replace(tree.side, is_confined=True)
             return self._recipe(side, f"{tree.name} ({tree.commit[:10]})", tree.home)
 
-        return FreshProcesses(self._runtime.pool, functools.cache(recipe))
+        return Workers(self._runtime.pool, functools.cache(recipe))
 
     def _variants(self) -> list[Variant]:
         tree = self.tree
@@ -148,12 +148,12 @@ class Sides:
         copy_tree(root, copy)
         return Side(str(copy), (str(root),), own_folders=(str(scratch),), is_copy=True)
 
-    def _processes(self, side: Callable[[], Side], remark: str) -> FreshProcesses:
+    def _processes(self, side: Callable[[], Side], remark: str) -> Workers:
         """The side's tree is made when it is first needed."""
         names = ", ".join(filter(None, [self._settings.against, self._settings.against_python]))
         label = f"the base ({names}){remark}"
         recipe = functools.cache(lambda: self._recipe(side(), label, self._runtime.pool.scratch))
-        return FreshProcesses(self._runtime.pool, recipe)
+        return Workers(self._runtime.pool, recipe)
 
     def _recipe(self, side: Side, label: str, scratch: Path) -> Recipe:
         """`scratch` is the folder for its caches and builds."""

@@ -14,7 +14,7 @@ from .code_description import digest
 
 ADOPTED = pytest.StashKey[Any]()  # the test's `benchmark` fixture
 
-# The table repeats our figures, and is shown only to those who ask for it by such an option.
+# The table repeats our metrics, and is shown only to those who ask for it by such an option.
 _FOR_THE_TABLE = tuple(
     f"--benchmark-{name}"
     for name in (

@@ -7,7 +7,7 @@ from ...calls.global_state import threads_set
 from ...records.measurement import CaseInfo, Measurement
 from ...records.peaks import PeakBandwidth, PeakRate
 from ...runner.settings import Settings
-from ...timing.peaks import compute_limit, host_link_limit, memory_limit
+from ...timing.peaks import compute_limit, host_link_peak, memory_peak
 from .device_set import DeviceSet
 
 _MOST_MEASUREMENTS = 3  # of a peak that seems too low
@@ -15,7 +15,7 @@ _MOST_MEASUREMENTS = 3  # of a peak that seems too low
 _NEAR_PEAK = 0.97  # a case this close suggests that the machine was slow when the peak was taken
 
 
-class Limits:
+class Peaks:
     """What counts as 100% for a case. Devices go by their names."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Limits:
 
     def bandwidth(self, name: str, description: CaseInfo) -> PeakBandwidth:
         medium = description.work.medium
-        given = self._settings.given_limit(medium)
+        given = self._settings.given_peak(medium)
         if given:
             return given
         if medium == "link" and description.link:
@@ -38,7 +38,7 @@ class Limits:
 
     def measure_ahead(self, name: str) -> None:
         """Before a test builds its model, so that the two never need memory at once."""
-        if not self._settings.given_limit("memory"):
+        if not self._settings.given_peak("memory"):
             with contextlib.suppress(RuntimeError):  # the case that needs the limit will report it
                 self._measured(name, "memory")
 
@@ -46,7 +46,7 @@ class Limits:
         if (name, medium) not in self._bandwidths:
             self._progress(f"measuring the {medium} of {name}")
             device = self._devices.open(name)
-            measure = memory_limit if medium == "memory" else host_link_limit
+            measure = memory_peak if medium == "memory" else host_link_peak
             with threads_set(self._settings.threads), device.selected():
                 self._bandwidths[name, medium] = measure(device)
             device.memory.release()

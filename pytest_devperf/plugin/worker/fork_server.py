@@ -90,7 +90,7 @@ def _become_worker(streams: list[int], folder: str, environment: dict[str, str])
 
 
 def _differ_from_siblings() -> None:
-    """Where objects happen to lie moves a time by some percent, and each witness must draw anew."""
+    """Where objects happen to lie moves a time by some percent, and each worker must draw anew."""
     draw = random.SystemRandom().randrange
     _padding.append(mmap.mmap(-1, draw(1, 512) * mmap.PAGESIZE))
     for size in range(16, 1024, 16):

@@ -13,7 +13,7 @@ from ...units import format_size, significant
 from .. import extra_time, kernel_table, news
 from ..advice import next_steps
 from ..explanation import full_reason
-from ..leading import counts_line, further_figures, reference_of, times
+from ..leading import counts_line, further_metrics, reference_of, times
 from ..leading import utilization as share_of_limit
 from ..lines import lines_of
 from ..overview import headline, remarks, setting
@@ -67,7 +67,7 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "times": times(result) if measurement else None,
         "share": share_of_limit(result) or None,
         "memory": _memory(result),
-        "figures": "; ".join(filter(None, [*further_figures(result), counts_line(result)])) or None,
+        "figures": "; ".join(filter(None, [*further_metrics(result), counts_line(result)])) or None,
         "speedup": {"ratio": speedup, "over": reference_of(result)} if speedup else None,
         "mode": measurement.description.signature.operator if speedup and measurement else None,
         "us": _microseconds(result),

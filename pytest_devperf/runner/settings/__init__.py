@@ -115,12 +115,12 @@ class Settings:
     )
     peak: Peaks | None = _value(
         "X",
-        "The limits: the memory's GB/s, or a vendor sheet. Default: measured.",
+        "The memory's peak bandwidth in GB/s, or a vendor sheet. Default: measured.",
         parse_path=parsers.peaks,
     )
     link_peak: PeakBandwidth | None = _value(
         "X",
-        "The limit of the link between ranks, in GB/s. Default: measured.",
+        "The peak bandwidth between ranks, in GB/s. Default: measured.",
         parse=parsers.link_peak,
     )
     max_memory: int | None = _value(
@@ -137,7 +137,7 @@ class Settings:
     processes: int | None = _value(
         "N", "How many processes an update measures in. Default: 2 or 3.", parse=units.parse_count
     )
-    spawn: bool = _flag("Start each further process afresh, and not as a fork.")
+    spawn: bool = _flag("Start each confirming run afresh, and not as a fork.")
     timeout: float = _value(
         "SECONDS",
         "How long another process may take to answer. Default: 120.",
@@ -191,7 +191,7 @@ class Settings:
         """Whether this run records the baseline of a case with such a verdict."""
         return verdict in self.update_only if self.update_only else self.update
 
-    def given_limit(self, medium: str) -> PeakBandwidth | None:
+    def given_peak(self, medium: str) -> PeakBandwidth | None:
         if medium == "memory" and self.peak:
             return self.peak.bandwidth
         return self.link_peak if medium == "link" else None

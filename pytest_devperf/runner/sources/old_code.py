@@ -19,7 +19,7 @@ from ...stats.estimate import Estimate
 from ...timing.turns import paired_readings
 from ...units import listed
 from ..case_run import CaseRun
-from ..confirming_runs import CannotConfirm, FreshProcesses, Visit
+from ..confirming_runs import CannotConfirm, Visit, Workers
 from ..workers.remote import RemoteCase
 
 RECORD_AGAIN = "record it again with --devperf-update, and commit that with its code"
@@ -41,7 +41,7 @@ class OldCode:
 
     commit: str
     is_the_working_tree: bool
-    processes: FreshProcesses
+    processes: Workers
     start: Callable[[int, int], None]  # takes the slot and the ranks, and may be `Unavailable`
     verify_binaries: Callable[[Collection[str], Collection[str] | None, str], None]
     has_other_native_sources: Callable[[], bool]
@@ -52,7 +52,7 @@ class OldCodeFinder(Protocol):
     """The project's history, as far as this clone has it."""
 
     @property
-    def sides(self) -> Sequence[FreshProcesses]:
+    def sides(self) -> Sequence[Workers]:
         """Those of all the old code that has been found."""
 
     @property
@@ -116,7 +116,7 @@ class Confirmer:
         self._new_turns.append(now)
 
     def give_up(self, why: str) -> None:
-        """No further process will come."""
+        """No confirming run will come."""
         if not (self._new_turns or self._unavailable):
             cause = f"its old code can't be run, as {why}"
             self._unavailable = Unavailable(cause, RECORD_AGAIN)

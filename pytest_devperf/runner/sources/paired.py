@@ -15,7 +15,7 @@ from ...timing.turns import paired_readings
 from ...units import significant
 from ...verdicts.evidence import Evidence
 from ..case_run import CaseRun
-from ..confirming_runs import FreshProcesses, Visit, require_same_case
+from ..confirming_runs import Visit, Workers, require_same_case
 from ..measuring import with_breakdown, with_first_call
 from ..workers.group import WorkerFault
 from ..workers.remote import RemoteCase
@@ -32,7 +32,7 @@ class PairedSource:
     _before: Measurement
     _now: Measurement
 
-    def __init__(self, run: CaseRun, head: FreshProcesses, cases: int, base: Base) -> None:
+    def __init__(self, run: CaseRun, head: Workers, cases: int, base: Base) -> None:
         if run.origin.only_here:
             raise CaseError(
                 f"it can't be compared, since the base needs another process: "
@@ -61,9 +61,9 @@ class PairedSource:
         return self._run.request
 
     @property
-    def further_request(self) -> Request:
+    def confirming_request(self) -> Request:
         if self._alone:
-            return self._alone.further_request
+            return self._alone.confirming_request
         return self._further(self._now)
 
     @property

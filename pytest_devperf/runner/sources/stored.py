@@ -15,7 +15,7 @@ from ...stats.stored import estimates_of
 from ...verdicts.checks import CHECKS
 from ...verdicts.evidence import Evidence
 from ..case_run import CaseRun
-from ..confirming_runs import FreshProcesses, Visit
+from ..confirming_runs import Visit, Workers
 from ..measuring import take_reading, with_breakdown, with_first_call
 from .old_code import Confirmer, OldCodeFinder
 
@@ -31,7 +31,7 @@ class StoredSource:
     def __init__(
         self,
         run: CaseRun,
-        head: FreshProcesses,
+        head: Workers,
         cases: int,
         entries: Mapping[str, Baseline],
         absence: Callable[[Origin], str],
@@ -68,7 +68,7 @@ class StoredSource:
         )
 
     @property
-    def further_request(self) -> Request:
+    def confirming_request(self) -> Request:
         request = Request.further(self.evidence.measurement)
         retried = (c.name for c in CHECKS if c.takes_retries and c.name in self._run.checks)
         request = replace(request, checks=tuple({*request.checks, *retried}))
@@ -100,7 +100,7 @@ class StoredSource:
             limit = None
         elif baseline and baseline.limit and not run.settings.accepts_drops:
             # Another --devperf-peak changes the row, but no verdict until an update stores it.
-            limit = run.settings.given_limit(description.work.medium) or baseline.limit
+            limit = run.settings.given_peak(description.work.medium) or baseline.limit
             if limit != baseline.limit:
                 criteria = replace(criteria, floor_limit_gbps=baseline.limit.gbps)
         else:
@@ -130,7 +130,7 @@ class StoredSource:
 
     def add_process(self, case: PreparedCase, visit: Visit) -> None:
         if self._confirmer and self._takes_turns:
-            self._confirmer.take_turns(case, visit, self.further_request)
+            self._confirmer.take_turns(case, visit, self.confirming_request)
             self._update(self.evidence.measurement)
         so_far = self.evidence.measurement.steady_beside(case.description)
         reading: Reading = ()

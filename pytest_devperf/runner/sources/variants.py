@@ -11,7 +11,7 @@ from ...calls.prepared import Request
 from ...errors import CaseError, Infeasible
 from ...records.origin import Origin
 from ...units import OUTPUT_SHOWN
-from ..confirming_runs import FreshProcesses, Visit
+from ..confirming_runs import Visit, Workers
 from ..workers.group import WorkerFault, WrongCode
 from ..workers.remote import CaseAbsent, CaseRaised, RemoteCase, RemoteTest
 
@@ -20,7 +20,7 @@ from ..workers.remote import CaseAbsent, CaseRaised, RemoteCase, RemoteTest
 class Variant:
     """The base's code under one version of the tests."""
 
-    processes: FreshProcesses
+    processes: Workers
     # The commit's own, the head's laid over the commit, or a copy of all in another environment.
     tests: Literal["own", "head's", "copy"]
     fault: WorkerFault | None = None  # why it can't start, once that is known
@@ -77,7 +77,7 @@ class Base:
         return self.list_variants()
 
     @property
-    def sides(self) -> list[FreshProcesses]:
+    def sides(self) -> list[Workers]:
         return [variant.processes for variant in self.variants]
 
     def start(self) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ class Held(NamedTuple):
 
 
 class LongRun:
-    """It starts with a quick look, or a longer one if the call has state. Checks may take more."""
+    """It starts with a few batches, or with more if the call has state. Checks may add to them."""
 
     def __init__(
         self,
@@ -84,16 +84,16 @@ class LongRun:
         if self.has_state:
             self.take_up_to(math.ceil(params.LONGEST_PERIOD / self.batch_calls) + 1)
         if self.has_state or self.reads_a_clock:
-            calls = sys.maxsize if self.reads_a_clock else 2 * params.LONG_LOOK_CALLS
-            self.take_up_to(calls // self.batch_calls, params.RARE_LOOK_SECONDS)
+            calls = sys.maxsize if self.reads_a_clock else 2 * params.EXTENDED_RUN_CALLS
+            self.take_up_to(calls // self.batch_calls, params.RARE_COST_SECONDS)
         self.first_window = held, self.held()
         self.is_extended = is_extended and (self.has_state or self.reads_a_clock)
         if self.is_extended:
-            # A baseline's own look reaches as far, or its rare cost would seem new.
+            # A baseline's own run reaches as far, or its rare cost would seem new.
             if self.has_state:
-                self.take_up_to(math.ceil(params.LONG_LOOK_CALLS / self.batch_calls))
+                self.take_up_to(math.ceil(params.EXTENDED_RUN_CALLS / self.batch_calls))
             calls = sys.maxsize if self.reads_a_clock else params.RAREST_PERIOD
-            self.take_up_to(calls // self.batch_calls, params.LONG_LOOK_SECONDS - self.elapsed)
+            self.take_up_to(calls // self.batch_calls, params.EXTENDED_RUN_SECONDS - self.elapsed)
 
     @property
     def elapsed(self) -> float:

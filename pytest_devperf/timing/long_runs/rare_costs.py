@@ -55,13 +55,13 @@ def _follow_up_spikes(run: LongRun, conditions: Conditions) -> bool:
         return True
     laps = LEAST_LAPS + 1
     if share > _GROSS_SHARE and run.reads_a_clock:
-        run.take(sys.maxsize, params.LONG_LOOK_SECONDS)
+        run.take(sys.maxsize, params.EXTENDED_RUN_SECONDS)
     elif share > _GROSS_SHARE and run.has_state:
         run.take_up_to(laps * min(len(run.times), params.RAREST_PERIOD))
     if run.has_state:
         run.take_up_to(laps * params.LONGEST_PERIOD)
-    elif LEAST_LAPS * 2 * statistics.median(run.times) < params.RARE_LOOK_SECONDS:
-        run.take_up_to(laps * params.LONGEST_PERIOD, params.RARE_LOOK_SECONDS)
+    elif LEAST_LAPS * 2 * statistics.median(run.times) < params.RARE_COST_SECONDS:
+        run.take_up_to(laps * params.LONGEST_PERIOD, params.RARE_COST_SECONDS)
     return True
 
 
@@ -94,7 +94,7 @@ def _settled(run: LongRun, conditions: Conditions, expected: MeanMetrics | None)
     first_lines = run.lines_in_a_batch()
     usual = statistics.median(lines)
     runs_other_lines = on_any_rank(lines.count(int(usual)) > 1 and usual != first_lines)
-    # A path that the baseline has is always timed, so that no threshold can flip its figure.
+    # A path that the baseline has is always timed, so that no threshold can flip its metric.
     is_known = bool(expected and expected.settled not in (None, 1))
     is_far_quicker = later * params.GROSS_RATIO < run.times[0]
     if run.has_ended or not on_any_rank(runs_other_lines or is_known or is_far_quicker):

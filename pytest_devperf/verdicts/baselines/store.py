@@ -34,7 +34,7 @@ def possible_tests(key: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _summary(entry: Baseline) -> str:
-    """What a reviewer needs to see of the checks' figures."""
+    """What a reviewer needs to see of the checks' metrics."""
     parts = []
     for check, name, label, shown in _SUMMARIZED:
         value = getattr(entry.metrics.by_check.get(check), name, None)

@@ -50,7 +50,7 @@ class Proposal(NamedTuple):
 
 
 def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
-    """A figure moves only by its own check's verdict. So diffs are small, and losses add up.
+    """A metric moves only by its own check's verdict. So diffs are small, and slowdowns add up.
 
     Without `drops`, only gains and new cases move an entry.
     """
@@ -65,7 +65,7 @@ def propose(results: Sequence[Result], drops: bool) -> list[Proposal]:
         else:
             entry = result.baseline or untimed_baseline(evidence.measurement)
             if drops and evidence.version_difference:
-                result = replace(result, baseline=None)  # so that all its figures are taken anew
+                result = replace(result, baseline=None)  # so that all its metrics are taken anew
                 entry = untimed_baseline(evidence.measurement)
             proposal = Proposal(result, entry)
         proposals.append(_with_metrics(proposal))
@@ -90,7 +90,7 @@ def _with_time(result: Result, evidence: Evidence, fit: Fit, drops: bool) -> Pro
         seconds = fit.baseline.seconds / max(math.exp(estimate.low), 1)
         entry = replace(_rescaled(fit.baseline, seconds, evidence), fingerprint=fingerprint)
         return _replacement(result, fit._replace(baseline=entry), evidence.max_spread)
-    entry = old if _has_same_limit(old, evidence) else _rescaled(old, old.seconds, evidence)
+    entry = old if _has_same_peak(old, evidence) else _rescaled(old, old.seconds, evidence)
     return Proposal(result, replace(entry, fingerprint=fingerprint))
 
 
@@ -98,12 +98,12 @@ def _might_fail_next_time(evidence: Evidence, estimate: Estimate) -> bool:
     """The old code will judge it more sharply than the stored time could."""
     if evidence.confirmation and evidence.confirmation.awaits_turns:
         return True
-    highest = estimate.loss + params.PASS_Z * estimate.standard_error
+    highest = estimate.slowdown + params.PASS_Z * estimate.standard_error
     return estimate.paired and highest > evidence.rule.threshold
 
 
 def _needs_a_new_fingerprint(old: Baseline, evidence: Evidence) -> bool:
-    """While the old code can be run it stays the yardstick, so that small losses add up."""
+    """While the old code can be run it stays the yardstick, so that small slowdowns add up."""
     confirmation = evidence.confirmation
     return not old.fingerprint or bool(confirmation and confirmation.by == "baseline")
 
@@ -117,7 +117,7 @@ def _is_outdated(old: Baseline, evidence: Evidence) -> bool:
     return other_probes or is_guessed or old.spread > evidence.max_spread
 
 
-def _has_same_limit(old: Baseline, evidence: Evidence) -> bool:
+def _has_same_peak(old: Baseline, evidence: Evidence) -> bool:
     limit = evidence.limit
     assert old.limit
     assert limit
@@ -139,7 +139,7 @@ def _rescaled(entry: Baseline, seconds: float, evidence: Evidence) -> Baseline:
 
 
 def _with_metrics(proposal: Proposal) -> Proposal:
-    """Each check keeps its figures too, unless it had none or they have really moved."""
+    """Each check keeps its metrics too, unless it had none or they have really moved."""
     result, entry, too_noisy = proposal
     assert result.measurement
     before = result.baseline

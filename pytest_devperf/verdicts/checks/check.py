@@ -27,8 +27,8 @@ class Check(abc.ABC):
     default: Literal["always", "cpu", "accelerator", "target", "never", "by keyword"] = "always"
     is_counted = False  # it needs no clock, and so judges on a target too
     floor = ""  # the keyword of its floor, if it judges by one. No update accepts a case below it
-    obstacle = "no process took it"  # the usual reason why it has no figures
-    takes_retries = False  # another process may get figures where the first got none
+    obstacle = "no process took it"  # the usual reason why it has no metrics
+    takes_retries = False  # another process may get metrics where the first got none
 
     def needs_samples(self, options: "CaseOptions") -> bool:
         """A case is timed only if one of its checks does."""
@@ -39,11 +39,11 @@ class Check(abc.ABC):
         """None where the check doesn't apply."""
 
     def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
-        """Whether an update stores the new figures, even if the check has passed."""
+        """Whether an update stores the new metrics, even if the check has passed."""
         return False
 
     def only_adds_evidence(self, evidence: Evidence) -> bool:
-        """Whether the case is judged well enough without it, should it have no figures."""
+        """Whether the case is judged well enough without it, should it have no metrics."""
         return False
 
     def finding(

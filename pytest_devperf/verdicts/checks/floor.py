@@ -39,7 +39,7 @@ class FloorCheck(Check):
         overall = work.utilization(measurement.seconds, gbps)
         reason = f"utilization is {format_beside(overall, floor, significant_digits=4)}%"
         if gbps != evidence.limit.gbps:
-            reason += f" of the baseline's limit of {gbps:g} GB/s"
+            reason += f" of the baseline's peak of {gbps:g} GB/s"
         if significant(best, 4) != significant(overall, 4):
             shown = format_beside(best, floor, significant_digits=4)
             reason += f", and {shown}% in the best of {evidence.processes} processes"

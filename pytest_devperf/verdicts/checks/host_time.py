@@ -1,4 +1,4 @@
-"""The `launch` and `first_call` checks: times on the host, with one figure from each process.
+"""The `launch` and `first_call` checks: times on the host, with one metric from each process.
 
 They are too noisy for the usual tolerance, and the best of a few processes is what counts.
 """

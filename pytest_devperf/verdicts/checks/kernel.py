@@ -24,7 +24,7 @@ class KernelCheck(Check):
     is_counted = True
 
     def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
-        """It has no tolerance, so no loss can add up."""
+        """It has no tolerance, so no small changes can add up."""
         return stored.kernel != now.kernel
 
     def only_adds_evidence(self, evidence: Evidence) -> bool:

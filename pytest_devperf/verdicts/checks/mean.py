@@ -26,7 +26,7 @@ class MeanCheck(Check):
         return True
 
     def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
-        """Its figures are multiples of the typical call's time."""
+        """Its metrics are multiples of the typical call's time."""
         knows_its_path = stored.mean and stored.mean.settled is not None
         return speed_has_moved or bool(
             now.mean and _has_later_path(now.mean) and not knows_its_path
@@ -44,27 +44,27 @@ class MeanCheck(Check):
         new = _multiple(least, before)
         extra = math.log(new / old)
         error = math.hypot(_error(before), _error(least), before.spread)
-        losses = (0.0,) * evidence.compared if evidence.is_same_code else typical.losses
+        slowdowns = (0.0,) * evidence.compared if evidence.is_same_code else typical.slowdowns
         estimate = replace(
             typical,
-            losses=tuple(loss + extra for loss in losses),
+            slowdowns=tuple(slowdown + extra for slowdown in slowdowns),
             correction_sd=math.hypot(typical.correction_sd, error),
         )
         seconds = evidence.measurement.seconds_over_a_run(new)
         figures = {"baseline_mean_ratio": old, "mean_ratio": new}
-        figures["change_pct"] = rounded_change_pct(estimate.loss)
+        figures["change_pct"] = rounded_change_pct(estimate.slowdown)
         figures["mean_us"] = significant(seconds * 1e6)
         reason = _reason(least, seconds, evidence.measurement.seconds * old / typical.time_ratio)
         threshold = evidence.rule.threshold
         if abs(extra) <= max(params.RARE_SHARE, params.PASS_Z * error):
             return self.finding("pass", reason, figures)  # any change is the typical call's
-        if estimate.loss <= threshold:
+        if estimate.slowdown <= threshold:
             return self.finding("improved" if extra < -threshold else "pass", reason, figures)
         if extra < 0:
             return self.finding("pass", reason, figures)
-        return self._judge_loss(evidence, estimate, reason, figures)
+        return self._judge_slowdown(evidence, estimate, reason, figures)
 
-    def _judge_loss(
+    def _judge_slowdown(
         self, evidence: Evidence, estimate: Estimate, reason: str, figures: dict[str, float]
     ) -> Finding:
         rule = evidence.rule
@@ -75,10 +75,10 @@ class MeanCheck(Check):
         else:
             reason += "which may be noise"
         # One process may mistake interruptions for a rare cost.
-        witnessed = evidence.processes >= params.MEDIAN_PROCESSES or not evidence.can_confirm
-        settled = witnessed and rule.is_settled(estimate)
-        loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
-        return self.finding(verdict, reason, figures, settled, math.exp(loss))
+        is_confirmed = evidence.processes >= params.MEDIAN_PROCESSES or not evidence.can_confirm
+        settled = is_confirmed and rule.is_settled(estimate)
+        slowdown = estimate.slowdown if verdict == "regressed" else rule.upper_bound(estimate)
+        return self.finding(verdict, reason, figures, settled, math.exp(slowdown))
 
 
 def _has_later_path(mean: MeanMetrics) -> bool:
@@ -103,5 +103,5 @@ def _reason(mean: MeanMetrics, seconds: float, seconds_before: float) -> str:
 
 def _error(mean: MeanMetrics) -> float:
     """As a share of the mean."""
-    of_the_path = params.PLACE_SD if _has_later_path(mean) else 0
+    of_the_path = params.SHARE_SD if _has_later_path(mean) else 0
     return math.hypot(mean.error / max(mean.ratio, 1e-3), of_the_path)

@@ -23,7 +23,7 @@ _LABELS = {
 
 
 class _Change(NamedTuple):
-    """One figure, before and now."""
+    """One metric, before and now."""
 
     name: str
     old: float

@@ -33,10 +33,10 @@ class SpeedupCheck(Check):
         prior = statistics.fmean(each.error for each in seen)
         error = Spread(prior, params.GUESS_DF).pooled(spread_of(margins)).sd / math.sqrt(len(seen))
         clear = abs(math.log(speedup / floor)) > params.CLEAR_Z * error
-        witnessed = (
+        is_confirmed = (
             speedup >= floor or sum(margin < 0 for margin in margins) >= params.MEDIAN_PROCESSES
         )
-        settled = (clear and witnessed) or evidence.processes >= params.MOST_PROCESSES // 2
+        settled = (clear and is_confirmed) or evidence.processes >= params.MOST_PROCESSES // 2
         reason = (
             f"speedup: it is {format_beside(speedup, floor, significant_digits=3)}× as fast as "
         )

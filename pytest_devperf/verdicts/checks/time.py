@@ -35,8 +35,8 @@ class TimeCheck(Check):
         verdict = rule.verdict(estimate)
         detectable = rule.detectable(estimate)
         figures = {
-            "time_ratio": significant(math.exp(estimate.loss)),
-            "change_pct": rounded_change_pct(estimate.loss),
+            "time_ratio": significant(math.exp(estimate.slowdown)),
+            "change_pct": rounded_change_pct(estimate.slowdown),
             "detectable_pct": round(-change_pct(detectable), 2),
             "cases": evidence.cases,
         }
@@ -48,21 +48,21 @@ class TimeCheck(Check):
         if confirmation and confirmation.cause and verdict in ("regressed", "inconclusive"):
             reason += f"; the stored time decides, since {confirmation.cause}"
         settled = rule.is_settled(estimate) and not (confirmation and confirmation.awaits_turns)
-        loss = estimate.loss if verdict == "regressed" else rule.upper_bound(estimate)
-        return self.finding(verdict, reason, figures, settled, math.exp(loss))
+        slowdown = estimate.slowdown if verdict == "regressed" else rule.upper_bound(estimate)
+        return self.finding(verdict, reason, figures, settled, math.exp(slowdown))
 
 
 def _as_recorded(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
-    if abs(change_pct(estimate.loss)) <= evidence.rule.tolerance_pct:
+    if abs(change_pct(estimate.slowdown)) <= evidence.rule.tolerance_pct:
         return _reason("pass", evidence, estimate, baseline)
-    text = _change(evidence, estimate, round(abs(change_pct(estimate.loss)), 2))
+    text = _change(evidence, estimate, round(abs(change_pct(estimate.slowdown)), 2))
     return f"{text}, which is the machine's doing: its code and environment are as recorded"
 
 
 def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
     tolerance = evidence.rule.tolerance_pct
     allowed = f"the tolerance of {tolerance:g}%"
-    size = abs(change_pct(estimate.loss))
+    size = abs(change_pct(estimate.slowdown))
     if round(size, 2) != tolerance:
         size = round(size, 2)  # as in `change_pct`, which tables show beside this text
     text = _change(evidence, estimate, size) + _allowance(evidence, estimate, baseline)
@@ -75,7 +75,7 @@ def _reason(verdict: Verdict, evidence: Evidence, estimate: Estimate, baseline: 
     elif verdict == "improved":
         text += f", beyond {allowed}"
     elif size > tolerance:
-        kind = "loss" if estimate.loss > 0 else "gain"
+        kind = "slowdown" if estimate.slowdown > 0 else "gain"
         text += f", which is not certain enough to count as a {kind}"
     else:
         text += f", within {allowed}"
@@ -86,26 +86,26 @@ def _change(evidence: Evidence, estimate: Estimate, size: float) -> str:
     description = evidence.measurement.description
     is_a_kernel = description.work.total_bytes > 0 and not description.whole_step
     what = "utilization" if is_a_kernel else "speed"
-    verb = "fell" if estimate.loss > 0 else "rose"
+    verb = "fell" if estimate.slowdown > 0 else "rose"
     return f"{what} {verb} {format_beside(size, evidence.rule.tolerance_pct)}%"
 
 
 def _allowance(evidence: Evidence, estimate: Estimate, baseline: Baseline) -> str:
-    """The report scales the baseline's time by this, so the two figures agree."""
+    """The report scales the baseline's time by this, so the two numbers agree."""
     if estimate.paired and evidence.confirmation:
         return f" beside its old code ({evidence.confirmation.commit[:10]})"
-    scaling = math.log(evidence.measurement.seconds / baseline.seconds) - estimate.loss
+    scaling = math.log(evidence.measurement.seconds / baseline.seconds) - estimate.slowdown
     if estimate.paired or abs(scaling) <= 2 * params.USUAL_SD:
         return ""
     state = "slower" if scaling > 0 else "faster"
     return f" (allowing for a machine {abs(math.expm1(scaling)):.0%} {state})"
 
 
-def _with_its_cause(loss: str, evidence: Evidence) -> str:
+def _with_its_cause(slowdown: str, evidence: Evidence) -> str:
     compiled = CompileCheck().judge(evidence)
     if compiled and compiled.verdict == "regressed":  # that finding has the cause
-        return loss
-    parts = [*slowing_explained(evidence), loss]
+        return slowdown
+    parts = [*slowing_explained(evidence), slowdown]
     difference = trace_difference(*evidence.traces)
     if difference not in parts[0]:
         parts.append(difference)
@@ -122,7 +122,7 @@ def _why_inconclusive(evidence: Evidence, estimate: Estimate) -> str:
     if rule.is_in_doubt(estimate):
         return "noise can't be told from a change outside the tree"
     if estimate.low < rule.detectable(estimate) < estimate.high:
-        raw = change_pct(estimate.loss + estimate.correction)
+        raw = change_pct(estimate.slowdown + estimate.correction)
         return f"it is {raw:+.1f}% without the probes, which can't be relied on alone here"
     noise = f"the noise could hide a drop of {-change_pct(rule.upper_bound(estimate)):.1f}%"
     if estimate.paired:

@@ -1,4 +1,4 @@
-"""Explaining a loss: by its counts, by its machine code, and by where its time goes."""
+"""Explaining a slowdown: by its counts, by its machine code, and by where its time goes."""
 
 import math
 
@@ -13,7 +13,7 @@ from ..evidence import Evidence
 from . import count_changes
 from .call_sites import grown_lines, module_in_words
 
-_EXPLAINING = 0.25  # of a loss in time; counts that have grown less are not its cause
+_EXPLAINING = 0.25  # of a slowdown; counts that have grown less are not its cause
 
 
 def trace_difference(before: CallSummary | None, now: CallSummary | None) -> str:
@@ -50,7 +50,7 @@ def counts_explained(
 
 
 def slowing_explained(evidence: Evidence) -> list[str]:
-    """The same for a loss in time. Counts come first, since they have no noise."""
+    """The same for a slowdown. Counts come first, since they have no noise."""
     baseline = evidence.baseline
     measurement = evidence.measurement
     assert baseline
@@ -86,7 +86,7 @@ def blames_for(baseline: Baseline, measurement: Measurement, ratio: float) -> li
 def _explaining_work(
     baseline: Baseline, measurement: Measurement, ratio: float
 ) -> tuple[WorkMetrics, WorkMetrics] | None:
-    """Its counts before and now, if their growth can account for the loss in time."""
+    """Its counts before and now, if their growth can account for the slowdown."""
     before = baseline.metrics.work
     now = measurement.description.observations.metrics.work
     if not (before and now and before.cost_us and now.cost_us):

@@ -7,7 +7,7 @@ import socket
 import torch
 
 from pytest_devperf.devices import device_class, software
-from pytest_devperf.timing.peaks import host_link_limit, memory_limit
+from pytest_devperf.timing.peaks import host_link_peak, memory_peak
 
 
 def test_describes_itself(device):
@@ -47,7 +47,7 @@ def test_housekeeping_leaves_no_mark(device):
 
 
 def test_limits(device):
-    assert memory_limit(device).source.partition(";")[0] in {
+    assert memory_peak(device).source.partition(";")[0] in {
         f"measured ({k})" for k in ("read", "copy", "triad")
     }
-    assert host_link_limit(device).gbps > 0
+    assert host_link_peak(device).gbps > 0

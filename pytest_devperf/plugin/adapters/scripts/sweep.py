@@ -57,7 +57,7 @@ class Sweep:
                 yield Point(self.plot, "-".join(_texts(row)), provider, arguments)
 
     def add(self, result: Any) -> None:
-        """The next point's: a figure, or a figure with its two bounds."""
+        """The next point's: a metric, or a metric with its two bounds."""
         self._results.append(result[0] if isinstance(result, list | tuple) else result)
 
     def table(self) -> tuple[list[str], list[list[Any]]]:

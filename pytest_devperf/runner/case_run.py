@@ -15,8 +15,7 @@ from ..records.peaks import PeakBandwidth, PeakRate
 from ..records.result import Result
 from ..records.row import Work
 from ..records.selection import is_named
-from ..verdicts.checks import CHECKS
-from ..verdicts.checks.selection import selected
+from ..verdicts.checks.selection import CHECKS, selected
 from .settings import Settings
 from .workers.remote import RERUN_MARGIN
 

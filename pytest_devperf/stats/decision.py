@@ -75,7 +75,7 @@ class DecisionRule:
         return max(self._last_boundary(estimate), self.threshold)
 
     def upper_bound(self, estimate: Estimate) -> float:
-        """The largest plausible slowdown. A correction has heavy tails, so its error counts twice."""
+        """The largest plausible slowdown. A correction's error counts twice, for its tails."""
         return estimate.high + params.PASS_Z * estimate.standard_error + estimate.correction_sd
 
     def is_gain(self, estimate: Estimate) -> bool:

@@ -9,10 +9,9 @@ from ..records.origin import Origin
 from ..records.result import Result
 from ..records.row import Work
 from ..stats import parameters as params
-from .checks import CHECKS
 from .checks.check import Check
 from .checks.memory import over_capacity
-from .checks.selection import FLOORS
+from .checks.selection import CHECKS, FLOORS
 from .evidence import Evidence
 
 

@@ -35,3 +35,27 @@ def test_the_reference_has_every_option_and_operator():
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     names = [option.flag for option in OPTIONS] + [operator.name for operator in BUILT_IN]
     assert [name for name in names if not re.search(f"`{name}[`=]", reference)] == []
+
+
+def anchors_in(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            linked = page.parent / file if file else page
+            if not linked.exists() or (anchor and anchor not in anchors_in(linked)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_the_architecture_names_real_files_and_every_package():
+    package = ROOT / "pytest_devperf"
+    page = (ROOT / "docs/architecture.md").read_text("utf-8")
+    folders = [each.parent.name for each in package.glob("*/__init__.py")]
+    paths = re.findall(rf"`((?:{'|'.join(folders)})/[\w/.]*)`", page)
+    assert [path for path in paths if not (package / path).exists()] == []
+    assert [folder for folder in folders if f"`{folder}`" not in page] == []

@@ -646,7 +646,7 @@ def test_both_work_from_a_plain_program(gpu):
         from pytest_devperf.counting import count
 
         steps = []
-        step = count(lambda scale: (steps.append(scale), (x @ x).sum().item()), scale=2)
+        step = count(lambda log, scale: (log.append(scale), (x @ x).sum().item()), steps, scale=2)
         print(step.flops, step.syncs, steps, count(graph.replay).flops, "pytest" in sys.modules)
         virtual_gpu.install("l4")
     """

@@ -16,7 +16,7 @@ from pytest_devperf.records.metrics import Metrics
 from pytest_devperf.records.selection import CHECK_NAMES
 from pytest_devperf.runner.workers import messages
 from pytest_devperf.runner.workers.protocol import Message
-from pytest_devperf.verdicts.checks import CHECKS
+from pytest_devperf.verdicts.checks.selection import CHECKS
 
 PACKAGE = Path(pytest_devperf.__file__).parent
 TREES = {

@@ -15,7 +15,7 @@ _MOST_MEASUREMENTS = 3  # of a peak that seems too low
 _NEAR_PEAK = 0.97  # a case this close suggests that the machine was slow when the peak was taken
 
 
-class Peaks:
+class DevicePeaks:
     """What counts as 100% for a case. Devices go by their names."""
 
     def __init__(

@@ -25,7 +25,7 @@ from .case_factory import CaseFactory
 from .configuration import read_settings
 from .device_set import DeviceSet
 from .failures import usage_errors
-from .peaks import Peaks
+from .peaks import DevicePeaks
 from .tunings import Tunings
 
 _RUNTIME = pytest.StashKey["Runtime"]()
@@ -61,7 +61,7 @@ class Runtime:
         self.config = config
         self.settings = settings
         self.devices = DeviceSet(settings, config.add_cleanup)
-        self.limits = Peaks(settings, self.devices, self.progress)
+        self.limits = DevicePeaks(settings, self.devices, self.progress)
         self.cases = CaseFactory(settings, self.devices)
         self.tunings = Tunings(settings, self.devices)
         self.pool = Pool(settings.timeout)

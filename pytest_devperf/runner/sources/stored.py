@@ -12,7 +12,7 @@ from ...records.packing import PackedReadings
 from ...records.readings import Reading
 from ...stats.decision import DecisionRule, is_far_slower
 from ...stats.stored import estimates_of
-from ...verdicts.checks import CHECKS
+from ...verdicts.checks.selection import CHECKS
 from ...verdicts.evidence import Evidence
 from ..case_run import CaseRun
 from ..confirming_runs import Visit, Workers

@@ -22,7 +22,7 @@ from ...stats.fitting import Fit, fit_baselines, untimed_baseline, with_known_sp
 from ...stats.probe_model import fitted_probes
 from ...stats.stored import estimates_of
 from ...units import counted, format_beside, significant
-from ..checks import CHECKS
+from ..checks.selection import CHECKS
 from ..evidence import Evidence
 from ..judging import judge
 from .store import BASELINES, BaselineStore

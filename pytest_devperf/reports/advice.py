@@ -10,7 +10,7 @@ from ..records.run import Run
 from ..units import MOST_BLAMED, MOST_LISTED, counted
 from .lines import WIDTH, fitted
 
-_AIMS = {"regressed": "accept the drops", "improved": "keep the gains"}
+_AIMS = {"regressed": "accept the regressions", "improved": "keep the gains"}
 _AIMS |= {"new": "record the new cases"}
 
 

@@ -73,6 +73,19 @@ def test_stored_entries_open_whole(name, folder):
     assert holds(encode(KINDS[name].read(folder / f"{name}.json")), whole)
 
 
+def test_a_gpu_targets_flat_metrics_become_records():
+    path = SAMPLES.parent / "v2" / "target-baselines.json"
+    entries = BASELINES.read(path)
+    for key, details in json.loads(path.read_text("utf-8"))["details"].items():
+        assert holds(encode(entries[key]), details)
+    [code] = entries["test_kernels.py::test_scale"].checks.kernel.machine_code
+    assert (code.name, code.count_of("load", 128)) == ("scale", 2)
+    [site] = entries["test_model.py::test_reduce"].checks.comm.calls_by_site
+    assert (site.operator, site.detail, site.amount) == ("allreduce", "bfloat16", 1)
+    assert entries["test_model.py::test_step"].checks.work.next_call.cost_us > 0
+    assert entries["test_model.py::test_compiled"].checks.compile.sites[0].kind == "breaks"
+
+
 def test_a_peak_that_was_stored_only_in_the_trace_is_still_judged():
     for entry in BASELINES.read(SAMPLES / "baselines.json").values():
         assert encode(entry.checks) == {"memory": {"peak_bytes": entry.trace.peak_bytes}}

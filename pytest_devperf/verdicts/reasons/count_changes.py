@@ -17,8 +17,8 @@ def cause(before: WorkMetrics, now: WorkMetrics, counts: Counts | None) -> str:
     for name, cost in costs.items():
         old = getattr(before, name, 0)
         new = getattr(now, name, 0)
-        if name == "flops" and _main_dtype(before) not in ("", _main_dtype(now)):
-            added[f"its FLOPs moved from {_main_dtype(before)} to {_main_dtype(now)}"] = cost
+        if name == "flops" and _moved_flops(before, now):
+            added[_moved_flops(before, now)] = cost
         elif new > old:
             noun = _NOUNS.get(name, name)
             text = format_growth(new / old, noun) if old else f"{format_count(new)} new {noun}"
@@ -54,6 +54,19 @@ def changes(before: WorkMetrics, now: WorkMetrics) -> str:
         if old != new:
             texts.append(f"{noun} {shown(old)} → {shown(new)}")
     return ", ".join(texts)
+
+
+def _moved_flops(before: WorkMetrics, now: WorkMetrics) -> str:
+    """Says so if most of them, or a good part, are now in another dtype."""
+    if not (before.flops and now.flops):
+        return ""
+    if _main_dtype(before) != _main_dtype(now):
+        return f"its FLOPs moved from {_main_dtype(before)} to {_main_dtype(now)}"
+    for dtype, flops in now.flops_by_dtype.items():
+        is_new = dtype not in before.flops_by_dtype and now.flops <= before.flops
+        if is_new and flops >= _SECOND_CAUSE * now.flops:
+            return f"{flops / now.flops:.0%} of its FLOPs moved to {dtype}"
+    return ""
 
 
 def _main_dtype(work: WorkMetrics) -> str:

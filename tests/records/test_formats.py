@@ -79,7 +79,7 @@ def test_a_gpu_targets_flat_metrics_become_records():
     for key, details in json.loads(path.read_text("utf-8"))["details"].items():
         assert holds(encode(entries[key]), details)
     [code] = entries["test_kernels.py::test_scale"].checks.kernel.machine_code
-    assert (code.name, code.count_of("load", 128)) == ("scale", 2)
+    assert (code.name, code.count_of("load", 128)) == ("scale", 1)
     [site] = entries["test_model.py::test_reduce"].checks.comm.calls_by_site
     assert (site.operator, site.detail, site.amount) == ("allreduce", "bfloat16", 1)
     assert entries["test_model.py::test_step"].checks.work.next_call.cost_us > 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..devices.protocol import Device
 from ..devices.ranks.communicators import Comm
-from ..errors import OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
+from ..errors import CaseError, OutOfMemory, OverMemoryBudget, first_line, is_out_of_memory
 from ..records.metrics import ThreadMetrics
 from ..records.row import Work
 from ..units import format_size
@@ -66,6 +66,8 @@ class Conditions:
             with threads_set(self.threads), self.device.selected():
                 yield
         except (MemoryError, RuntimeError) as error:
+            if is_out_of_memory(error) and self.device.is_virtual:
+                raise CaseError(first_line(error)) from None
             if is_out_of_memory(error):
                 cause = ". ".join(first_line(error).split(". ")[:2])  # a page of advice follows
                 raise OutOfMemory(f"it ran out of memory ({cause})") from None

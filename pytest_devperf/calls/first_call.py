@@ -9,6 +9,9 @@ import types
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, Protocol
 
+import torch
+
+from .. import virtual_gpu
 from ..compat.torch_internals import (
     compilations,
     forgo_backward,
@@ -50,7 +53,7 @@ class FirstCall:
         self.state = Restorer(call, conditions, self._repeat)
         self.unreached_bytes = bytes_beside(self.reach.tensors)
         self.spent = spent_in(self.reach)  # the iterators that were used up before any call
-        result = self._run()
+        result = self._run_on_a_virtual_gpu() if conditions.device.is_virtual else self._run()
         self.moved_generators = self.state.randomness.moved()
         self.compilations = compilations()
         self.outputs = tensors_in(result)
@@ -123,6 +126,23 @@ class FirstCall:
         for cell in self._stored_handles:
             self._finisher(_handles_in(cell.read()))
         return self._finisher(value)
+
+    def _run_on_a_virtual_gpu(self) -> Any:
+        """A call that doesn't fit runs again without a limit, so that its trace tells why not.
+
+        Repeats have a limit only if the call handles the error, since we hold what it has made.
+        """
+        held = virtual_gpu.held()
+        failures = virtual_gpu.failures()
+        with contextlib.suppress(torch.OutOfMemoryError):
+            result = self._run()
+            has_run_out = virtual_gpu.failures() > failures
+            kept = max(virtual_gpu.held() - held, 0)
+            virtual_gpu.allow_beyond_capacity(kept if has_run_out else virtual_gpu.UNLIMITED)
+            return result
+        virtual_gpu.allow_beyond_capacity(virtual_gpu.UNLIMITED)
+        self.state.rewind(self.state.own_changes())
+        return self._run()
 
     def _run(self) -> Any:
         device = self.conditions.device

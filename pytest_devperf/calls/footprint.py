@@ -1,6 +1,6 @@
 """The blocks of a virtual GPU's memory that lie behind some tensors."""
 
-import gc
+import math
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -21,17 +21,18 @@ def storages_of(tensors: Iterable[Tensor]) -> Iterator[torch.UntypedStorage]:
             yield tensor.untyped_storage()
 
 
-def blocks_behind(tensors: Iterable[Tensor]) -> dict[int, int]:
-    """Their sizes, by address."""
-    storages = storages_of(tensors)
-    return {each.data_ptr(): -(-each.nbytes() // _BLOCK) * _BLOCK for each in storages}
+def blocks_behind(tensors: Iterable[Tensor]) -> dict[int, tuple[int, int]]:
+    """The size and the device of each, by its address."""
+    blocks = {}
+    for storage in storages_of(tensors):
+        size = math.ceil(storage.nbytes() / _BLOCK) * _BLOCK
+        blocks[storage.data_ptr()] = size, storage.device.index
+    return blocks
 
 
 def bytes_beside(tensors: Iterable[Tensor]) -> int:
-    """All else that is allocated on the virtual GPU, if there is one."""
+    """All else that is held on the virtual GPU, if there is one."""
     if not virtual_gpu.is_installed():
         return 0
-    own = sum(blocks_behind(tensors).values())
-    if virtual_gpu.allocated() > own:
-        gc.collect()  # an earlier test's model may be waiting for that
-    return max(virtual_gpu.allocated() - own, 0)
+    own = sum(size for size, _ in blocks_behind(tensors).values())
+    return max(virtual_gpu.held() - own, 0)

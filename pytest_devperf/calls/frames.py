@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import functools
 import os
 import sys
@@ -58,6 +59,17 @@ def profiling(hook: _Hook) -> contextlib.AbstractContextManager[None]:
 def tracing(hook: _Hook) -> contextlib.AbstractContextManager[None]:
     """The hook gets each call of a Python function, and the lines of those that it follows."""
     return _Hooked(sys.gettrace, sys.settrace, hook)
+
+
+def hook_switches() -> tuple[Callable[[], object], Callable[[], object]]:
+    """One suspends this thread's hooks and one resumes them, far quicker than setting them."""
+    api = ctypes.pythonapi
+    if not hasattr(api, "PyThreadState_EnterTracing"):  # Python 3.10
+        return int, int
+    thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", api))()
+    switch = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+    suspend = functools.partial(switch(("PyThreadState_EnterTracing", api)), thread)
+    return suspend, functools.partial(switch(("PyThreadState_LeaveTracing", api)), thread)
 
 
 def can_profile() -> bool:

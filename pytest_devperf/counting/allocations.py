@@ -26,6 +26,7 @@ class ResultAllocations:
 
     def __init__(self) -> None:
         self.residents: list[Allocation] = []
+        self.unreached_bytes = 0
         self._events: list[TraceEvent] = []
         self._blocks = itertools.count()
         self._storages: dict[int, tuple[Any, int, int]] = {}  # a weak reference, a block and a size
@@ -41,6 +42,9 @@ class ResultAllocations:
 
     def after_backward(self) -> None:
         """A backward pass has ended."""
+
+    def note_graph(self, pool: int) -> None:
+        """The call has replayed a graph whose memory is in this pool."""
 
     def after_operator(
         self, site: CallSite, operator: str, results: list[Tensor], are_new: bool
@@ -82,14 +86,27 @@ class VirtualAllocations(ResultAllocations):
         super().__init__()
         self._optimizers = reach.optimizers
         self._parameters = [each for each in reach.tensors if isinstance(each, nn.Parameter)]
-        sizes = blocks_behind(reach.tensors)
-        self._live = {address: self._resident(size) for address, size in sizes.items()}
+        blocks = blocks_behind(reach.tensors)
+        self._live = {address: self._resident(*block) for address, block in blocks.items()}
         self._unreached = self._resident(unreached_bytes)
+        self._pools: set[int] = set()
+        self.unreached_bytes = unreached_bytes
         self.residents = [*self._live.values(), self._unreached]
         self._label_owned()
 
-    def _resident(self, size: int) -> Allocation:
-        return Allocation(None, next(self._blocks), size, kind=memory.OTHER)
+    def _resident(self, size: int, device: int = 0) -> Allocation:
+        return Allocation(None, next(self._blocks), size, kind=memory.OTHER, device=device)
+
+    def note_graph(self, pool: int) -> None:
+        """What that pool keeps beyond its tensors is then the call's own."""
+        if pool in self._pools:
+            return
+        self._pools.add(pool)
+        resident = self._resident(min(virtual_gpu.idle_in_graphs(pool), self.unreached_bytes))
+        resident.kind = memory.GRAPH_POOLS
+        self.residents.append(resident)
+        self.unreached_bytes -= resident.bytes
+        self._unreached.bytes = self.unreached_bytes
 
     def start(self, events: list[TraceEvent]) -> None:
         super().start(events)
@@ -114,13 +131,15 @@ class VirtualAllocations(ResultAllocations):
         self._read_log(site, operator, results)
 
     def _read_log(self, site: CallSite | None, operator: str, results: list[Tensor]) -> None:
-        for address, size in virtual_gpu.logged():
+        for address, size, stream, device in virtual_gpu.logged():
             if size < 0:
                 self._events.append(Free(self._live.pop(address, self._unreached).block, -size))
                 continue
             is_activation = site and site.module and not in_backward_pass()
             kind = memory.ACTIVATIONS if is_activation else memory.TEMPORARIES
             allocation = Allocation(site, next(self._blocks), size, operator, kind=kind)
+            allocation.stream = stream
+            allocation.device = device
             for result in results:
                 if result.layout == torch.strided and result.data_ptr() == address:
                     allocation.dtype = respelt(result.dtype)

@@ -22,15 +22,24 @@ from ..calls.remembered import remembered_result
 from ..calls.state.reach import Reach
 from ..compat.torch_internals import compile_stance, recompile_guard
 from ..devices import open_device, target_software
-from ..errors import as_repeat
+from ..errors import CaseError, as_repeat
+from ..gc_pause import gc_paused
 from ..records.breakdown import Breakdown
 from ..records.counts import Counts
 from ..records.measurement import CaseInfo
-from ..records.metrics import CompileMetrics, MemoryMetrics, Metrics, Observations, WorkMetrics
+from ..records.metrics import (
+    CompileMetrics,
+    LeakMetrics,
+    MemoryMetrics,
+    Metrics,
+    Observations,
+    WorkMetrics,
+)
 from ..records.readings import Block
 from . import metrics
 from .description import with_counts, with_kernels
 from .kernels import kernel_metrics, kernels_of
+from .leaks import leak_metrics
 from .memory import MemoryReading
 from .repeats import CountedCall, CountedRepeats
 from .trace import Collective
@@ -75,9 +84,10 @@ def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         virtual_gpu.refresh()
         place = torch.device("cuda", 0)
     device = open_device(str(place), torch.get_num_threads())
-    first = FirstCall(call, Conditions(device, CaseOptions()))
-    with first.repeatable():
-        return CountedRepeats(first, first.one_call).count(first.one_call(id)).counts
+    with device.selected():
+        first = FirstCall(call, Conditions(device, CaseOptions()))
+        with first.repeatable():
+            return CountedRepeats(first, first.one_call).count(first.one_call(id)).counts
 
 
 @contextlib.contextmanager
@@ -117,30 +127,43 @@ class _CaseCounter:
         self._replaces_tensors = _replaces_tensors(first)
         self._next: CountedCall | None = None
         self.drift: DriftCheck | None = None
-        moves_on = first.state.changes.cells or self._replaces_tensors
+        moves_on = bool(first.state.changes.cells or self._replaces_tensors)
+        self._leak = LeakMetrics(bytes=0.0)
         if kind == "torch":  # one of torch's own operators keeps no state
             self._repeats.summarize(first.one_call())
-        elif self._conditions.on_any_rank(moves_on):
-            with first.state.later_changes_undone():
-                self.drift = DriftCheck(first, first.one_call, self._repeats.summarize)
-                self._count_the_next()
         else:
-            self.drift = DriftCheck(first, first.one_call, self._repeats.summarize)
+            moves_on = self._conditions.on_any_rank(moves_on)
+            with first.state.later_changes_undone(thorough=moves_on), gc_paused():
+                self._count_from_the_first_state(moves_on)
         assert self._repeats.first
         self._counted = self._repeats.first
 
-    def _count_the_next(self) -> None:
+    def _count_from_the_first_state(self, moves_on: bool) -> None:
         first = self._first
-
-        def call() -> None:
-            first.finish(first.call.invoke())
-
+        watches_leaks = self._conditions.device.is_virtual and "leak" in self._request.checks
+        held = virtual_gpu.held if watches_leaks else int
+        before = held()
+        self.drift = DriftCheck(first, first.one_call, self._repeats.summarize)
         # The state may be used up after one call, and then no other follows.
         with contextlib.suppress(Exception), first.state.randomness.seeded(0):
-            first.call.prepare()
-            self._next = self._repeats.count(call)
+            if moves_on:
+                before = held()
+                first.call.prepare()
+                self._next = self._repeats.count(self._call_on)
+            if held() > before:
+                assert self._repeats.first
+                operators = self._repeats.first.counts.operators
+                self._leak = leak_metrics(self._prepare_and_call_on, operators)
+
+    def _call_on(self) -> None:
+        self._first.finish(self._first.call.invoke())
+
+    def _prepare_and_call_on(self) -> None:
+        self._first.call.prepare()
+        self._call_on()
 
     def described(self, known: CaseInfo) -> CaseInfo:
+        self._require_capturable()
         memory = self._highest_memory()
         summary = replace(
             self._counted.summary, peak_bytes=memory.peak_bytes, timeline_mib=memory.timeline_mib
@@ -156,12 +179,23 @@ class _CaseCounter:
         doubt = remembered_result(self._first, self._first.one_call, summary)
         return replace(case, doubt=doubt or unseen_work(self._first, self._counted))
 
+    def _require_capturable(self) -> None:
+        waits = metrics.waits_in(self._counted.trace)
+        if waits and self._conditions.options.graph and self._conditions.device.is_virtual:
+            operator, line = waits[0]
+            raise CaseError(
+                f"a graph can't capture it, since {operator} at {line} waits for the device. "
+                "Take that out of the call, or leave graph=True out"
+            )
+
     def _metrics(self, case: CaseInfo, memory: MemoryReading) -> Metrics:
         checks = self._request.checks
         trace = self._counted.trace
         expected = self._request.expected
         communicates = any(trace.of_kind(Collective)) or self._conditions.comm or expected.comm
+        is_virtual = self._conditions.device.is_virtual
         return Metrics(
+            leak=self._leak if "leak" in checks and is_virtual else None,
             compile=self._compile_metrics() if "compile" in checks else None,
             work=self._work_metrics() if "work" in checks else None,
             comm=metrics.comm_metrics(trace) if "comm" in checks and communicates else None,
@@ -173,6 +207,7 @@ class _CaseCounter:
     def _work_metrics(self) -> WorkMetrics:
         draws = self._repeats.draws
         work = metrics.work_metrics(self._counted.counts, draws)
+        work = replace(work, unpriced=metrics.unpriced_operators(self._counted.trace))
         if draws or not self._next:
             return work
         if math.isclose(self._next.counts.cost_us, work.cost_us, rel_tol=_ALIKE):
@@ -183,7 +218,9 @@ class _CaseCounter:
         own = MemoryMetrics(memory.peak_bytes, heap_bytes=0)
         if memory.use.capacity_bytes:
             total = memory.use.before_bytes + memory.peak_bytes
-            own = replace(own, total_bytes=total, unreached_bytes=self._first.unreached_bytes)
+            own = replace(
+                own, total_bytes=total, unreached_bytes=self._counted.trace.unreached_bytes
+            )
         return metrics.with_holdings(own, memory.use, self._repeats.draws)
 
     def _highest_memory(self) -> MemoryReading:

@@ -38,8 +38,23 @@ def memory_of(trace: Trace, target: Target | None) -> MemoryReading:
     if target is None:
         return MemoryReading(peak, allocated, use)
     before = sum(resident.bytes for resident in trace.residents)
-    use = replace(use, before_bytes=before, capacity_bytes=target.memory_bytes)
+    use = replace(use, before_bytes=before, capacity_bytes=target.usable_bytes)
     return MemoryReading(peak, allocated, _with_kinds(use, trace, live), _timeline(levels, before))
+
+
+def allocator_steps(trace: Trace) -> dict[int, list[tuple[int, int, int]]]:
+    """By device: each block with its size and its stream, and with a size of 0 when it is freed."""
+    steps = collections.defaultdict(list)
+    devices = {}
+    for event in (*trace.residents, *trace.events):
+        if isinstance(event, Allocation) and event.bytes:
+            devices[event.block] = event.device, event.bytes
+            steps[event.device].append((event.block, event.bytes, event.stream))
+        elif isinstance(event, Free) and event.block in devices:
+            device, size = devices[event.block]
+            if event.bytes == size:  # or else it is one of the many that the call can't reach
+                steps[device].append((event.block, 0, 0))
+    return steps
 
 
 def _growth(change: Allocation | Free) -> int:

@@ -20,7 +20,7 @@ from ..records.metrics import (
 from ..records.source import Line
 from ..units import significant
 from .repeats import CountedCall
-from .trace import Collective, Trace, Wait
+from .trace import Collective, Launch, Trace, Wait
 
 
 def work_metrics(counts: Counts, draws: Sequence[CountedCall] = ()) -> WorkMetrics:
@@ -45,6 +45,19 @@ def work_metrics(counts: Counts, draws: Sequence[CountedCall] = ()) -> WorkMetri
         return metrics
     mean, error = _mean_and_error([each.counts.cost_us for each in draws])
     return replace(metrics, cost_us=round(mean, 2), error=round(error, 2))
+
+
+def unpriced_operators(trace: Trace) -> tuple[Occurrence, ...]:
+    """How often each runs with the same shapes, which is all that tells of its work."""
+    lines = collections.defaultdict(list)
+    for launch in trace.of_kind(Launch):
+        if not launch.is_priced:
+            shapes = " ".join(f"{each.dtype}{list(each.shape)}" for each in launch.operands)
+            lines[launch.operator, shapes].append(launch.site.line)
+    return tuple(
+        Occurrence(operator, shapes, len(own), f"{operator} at {own[0]}")
+        for (operator, shapes), own in sorted(lines.items())
+    )
 
 
 def with_holdings(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from .. import virtual_gpu
-from ..calls.frames import current_line, paths_of
+from ..calls.frames import current_line, hook_switches, paths_of
 from ..calls.tensors import count_bytes
 from ..compat import torch_internals, torch_operators
 from ..compat.torch_operators import OperatorCall, schema_of, tensors_among
@@ -69,6 +69,8 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._cleanup = contextlib.ExitStack()
         self._patches = contextlib.ExitStack()
         self._stream: Callable[[], int] = int
+        self._thread = threading.get_ident()
+        self._switches = hook_switches()
         self._launches = 0
         self._seconds = 0.0
         self._seen_seconds = 0.0
@@ -113,6 +115,7 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
             self._events,
             module_paths=paths_of(self._python.modules.values()),
             residents=self._allocations.residents,
+            unreached_bytes=self._allocations.unreached_bytes,
             made_up_reads=tuple(self._reads.steering),
             guessed_lines=tuple(self._reads.deciding),
             runs_compiled_code=self._runs_compiled_code,
@@ -125,25 +128,41 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         was_paused = python.paused
         python.paused = True
         try:
-            schema = schema_of(operator)
-            if schema.name != "_local_scalar_dense" and not schema.is_view:
-                self._reads.note_more_work()
-            site = python.operators_site()
-            tensors = tensors_among([args, list(kwargs.values())])
-            self._allocations.before_operator(site, tensors)
-            opened = self.opened(operator, tensors, args, kwargs)
-            if opened:
-                return self._run_opened(operator, opened, site, tensors, args, kwargs)
-            self._waits.before(schema.name, tensors, args, kwargs)
-            start = self._now()
-            result = operator(*args, **kwargs)
-            self._seen_seconds += self._now() - start
-            call = OperatorCall(operator, args, kwargs, result, tensors, tensors_among(result))
-            self._waits.after(tensors, call.results)
-            self._add(call, site)
-            return result
+            # Python's hook would take longer over our own calls than they do.
+            is_own_thread = threading.get_ident() == self._thread
+            suspend, resume = self._switches if is_own_thread else (int, int)
+            suspend()
+            try:
+                site, tensors = self._before(operator, args, kwargs)
+                opened = self.opened(operator, tensors, args, kwargs)
+                if not opened:
+                    return self._run(operator, site, tensors, args, kwargs)
+            finally:
+                resume()
+            return self._run_opened(operator, opened, site, tensors, args, kwargs)
         finally:
             python.paused = was_paused
+
+    def _before(self, operator: Any, args: Any, kwargs: Any) -> tuple[CallSite, list[Tensor]]:
+        schema = schema_of(operator)
+        if schema.name != "_local_scalar_dense" and not schema.is_view:
+            self._reads.note_more_work()
+        site = self._python.operators_site()
+        tensors = tensors_among((*args, *kwargs.values()))
+        self._allocations.before_operator(site, tensors)
+        return site, tensors
+
+    def _run(
+        self, operator: Any, site: CallSite, tensors: list[Tensor], args: Any, kwargs: Any
+    ) -> Any:
+        self._waits.before(schema_of(operator).name, tensors, args, kwargs)
+        start = self._now()
+        result = operator(*args, **kwargs)
+        self._seen_seconds += self._now() - start
+        call = OperatorCall(operator, args, kwargs, result, tensors, tensors_among(result))
+        self._waits.after(tensors, call.results)
+        self._add(call, site)
+        return result
 
     def _run_opened(
         self,
@@ -209,7 +228,8 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         site = self._python.operators_site()
         self._events.append(operations.triton_event(launch, site, self._stream()))
 
-    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch]) -> None:
+    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch], pool: int) -> None:
+        self._allocations.note_graph(pool)
         site = self._python.site
         stream = self._stream()
         for each in captured:
@@ -220,6 +240,11 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
             events[0].is_replayed = True
             self._launches += 1
             self._events += events
+
+    def ran_inside(self, call: OperatorCall) -> None:
+        site = self._python.operators_site()
+        self._note_results(call, site)
+        self._add_launch(call, site)
 
     def enter_users_code(self) -> None:
         self._reads.note_more_work()

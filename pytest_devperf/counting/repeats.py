@@ -1,7 +1,9 @@
 """Counted repeats of a case's first call. A timed run has them too, as evidence."""
 
 import functools
+import math
 from collections.abc import Callable
+from dataclasses import replace
 
 from .. import virtual_gpu
 from ..calls.first_call import FirstCall, Repeater
@@ -13,10 +15,11 @@ from ..records.measurement import CallSummary
 from . import prices
 from .allocations import VirtualAllocations
 from .counts import counts_of, operators_of
-from .memory import MemoryReading, memory_of
+from .memory import MemoryReading, allocator_steps, memory_of
 from .recorder import Recording, record
 
 _LEAST_DRAWS = 4  # that many equal counts show that the random numbers don't size anything
+_ALIKE = 0.005  # of the cost; far below any tolerance
 _MOST_DRAWS = 32  # the mean of a metric that varies by half is then known within a tenth
 
 
@@ -35,7 +38,17 @@ class CountedCall:
 
     @functools.cached_property
     def memory(self) -> MemoryReading:
-        return memory_of(self.trace, self._target)
+        memory = memory_of(self.trace, self._target)
+        if not self._target:
+            return memory
+        capacity = self._target.usable_bytes
+        reserved = (_reserved(own, capacity) for own in allocator_steps(self.trace).values())
+        return memory._replace(use=replace(memory.use, reserved_bytes=max(reserved, default=0)))
+
+    def is_like(self, other: "CountedCall") -> bool:
+        """A shuffle, for one, only moves a few Python calls."""
+        has_its_cost = math.isclose(self.counts.cost_us, other.counts.cost_us, rel_tol=_ALIKE)
+        return has_its_cost and self.memory.peak_bytes == other.memory.peak_bytes
 
     @property
     def summary(self) -> CallSummary:
@@ -44,6 +57,12 @@ class CountedCall:
         return CallSummary(
             operators, memory.allocated_bytes, memory.peak_bytes, None, memory.timeline_mib
         )
+
+
+def _reserved(steps: list[tuple[int, int, int]], capacity: int) -> int:
+    """It is above the capacity only if even giving cached memory back wouldn't help."""
+    within = virtual_gpu.reserved_for(steps, capacity)
+    return within or virtual_gpu.reserved_for(steps, virtual_gpu.UNLIMITED) or 0
 
 
 class CountedRepeats:
@@ -82,8 +101,8 @@ class CountedRepeats:
         draws = [counted]
         for seed in range(1, _MOST_DRAWS):
             draws.append(self.seeded(seed) or counted)
-            outcomes = {(each.counts.cost_us, each.memory.peak_bytes) for each in draws}
-            if len(draws) == _LEAST_DRAWS and not on_any_rank(len(outcomes) > 1):
+            is_decided = len(draws) == _LEAST_DRAWS
+            if is_decided and not on_any_rank(not all(map(counted.is_like, draws))):
                 return []
         return draws
 

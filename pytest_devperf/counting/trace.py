@@ -99,6 +99,8 @@ class Allocation:
     dtype: str = ""
     shape: tuple[int, ...] = ()
     kind: str = ""  # one of those in `records.memory`, where the allocator tells of all blocks
+    stream: int = 0
+    device: int = 0
 
 
 @dataclass(slots=True)
@@ -115,6 +117,7 @@ class Trace:
     events: list[TraceEvent]
     module_paths: Mapping[int, str] = field(default_factory=dict)
     residents: list[Allocation] = field(default_factory=list)  # the blocks from before the call
+    unreached_bytes: int = 0  # among those, what the call has no part in
     made_up_reads: tuple[Line, ...] = ()  # at which made-up values may have steered the call
     guessed_lines: tuple[Line, ...] = ()  # at which guesses decide how much work it does
     runs_compiled_code: bool = False

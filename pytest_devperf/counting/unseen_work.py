@@ -34,7 +34,11 @@ def unseen_work(first: FirstCall, counted: CountedCall) -> str:
     if guessed:
         return _GUESSED.format(listed(list(dict.fromkeys(guessed)), 2))
     unpriced = unpriced_costs(counted.trace, counted.prices)
-    if 2 * sum(unpriced.values()) > counted.counts.cost_us:
+    # A virtual GPU runs no native kernel at all. There `work` sees to it that they stay the same.
+    if (
+        2 * sum(unpriced.values()) > counted.counts.cost_us
+        and not first.conditions.device.is_virtual
+    ):
         return _UNPRICED.format(max(unpriced, key=unpriced.__getitem__))
     # Ranks wait for each other, and the `comm` check judges that.
     if first.conditions.comm or not _is_mostly_unseen(first, counted):

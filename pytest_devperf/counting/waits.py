@@ -15,15 +15,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..calls.frames import is_users
 from ..calls.tensors import tensors_in
 from ..compat import torch_internals
+from ..compat.torch_waits import waits_of
 from ..devices.protocol import Device
 
-# Each of these must know a value, or the size of its output, before it can return.
-_WAITING = {
-    *("_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "bincount"),
-    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
-    *("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "_to_sparse", "_to_sparse_csr"),
-}
-_WAITING_TWICE = {"bincount", "repeat_interleave"}  # they also check for negative values
 _READERS = "tolist", "numpy", "cpu", "to"  # on a CPU these run no operator
 _SYNCHRONIZING = torch.accelerator, torch.cuda, torch.cuda.Event, torch.cpu, torch.xpu, torch.mps
 _WAITABLE = torch.Stream, torch.Event
@@ -94,12 +88,13 @@ class WaitModel:
 
     def before(self, name: str, inputs: list[Tensor], args: Any, kwargs: Any) -> None:
         """Note whether this operator waits."""
-        if self._is_muted or not _waits(name, args, kwargs):
+        count = waits_of(name, args, kwargs)
+        if self._is_muted or not count:
             return
         if not any(map(self._is_on_device, inputs)):
             return
         if not (self._is_cpu and _in_torchs_optimizer()):
-            for _ in range(2 if name in _WAITING_TWICE else 1):
+            for _ in range(count):
                 self.wait("aten::item" if name == "_local_scalar_dense" else f"aten::{name}")
 
     def after(self, inputs: list[Tensor], results: list[Tensor]) -> None:
@@ -150,17 +145,6 @@ class WaitModel:
         if num_classes == -1 and self._is_on_device(input):  # finding the largest class does wait
             self.wait("aten::item")
         return result
-
-
-def _waits(name: str, args: Any, kwargs: Any) -> bool:
-    if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
-        masks = [i for i in args[1] if i is not None and i.dtype in (torch.bool, torch.uint8)]
-        fills = name != "index" and args[2].numel() == len(masks) == len(tensors_in(args[1])) == 1
-        is_sent = args[0].is_cuda and any(i.is_cpu and i.dim() for i in tensors_in(args[1]))
-        return (bool(masks) and not fills) or is_sent  # torch turns a fill into masked_fill
-    if name == "repeat_interleave":
-        return kwargs.get("output_size") is None
-    return name in _WAITING
 
 
 def _in_torchs_optimizer() -> bool:

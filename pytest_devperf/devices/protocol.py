@@ -84,7 +84,7 @@ class Device(Timing, Probing, Protocol):
     collective_backend: str
     profiler_activity: ProfilerActivity | None = None
     profiler_lingers: bool = False  # a process that has profiled its kernels launches more slowly
-    is_virtual: bool = False  # all fits on it, and its large tensors have no real values
+    is_virtual: bool = False  # its large tensors have no real values
     loads_lazily: bool = False  # a kernel's first call takes much longer than the next
     flush_instruction_cache: Callable[[], object] | None = None
     memory: Memory

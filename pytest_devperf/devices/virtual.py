@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -16,11 +17,12 @@ from .streams import StreamPool
 
 class _VirtualMemory(Memory):
     def stats(self) -> MemoryStats:
-        allocated = virtual_gpu.allocated()
-        return MemoryStats(allocated, allocated, torch.cuda.max_memory_allocated(), self.free())
+        allocated = torch.cuda.memory_allocated()
+        peak = torch.cuda.max_memory_allocated()
+        return MemoryStats(allocated, torch.cuda.memory_reserved(), peak, self.free())
 
     def free(self) -> int:
-        return max(virtual_gpu.target().memory_bytes - virtual_gpu.allocated(), 0)
+        return max(virtual_gpu.target().usable_bytes - torch.cuda.memory_allocated(), 0)
 
     def unified(self, size: int) -> torch.Tensor | None:
         return torch.empty(size, dtype=torch.uint8, device="cuda")
@@ -62,6 +64,9 @@ class VirtualGpu(Device):
             max_threads_per_multiprocessor=target.threads_per_multiprocessor,
             shared_memory_per_block=own.shared_memory_per_block,
         )
+
+    def selected(self) -> AbstractContextManager[object]:
+        return virtual_gpu.capacity_restored()
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

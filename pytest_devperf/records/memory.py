@@ -9,6 +9,7 @@ GRADIENTS = "gradients"
 OPTIMIZER_STATE = "optimizer state"
 ACTIVATIONS = "activations"  # made in a module's forward pass
 TEMPORARIES = "temporaries"  # made anywhere else in the call
+GRAPH_POOLS = "CUDA graphs' pools"  # what they keep beyond their tensors
 OTHER = "other tensors"  # inputs, buffers, and all else that was there before
 
 
@@ -36,6 +37,7 @@ class MemoryUse:
     capacity_bytes: int | None = None
     by_kind: dict[str, int] = field(default_factory=dict)
     activations: dict[str, int] = field(default_factory=dict)  # by module
+    reserved_bytes: int | None = None  # the most that torch's allocator would hold on one device
 
     @property
     def kinds(self) -> str:

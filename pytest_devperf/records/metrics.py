@@ -61,8 +61,8 @@ class SiteAmount(Record):
 class Occurrence(Record):
     """How often something happens at one place in the source."""
 
-    kind: str  # the operator that waits, or the name of one of the compiler's metrics
-    source: str  # the line's text, or the function's name
+    kind: str  # an operator, or the name of one of the compiler's metrics
+    source: str  # the line's text, the function's name, or the operator's shapes
     count: int
     description: str = _explanation()
 
@@ -104,6 +104,7 @@ class WorkMetrics(Record):
     flops_by_dtype: dict[str, int] = field(default_factory=dict)
     sites: tuple[SiteAmount, ...] = ()  # in microseconds
     error: float = 0  # of the cost, if it is the mean of calls that random numbers steer
+    unpriced: tuple[Occurrence, ...] = ()  # on a target: custom operators with no FLOP formula
     next_call: "WorkMetrics | None" = None  # if it does other work than the first
 
 

@@ -8,6 +8,9 @@ from ..units import KIB, MIB
 
 CPU = "cpu"  # the one target that is no GPU
 
+_CONTEXT_PER_THREAD = 2 * KIB  # the context keeps a stack for each thread that can run at once
+_WORKSPACES = 64 * MIB  # cuBLAS has one for the forward pass, and one for the backward pass
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
@@ -36,6 +39,15 @@ class Target:
             raise InputError(f"the sizes and rates of the target {self.name} must be above 0")
 
     @property
+    def usable_bytes(self) -> int:
+        """What is left for tensors, beside the context and the libraries' usual workspaces.
+
+        That fits public reports of 0.4 to 0.6 GiB, on GPUs with 128 to 170 multiprocessors.
+        """
+        threads = self.multiprocessors * self.threads_per_multiprocessor
+        return max(self.memory_bytes - threads * _CONTEXT_PER_THREAD - _WORKSPACES, 0)
+
+    @property
     def warp_size(self) -> int:
         return 64 if self.amd_architecture else 32
 
@@ -48,14 +60,15 @@ def _rates(
     return rates | dict.fromkeys(("int8", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"), byte)
 
 
-# The memory is what the driver's own tool shows, which is less than the name says.
+# The memory is torch's `total_memory`, from public bug reports. It moves a little with the driver.
+# That of the A10 and the L4 is what the driver's own tool shows, less what the others keep back.
 _NVIDIA = "NVIDIA's {} data sheet, and the compute capabilities in the CUDA programming guide"
 _ALL = (
     Target(
         name="t4",
         model="Tesla T4",
         capability=(7, 5),
-        memory_bytes=15360 * MIB,
+        memory_bytes=15095 * MIB,
         bandwidth_gbps=320,
         tflops={"float64": 0.25, "float32": 8.1, "float16": 65, "int8": 130},
         multiprocessors=40,
@@ -68,7 +81,7 @@ _ALL = (
         name="a10",
         model="NVIDIA A10",
         capability=(8, 6),
-        memory_bytes=23028 * MIB,
+        memory_bytes=22590 * MIB,
         bandwidth_gbps=600,
         tflops=_rates(31.2, 62.5, 125, 250, 0.5),
         multiprocessors=72,
@@ -81,7 +94,7 @@ _ALL = (
         name="l4",
         model="NVIDIA L4",
         capability=(8, 9),
-        memory_bytes=23034 * MIB,
+        memory_bytes=22574 * MIB,
         bandwidth_gbps=300,
         tflops=_rates(30.3, 60, 121, 242, 0.5),
         multiprocessors=58,
@@ -94,7 +107,7 @@ _ALL = (
         name="l40s",
         model="NVIDIA L40S",
         capability=(8, 9),
-        memory_bytes=46068 * MIB,
+        memory_bytes=45496 * MIB,
         bandwidth_gbps=864,
         tflops=_rates(91.6, 183, 362, 733, 1.4),
         multiprocessors=142,
@@ -107,7 +120,7 @@ _ALL = (
         name="rtx4090",
         model="NVIDIA GeForce RTX 4090",
         capability=(8, 9),
-        memory_bytes=24564 * MIB,
+        memory_bytes=24210 * MIB,
         bandwidth_gbps=1008,
         tflops=_rates(82.6, 82.6, 165, 330, 1.3),
         multiprocessors=128,
@@ -117,10 +130,35 @@ _ALL = (
         source="NVIDIA's Ada architecture white paper, and the CUDA programming guide",
     ),
     Target(
+        name="rtx5090",
+        model="NVIDIA GeForce RTX 5090",
+        capability=(12, 0),
+        memory_bytes=32120 * MIB,
+        bandwidth_gbps=1792,
+        tflops=_rates(104.8, 104.8, 209.5, 419, 1.6),
+        multiprocessors=170,
+        shared_bytes=99 * KIB,
+        threads_per_multiprocessor=1536,
+        cache_bytes=96 * MIB,
+        source="NVIDIA's RTX Blackwell architecture white paper, and the CUDA programming guide",
+    ),
+    Target(
+        name="a100_40",
+        model="NVIDIA A100-SXM4-40GB",
+        capability=(8, 0),
+        memory_bytes=40536 * MIB,
+        bandwidth_gbps=1555,
+        tflops=_rates(19.5, 156, 312, 624, 19.5),
+        multiprocessors=108,
+        shared_bytes=163 * KIB,
+        cache_bytes=40 * MIB,
+        source=_NVIDIA.format("A100"),
+    ),
+    Target(
         name="a100",
         model="NVIDIA A100-SXM4-80GB",
         capability=(8, 0),
-        memory_bytes=81920 * MIB,
+        memory_bytes=84_990_623_744,
         bandwidth_gbps=2039,
         tflops=_rates(19.5, 156, 312, 624, 19.5),
         multiprocessors=108,
@@ -132,7 +170,7 @@ _ALL = (
         name="h100",
         model="NVIDIA H100 80GB HBM3",
         capability=(9, 0),
-        memory_bytes=81559 * MIB,
+        memory_bytes=81089 * MIB,
         bandwidth_gbps=3350,
         tflops=_rates(67, 495, 989, 1979, 67),
         multiprocessors=132,
@@ -144,7 +182,7 @@ _ALL = (
         name="h200",
         model="NVIDIA H200",
         capability=(9, 0),
-        memory_bytes=143771 * MIB,
+        memory_bytes=143156 * MIB,
         bandwidth_gbps=4800,
         tflops=_rates(67, 495, 989, 1979, 67),
         multiprocessors=132,
@@ -156,7 +194,7 @@ _ALL = (
         name="b200",
         model="NVIDIA B200",
         capability=(10, 0),
-        memory_bytes=183359 * MIB,
+        memory_bytes=182631 * MIB,
         bandwidth_gbps=8000,
         tflops=_rates(75, 1100, 2250, 4500, 37),
         multiprocessors=148,

@@ -3,9 +3,11 @@
 import traceback
 from dataclasses import replace
 
+import torch
+
 from ..calls.frames import is_projects, is_users, line_of, nearest_frame
 from ..counting.kernels import located
-from ..errors import CannotRun
+from ..errors import CannotRun, first_line
 from ..records.finding import Finding
 from ..records.kernels import blamed_by
 from ..records.result import Result
@@ -24,6 +26,9 @@ def with_virtual_cause(result: Result, error: BaseException) -> Result | None:
         line = _raised_at(error)
         reason = f"{error}; it is called at {line}" if line.file else str(error)
         return replace(result, findings=(Finding("work", "error", reason),))
+    if isinstance(error, torch.OutOfMemoryError):
+        reason = f"memory: it runs out at {_raised_at(error)}; {first_line(error)}"
+        return replace(result, findings=(Finding("memory", "error", reason, kind="cannot run"),))
     return None
 
 

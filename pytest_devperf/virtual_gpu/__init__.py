@@ -18,17 +18,35 @@ from torch import Tensor
 
 from ..errors import InputError, unknown
 from ..records.targets import TARGETS, Target
-from . import compiling, model, native, values
+from . import checkpoints, compiling, native, values
 from .imports import when_imported
 from .listening import Listener, listening
-from .model import target
-from .native import allocated, logged, set_logging
+from .memory import (
+    UNLIMITED,
+    allow_beyond_capacity,
+    capacity_restored,
+    empty_cache,
+    failures,
+    held,
+    idle_in_graphs,
+    logged,
+    reserved_for,
+    set_logging,
+)
+from .model import choose, target
 
 __all__ = [
     "FOLDER",
+    "UNLIMITED",
     "Listener",
-    "allocated",
+    "allow_beyond_capacity",
+    "capacity_restored",
+    "choose",
     "current_stream_id",
+    "empty_cache",
+    "failures",
+    "held",
+    "idle_in_graphs",
     "install",
     "is_blank",
     "is_installed",
@@ -37,6 +55,7 @@ __all__ = [
     "listening",
     "logged",
     "refresh",
+    "reserved_for",
     "set_logging",
     "target",
 ]
@@ -66,14 +85,17 @@ def install(
     # Whatever gets past the virtual GPU to a driver then finds no device.
     os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
     native.load(progress)
-    model.choose(TARGETS[target] if isinstance(target, str) else target)
-    from . import cuda_module, graphs, inductor, ranks, registry, triton_driver
+    choose(TARGETS[target] if isinstance(target, str) else target)
+    from . import cuda_module, extensions, graphs, inductor, ranks, registry, triton_driver
 
     registry.register_all()
     cuda_module.adapt_torch()
     for module in (torch.cuda, torch.cuda.graphs):
         vars(module)["CUDAGraph"] = graphs.VirtualGraph
+    registry.guard_new_kernels()
+    extensions.guard_native_code()
     inductor.adapt_inductor()
+    checkpoints.adapt_checkpoints()
     when_imported("triton", triton_driver.adapt_triton)
     if torch.distributed.is_available():
         ranks.adapt_distributed()
@@ -90,7 +112,7 @@ def refresh() -> None:
 
 
 def current_stream_id() -> int:
-    return int(torch._C._accelerator_getStream(0).stream_id)
+    return native.call("current_stream")
 
 
 def limit_compiling(seconds: float) -> None:

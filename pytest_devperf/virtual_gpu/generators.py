@@ -19,7 +19,7 @@ class Generator(_Native, metaclass=_LikeTheNativeType):  # type: ignore[misc]
         if torch.device(device).type != "cuda":
             return _Native(device)
         generator = _Native("cpu")
-        native.move_generator(generator)
+        native.call("move_generator", generator._cdata)
         return generator
 
 

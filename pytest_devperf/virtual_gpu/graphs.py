@@ -1,6 +1,9 @@
 """`torch.cuda.CUDAGraph`. It notes what is captured, and tells the listeners at each replay."""
 
 import contextlib
+import itertools
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,19 +16,36 @@ from ..compat.torch_operators import (
     schema_of,
     tensors_among,
 )
+from ..compat.torch_waits import waits_of
 from ..compat.triton_launches import TritonLaunch
-from . import values
+from . import native, values
 from .listening import Listener, listening, report_replay
 from .shapes import mapped
 
+_pools = itertools.count(1)
+
+
+def new_pool() -> tuple[int, int]:
+    return 0, next(_pools)
+
 
 class VirtualGraph:
+    """Its pool keeps all the memory that its capture has used, for as long as it lives."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._capturing = contextlib.ExitStack()
         self._capture = _Capture()
+        self._pool = 0, 0
+        self._release: Callable[[], object] = int
 
-    def capture_begin(self, *args: Any, **kwargs: Any) -> None:
-        self._capture = _Capture()
+    def capture_begin(self, pool: tuple[int, int] | None = None, *args: Any, **kwargs: Any) -> None:
+        self.reset()
+        self._pool = pool or new_pool()
+        _, number = self._pool
+        native.call("count_graph", number, 1)
+        self._release = weakref.finalize(self, native.call, "count_graph", number, -1)
+        native.call("allocate_for_graph", number)
+        self._capturing.callback(native.call, "allocate_for_graph", 0)
         self._capturing.enter_context(values.capturing())
         self._capturing.enter_context(listening(self._capture))
         self._capturing.enter_context(self._capture)
@@ -34,13 +54,20 @@ class VirtualGraph:
         self._capturing.close()
 
     def replay(self) -> None:
-        report_replay(self._capture.captured)
+        report_replay(self._capture.captured, self._pool[1])
 
     def pool(self) -> tuple[int, int]:
-        return 0, 0
+        return self._pool
 
     def reset(self) -> None:
-        """It holds no memory."""
+        self._release()
+        self._capture = _Capture()
+
+    def instantiate(self) -> None:
+        """There is nothing to prepare."""
+
+    def register_generator_state(self, generator: Any) -> None:
+        """Its replays draw no numbers."""
 
 
 class _Capture(OperatorMode, Listener):
@@ -52,6 +79,8 @@ class _Capture(OperatorMode, Listener):
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
         tensors = tensors_among([args, list(kwargs.values())])
+        if waits_of(schema_of(operator).name, args, kwargs) and any(t.is_cuda for t in tensors):
+            self.waited(schema_of(operator).full_name)
         opened = self.opened(operator, tensors, args, kwargs)
         before = len(self.captured)
         result = opened() if opened else operator(*args, **kwargs)
@@ -61,15 +90,26 @@ class _Capture(OperatorMode, Listener):
         else:
             has_kernel = not (call.is_alias or call.moves_no_data)
         if has_kernel and any(each.is_cuda for each in (*tensors, *call.results)):
-            named = {name: _outlined(value) for name, value in kwargs.items()}
-            self.captured.append(
-                OperatorCall.of(operator, _outlined(args), named, _outlined(result))
-            )
+            self.captured.append(_outlined_call(call))
         return result
+
+    def waited(self, operator: str) -> None:
+        raise RuntimeError(
+            "CUDA error: operation not permitted when stream is capturing. "
+            f"{operator} makes the host wait for the device"
+        )
+
+    def ran_inside(self, call: OperatorCall) -> None:
+        self.captured.append(_outlined_call(call))
 
     def launched(self, launch: TritonLaunch) -> None:
         tensors = _outlined(launch.tensors)
         self.captured.append(launch._replace(tensors=tensors, updated=_outlined(launch.updated)))
+
+
+def _outlined_call(call: OperatorCall) -> OperatorCall:
+    named = {name: _outlined(value) for name, value in call.kwargs.items()}
+    return OperatorCall.of(call.operator, _outlined(call.args), named, _outlined(call.result))
 
 
 def _outlined(given: Any) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import types
 from typing import Any
 from unittest import mock
 
@@ -14,7 +15,6 @@ from ..compat.triton_launches import TritonLaunch, tensors_passed
 from ..records.files.folders import cache_folder
 from . import values
 from .compiling import Compilation
-from .execution import GPU
 from .imports import when_imported
 from .listening import report_launch
 
@@ -37,7 +37,7 @@ def adapt_inductor() -> None:
 
 
 def _allocate(size: Any, stride: Any, dtype: torch.dtype) -> Tensor:
-    return torch.empty_strided(size, stride, dtype=dtype, device=GPU)
+    return torch.empty_strided(size, stride, dtype=dtype, device="cuda")
 
 
 def _configure(config: Any) -> None:
@@ -60,6 +60,8 @@ def _adapt_kernels(heuristics: Any) -> None:
 
 
 def _run(tuner: Any, *args: Any, **kwargs: Any) -> None:
+    # Nothing is compiled before a check needs it. Autotuning only asks whether it spills.
+    tuner.launchers = [types.SimpleNamespace(config=tuner.configs[0], n_regs=0, n_spills=0)]
     updated = []
     for name, argument in zip(tuner.fn.arg_names, args, strict=False):
         if isinstance(argument, Tensor) and not name.startswith("in_ptr"):

@@ -22,8 +22,11 @@ class Listener:
     def launched(self, launch: TritonLaunch) -> None:
         """A Triton kernel was launched."""
 
-    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch]) -> None:
-        """A graph was replayed."""
+    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch], pool: int) -> None:
+        """A graph was replayed, whose memory is in this pool."""
+
+    def ran_inside(self, call: OperatorCall) -> None:
+        """A kernel has run another operator, such as a copy of its input."""
 
 
 listeners: list[Listener] = []
@@ -58,6 +61,11 @@ def report_launch(launch: TritonLaunch) -> None:
         listener.launched(launch)
 
 
-def report_replay(captured: Sequence[OperatorCall | TritonLaunch]) -> None:
+def report_replay(captured: Sequence[OperatorCall | TritonLaunch], pool: int) -> None:
     for listener in listeners:
-        listener.replayed(captured)
+        listener.replayed(captured, pool)
+
+
+def report_inner_call(call: OperatorCall) -> None:
+    for listener in listeners:
+        listener.ran_inside(call)

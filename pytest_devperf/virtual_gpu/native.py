@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..records.files.folders import cache_folder
 from ..units import OUTPUT_SHOWN
 
 _SOURCE = Path(__file__).with_name("device.cpp")
+_SOURCES = _SOURCE, _SOURCE.with_name("allocator.h")
 _TORCH = Path(torch.__file__).parent
 _CURE = "Use a torch from 2.6 to 2.16 on Linux, or --devperf-target=cpu"
 # A release that has changed what the C++ relies on may crash, so another process tries first.
@@ -33,6 +34,8 @@ assert torch.empty(4, pin_memory=True).is_pinned()
 torch.Stream("cuda").record_event().synchronize()
 """
 
+_WHOLE = ctypes.c_int64
+
 _library: Any = None
 
 
@@ -40,7 +43,12 @@ def load(progress: Callable[[str], None]) -> None:
     global _library
     if sys.platform == "win32":
         raise InputError(f"a virtual GPU can't run on Windows. {_CURE}")
-    build = torch.__version__, torch.version.git_version, str(_TORCH), _SOURCE.read_bytes()
+    build = (
+        torch.__version__,
+        torch.version.git_version,
+        str(_TORCH),
+        [each.read_bytes() for each in _SOURCES],
+    )
     digest = hashlib.sha256(repr(build).encode()).hexdigest()[:16]
     path = cache_folder() / f"virtual-gpu-{digest}.so"
     if not _is_whole(path):
@@ -52,8 +60,6 @@ def load(progress: Callable[[str], None]) -> None:
         _library = ctypes.PyDLL(str(path))
     except OSError as error:
         raise InputError(f"the virtual GPU can't be loaded: {error}. Delete that file") from None
-    for function in (_library.allocated, _library.peak, _library.take_logged):
-        function.restype = ctypes.c_int64
     _library.install()
 
 
@@ -105,39 +111,22 @@ def is_loaded() -> bool:
     return _library is not None
 
 
-def allocated() -> int:
-    return int(_library.allocated())
+def call(name: str, *arguments: Any) -> int:
+    """One of the library's functions. A plain number is passed with 64 bits."""
+    return int(
+        _function(name)(*(_WHOLE(each) if type(each) is int else each for each in arguments))
+    )
 
 
-def peak() -> int:
-    return int(_library.peak())
-
-
-def reset_peak() -> None:
-    _library.reset_peak()
+@functools.cache
+def _function(name: str) -> Any:
+    function = _library[name]
+    function.restype = _WHOLE
+    return function
 
 
 def resize(storage: torch.UntypedStorage, size: int) -> None:
     """Its content is lost."""
-    _library.resize(ctypes.c_void_p(storage._cdata), ctypes.c_size_t(size))
-
-
-def move_generator(generator: Any) -> None:
-    _library.move_generator(ctypes.c_void_p(generator._cdata))
-
-
-def set_logging(is_on: bool) -> None:
-    _library.set_logging(is_on)
-
-
-def logged() -> Iterator[tuple[int, int]]:
-    """Each block's address and size since this was last asked. A freed one's size is negative."""
-    address, pointer = _slot()
-    while size := _library.take_logged(pointer):
-        yield address.value, size
-
-
-@functools.cache
-def _slot() -> tuple[ctypes.c_int64, Any]:
-    address = ctypes.c_int64()
-    return address, ctypes.byref(address)
+    if size:  # an error for lack of memory can't pass through ctypes
+        torch.empty(size, dtype=torch.uint8, device=storage.device)
+    call("resize", storage._cdata, size)

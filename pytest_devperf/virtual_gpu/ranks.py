@@ -1,6 +1,8 @@
 """Process groups in which this process is rank 0, and every other rank holds what it holds."""
 
 import functools
+import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +29,7 @@ def adapt_distributed() -> None:
         return make_group(size, rank, ranks, c10d.Backend(_BACKEND), *args, **kwargs)
 
     c10d._new_process_group_helper = new_group
+    _adapt_joining(c10d)
     c10d._NCCL_AVAILABLE = True
     vars(c10d).setdefault("ProcessGroupNCCL", type("ProcessGroupNCCL", (), {}))  # none is made
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
@@ -38,9 +41,26 @@ def adapt_distributed() -> None:
                 register(f"c10d::{name}", functools.partial(_run, overload, collective), key)
 
 
+def _adapt_joining(c10d: Any) -> None:
+    """A script's own default group waits for no other rank, and is the one that it was given."""
+    initialize = c10d.init_process_group
+
+    @functools.wraps(initialize)
+    def init_process_group(*args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(initialize).bind(*args, **kwargs).arguments
+        size = given.get("world_size", -1)
+        size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+        if dist.is_initialized() and dist.get_world_size() == size:
+            return
+        initialize(_BACKEND, store=dist.HashStore(), rank=0, world_size=size)
+
+    for module in (c10d, dist, dist.device_mesh):
+        module.init_process_group = init_process_group
+
+
 def join(size: int) -> None:
     """Make the default process group."""
-    dist.init_process_group(_BACKEND, store=dist.HashStore(), rank=0, world_size=size)
+    dist.init_process_group(_BACKEND, world_size=size)
 
 
 def _run(overload: Any, collective: Callable[..., Any], *args: Any) -> Any:
@@ -64,6 +84,13 @@ def _receive(outputs: list[Tensor], inputs: list[Tensor]) -> None:
             values.mark_unknown(output)
 
 
+def _combine(outputs: list[Tensor], inputs: list[Tensor]) -> None:
+    """This rank's values stand for those of all."""
+    for output in outputs:
+        if output.is_cuda:
+            values.doubt(output)
+
+
 def _exchange(outputs: list[Tensor], inputs: list[Tensor]) -> None:
     """Each output is filled with copies of an input, or with its start."""
     for place, output in enumerate(outputs):
@@ -72,12 +99,12 @@ def _exchange(outputs: list[Tensor], inputs: list[Tensor]) -> None:
         source = inputs[place * len(inputs) // len(outputs)].reshape(-1)[: output.numel()]
         if len(source) and output.numel() % len(source) == 0:
             output.view(-1, len(source)).copy_(source)
-    _receive(outputs, inputs)
+    _combine(outputs, inputs)
 
 
 _COLLECTIVES: dict[str, Callable[[list[Tensor], list[Tensor]], None]] = {
     **dict.fromkeys(("broadcast_", "send", "barrier"), _keep),
-    **dict.fromkeys(("allreduce_", "allreduce_coalesced_", "reduce_"), _receive),
+    **dict.fromkeys(("allreduce_", "allreduce_coalesced_", "reduce_"), _combine),
     **dict.fromkeys(("recv_", "recv_any_source_"), _receive),
     **dict.fromkeys(("allgather_", "_allgather_base_", "gather_", "scatter_"), _exchange),
     **dict.fromkeys(("allgather_coalesced_", "allgather_into_tensor_coalesced_"), _exchange),

@@ -1,5 +1,6 @@
-"""What an operator returns, by its meta kernel. A model's layers ask the same again and again."""
+"""What an operator returns, by its meta kernel."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,6 @@ from torch import Tensor
 from ..compat.torch_operators import SEQUENCES
 
 _META = torch.device("meta")
-_MOST_REMEMBERED = 100_000  # a long generation has ever new shapes
-_remembered: dict[Any, Any] = {}
 
 
 class ResultLayout(NamedTuple):
@@ -21,6 +20,10 @@ class ResultLayout(NamedTuple):
     dtype: torch.dtype
     given: int | None
 
+    @property
+    def size(self) -> tuple[int, torch.dtype]:
+        return math.prod(self.shape) * self.dtype.itemsize, self.dtype
+
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """Applies it to each leaf of nested lists and tuples. It is far quicker than a pytree."""
@@ -30,28 +33,23 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def layouts_of(operator: Any, args: Any, kwargs: Any, is_in_place: bool) -> Any:
-    """Its results, with a `Layout` for each tensor."""
-    parts = _key([args, list(kwargs.items())], is_in_place)
-    key = operator, torch.get_default_dtype(), parts
-    if key not in _remembered:
-        if len(_remembered) > _MOST_REMEMBERED:
-            _remembered.clear()
-        _remembered[key] = _inferred(operator, args, kwargs)
-    return _remembered[key]
+def key_of(given: Any, is_in_place: bool) -> tuple[Any, ...]:
+    """All that the layouts of its results, and its refusals, can depend on."""
+    parts: list[Any] = [torch.get_default_dtype()]
+    for value in given:
+        if isinstance(value, Tensor):
+            parts += value.shape, value.stride(), value.dtype, value.get_device()
+        elif isinstance(value, SEQUENCES):
+            parts.append(key_of(value, is_in_place))
+        elif is_in_place and type(value) is float and 0 < value < 1:
+            parts.append(float)  # such as a learning rate, which is another in each step
+        elif type(value) is not torch._C.Generator:
+            parts += type(value), value
+    return tuple(parts)
 
 
-def _key(value: Any, is_in_place: bool) -> Any:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype, value.is_cpu
-    if isinstance(value, SEQUENCES):
-        return tuple([_key(item, is_in_place) for item in value])
-    if type(value) is torch._C.Generator or (is_in_place and type(value) is float):
-        return None  # such as a learning rate, which is another in each step
-    return type(value), value
-
-
-def _inferred(operator: Any, args: Any, kwargs: Any) -> Any:
+def layouts_of(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Its results, with a `ResultLayout` for each tensor."""
     twins: list[Tensor] = []
 
     def twin(value: Any) -> Any:
@@ -62,9 +60,7 @@ def _inferred(operator: Any, args: Any, kwargs: Any) -> Any:
         if not isinstance(value, Tensor):
             return value
         if value.is_cuda or value.dim():
-            value = torch.empty_strided(
-                value.shape, value.stride(), dtype=value.dtype, device=_META
-            )
+            value = _on_meta(value)
         twins.append(value)
         return value
 
@@ -77,12 +73,18 @@ def _inferred(operator: Any, args: Any, kwargs: Any) -> Any:
     own_args = mapped(twin, args)
     own_kwargs = {name: mapped(twin, value) for name, value in kwargs.items()}
     try:
-        results = operator(*own_args, **own_kwargs)
+        results = _UNLIKE_CUDA.get(operator.name(), operator)(*own_args, **own_kwargs)
     except NotImplementedError:
         if operator.name() not in _WITHOUT_META_KERNEL:
             raise
         results = _WITHOUT_META_KERNEL[operator.name()](*own_args)
     return mapped(layout, results)
+
+
+def _on_meta(tensor: Tensor) -> Tensor:
+    twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
+    vars(twin)["fake_device"] = tensor.device  # some meta kernels ask what it stands for
+    return twin
 
 
 def _attention_layer(query: Tensor, key: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -102,6 +104,28 @@ def _gru_cell_backward(gradient: Tensor, _: Tensor, has_bias: bool) -> tuple[Ten
     return *gates, torch.empty_like(gradient), *biases
 
 
+def _grouped_product(left: Tensor, right: Tensor, *rest: Any, **named: Any) -> Tensor:
+    """Its meta kernel takes only bfloat16, and CUDA's takes any float."""
+    if left.dtype != right.dtype or not left.is_floating_point():
+        raise RuntimeError(f"expected two floats of one dtype, got {left.dtype} and {right.dtype}")
+    halves = (_retyped(each, torch.bfloat16) for each in (left, right))
+    return _retyped(torch.ops.aten._grouped_mm(*halves, *rest[:2]), left.dtype)
+
+
+def _retyped(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.new_empty_strided(tensor.shape, tensor.stride(), dtype=dtype)
+
+
+def _packed_to_four_bits(weight: Tensor, inner_tiles: int) -> Tensor:
+    rows, pairs = weight.shape
+    shape = rows // 8, 2 * pairs // (16 * inner_tiles), 32, inner_tiles // 2
+    return weight.new_empty(shape, dtype=torch.int32)
+
+
+_UNLIKE_CUDA: dict[str, Callable[..., Any]] = {
+    "aten::_grouped_mm": _grouped_product,
+    "aten::_convert_weight_to_int4pack": _packed_to_four_bits,
+}
 _WITHOUT_META_KERNEL: dict[str, Callable[..., Any]] = {
     "aten::_thnn_fused_gru_cell": _gru_cell,
     "aten::_thnn_fused_gru_cell_backward": _gru_cell_backward,

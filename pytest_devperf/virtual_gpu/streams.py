@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from .listening import report_wait
+
 
 class VirtualEvent(torch.Event):
     cuda_event = 0
@@ -13,6 +15,9 @@ class VirtualEvent(torch.Event):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """`__new__` has taken the arguments."""
+
+    def synchronize(self) -> None:
+        report_wait("synchronize")
 
     def elapsed_time(self, end_event: Any) -> float:
         """It is made up. Zero would make a rate infinite."""
@@ -25,7 +30,9 @@ class VirtualStream(torch.Stream):
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> "VirtualStream":
         if identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, "cuda")
+        return super().__new__(
+            cls, torch.device("cuda", device) if type(device) is int else device or "cuda"
+        )
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """`__new__` has taken the arguments."""
@@ -39,6 +46,9 @@ class VirtualStream(torch.Stream):
         event.record(self)
         return event
 
+    def synchronize(self) -> None:
+        report_wait("synchronize")
+
     def wait_event(self, event: Any) -> None:
         event.wait(self)
 
@@ -48,12 +58,12 @@ class VirtualStream(torch.Stream):
 
 
 def current_identity(device: int = 0) -> tuple[int, int, int]:
-    stream = torch._C._accelerator_getStream(0)
+    stream = torch._C._accelerator_getStream(device)
     return stream.stream_id, stream.device_index, stream.device_type
 
 
 def default_identity(device: int = 0) -> tuple[int, int, int]:
-    return 0, *current_identity()[1:]
+    return 0, *current_identity(device)[1:]
 
 
 def make_current(**identity: int) -> None:

@@ -15,7 +15,6 @@ from ..compat.triton_launches import TritonLaunch, tensors_passed
 from ..records.kernels import Kernel, blame
 from . import values
 from .compiling import Compilation
-from .execution import GPU
 from .listening import report_launch
 from .model import target
 
@@ -150,7 +149,7 @@ class _Driver:
         self.get_device_capability = torch.cuda.get_device_capability
 
     def _properties(self, device: int) -> dict[str, Any]:
-        own: Any = torch.cuda.get_device_properties(GPU)
+        own: Any = torch.cuda.get_device_properties(device)
         return {
             "max_shared_mem": own.shared_memory_per_block_optin,
             "max_num_regs": own.regs_per_multiprocessor,
@@ -178,13 +177,13 @@ class _Driver:
         return 0
 
     def get_active_torch_device(self) -> torch.device:
-        return GPU
+        return torch.device("cuda", torch.cuda.current_device())
 
     def get_device_interface(self) -> Any:
         return torch.cuda
 
     def get_empty_cache_for_benchmark(self) -> torch.Tensor:
-        return torch.empty(0, device=GPU)
+        return torch.empty(0, device="cuda")
 
     def clear_cache(self, cache: torch.Tensor) -> None:
         """There is none."""

@@ -1,7 +1,7 @@
 """What each tensor holds.
 
-A small tensor holds its values. A large one is blank: its memory is never touched, and a sample
-stands for its values, as if they were that sample over and over.
+A small tensor holds its values. A large one is blank, and so is one of guessed floats: its memory
+is never touched, and a sample stands for its values, as if they were that sample over and over.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..units import KIB, MIB
+from . import native
 
 HOST = torch.device("cpu")
 SAMPLE_LENGTH = 8191  # a prime, so that the rows of a tensor differ
@@ -40,6 +41,13 @@ class _Content(NamedTuple):
     sample: Tensor | None = None
 
 
+_REAL = _Content(Quality.REAL, is_blank=False)
+_GUESS = _Content(Quality.GUESSED, is_blank=True)
+# This marks a storage of the host's that has zeros for a blank one's values.
+_CLEARED = "devperf_cleared"
+_CLEARED_ON_THE_HOST = _Content(Quality.GUESSED, is_blank=False)
+
+
 @contextlib.contextmanager
 def capturing() -> Iterator[None]:
     """A graph's replays compute nothing here, so all that its operators write is a guess."""
@@ -58,16 +66,22 @@ def is_small(size: int, dtype: torch.dtype) -> bool:
     return size <= _SMALL_BY_DTYPE.get(dtype, _SMALL)
 
 
+def is_wide_float(dtype: torch.dtype) -> bool:
+    """Whether the CPU can compute with it."""
+    return dtype.is_floating_point and dtype.itemsize > 1
+
+
 def _content(tensor: Tensor) -> _Content:
     """That of its storage. One that nothing has written holds zeros, if it is small."""
     if not tensor.is_cuda:
-        return _Content(Quality.REAL, is_blank=False)
+        has_zeros = tensor.layout == torch.strided and is_cleared(tensor.untyped_storage())
+        return _CLEARED_ON_THE_HOST if has_zeros else _REAL
     storage = tensor.untyped_storage()
     content: _Content | None = getattr(storage, "devperf_content", None)
     if content is None and is_small(storage.nbytes(), tensor.dtype):
-        return _Content(Quality.REAL, is_blank=False)
+        return _REAL
     if content is None or (content.sample is not None and content.sample.dtype != tensor.dtype):
-        return _Content(Quality.GUESSED, is_blank=True)
+        return _GUESS
     return content
 
 
@@ -93,21 +107,24 @@ def mark(tensor: Tensor, quality: Quality) -> None:
 
 def mark_unknown(tensor: Tensor) -> None:
     """For what a kernel that didn't run would have written."""
-    is_unwritten = not hasattr(tensor.untyped_storage(), "devperf_content")
-    if is_unwritten and tensor.is_floating_point() and not is_blank(tensor):
+    storage = tensor.untyped_storage()
+    is_unwritten = not hasattr(storage, "devperf_content")
+    if is_unwritten and tensor.is_floating_point() and tensor.nbytes == storage.nbytes():
         guess(tensor)
     else:
         _store(tensor, _Content(Quality.GUESSED, is_blank(tensor)))
+
+
+def doubt(tensor: Tensor) -> None:
+    """It keeps its values, which are a guess from now on."""
+    _store(tensor, _content(tensor)._replace(quality=Quality.GUESSED))
 
 
 def on_the_host(tensor: Tensor) -> Tensor:
     """The same memory as a CPU tensor. It must not outlive the original."""
     if not tensor.is_cuda:
         return tensor
-    storage = tensor.untyped_storage()
-    memory = torch._C._construct_storage_from_data_pointer(
-        storage.data_ptr(), HOST, storage.nbytes()
-    )
+    memory = _host_storage(tensor.untyped_storage())
     view = torch.empty(0, dtype=tensor.dtype, device=HOST)
     if not tensor.numel():
         return view.view(tensor.shape)
@@ -115,6 +132,16 @@ def on_the_host(tensor: Tensor) -> Tensor:
     torch._C._set_conj(view, tensor.is_conj())
     torch._C._set_neg(view, tensor.is_neg())
     return view
+
+
+def _host_storage(storage: Any) -> Any:
+    """It is always the same one, by which the CPU's kernels see that two tensors overlap."""
+    extent = storage.data_ptr(), storage.nbytes()
+    known_extent, memory = getattr(storage, "devperf_host", (None, None))
+    if known_extent != extent:
+        memory = torch._C._construct_storage_from_data_pointer(extent[0], HOST, extent[1])
+        storage.devperf_host = extent, memory
+    return memory
 
 
 def sample_of(tensor: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
@@ -139,8 +166,11 @@ def assign(tensor: Tensor, sample: Tensor, quality: Quality) -> None:
     """Let the tensor's values be those of the sample, over and over."""
     storage = tensor.untyped_storage()
     is_whole = tensor.nbytes == storage.nbytes()
-    is_new_and_large = not hasattr(storage, "devperf_content") and tensor.nbytes > _SMALL
-    if is_whole and (is_new_and_large or is_blank(tensor)):
+    is_a_guess = quality == Quality.GUESSED and tensor.is_floating_point()
+    may_be_blank = not hasattr(storage, "devperf_content") and (
+        is_a_guess or tensor.nbytes > _SMALL
+    )
+    if is_whole and (may_be_blank or is_blank(tensor)):
         _store(tensor, _Content(quality, is_blank=True, sample=sample))
     elif is_blank(tensor):
         mark_unknown(tensor)
@@ -151,8 +181,7 @@ def assign(tensor: Tensor, sample: Tensor, quality: Quality) -> None:
 
 def share_sample(destination: Tensor, source: Tensor) -> None:
     """For a copy of a whole blank storage, which may be seen in another dtype than its sample's."""
-    unwritten = _Content(Quality.GUESSED, is_blank=True)
-    _store(destination, getattr(source.untyped_storage(), "devperf_content", unwritten))
+    _store(destination, getattr(source.untyped_storage(), "devperf_content", _GUESS))
 
 
 def repeat_into(destination: Tensor, sample: Tensor) -> None:
@@ -170,14 +199,37 @@ def repeat_into(destination: Tensor, sample: Tensor) -> None:
 
 def guess(result: Tensor) -> None:
     """Fill a new result about which nothing is known, so that code goes on as it usually does."""
-    if result.nbytes > _SMALL:
-        _store(result, _Content(Quality.GUESSED, is_blank=True))
+    if result.is_floating_point() or result.nbytes > _SMALL:
+        _store(result, _GUESS)
         return
     mark(result, Quality.GUESSED)
-    if result.is_floating_point() and result.element_size() > 1:
-        repeat_into(on_the_host(result), _fractions()[: max(result.numel(), 1)])
-    elif result.dtype == torch.bool:
+    if result.dtype == torch.bool:
         on_the_host(result).fill_(True)
+
+
+def materialize(tensor: Tensor) -> bool:
+    """Write a small blank tensor's values to its memory. Returns whether it then has any."""
+    content = _content(tensor)
+    storage = tensor.untyped_storage() if content.is_blank else None
+    if storage is None or not is_small(storage.nbytes(), tensor.dtype):
+        return not content.is_blank
+    whole = tensor.as_strided([storage.nbytes() // tensor.element_size()], [1], 0)
+    repeat_into(on_the_host(whole), sample_of(tensor))
+    _store(tensor, _Content(content.quality, is_blank=False))
+    return True
+
+
+def clear_on_the_host(destination: Tensor) -> None:
+    """For a copy of a large tensor, which then takes none of the host's memory."""
+    if destination.is_contiguous() and not destination.is_shared():
+        native.call("clear_host_memory", destination.data_ptr(), destination.nbytes)
+    else:
+        destination.zero_()
+    setattr(destination.untyped_storage(), _CLEARED, True)
+
+
+def is_cleared(storage: object) -> bool:
+    return hasattr(storage, _CLEARED)
 
 
 def spread_indices(result: Tensor, choices: int) -> None:
@@ -196,8 +248,8 @@ def _guessed_sample(dtype: torch.dtype) -> Tensor:
     """A mask selects everything, and 0 is a valid index."""
     if dtype == torch.bool:
         return torch.ones(SAMPLE_LENGTH, dtype=dtype, device=HOST)
-    if dtype.is_floating_point and dtype.itemsize > 1:
-        return _fractions()[:SAMPLE_LENGTH].to(dtype)
+    if is_wide_float(dtype):
+        return _fractions().to(dtype)
     zeros = torch.zeros(SAMPLE_LENGTH * dtype.itemsize, dtype=torch.uint8, device=HOST)
     return zeros.view(dtype)
 
@@ -206,5 +258,5 @@ def _guessed_sample(dtype: torch.dtype) -> Tensor:
 def _fractions() -> Tensor:
     """They are above 0, and so are valid as weights, and in a root or a logarithm."""
     generator = torch.Generator().manual_seed(0)
-    fractions = torch.empty(_SMALL // 2, dtype=torch.float32, device=HOST)
+    fractions = torch.empty(SAMPLE_LENGTH, dtype=torch.float32, device=HOST)
     return fractions.uniform_(0.01, 1, generator=generator)

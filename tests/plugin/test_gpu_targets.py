@@ -119,6 +119,8 @@ def leads(result):
     [
         ("test_torch.py", "torch"),
         ("test_values.py", "torch"),
+        ("test_memory.py", "torch"),
+        ("test_refusals.py", "torch"),
         ("test_models.py", "transformers"),
         ("test_triton.py", "triton"),
     ],
@@ -130,6 +132,38 @@ def test_on_the_virtual_gpu(gpu, name, needs):
     result = gpu.run(H100, "--tb=short")
     assert result.ret == 0
     assert "passed over" not in result.text
+
+
+def test_it_conforms_to_torchs_database_of_operators(gpu):
+    command = [sys.executable, "-m", "benchmarks.conformance"]
+    scores = json.loads(subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1])
+    for question, (right, asked) in scores.items():
+        assert right / asked >= (0.998 if question.endswith("runs") else 0.97), question
+    assert len(scores) == 6
+
+
+def test_a_call_that_keeps_device_memory_leaks(gpu):
+    gpu.write(
+        """
+        import os, pytest, torch
+
+        @pytest.mark.parametrize("how", ["cycle", "list", "bounded"])
+        def test_it(devperf, how):
+            x, kept = torch.empty(1 << 24, device="cuda"), []
+            def call():
+                outputs = {"y": x.exp()}
+                if os.environ.get("KEEP") and how == "cycle":
+                    outputs["all"] = outputs
+                elif os.environ.get("KEEP"):
+                    kept.append(outputs)
+                    del kept[: -8 if how == "bounded" else 0]
+            devperf(call)
+        """,
+        header="",
+    )
+    gpu.run(H100, "--devperf-update")
+    result = gpu.run(H100, "--devperf-checks=leak", KEEP=1)
+    assert result.verdicts == ["regressed", "regressed", "pass"]
 
 
 def test_a_model_is_gated_on_its_counts(model):
@@ -147,7 +181,7 @@ def test_a_model_is_gated_on_its_counts(model):
         "_to_copy", "to"
     )
     assert (loss["peak_memory_bytes"] >> 20, loss["total_memory_bytes"] >> 20) == (1536, 1856)
-    assert "of the h100's 79.65 GiB" in result.text
+    assert "of the h100's 78.61 GiB" in result.text
     assert "allreduce went from bfloat16 to float32 at test_it.py:14" in leads(result)[1]
     assert '"memory":{"now":[' in (model.path / "report.html").read_text()
     assert reduce["target"] == "h100"
@@ -170,7 +204,7 @@ def test_a_conftest_adds_a_target_and_what_doesnt_fit_it_is_an_error(model):
         from pytest_devperf import TARGETS
 
         def pytest_devperf_targets():
-            return [dataclasses.replace(TARGETS["l4"], name="tiny", memory_bytes=512 << 20)]
+            return [dataclasses.replace(TARGETS["l4"], name="tiny", memory_bytes=750 << 20)]
         """,
         "conftest.py",
         header="",
@@ -180,7 +214,7 @@ def test_a_conftest_adds_a_target_and_what_doesnt_fit_it_is_an_error(model):
         ("test_it.py::test_loss[l4]", "new"),
         ("test_it.py::test_loss[tiny]", "error"),
     ]
-    assert leads(result)[1][0] == "memory: it needs 832 MiB, and the tiny has 512 MiB"
+    assert leads(result)[1][0] == "memory: it needs 832 MiB, and the tiny has 512 MiB for tensors"
     assert [path.name for path in model.path.glob("baselines/*")] == ["target-l4.json"]
 
 
@@ -512,25 +546,26 @@ def test_what_a_guess_decides_is_counted_in_full_or_not_judged(gpu):
             while error > 100:
                 error = (X @ X).max().item()
         def slicing(): return X[: int((X @ X).amax())] @ X
+        def binning(): return (X @ X)[0].long().bincount()
         def selecting_nothing(): return X[(X @ X)[:, 0] > 100] @ X
 
-        CALLS = selecting, checking, branching, looping, slicing, selecting_nothing
+        CALLS = selecting, selecting_nothing, checking, branching, looping, slicing, binning
 
         @pytest.mark.parametrize("call", CALLS)
         def test_call(devperf, call): devperf(call)
 
-        def test_before_the_case(devperf): devperf(torch.exp, selecting_nothing())
+        def test_before_the_case(devperf): devperf(torch.exp, binning())
         """,
         header="",
     )
     result = gpu.run(H100, "--devperf-update")
-    assert (result.ret, result.verdicts) == (1, ["new"] * 2 + ["inconclusive"] * 5)
-    assert result.cases[0]["counts"]["flops"] == 2 * 2 * 2048**3
-    lines = [re.search(r"at test_it.py:(\d+);", case["reason"])[1] for case in result.cases[2:]]
+    assert (result.ret, result.verdicts) == (1, ["new"] * 3 + ["inconclusive"] * 5)
+    assert {case["counts"]["flops"] for case in result.cases[:2]} == {2 * 2 * 2048**3}
+    lines = [re.search(r"at test_it.py:(\d+);", case["reason"])[1] for case in result.cases[3:]]
     assert lines == ["18", "22", "24", "25", "25"]
 
 
-def test_a_native_operator_is_judged_only_with_a_formula(gpu):
+def test_a_native_operator_without_a_formula_is_judged_only_while_it_stays_the_same(gpu):
     gpu.write(
         """
         import os, torch
@@ -541,13 +576,17 @@ def test_a_native_operator_is_judged_only_with_a_formula(gpu):
         if os.environ.get("FORMULA"):
             register_flop_formula(torch.ops.ours.mix)(lambda shape, out_shape: shape[0] ** 3)
 
-        def test_it(devperf): devperf(torch.ops.ours.mix, torch.ones(4096, 4096, device="cuda"))
+        def test_it(devperf):
+            devperf(torch.ops.ours.mix, torch.ones(int(os.environ["ROWS"]), 4096, device="cuda"))
         """,
         header="",
     )
-    [case] = gpu.run(H100, "--devperf-update").cases
+    assert gpu.run(H100, "--devperf-update", ROWS=4096).ret == 0
+    assert gpu.run(H100, ROWS=4096).verdicts == ["pass"]
+    [case] = gpu.run(H100, ROWS=2048).cases
     assert (case["verdict"], "ours::mix" in case["reason"]) == ("inconclusive", True)
-    assert gpu.run(H100, "--devperf-update", FORMULA=1).ret == 0
+    assert gpu.run(H100, "--devperf-update", ROWS=4096, FORMULA=1).ret == 0
+    assert gpu.run(H100, ROWS=2048, FORMULA=1).verdicts == ["improved"]
 
 
 SHARING = """

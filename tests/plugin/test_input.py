@@ -101,7 +101,8 @@ def test_a_run_that_does_not_use_the_plugin_stays_light(pytester):
         import sys
         def test_imports(request):
             assert request.config.pluginmanager.has_plugin("devperf")
-            assert not {"torch", "numpy", "jsonschema", "pytest_devperf.runner.gate"} & set(sys.modules)
+            heavy = {"torch", "numpy", "jsonschema", "pytest_devperf.runner.gate"}
+            assert not heavy & set(sys.modules)
     """)
     only_ours = "--disable-plugin-autoload", "-p", "devperf"  # others may load numpy
     pytester.runpytest_subprocess(*only_ours, "-W", "error").assert_outcomes(passed=1)

@@ -112,6 +112,10 @@ class Restorer:
             later = later.without(self.changes.places | self._left_to_setup)
             self._own(later).undo()
 
+    def own_changes(self) -> Changes:
+        """Those so far, for a first call that has failed."""
+        return self._own(self.snapshot.changes())
+
     def _own(self, changes: Changes) -> Changes:
         return without_other_writers(changes, self.snapshot.reach.mapped)
 

@@ -15,7 +15,7 @@ from ...reports import FORMATS
 from ...runner.settings import OPTIONS, Option, Settings
 from .failures import usage_errors
 from .options import measuring
-from .targets import find_target
+from .targets import adopt, find_target
 
 _READ_WITHOUT_MEASURING = "device", "timeout", "baselines", "threads", "spawn"
 
@@ -51,7 +51,7 @@ def _device_of_a_target(config: pytest.Config, names: str) -> str:
     with usage_errors("--devperf-target"):
         for name in names.split(","):
             if name != CPU:
-                find_target(config, name)
+                adopt(find_target(config, name))
     device = "cpu" if names == CPU else "cuda:0"
     typed = config.getoption("devperf_device")
     if typed and not device.startswith(typed.strip().lower()):

@@ -13,15 +13,25 @@ from .failures import usage_errors
 
 
 def find_target(config: pytest.Config, name: str) -> Target:
-    known = dict(TARGETS)
+    """A project's own target replaces a built-in one of its name, which may be younger."""
+    own: dict[str, Target] = {}
     for added in config.hook.pytest_devperf_targets():
         for target in added:
-            if not isinstance(target, Target) or target.name in known:
-                raise InputError("pytest_devperf_targets must return Targets with new names")
-            known[target.name] = target
+            if not isinstance(target, Target) or target.name in own:
+                raise InputError("pytest_devperf_targets must return Targets with distinct names")
+            own[target.name] = target
+    known = TARGETS | own
     if name not in known:
         raise unknown("target", name, [CPU, *known])
     return known[name]
+
+
+def adopt(target: Target) -> None:
+    """The virtual GPU was installed before any conftest could replace its target."""
+    from ... import virtual_gpu
+
+    if virtual_gpu.is_installed() and virtual_gpu.target().name == target.name:
+        virtual_gpu.choose(target)
 
 
 def install_virtual_gpu(config: pytest.Config, name: str) -> None:

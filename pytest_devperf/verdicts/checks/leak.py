@@ -11,6 +11,7 @@ _FACTOR = 2.0  # over a baseline that leaks too
 
 class LeakCheck(Check):
     name = "leak"
+    is_counted = True
 
     def judge(self, evidence: Evidence) -> Finding | None:
         compared = evidence.before_and_now(lambda each: each.leak)
@@ -26,6 +27,7 @@ class LeakCheck(Check):
         allowed = _FACTOR * old + params.LEAST_LEAK_BYTES if old else 0
         if new > allowed:
             reason += f": {least.where}"
-            settled = evidence.processes >= params.AGREEING_PROCESSES
+            is_exact = bool(evidence.criteria.target)
+            settled = is_exact or evidence.processes >= params.AGREEING_PROCESSES
             return self.finding("regressed", reason, figures, settled, size_growth(old, new))
         return self.finding("improved" if _FACTOR * new < old else "pass", reason, figures)

@@ -115,11 +115,19 @@ def over_capacity(evidence: Evidence) -> Finding | None:
     """A GPU would have run out of memory, whatever the baseline and the selected checks are."""
     description = evidence.measurement.description
     use = description.memory
-    total = description.total_memory_bytes
-    if not (use and use.capacity_bytes) or total <= use.capacity_bytes:
+    if not (use and use.capacity_bytes):
         return None
-    capacity = f"the {evidence.criteria.target} has {format_size(use.capacity_bytes)}"
-    parts = [f"memory: it needs {format_size(total)}, and {capacity}"]
+    total = description.total_memory_bytes
+    reserved = use.reserved_bytes or total
+    if reserved <= use.capacity_bytes:
+        return None
+    capacity = f"the {evidence.criteria.target} has {format_size(use.capacity_bytes)} for tensors"
+    parts = [f"memory: it needs {format_size(min(total, reserved))}, and {capacity}"]
+    if total <= use.capacity_bytes:
+        parts = [
+            f"memory: its {format_size(total)} are too fragmented to fit, and {capacity}",
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True may help",
+        ]
     parts += map(_described, use.holdings[:1])
     parts += _at_the_peak(use)
     figures: dict[str, float] = {"total_bytes": total, "capacity_bytes": use.capacity_bytes}

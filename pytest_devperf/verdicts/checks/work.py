@@ -4,6 +4,7 @@ In a timed run a higher cost fails only if the time is worse too, but then by an
 """
 
 import math
+from dataclasses import replace
 
 from ...records.finding import Finding, FindingKind, Verdict
 from ...records.metrics import Metrics, WorkMetrics
@@ -13,11 +14,16 @@ from ...stats.estimate import Estimate, rounded_change_pct, t_quantile
 from ...units import format_growth, format_seconds
 from ..evidence import Evidence
 from ..reasons import count_changes
+from ..reasons.call_sites import new_occurrences
 from ..reasons.causes import counts_explained, slowing_explained, trace_difference
 from .check import Check
 
 _SLACK_US = 1.0  # a few Python calls, which no one minds in however small a case
 _GPU_SLACK_US = 4.0  # less than a launch; beside a GPU's work, the host's is partly hidden
+_UNPRICED = (
+    "work: it has new work in {}, which has no FLOP formula; register one with "
+    "torch.utils.flop_counter.register_flop_formula, or accept this work with --devperf-update"
+)
 
 
 class WorkCheck(Check):
@@ -25,7 +31,8 @@ class WorkCheck(Check):
     is_counted = True
 
     def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
-        return speed_has_moved
+        unpriced = [each.work.to_store().unpriced if each.work else () for each in (stored, now)]
+        return speed_has_moved or unpriced[0] != unpriced[1]
 
     def only_adds_evidence(self, evidence: Evidence) -> bool:
         return evidence.measurement.is_timed
@@ -36,6 +43,9 @@ class WorkCheck(Check):
             return None
         before, [now, *_] = compared
         first = self._compared(evidence, before, now, "")
+        unknown = new_occurrences(before.unpriced, now.unpriced)
+        if unknown and first.verdict != "regressed":
+            return replace(first, verdict="inconclusive", reason=_UNPRICED.format(unknown))
         next_calls = before.next_call or before, now.next_call or now
         following = self._compared(evidence, *next_calls, "its next call has ")
         has_news = first.verdict != "regressed" and following.verdict != "pass"

@@ -1,0 +1,32 @@
+"""How much of a virtual GPU's memory each call keeps, as its state runs on."""
+
+import gc
+from collections.abc import Callable
+
+from .. import virtual_gpu
+from ..records.metrics import LeakMetrics
+from ..units import MIB, counted
+
+_LEAST_CALLS = 3
+_MOST_CALLS = 256  # a cache that holds more entries than this counts as a leak
+_MOST_OPERATORS = 10_000  # in all those calls, which bounds the wait
+_NOTABLE_CYCLES = MIB  # for each call; less would be collected before anyone noticed
+
+
+def leak_metrics(call: Callable[[], None], operators: int) -> LeakMetrics:
+    """Calls follow each other until one keeps nothing. The garbage collector must be paused."""
+    calls = min(max(_MOST_OPERATORS // max(operators, 1), _LEAST_CALLS), _MOST_CALLS)
+    start = virtual_gpu.held()
+    kept = 0
+    for _ in range(calls):
+        before = virtual_gpu.held()
+        call()
+        kept = virtual_gpu.held() - before
+        if kept <= 0:
+            return LeakMetrics(bytes=0.0)
+    gc.collect()
+    if virtual_gpu.held() > start:
+        return LeakMetrics(kept, f"on the device, still after {counted(calls, 'call')}")
+    if kept < _NOTABLE_CYCLES:
+        return LeakMetrics(bytes=0.0)
+    return LeakMetrics(kept, "on the device, in a reference cycle that waits for a collection")

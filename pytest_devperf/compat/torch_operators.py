@@ -16,7 +16,9 @@ Run = Callable[[], Any]
 
 SEQUENCES = list, tuple
 _KEYS = torch._C.DispatchKey
-_NO_DATA = re.compile(r"(new_)?empty|resize_|set_|lift_fresh$|record_stream|wait_tensor")
+_NO_DATA = re.compile(
+    r"(new_)?empty|resize_|set_|lift_fresh$|record_stream|wait_tensor|_wrap_tensor|is_pinned"
+)
 _GENERATED = "torch._inductor.runtime.compile_tasks."
 # Each is one operator that calls the products of a whole layer.
 _LAYERS = "_transformer_encoder_layer_fwd", "_native_multi_head_attention"

@@ -1,11 +1,12 @@
 """Making up the values of an operator's results, where it isn't run in full."""
 
+import itertools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..compat.torch_operators import schema_of
+from ..compat.torch_operators import schema_of, tensors_among
 from . import host, values
 from .reductions import REDUCTIONS, reduced
 from .shapes import mapped
@@ -15,6 +16,8 @@ from .values import HOST, SAMPLE_LENGTH, Quality
 _CHOOSING = {"topk", "sort", "argmax", "argmin", "max", "min", "multinomial", "kthvalue", "median"}
 _FILLS = {"fill_", "zero_", "uniform_", "normal_", "random_", "bernoulli_", "exponential_"}
 _FILLS |= {"log_normal_", "geometric_", "cauchy_"}
+# Their result holds values of their first argument, in other places.
+_MOVING = {"cat", "index", "index_select", "gather", "take", "flip", "roll"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _MOST_REMEMBERED = 2048  # samples; a model's step has a few hundred, and each takes some KiB
 
@@ -142,6 +145,8 @@ class ValueMaker:
             sample = reduced(self._name, values.sample_of(source), length, result)
             quality = self._made_plausible(sample, values.quality_of([source]))
             values.assign(result, sample, quality)
+        elif self._name in _MOVING:
+            _draw_from(tensors_among(args[0]), result)
         else:
             values.guess(result)
 
@@ -149,6 +154,21 @@ class ValueMaker:
         named = dict(zip(self._schema.arguments, args, strict=False)) | kwargs
         dim = named.get("dim", None if "arg" in self._name else -1)
         return int(args[0].numel() if dim is None else args[0].shape[dim])
+
+
+def _draw_from(sources: list[Tensor], result: Tensor) -> None:
+    """Each source has its share of the sample."""
+    sources = [each for each in sources if each.numel()]
+    quality = max(values.quality_of(sources), Quality.TYPICAL)
+    is_a_guess = quality == Quality.GUESSED and result.is_floating_point()
+    if is_a_guess or not sources or any(each.dtype != result.dtype for each in sources):
+        values.guess(result)
+        return
+    sizes = list(itertools.accumulate((each.numel() for each in sources), initial=0))
+    borders = [size * SAMPLE_LENGTH // sizes[-1] for size in sizes]
+    shares = zip(sources, itertools.pairwise(borders), strict=True)
+    parts = [values.sample_of(source)[start:end] for source, (start, end) in shares]
+    values.assign(result, torch.cat(parts), quality)
 
 
 def _quality_from(read: list[Tensor], output: Tensor) -> Quality:

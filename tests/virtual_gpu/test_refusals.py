@@ -100,4 +100,4 @@ def test_sampling_until_none_is_rejected_ends(devperf):
     for _ in range(100):
         rejected = (weight < -3) | (weight > 3.5)
         weight = torch.where(rejected, torch.empty_like(weight).normal_(), weight)
-    assert not rejected.any()
+    assert not torch.cat([rejected, rejected], 1).any()

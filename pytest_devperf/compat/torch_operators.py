@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -193,9 +192,10 @@ def modes_suspended() -> contextlib.AbstractContextManager[object]:
 
 
 def registered_flops(call: OperatorCall) -> int | None:
-    """By the formula that a custom operator's author has given torch's FLOP counter."""
-    formulas = getattr(sys.modules.get("torch.utils.flop_counter"), "flop_registry", {})
-    formula = formulas.get(getattr(call.operator, "overloadpacket", call.operator))
+    """By the formula that torch, or an operator's author, has given torch's FLOP counter."""
+    from torch.utils.flop_counter import flop_registry
+
+    formula = flop_registry.get(getattr(call.operator, "overloadpacket", call.operator))
     return int(formula(*call.args, **call.kwargs, out_val=call.result)) if formula else None
 
 

@@ -14,6 +14,7 @@ _WAITING = {
     *("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "_to_sparse", "_to_sparse_csr"),
 }
 _WAITING_TWICE = {"bincount", "repeat_interleave"}  # they also check for negative values
+_STAGED_BYTES = 64 * 1024
 _INDEXED_WRITES = "index_put", "index_put_", "_index_put_impl_"
 
 
@@ -26,6 +27,12 @@ def waits_of(name: str, args: Any, kwargs: Any) -> int:
     if name == "repeat_interleave" and kwargs.get("output_size") is not None:
         return 0
     return 2 if name in _WAITING_TWICE else int(name in _WAITING)
+
+
+def copy_blocks(on_the_host: Tensor, is_to_host: bool, non_blocking: bool) -> bool:
+    """The driver takes only a little pageable memory off the host's hands at once."""
+    is_staged = not is_to_host and on_the_host.nbytes <= _STAGED_BYTES
+    return not (non_blocking and (is_staged or on_the_host.is_pinned()))
 
 
 def _indexing_waits(name: str, args: Any) -> bool:

@@ -28,6 +28,7 @@ class TritonLaunch(NamedTuple):
     tensors: list[Tensor]
     builds: Mapping[str, Build]  # by configuration, if it is autotuned
     updated: tuple[Tensor, ...] = ()  # those that are known to be both read and written
+    seconds: float = 0  # that counting it has taken
 
 
 def tensors_passed(arguments: Iterable[Any]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from ..calls.tensors import tensors_in
 from ..compat.torch_internals import in_backward_pass
 from ..records import memory
 from ..records.dtypes import respelt
-from .trace import Allocation, CallSite, Free, TraceEvent
+from ..records.trace import Allocation, CallSite, Free, TraceEvent
 
 
 class ResultAllocations:

@@ -1,4 +1,4 @@
-"""An operator's FLOPs and comparisons. As is usual, only products have FLOPs."""
+"""An operator's FLOPs and comparisons. As is usual, elementwise arithmetic has no FLOPs."""
 
 import math
 import re
@@ -12,7 +12,32 @@ from .traffic import Arguments
 Formula = Callable[[Arguments, list[Tensor]], int]
 
 _PRODUCT = re.compile(r"mm$|conv|attention|linear|^(?!aten::|c10d::|profiler::)\w+::\w+$")
-_ATTENTION = re.compile(r"_scaled_dot_product_\w+_attention")
+# These compute far more than they move, so their bytes alone don't price them.
+_HEAVY = re.compile(
+    r"linalg_(?!vector_norm|cross|check)|mm(_v2)?$|conv(?!ert|j)|attention|rnn|lstm(?!_cell)|_sparse"
+)
+# The names of the two factors of each product.
+FACTORS = {
+    **dict.fromkeys(("mm", "bmm", "_int_mm", "_scaled_mm", "_scaled_mm_v2"), ("self", "mat2")),
+    **dict.fromkeys(("_weight_int4pack_mm", "_weight_int8pack_mm"), ("self", "mat2")),
+    **dict.fromkeys(
+        ("_grouped_mm", "_scaled_grouped_mm", "_scaled_grouped_mm_v2"), ("self", "mat2")
+    ),
+    **dict.fromkeys(("addmm", "addmm_", "_addmm_activation"), ("mat1", "mat2")),
+    **dict.fromkeys(("baddbmm", "baddbmm_"), ("batch1", "batch2")),
+}
+# The FLOPs of each for a square matrix, over the cube of its side, as in Golub and Van Loan.
+SOLVERS = {
+    **dict.fromkeys(("linalg_cholesky_ex", "linalg_ldl_factor_ex"), 1 / 3),
+    **dict.fromkeys(("linalg_lu_factor_ex", "linalg_lu", "_linalg_det", "_linalg_slogdet"), 2 / 3),
+    **dict.fromkeys(("geqrf", "linalg_householder_product", "cholesky_inverse"), 4 / 3),
+    **dict.fromkeys(("linalg_inv_ex", "cholesky_solve", "linalg_lu_solve", "ormqr"), 2),
+    **dict.fromkeys(("linalg_solve_triangular", "triangular_solve"), 1),
+    **dict.fromkeys(("_linalg_solve_ex", "linalg_qr", "linalg_lstsq"), 8 / 3),
+    **dict.fromkeys(("_linalg_svd", "linalg_pinv", "linalg_eig"), 22),
+    "_linalg_eigh": 9,
+    "linalg_matrix_exp": 16,
+}
 
 
 def may_have_flops(operators: Iterable[str]) -> bool:
@@ -20,12 +45,26 @@ def may_have_flops(operators: Iterable[str]) -> bool:
     return any(map(_PRODUCT.search, operators))
 
 
-def flops_of(operator: str, arguments: Arguments, results: list[Tensor]) -> int:
+def flops_of(operator: str, arguments: Arguments, results: list[Tensor]) -> int | None:
+    """None for one that has FLOPs, and no formula here."""
     if operator in _FORMULAS:
         return _FORMULAS[operator](arguments, results)
-    if _ATTENTION.match(operator) and not operator.endswith("_math"):
-        return _attention(arguments, is_backward="backward" in operator)
-    return 0
+    if operator in SOLVERS:
+        return round(SOLVERS[operator] * _cubed(tensors_among(list(arguments.values()))))
+    return None if _HEAVY.search(operator) else 0
+
+
+def _cubed(matrices: list[Tensor]) -> int:
+    """For each matrix of the batch, its longer side times the square of its shorter."""
+    sides = (each.numel() * min(each.shape[-2:]) for each in matrices if each.dim() > 1)
+    return max(sides, default=0)
+
+
+def _transform(arguments: Arguments, results: list[Tensor]) -> int:
+    signal = max(arguments["self"], results[0], key=Tensor.numel)
+    length = math.prod(signal.shape[dim] for dim in arguments["dim"])
+    per_point = 5 if arguments["self"].is_complex() and results[0].is_complex() else 2.5
+    return round(per_point * signal.numel() * math.log2(max(length, 1)))
 
 
 def comparisons_of(operator: str, arguments: Arguments) -> int:
@@ -50,7 +89,12 @@ def comparisons_of(operator: str, arguments: Arguments) -> int:
 
 def _product(left: str) -> Formula:
     """Each element of the result sums over the last dimension of the left factor."""
-    return lambda arguments, results: 2 * results[0].numel() * arguments[left].shape[-1]
+    return lambda arguments, results: 2 * results[0].numel() * _depth(arguments[left])
+
+
+def _depth(left: Tensor) -> int:
+    """An element of a packed dtype holds two numbers."""
+    return left.shape[-1] * (2 if str(left.dtype).endswith("_x2") else 1)
 
 
 def _summed_products(arguments: Arguments, results: list[Tensor]) -> int:
@@ -76,15 +120,6 @@ def _convolution_backward(arguments: Arguments, results: list[Tensor]) -> int:
     return forward * sum(arguments["output_mask"][:2])
 
 
-def _attention(arguments: Arguments, is_backward: bool) -> int:
-    """By the query's heads, of which a grouped key has fewer."""
-    query, key, value = (arguments[name] for name in ("query", "key", "value"))
-    scores = query.numel() // query.shape[-1] * key.shape[-2]
-    if is_backward:  # it computes the scores again
-        return int(2 * scores * (3 * query.shape[-1] + 2 * value.shape[-1]))
-    return int(2 * scores * (query.shape[-1] + value.shape[-1]))
-
-
 def _self_attention(arguments: Arguments, results: list[Tensor]) -> int:
     """Of the fast paths of `MultiheadAttention` and `TransformerEncoderLayer`."""
     source = arguments["src" if "src" in arguments else "query"]
@@ -106,12 +141,12 @@ def _recurrent_layer(arguments: Arguments, results: list[Tensor]) -> int:
 
 
 _FORMULAS: dict[str, Formula] = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_int_mm", "_scaled_mm"), _product("self")),
-    **dict.fromkeys(("addmm", "addmm_", "_addmm_activation"), _product("mat1")),
+    **{name: _product(left) for name, (left, _) in FACTORS.items()},
+    **dict.fromkeys(("mv", "dot", "vdot"), _product("self")),
     **dict.fromkeys(("addmv", "addmv_"), _product("mat")),
-    **dict.fromkeys(("baddbmm", "baddbmm_"), _product("batch1")),
     **dict.fromkeys(("addbmm", "addbmm_"), _summed_products),
-    **dict.fromkeys(("_grouped_mm", "_scaled_grouped_mm"), _grouped_product),
+    **{name: _grouped_product for name in FACTORS if "grouped" in name},
+    **dict.fromkeys(("_fft_c2c", "_fft_r2c", "_fft_c2r"), _transform),
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
     "convolution_backward": _convolution_backward,
     **dict.fromkeys(("_cdist_forward", "_euclidean_dist"), _distances),

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from ..records.counts import CallSiteCounts, Counts, Traffic
 from ..records.source import Line
+from ..records.trace import CallSite, Collective, HostWork, Launch, Trace, View, Wait
 from ..units import significant
 from .prices import Prices
-from .trace import CallSite, Collective, HostWork, Launch, Trace, View, Wait
 
 _MOST_SITES = 24  # a record keeps the costliest
 

@@ -1,9 +1,11 @@
 """Preparing a case on a target: its first call is repeated under the recorder, and never timed."""
 
 import contextlib
+import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,6 +26,7 @@ from ..compat.torch_internals import compile_stance, recompile_guard
 from ..devices import open_device, target_software
 from ..errors import CaseError, as_repeat
 from ..gc_pause import gc_paused
+from ..prediction.summary import Forecast
 from ..records.breakdown import Breakdown
 from ..records.counts import Counts
 from ..records.measurement import CaseInfo
@@ -36,13 +39,13 @@ from ..records.metrics import (
     WorkMetrics,
 )
 from ..records.readings import Block
+from ..records.trace import Collective
 from . import metrics
 from .description import with_counts, with_kernels
 from .kernels import kernel_metrics, kernels_of
 from .leaks import leak_metrics
 from .memory import MemoryReading
 from .repeats import CountedCall, CountedRepeats
-from .trace import Collective
 from .unseen_work import unseen_work
 
 _ALIKE = 0.02  # a next call whose cost is so close to the first's needs no metrics of its own
@@ -56,6 +59,7 @@ class CountedCase:
     one_call: Repeater
     _drift: DriftCheck | None
     _profile: Callable[[Repeater, str], None]
+    _forecast: Forecast | None
     extra: dict[str, Any] = field(default_factory=dict)  # for `details`
 
     def block(self) -> Block:
@@ -72,7 +76,10 @@ class CountedCase:
         return ()
 
     def save_profile(self, path: str) -> None:
-        self._profile(self.one_call, path)
+        if self._forecast:
+            Path(path).write_text(json.dumps(self._forecast.chrome_trace()), encoding="utf-8")
+        else:
+            self._profile(self.one_call, path)
 
 
 def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Counts:
@@ -109,7 +116,7 @@ def counted_case(
         known = replace(known, signature=replace(known.signature, cache=cache))
         with as_repeat():
             description = counter.described(replace(known, software=target_software()))
-        yield CountedCase(description, first.one_call, counter.drift, profile)
+        yield CountedCase(description, first.one_call, counter.drift, profile, counter.forecast)
 
 
 class _CaseCounter:
@@ -137,6 +144,7 @@ class _CaseCounter:
                 self._count_from_the_first_state(moves_on)
         assert self._repeats.first
         self._counted = self._repeats.first
+        self.forecast = self._counted.forecast
 
     def _count_from_the_first_state(self, moves_on: bool) -> None:
         first = self._first
@@ -169,6 +177,15 @@ class _CaseCounter:
             self._counted.summary, peak_bytes=memory.peak_bytes, timeline_mib=memory.timeline_mib
         )
         case = replace(known, trace=summary, memory=memory.use)
+        forecast = self.forecast
+        if forecast:
+            predicted = forecast.prediction(memory.use.reserved_bytes or 0)
+            gpu = virtual_gpu.target()
+            peak = gpu.link_gbps if self._conditions.options.group > 1 else gpu.bandwidth_gbps
+            case = replace(case, peak_gbps=peak)
+            case = replace(
+                case, predicted=predicted, trace=replace(summary, lanes=forecast.lanes())
+            )
         case = with_counts(case, self._first, self._counted, self._kind)
         if "kernel" in self._request.checks:
             traces = [call.trace for call in (self._counted, self._next) if call]
@@ -206,13 +223,12 @@ class _CaseCounter:
 
     def _work_metrics(self) -> WorkMetrics:
         draws = self._repeats.draws
-        work = metrics.work_metrics(self._counted.counts, draws)
-        work = replace(work, unpriced=metrics.unpriced_operators(self._counted.trace))
+        work = metrics.judged_work(self._counted, draws)
         if draws or not self._next:
             return work
-        if math.isclose(self._next.counts.cost_us, work.cost_us, rel_tol=_ALIKE):
+        if math.isclose(self._next.judged_us, self._counted.judged_us, rel_tol=_ALIKE):
             return work
-        return replace(work, next_call=metrics.work_metrics(self._next.counts))
+        return replace(work, next_call=metrics.judged_work(self._next))
 
     def _memory_metrics(self, memory: MemoryReading) -> MemoryMetrics:
         own = MemoryMetrics(memory.peak_bytes, heap_bytes=0)

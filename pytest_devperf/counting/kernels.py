@@ -13,7 +13,7 @@ from ..records import kernels
 from ..records.kernels import CodeFeature, Kernel, machine_code_of
 from ..records.metrics import KernelMetrics, Metrics
 from ..records.source import Line
-from .trace import Launch, Trace
+from ..records.trace import Launch, Trace
 
 
 def kernel_metrics(launched: Sequence[Kernel], expected: Metrics) -> KernelMetrics | None:

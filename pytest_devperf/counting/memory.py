@@ -11,8 +11,8 @@ from ..records.memory import ACTIVATIONS, Holding, MemoryUse
 from ..records.metrics import STORED_SITES
 from ..records.source import Line
 from ..records.targets import Target
+from ..records.trace import Allocation, Free, Trace
 from ..units import MIB, significant
-from .trace import Allocation, Free, Trace
 
 _TIMELINE_POINTS = 40  # enough for a chart, and one short line in a baseline
 

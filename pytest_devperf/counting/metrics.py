@@ -17,10 +17,11 @@ from ..records.metrics import (
     SyncMetrics,
     WorkMetrics,
 )
+from ..records.row import BUS_FACTORS
 from ..records.source import Line
-from ..units import significant
+from ..records.trace import Collective, Launch, Trace, Wait
+from ..units import shortened, significant
 from .repeats import CountedCall
-from .trace import Collective, Launch, Trace, Wait
 
 
 def work_metrics(counts: Counts, draws: Sequence[CountedCall] = ()) -> WorkMetrics:
@@ -47,13 +48,27 @@ def work_metrics(counts: Counts, draws: Sequence[CountedCall] = ()) -> WorkMetri
     return replace(metrics, cost_us=round(mean, 2), error=round(error, 2))
 
 
-def unpriced_operators(trace: Trace) -> tuple[Occurrence, ...]:
+def judged_work(call: CountedCall, draws: Sequence[CountedCall] = ()) -> WorkMetrics:
+    """On a target. With `draws`, the predicted time is their mean too."""
+    launches = list(call.priced_trace.of_kind(Launch))
+    predicted = call.forecast.metrics if call.forecast else None
+    if predicted and draws:
+        mean, error = _mean_and_error([each.judged_us for each in draws])
+        predicted = replace(predicted, time_us=round(mean, 2), error=round(error, 2))
+    return replace(
+        work_metrics(call.counts, draws),
+        unpriced=_occurrences(each for each in launches if not each.is_priced),
+        uncertain=_occurrences(each for each in launches if each.is_uncertain),
+        predicted=predicted,
+    )
+
+
+def _occurrences(launches: Iterable[Launch]) -> tuple[Occurrence, ...]:
     """How often each runs with the same shapes, which is all that tells of its work."""
     lines = collections.defaultdict(list)
-    for launch in trace.of_kind(Launch):
-        if not launch.is_priced:
-            shapes = " ".join(f"{each.dtype}{list(each.shape)}" for each in launch.operands)
-            lines[launch.operator, shapes].append(launch.site.line)
+    for launch in launches:
+        shapes = " ".join(f"{each.dtype}{list(each.shape)}" for each in launch.operands)
+        lines[launch.operator, shortened(shapes)].append(launch.site.line)
     return tuple(
         Occurrence(operator, shapes, len(own), f"{operator} at {own[0]}")
         for (operator, shapes), own in sorted(lines.items())
@@ -84,9 +99,15 @@ def comm_metrics(trace: Trace) -> CommMetrics:
     return CommMetrics(
         calls=len(made),
         bytes=sum(each.bytes for each in made),
+        link_bytes=round(sum(map(_on_the_links, made))),
         calls_by_site=_merged(replace(site, amount=1) for site in sizes),
         bytes_by_site=_merged(sizes),
     )
+
+
+def _on_the_links(collective: Collective) -> float:
+    size = len(collective.ranks)
+    return collective.bytes * BUS_FACTORS[collective.kind](size) if size else 0
 
 
 def waits_in(trace: Trace) -> list[tuple[str, Line]]:

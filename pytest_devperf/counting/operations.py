@@ -1,7 +1,6 @@
-"""The events that one run of an operator amounts to."""
+"""The launch that one run of an operator amounts to."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,32 +9,18 @@ from torch import Tensor, nn
 from ..calls.global_state import is_tf32_allowed
 from ..calls.tensors import count_bytes, is_strided
 from ..compat import torch_operators
-from ..compat.torch_operators import OperatorCall, Schema, tensors_among
+from ..compat.torch_operators import OperatorCall, Schema
+from ..compat.torch_waits import copy_blocks
 from ..compat.triton_launches import TritonLaunch
 from ..records.dtypes import respelt
-from .arithmetic import comparisons_of, flops_of
-from .trace import CallSite, Collective, Copy, Launch, Operand
+from ..records.trace import CallSite, Copy, Launch, Operand
+from .arithmetic import FACTORS, SOLVERS, comparisons_of, flops_of
+from .attention import attention_of
+from .forms import access_of, form_of
 from .traffic import Arguments, bytes_touched
 
-# The first pattern that fits an operator's name gives its kind.
-_COLLECTIVES = {
-    "all_?reduce": "allreduce",
-    "all_?gather": "allgather",
-    "reduce_?scatter": "reducescatter",
-    "all_?to_?all": "alltoall",
-    **{name: name for name in ("gather", "scatter", "broadcast", "reduce")},
-    "send": "p2p",
-}
-
-
-def events_of(call: OperatorCall, site: CallSite, stream: int) -> Iterator[Launch | Collective]:
-    """For one that moves data."""
-    arguments = _named(call)
-    launch = _launch_of(call, arguments, site)
-    launch.stream = stream
-    yield launch
-    if "c10d" in call.schema.namespace:
-        yield from _collectives_of(call, arguments, launch)
+# These add with atomics, which take far longer where many indices are the same.
+_ATOMIC = re.compile(r"(scatter|index)_(add|reduce)|bincount|histc|embedding\w*_backward")
 
 
 def triton_event(launch: TritonLaunch, site: CallSite, stream: int) -> Launch:
@@ -51,45 +36,77 @@ def triton_event(launch: TritonLaunch, site: CallSite, stream: int) -> Launch:
     )
 
 
-def _named(call: OperatorCall) -> Arguments:
+def arguments_of(call: OperatorCall) -> Arguments:
     if call.schema.namespace == "higher_order":
         return {"operands": [call.args, list(call.kwargs.values())]}
     return dict(zip(call.schema.arguments, call.args, strict=False)) | call.kwargs
 
 
-def _launch_of(call: OperatorCall, arguments: Arguments, site: CallSite) -> Launch:
+def launch_of(call: OperatorCall, arguments: Arguments, site: CallSite, stream: int) -> Launch:
+    """For one that moves data."""
     schema = call.schema
     every = [*call.tensors, *call.results]
-    on_the_host = [each for each in every if each.is_cpu]
-    is_on_host = len(on_the_host) == len(every)
-    crosses = schema.name in ("copy_", "_to_copy") and on_the_host and not is_on_host
+    is_on_host = all(each.is_cpu for each in every)
     size = bytes_touched(schema, arguments, call.results)
-    if crosses:
-        launch: Launch = Copy(site, schema.full_name, size, link_bytes=count_bytes(on_the_host))
+    if schema.name in ("copy_", "_to_copy") and not is_on_host and any(t.is_cpu for t in every):
+        launch: Launch = _copy_of(call, arguments, site, size)
     else:
         launch = Launch(site, schema.full_name, size, is_on_host=is_on_host)
-    flops = _flops(call, arguments)
-    launch.is_priced = flops is not None
-    if flops:
-        launch.flops = flops
-        launch.dtype = _main_dtype(schema, call.tensors)
-    if arguments.get("is_causal") and not is_on_host:
-        launch.skipped_flops = launch.flops // 2
+    launch.stream = stream
+    _add_arithmetic(launch, call, arguments)
     launch.comparisons = comparisons_of(schema.name, arguments)
     launch.shape = _main_shape(every)
     launch.operands = _operands(call.tensors)
     launch.options = tuple(filter(_is_an_option, arguments.values()))
+    adds_atomically = _ATOMIC.match(schema.name) or arguments.get("accumulate")
+    launch.is_uncertain = schema.name in SOLVERS or bool(adds_atomically and not is_on_host)
+    if not (is_on_host or launch.form or schema.name.startswith(("_foreach_", "_fused_"))):
+        launch.access = access_of(every)
     return launch
 
 
+def _copy_of(call: OperatorCall, arguments: Arguments, site: CallSite, size: int) -> Copy:
+    """Between the host and a device."""
+    on_the_host = [each for each in (*call.tensors, *call.results) if each.is_cpu]
+    copy = Copy(site, call.schema.full_name, size, link_bytes=count_bytes(on_the_host))
+    copy.is_to_host = call.results[0].is_cpu
+    copy.is_pinned = is_strided(on_the_host[0]) and on_the_host[0].is_pinned()
+    copy.is_blocking = copy_blocks(
+        on_the_host[0], copy.is_to_host, bool(arguments.get("non_blocking"))
+    )
+    return copy
+
+
+def _add_arithmetic(launch: Launch, call: OperatorCall, arguments: Arguments) -> None:
+    name = call.schema.name
+    attention = attention_of(name, arguments)
+    if name == "out_dtype":  # it runs the operator that it is given, with a wider result
+        call = call._replace(operator=call.args[0], args=call.args[2:])
+        name = call.schema.name
+        arguments = arguments_of(call)
+    flops = attention.flops if attention else _flops(call, arguments)
+    launch.is_priced = flops is not None
+    if not flops:
+        return
+    launch.flops = flops
+    factors = [arguments[FACTORS[name][0]]] if name in FACTORS else call.tensors
+    launch.dtype = _main_dtype(call.schema, factors)
+    if launch.is_on_host:
+        return
+    if attention:
+        launch.form = attention.form
+        launch.skipped_flops = attention.skipped_flops
+    elif call.schema.namespace == "aten":
+        launch.form = form_of(name, arguments, call.results, flops)
+
+
 def _flops(call: OperatorCall, arguments: Arguments) -> int | None:
-    """None for a custom operator that has no formula."""
+    """None for one that may have some, and has no formula here or in torch's registry."""
     schema = call.schema
     if schema.namespace == "aten":
-        return flops_of(schema.name, arguments, call.results)
-    if schema.is_custom and schema.namespace != "higher_order":
-        return torch_operators.registered_flops(call)
-    return 0
+        own = flops_of(schema.name, arguments, call.results)
+        return torch_operators.registered_flops(call) if own is None else own
+    return torch_operators.registered_flops(call) if schema.is_custom else 0
 
 
 def _operands(tensors: list[Tensor]) -> tuple[Operand, ...]:
@@ -104,26 +121,6 @@ def _is_an_option(value: Any) -> bool:
     return type(value) in (bool, int, str)
 
 
-def _collectives_of(
-    call: OperatorCall, arguments: Arguments, launch: Launch
-) -> Iterator[Collective]:
-    """It counts its whole buffer, which is the largest that it gets or returns."""
-    schema = call.schema
-    kinds = (kind for pattern, kind in _COLLECTIVES.items() if re.search(pattern, schema.name))
-    kind = next(kinds, None)
-    returned = call.results if "functional" in schema.namespace else []
-    whole = max([*map(tensors_among, arguments.values()), returned], key=_buffer_bytes)
-    if kind and whole:
-        dtype = respelt(whole[0].dtype)
-        size = _buffer_bytes(whole)
-        yield Collective(launch.site, schema.full_name, kind, dtype, size, launch.stream)
-
-
-def _buffer_bytes(parts: list[Tensor]) -> int:
-    """A part that is given twice is also sent twice."""
-    return sum(part.nbytes for part in parts)
-
-
 def _main_dtype(schema: Schema, tensors: list[Tensor]) -> str:
     """That of the largest, other than a mask or a workspace."""
     numbers = [each for each in tensors if each.dtype not in (torch.bool, torch.uint8)]
@@ -134,6 +131,8 @@ def _main_dtype(schema: Schema, tensors: list[Tensor]) -> str:
 
 
 def _rounds_to_tf32(schema: Schema) -> bool:
+    if schema.name in SOLVERS:
+        return False
     if "convolution" not in schema.name:
         return is_tf32_allowed()
     convolutions = getattr(torch.backends.cudnn, "conv", None)  # torch's newer setting

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..records.targets import Target
-from .trace import Copy, Launch
+from ..records.trace import Copy, Launch
 
 _LINK_GBPS = 25  # between the host and a device: PCIe 4.0, with 16 lanes
 

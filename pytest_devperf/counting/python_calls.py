@@ -31,15 +31,16 @@ from ..compat.torch_operators import (
     operator_called_by,
 )
 from ..names import file_of
-from . import allocations, waits
-from .trace import CallSite, HostWork, TraceEvent
+from ..records.trace import CallSite, HostWork, TraceEvent
+from . import allocations, pauses, waits
 
 # How often these loop depends on when another thread gets done.
 _WAITING = tuple(
     os.path.join(sysconfig.get_path("stdlib"), name)  # noqa: PTH118
     for name in ("threading", "queue", "selectors", "concurrent", "asyncio", "multiprocessing")
 )
-_WATCHING = allocations.__file__, waits.__file__, triton_launches.__file__, virtual_gpu.FOLDER
+_WATCHERS = allocations, pauses, waits, triton_launches
+_WATCHING = (*(str(each.__file__) for each in _WATCHERS), virtual_gpu.FOLDER)
 
 
 class PythonListener(Protocol):

@@ -17,14 +17,17 @@ from ..compat.torch_operators import OperatorCall, schema_of, tensors_among
 from ..compat.triton_launches import TritonLaunch, watching_real_launches
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
+from ..records.trace import CallSite, Join, Launch, Mark, Pause, Trace, TraceEvent, View, Wait
 from . import operations
 from .allocations import ResultAllocations
 from .made_up_reads import MadeUpReads
+from .pauses import fill_in_cached_bytes, noting_collections
 from .python_calls import PythonCounter
-from .trace import CallSite, Launch, Trace, TraceEvent, View, Wait
+from .transfers import Transfers
 from .waits import WaitModel
 
 _FUSED = "a fused kernel"
+_WHOLE_DEVICE = "synchronize", "empty_cache"  # other operators wait only for their stream
 _active = threading.local()
 
 
@@ -71,6 +74,8 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._stream: Callable[[], int] = int
         self._thread = threading.get_ident()
         self._switches = hook_switches()
+        self._transfers = Transfers()
+        self._is_in_a_graph = False
         self._launches = 0
         self._seconds = 0.0
         self._seen_seconds = 0.0
@@ -106,11 +111,17 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._allocations.start(self._events)
         if self._device.is_virtual:
             self._cleanup.enter_context(virtual_gpu.listening(self))
+            self._cleanup.enter_context(noting_collections(self._now, self._note_collection))
             self._stream = virtual_gpu.current_stream_id
         elif self._device.device.type == "cuda":
             self._cleanup.enter_context(watching_real_launches(self.launched))
 
+    def _note_collection(self, seconds: float) -> None:
+        self._seen_seconds += seconds
+        self._events.append(Pause(self._python.site, "gc.collect"))
+
     def recording(self) -> Recording:
+        fill_in_cached_bytes(self._events)
         trace = Trace(
             self._events,
             module_paths=paths_of(self._python.modules.values()),
@@ -193,17 +204,30 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         is_alias = call.is_alias
         if not is_alias:
             self._note_results(call, site)
-        if is_alias or call.moves_no_data:
-            self._events.append(View(site, call.schema.full_name))
-        else:
+        if call.schema.name == "wait_tensor":
+            self._events += self._transfers.joins(call.tensors, self._here(), self._stream())
+        if not (is_alias or call.moves_no_data):
             self._add_launch(call, site)
+        elif not self._is_in_a_graph:
+            self._events.append(View(site, call.schema.full_name))
 
-    def _add_launch(self, call: OperatorCall, site: CallSite) -> None:
+    def _add_launch(self, call: OperatorCall, site: CallSite, stream: int | None = None) -> None:
+        stream = self._stream() if stream is None else stream
+        arguments = operations.arguments_of(call)
+        launch = operations.launch_of(call, arguments, site, stream)
+        launch.called_as = self._python.called_operator
+        self._append(launch, call.tensors)
+        if "c10d" in call.schema.namespace:
+            for transfer in self._transfers.begun(call, arguments, site, stream):
+                transfer.is_replayed = self._is_in_a_graph
+                self._events.append(transfer)
+
+    def _append(self, launch: Launch, tensors: list[Tensor]) -> None:
         self._launches += 1
-        for event in operations.events_of(call, site, self._stream()):
-            if isinstance(event, Launch):
-                event.called_as = self._python.called_operator
-            self._events.append(event)
+        launch.is_replayed = self._is_in_a_graph
+        if "c10d" not in launch.operator:
+            self._events += self._transfers.joins(tensors, launch.site, launch.stream)
+        self._events.append(launch)
 
     def _note_results(self, call: OperatorCall, site: CallSite) -> None:
         schema = call.schema
@@ -213,8 +237,27 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
             name = self._python.called_operator or schema.full_name
             self._allocations.after_operator(site, name, call.results, are_new)
 
-    def waited(self, operator: str) -> None:
-        self._events.append(Wait(CallSite(self._python.site.module, current_line()), operator))
+    def _here(self) -> CallSite:
+        """For what torch's own code does, in the backward pass too."""
+        return CallSite(self._python.site.module, current_line())
+
+    def waited(self, operator: str, stream: int | None = None, mark: int = 0) -> None:
+        if stream is None and operator not in _WHOLE_DEVICE:
+            stream = self._stream()
+        site = self._here()
+        self._events.append(Wait(site, operator, stream, mark))
+        if operator == "empty_cache":
+            self._allocations.before_operator(site, [])  # so that all which was freed is known
+            self._events.append(Pause(site, operator))
+
+    def ordered(self, stream: int, order: virtual_gpu.Order) -> None:
+        site = self._python.site
+        if isinstance(order, virtual_gpu.Recorded):
+            self._events.append(Mark(stream, order.mark))
+        elif isinstance(order, virtual_gpu.Awaited):
+            self._events.append(Join(site, stream, order.mark))
+        else:
+            self._events += self._transfers.joins(order.results, site, stream)
 
     def read_made_up(self, is_guessed: bool) -> None:
         self._reads.note_read(is_guessed)
@@ -224,22 +267,33 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
 
     def launched(self, launch: TritonLaunch) -> None:
         self._reads.note_more_work()
-        self._launches += 1
-        site = self._python.operators_site()
-        self._events.append(operations.triton_event(launch, site, self._stream()))
+        self._seen_seconds += launch.seconds
+        event = operations.triton_event(launch, self._python.operators_site(), self._stream())
+        self._append(event, launch.tensors)
 
-    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch], pool: int) -> None:
+    @contextlib.contextmanager
+    def replaying(self) -> Iterator[None]:
+        self._events.append(Pause(self._python.site, "a graph's launch"))
+        self._is_in_a_graph = True
+        try:
+            yield
+        finally:
+            self._is_in_a_graph = False
+
+    def replayed(self, captured: Sequence[virtual_gpu.Captured], pool: int) -> None:
         self._allocations.note_graph(pool)
         site = self._python.site
-        stream = self._stream()
-        for each in captured:
-            if isinstance(each, TritonLaunch):
-                events = [operations.triton_event(each, site, stream)]
-            else:
-                events = list(operations.events_of(each, site, stream))  # type: ignore[arg-type]
-            events[0].is_replayed = True
-            self._launches += 1
-            self._events += events
+        start = self._now()
+        with self.replaying():
+            for own_stream, work in captured:
+                stream = self._stream() if own_stream is None else own_stream
+                if isinstance(work, OperatorCall):
+                    self._add_launch(work, site, stream)
+                elif isinstance(work, TritonLaunch):
+                    self._append(operations.triton_event(work, site, stream), work.tensors)
+                else:
+                    self.ordered(stream, work)
+        self._seen_seconds += self._now() - start
 
     def ran_inside(self, call: OperatorCall) -> None:
         site = self._python.operators_site()

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .. import virtual_gpu
+from ..calls.conditions import Conditions
 from ..calls.first_call import FirstCall, Repeater
 from ..calls.state.reach import Reach
-from ..devices.protocol import Device
 from ..errors import CaseError, first_line, is_out_of_memory
+from ..gc_pause import gc_paused
+from ..prediction.summary import Forecast
 from ..records.counts import Counts
 from ..records.measurement import CallSummary
 from . import prices
@@ -17,6 +19,7 @@ from .allocations import VirtualAllocations
 from .counts import counts_of, operators_of
 from .memory import MemoryReading, allocator_steps, memory_of
 from .recorder import Recording, record
+from .stated import with_stated_work
 
 _LEAST_DRAWS = 4  # that many equal counts show that the random numbers don't size anything
 _ALIKE = 0.005  # of the cost; far below any tolerance
@@ -26,15 +29,33 @@ _MOST_DRAWS = 32  # the mean of a metric that varies by half is then known withi
 class CountedCall:
     """One recorded call, with what the readers make of its trace."""
 
-    def __init__(self, recording: Recording, device: Device) -> None:
+    def __init__(self, recording: Recording, conditions: Conditions) -> None:
+        device = conditions.device
         self.recording = recording
         self.trace = recording.trace
+        self.priced_trace = self.trace
+        if conditions.target:
+            self.priced_trace = with_stated_work(self.trace, conditions.options)
         self._target = virtual_gpu.target() if device.is_virtual else None
         self.prices = prices.prices_of(self._target, device.device.type)
 
     @functools.cached_property
     def counts(self) -> Counts:
-        return counts_of(self.trace, self.prices)
+        with gc_paused():  # the collector would walk a long trace again and again
+            counts = counts_of(self.priced_trace, self.prices)
+        added = len(self.priced_trace.events) - len(self.trace.events)
+        return replace(counts, operators=counts.operators - added)
+
+    @functools.cached_property
+    def forecast(self) -> Forecast | None:
+        """Only a GPU target has one."""
+        with gc_paused():
+            return Forecast(self.priced_trace, virtual_gpu.time_model()) if self._target else None
+
+    @property
+    def judged_us(self) -> float:
+        """Its predicted time, or without one its cost."""
+        return self.forecast.time_us if self.forecast else self.counts.cost_us
 
     @functools.cached_property
     def memory(self) -> MemoryReading:
@@ -47,7 +68,7 @@ class CountedCall:
 
     def is_like(self, other: "CountedCall") -> bool:
         """A shuffle, for one, only moves a few Python calls."""
-        has_its_cost = math.isclose(self.counts.cost_us, other.counts.cost_us, rel_tol=_ALIKE)
+        has_its_cost = math.isclose(self.judged_us, other.judged_us, rel_tol=_ALIKE)
         return has_its_cost and self.memory.peak_bytes == other.memory.peak_bytes
 
     @property
@@ -118,7 +139,7 @@ class CountedRepeats:
             reach = Reach.of(self._first.call)
             allocations = VirtualAllocations(reach, self._first.unreached_bytes)
             del reach  # or the tensors that the call replaces wouldn't be freed
-        return CountedCall(record(work, device, allocations), device)
+        return CountedCall(record(work, device, allocations), self._conditions)
 
     def _count_if_possible(self, work: Callable[[], object], is_vital: bool) -> CountedCall | None:
         try:

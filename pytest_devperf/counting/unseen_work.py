@@ -1,10 +1,10 @@
 """Why a case can't be judged by its counts, if it can't."""
 
 from ..calls.first_call import FirstCall
+from ..records.trace import Launch
 from ..units import listed
 from .counts import unpriced_costs
 from .repeats import CountedCall
-from .trace import Launch
 
 _CONFIRMATIONS = 5  # a pause of the machine doesn't hit so many calls in a row
 # What the host may spend on each of these outside of operators, even on a slow machine.
@@ -33,7 +33,7 @@ def unseen_work(first: FirstCall, counted: CountedCall) -> str:
     guessed = [*first.conditions.guessed_sizes(), *map(str, counted.trace.guessed_lines)]
     if guessed:
         return _GUESSED.format(listed(list(dict.fromkeys(guessed)), 2))
-    unpriced = unpriced_costs(counted.trace, counted.prices)
+    unpriced = unpriced_costs(counted.priced_trace, counted.prices)
     # A virtual GPU runs no native kernel at all. There `work` sees to it that they stay the same.
     if (
         2 * sum(unpriced.values()) > counted.counts.cost_us

@@ -56,6 +56,7 @@ class Criteria:
     min_speedup: float | None = None
     target: str | None = None
     fails_on_syncs: bool = True  # or else new ones are only named
+    fails_on_comm: bool = True
     accepted_factor: float | None = None  # by which a paired run lets it get worse
 
     def __post_init__(self) -> None:

@@ -27,11 +27,12 @@ class CodeFeature:
     feature: str
     line: str  # as `file.py:12`
     bits: int = 0  # of a load or a store, in each thread
+    share: float = 1  # of the kernel's bytes, that its line moves
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """For an autotuned one, each figure is the best among its configurations that fit."""
+    """An autotuned one is in its winning configuration."""
 
     name: str
     line: str  # of its definition
@@ -44,7 +45,8 @@ class Kernel:
     marks: tuple[CodeFeature, ...] = ()
     launches: int = 0
     configuration: str = ""  # of an autotuner
-    fault: str = ""  # why it doesn't compile or fit
+    fault: str = ""  # why it can't run
+    time_share: float = 1  # of its case's predicted time, with the others of its name
 
     def marks_of(self, *features: str) -> list[CodeFeature]:
         return [mark for mark in self.marks if mark.feature in features]

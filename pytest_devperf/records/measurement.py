@@ -20,6 +20,7 @@ from .memory import MemoryUse
 from .metrics import Metrics, Observations, median_of
 from .packing import PackedReadings
 from .peaks import PeakBandwidth
+from .prediction import Lanes, Prediction
 from .readings import Reading
 from .row import Work
 
@@ -38,6 +39,7 @@ class CallSummary:
     peak_bytes: int
     choices: dict[str, str] | None = None  # each autotuned kernel's configuration
     timeline_mib: tuple[float, ...] | None = None  # on a virtual GPU: its memory over the call
+    lanes: Lanes | None = None  # on a virtual GPU: its predicted timeline
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class CaseInfo:
     counts: Counts | None = None
     held_bytes: int = 0  # in the tensors that it can reach before the call
     memory: MemoryUse | None = None
+    predicted: Prediction | None = None
+    peak_gbps: float | None = None  # on a GPU target: of its memory, or for ranks of its links
     kernels: tuple[Kernel, ...] = ()
     profiler_lingers: bool = False  # so no process that samples may take its breakdown
     fingerprint: Fingerprint | None = None
@@ -101,6 +105,13 @@ class CaseInfo:
         if self.memory and self.memory.capacity_bytes:
             before = self.memory.before_bytes
         return before + (self.trace.peak_bytes if self.trace else 0)
+
+    @property
+    def judged_us(self) -> float:
+        """On a target: its predicted time, or without one its cost."""
+        if self.predicted:
+            return self.predicted.time_us
+        return self.counts.cost_us if self.counts else 0
 
     @property
     def code_facts(self) -> Facts:

@@ -55,6 +55,7 @@ class SiteAmount(Record):
     detail: str  # which may change while it stays the same call site, such as a shape
     amount: float
     line: str = _explanation()
+    remark: str = _explanation()  # what the prediction knows of its cause
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,35 @@ class LeakMetrics(Record):
 
 
 @dataclass(frozen=True)
+class TritonCompiles(Record):
+    """Those beyond the first of each kernel."""
+
+    launches: int
+    variants: int = 0
+    tunings: int = 0
+    culprit: str = _explanation()
+
+
+@dataclass(frozen=True)
 class CompileMetrics(Record):
     graphs: int
     breaks: int = 0
     recompiles: int = 0
     eager: int = 0  # the functions that fall back to eager
     sites: tuple[Occurrence, ...] = ()
+    triton: TritonCompiles | None = None
+
+
+@dataclass(frozen=True)
+class PredictedMetrics(Record):
+    time_us: float
+    model: str  # a digest of the model and the target
+    idle_us: float = 0  # the part of the time in which the GPU waits for the host
+    exposed_comm_us: float = 0
+    comm_us: float = 0  # of collectives and copies, hidden or not
+    is_graphed: bool = False  # a CUDA graph launches most of its kernels
+    error: float = 0  # if the time is the mean of calls that random numbers steer
+    sites: tuple[SiteAmount, ...] = ()  # on the critical path, in microseconds
 
 
 @dataclass(frozen=True)
@@ -104,7 +128,9 @@ class WorkMetrics(Record):
     flops_by_dtype: dict[str, int] = field(default_factory=dict)
     sites: tuple[SiteAmount, ...] = ()  # in microseconds
     error: float = 0  # of the cost, if it is the mean of calls that random numbers steer
-    unpriced: tuple[Occurrence, ...] = ()  # on a target: custom operators with no FLOP formula
+    unpriced: tuple[Occurrence, ...] = ()  # on a target: operators with no FLOP formula
+    uncertain: tuple[Occurrence, ...] = ()  # on a target: those whose time depends on values
+    predicted: PredictedMetrics | None = None  # on a GPU target
     next_call: "WorkMetrics | None" = None  # if it does other work than the first
 
 
@@ -112,6 +138,7 @@ class WorkMetrics(Record):
 class CommMetrics(Record):
     calls: int
     bytes: int = 0
+    link_bytes: int = 0  # on a GPU target: what crosses the links
     calls_by_site: tuple[SiteAmount, ...] = ()  # each has a collective's kind and its dtype
     bytes_by_site: tuple[SiteAmount, ...] = ()
 

@@ -5,6 +5,7 @@ from .counts import Counts
 from .finding import Finding
 from .measurement import Measurement
 from .peaks import PeakBandwidth, PeakRate
+from .prediction import Prediction
 from .roofline import Bound, bound_of
 from .row import Work
 
@@ -46,8 +47,15 @@ class Performance:
         return self.measurement.description.counts if self.measurement else None
 
     @property
+    def predicted(self) -> Prediction | None:
+        return self.measurement.description.predicted if self.measurement else None
+
+    @property
     def costs_us(self) -> tuple[float | None, float | None]:
-        """Of its counts, now and in the baseline."""
+        """Now and in the baseline: of its counts, or on a GPU target its predicted time."""
+        if self.predicted:
+            time = self._figure("work", "predicted_us") or self.predicted.time_us
+            return time, self._figure("work", "baseline_predicted_us")
         now = self._figure("work", "cost_us") or (self.counts.cost_us if self.counts else None)
         return now, self._figure("work", "baseline_cost_us")
 

@@ -1,7 +1,7 @@
 """The GPUs that can be targets. Each is one record, with the source of its figures."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..errors import InputError
 from ..units import KIB, MIB
@@ -14,7 +14,7 @@ _WORKSPACES = 64 * MIB  # cuBLAS has one for the forward pass, and one for the b
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A GPU, as far as counting and compiling for it need to know."""
+    """A GPU, as far as counting, predicting and compiling for it need to know."""
 
     name: str  # as in --devperf-target
     model: str  # what `torch.cuda.get_device_name()` returns
@@ -28,6 +28,12 @@ class Target:
     threads_per_multiprocessor: int = 2048
     cache_bytes: int = 32 * MIB
     amd_architecture: str = ""  # such as gfx942
+    # Each link's rate is for one GPU and one direction. The defaults are those of PCIe 4.0.
+    host_link_gbps: float = 32
+    link_gbps: float = 25  # to the other GPUs of its node
+    network_gbps: float = 12.5  # to other nodes
+    gpus_per_node: int = 8
+    constants: dict[str, float] = field(default_factory=dict)  # in place of the model's own
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9_]*", self.name) or self.name == CPU:
@@ -35,7 +41,8 @@ class Target:
         if "float32" not in self.tflops:
             raise InputError(f"the target {self.name} needs a rate for float32 in tflops")
         sizes = self.memory_bytes, self.bandwidth_gbps, self.multiprocessors, self.shared_bytes
-        if min(*sizes, *self.tflops.values()) <= 0:
+        links = self.host_link_gbps, self.link_gbps, self.network_gbps, self.gpus_per_node
+        if min(*sizes, *links, *self.tflops.values(), *self.constants.values()) <= 0:
             raise InputError(f"the sizes and rates of the target {self.name} must be above 0")
 
     @property
@@ -62,6 +69,7 @@ def _rates(
 
 # The memory is torch's `total_memory`, from public bug reports. It moves a little with the driver.
 # That of the A10 and the L4 is what the driver's own tool shows, less what the others keep back.
+# The links are those of the makers' own nodes, which have a network card for each GPU.
 _NVIDIA = "NVIDIA's {} data sheet, and the compute capabilities in the CUDA programming guide"
 _ALL = (
     Target(
@@ -75,6 +83,8 @@ _ALL = (
         shared_bytes=64 * KIB,
         threads_per_multiprocessor=1024,
         cache_bytes=4 * MIB,
+        host_link_gbps=16,
+        link_gbps=12,
         source=_NVIDIA.format("T4"),
     ),
     Target(
@@ -135,11 +145,13 @@ _ALL = (
         capability=(12, 0),
         memory_bytes=32120 * MIB,
         bandwidth_gbps=1792,
-        tflops=_rates(104.8, 104.8, 209.5, 419, 1.6),
+        tflops=_rates(104.8, 104.8, 209.5, 419, 1.6) | {"float4_e2m1fn_x2": 1676},
         multiprocessors=170,
         shared_bytes=99 * KIB,
         threads_per_multiprocessor=1536,
         cache_bytes=96 * MIB,
+        host_link_gbps=64,
+        link_gbps=50,
         source="NVIDIA's RTX Blackwell architecture white paper, and the CUDA programming guide",
     ),
     Target(
@@ -152,6 +164,8 @@ _ALL = (
         multiprocessors=108,
         shared_bytes=163 * KIB,
         cache_bytes=40 * MIB,
+        link_gbps=300,
+        network_gbps=25,
         source=_NVIDIA.format("A100"),
     ),
     Target(
@@ -164,6 +178,8 @@ _ALL = (
         multiprocessors=108,
         shared_bytes=163 * KIB,
         cache_bytes=40 * MIB,
+        link_gbps=300,
+        network_gbps=25,
         source=_NVIDIA.format("A100"),
     ),
     Target(
@@ -176,6 +192,9 @@ _ALL = (
         multiprocessors=132,
         shared_bytes=227 * KIB,
         cache_bytes=50 * MIB,
+        host_link_gbps=64,
+        link_gbps=450,
+        network_gbps=50,
         source=_NVIDIA.format("H100 SXM"),
     ),
     Target(
@@ -188,6 +207,9 @@ _ALL = (
         multiprocessors=132,
         shared_bytes=227 * KIB,
         cache_bytes=50 * MIB,
+        host_link_gbps=64,
+        link_gbps=450,
+        network_gbps=50,
         source=_NVIDIA.format("H200 SXM"),
     ),
     Target(
@@ -196,10 +218,13 @@ _ALL = (
         capability=(10, 0),
         memory_bytes=182631 * MIB,
         bandwidth_gbps=8000,
-        tflops=_rates(75, 1100, 2250, 4500, 37),
+        tflops=_rates(75, 1100, 2250, 4500, 37) | {"float4_e2m1fn_x2": 9000},
         multiprocessors=148,
         shared_bytes=227 * KIB,
         cache_bytes=126 * MIB,
+        host_link_gbps=64,
+        link_gbps=900,
+        network_gbps=50,
         source=_NVIDIA.format("HGX B200"),
     ),
     Target(
@@ -213,6 +238,9 @@ _ALL = (
         shared_bytes=64 * KIB,
         cache_bytes=4 * MIB,
         amd_architecture="gfx942",
+        host_link_gbps=64,
+        link_gbps=448,
+        network_gbps=50,
         source="AMD's Instinct MI300X data sheet, and the GPU specifications in ROCm's manual",
     ),
 )

@@ -21,5 +21,6 @@ def _entry(result: Result) -> dict[str, Any]:
         low, median, high = (seconds * 1e6 for seconds in quartiles(result))
         time = {"unit": "us", "value": significant(median), "range": f"± {(high - low) / 2:.3g}"}
     else:
-        time = {"unit": "us of cost", "value": result.costs_us[0]}
+        unit = "us (predicted)" if result.predicted else "us of cost"
+        time = {"unit": unit, "value": result.costs_us[0]}
     return {"name": result.id, **time, "extra": f"{result.verdict}: {full_reason(result)}"}

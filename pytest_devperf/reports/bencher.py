@@ -22,7 +22,8 @@ def _measures(result: Result) -> dict[str, dict[str, float]]:
         low, median, high = (significant(seconds * 1e9) for seconds in quartiles(result))
         measures = {"latency": {"value": median, "lower_value": low, "upper_value": high}}
     else:
-        measures = {"cost": {"value": result.costs_us[0] or 0}}
+        name = "predicted-time" if result.predicted else "cost"
+        measures = {name: {"value": result.costs_us[0] or 0}}
     utilization = flat_metrics(result)["utilization_pct"]
     if utilization:
         measures["bandwidth-utilization"] = {"value": utilization}

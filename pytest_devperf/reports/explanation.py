@@ -10,7 +10,7 @@ from ..records.result import Result
 from ..units import MOST_BLAMED, format_count, format_seconds
 from .advice import NextStep, accepting, command
 from .extra_time import ranking
-from .leading import counts_line
+from .leading import counts_line, prediction_line
 from .lines import fitted, lines_of
 from .news import fate
 
@@ -87,12 +87,14 @@ def _costliest_sites(result: Result) -> list[str]:
     counts = result.counts
     if not counts:
         return []
-    lines = [counts_line(result)]
-    for site in counts.sites[:MOST_BLAMED]:
-        where = " in ".join(filter(None, [site.line, site.module]))
-        lines.append(
-            f"{format_seconds(site.cost_us / 1e6):>10}  {site.operator or 'Python'}  {where}"
-        )
+    lines = list(filter(None, [prediction_line(result), counts_line(result)]))
+    costliest = [(s.cost_us, s.operator or "Python", s.line, s.module) for s in counts.sites]
+    for work in result.measurement.metrics(lambda each: each.work) if result.measurement else ():
+        if work.predicted:
+            costliest = [(s.amount, s.operator, s.line, s.module) for s in work.predicted.sites]
+    for us, operator, line, module in costliest[:MOST_BLAMED]:
+        where = " in ".join(filter(None, [line, module]))
+        lines.append(f"{format_seconds(us / 1e6):>10}  {operator}  {where}")
     return lines
 
 

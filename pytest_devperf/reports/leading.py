@@ -3,8 +3,11 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from ..records.prediction import Prediction
 from ..records.result import Result
 from ..units import counted, format_count, format_seconds, format_size
+
+_BOUNDS = {"host": "the host", "link": "its links", "compute": "compute", "memory": "memory"}
 
 
 class Columns:
@@ -12,7 +15,8 @@ class Columns:
 
     def __init__(self, results: Sequence[Result]) -> None:
         is_timed = any(result.timed for result in results)
-        titles = "latency" if is_timed else "cost", "baseline", "change", "peak memory"
+        untimed = "predicted" if any(result.predicted for result in results) else "cost"
+        titles = "latency" if is_timed else untimed, "baseline", "change", "peak memory"
         columns = zip(*map(_cells, results), strict=True)
         self._is_used = [any(cell != "-" for cell in column) for column in columns]
         self.titles = list(itertools.compress((*titles, "utilization"), self._is_used))
@@ -38,6 +42,8 @@ def times(result: Result) -> tuple[str, str]:
 
 def utilization(result: Result) -> str:
     """With the limit that bounds it. Of a model, or of mere overhead, it would say little."""
+    if result.predicted:
+        return _predicted_utilization(result.predicted)
     if not (result.timed and result.limit):
         return ""
     if result.timed.description.whole_step or result.bound == "overhead":
@@ -47,6 +53,26 @@ def utilization(result: Result) -> str:
         return f"{_percent(result.compute_utilization_pct)} of {rate.tflops:.3g} TFLOP/s"
     share = result.utilizations()[0]
     return f"{_percent(share)} of {result.limit.gbps:.4g} GB/s" if share else ""
+
+
+def _predicted_utilization(predicted: Prediction) -> str:
+    if predicted.bound in ("host", "link"):
+        return f"bound by {_BOUNDS[predicted.bound]}"
+    if predicted.bound == "compute":
+        return f"{predicted.mfu_pct:.0f}% MFU"
+    return f"{predicted.bandwidth_utilization_pct:.0f}% of bandwidth"
+
+
+def prediction_line(result: Result) -> str:
+    predicted = result.predicted
+    if not predicted:
+        return ""
+    parts = [format_seconds(predicted.time_us / 1e6), f"bound by {_BOUNDS[predicted.bound]}"]
+    parts.append(f"{predicted.mfu_pct:.0f}% MFU")
+    parts.append(f"{predicted.bandwidth_utilization_pct:.0f}% of the bandwidth")
+    if predicted.exposed_comm_us:
+        parts.append(f"{format_seconds(predicted.exposed_comm_us / 1e6)} exposed on links")
+    return f"predicted: {', '.join(parts)}"
 
 
 def further_metrics(result: Result) -> Iterator[str]:

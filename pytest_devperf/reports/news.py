@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from ..records.finding import NO_BASELINE
 from ..records.result import Result
 from ..units import MOST_BLAMED, format_seconds, format_size, listed
-from .leading import counts_line, further_metrics
+from .leading import counts_line, further_metrics, prediction_line
 from .lines import lines_of
 
+_WITH_A_LINE = "syncs", "comm"  # the second part of their reason names it
 _NOTABLE_SHARE = 0.01  # of a GPU's memory; a kernel's few tensors are no news
 
 
@@ -35,7 +36,10 @@ def reason_lines(result: Result) -> list[str]:
     is_a_gain = (result.change_pct or 0) > (result.tolerance_pct or 0)
     if result.verdict != "pass" or result.recorded or is_a_gain:
         return lines_of(result.reason)
-    return [lines_of(f.reason)[0] for f in result.findings if f.kind == "news"]
+    news = (finding for finding in result.findings if finding.kind == "news")
+    return [
+        line for f in news for line in lines_of(f.reason)[: 2 if f.check in _WITH_A_LINE else 1]
+    ]
 
 
 def details(result: Result, everything: bool) -> Iterator[str]:
@@ -44,7 +48,7 @@ def details(result: Result, everything: bool) -> Iterator[str]:
     if figures:
         yield figures
     if everything and result.counts:
-        yield counts_line(result)
+        yield from filter(None, [prediction_line(result), counts_line(result)])
     yield from memory_lines(result, everything)
     rare = rare_costs(result)
     if rare and "mean" not in (f.check for f in result.failures):

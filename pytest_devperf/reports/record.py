@@ -50,6 +50,8 @@ def _case(result: Result) -> dict[str, Any]:
         derived["accepted"] = True
     if result.counts:
         derived["counts"] = result.counts
+    if result.predicted:
+        derived["predicted"] = result.predicted
     if result.origin.target:
         derived["target"] = result.origin.target
     if result.origin.target and result.measurement:

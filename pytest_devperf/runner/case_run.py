@@ -55,13 +55,18 @@ class CaseRun:
 
     @property
     def _fails_on_syncs(self) -> bool:
-        is_asked_for = is_named("syncs", self.settings.checks, *self.options.checks)
-        return is_asked_for or self._on_accelerator or self.project_uses_gpus
+        if self.settings.is_virtual:  # the predicted time tells what a wait costs
+            return self._names("syncs")
+        return self._names("syncs") or self._on_accelerator or self.project_uses_gpus
+
+    def _names(self, check: str) -> bool:
+        return is_named(check, self.settings.checks, *self.options.checks)
 
     @property
     def is_timed(self) -> bool:
         checks = (check for check in CHECKS if check.name in self.checks)
-        return any(check.needs_samples(self.options) for check in checks)
+        needs_samples = any(check.needs_samples(self.options) for check in checks)
+        return needs_samples and not self.settings.target
 
     @property
     def request(self) -> Request:
@@ -88,6 +93,7 @@ class CaseRun:
             checks=self.checks,
             min_speedup=own.min_speedup,
             fails_on_syncs=self._fails_on_syncs,
+            fails_on_comm=self._names("comm") or not settings.is_virtual,
             accepted_factor=self.accepted_factor,
         )
 

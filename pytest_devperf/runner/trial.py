@@ -257,7 +257,7 @@ class Trial:
     def _save_profile(self, case: PreparedCase) -> None:
         folder = self.run.settings.profile
         name = safe_name(f"{self.origin.key}@{self.origin.device}")
-        if not folder or self.result.verdict != "regressed":
+        if not folder or not (self.result.verdict == "regressed" or self.result.predicted):
             return
         path = Path(folder, f"{name}.trace.json")
         try:

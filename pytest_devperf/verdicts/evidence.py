@@ -10,6 +10,7 @@ from ..records.finding import Criteria
 from ..records.measurement import CallSummary, Measurement
 from ..records.metrics import Metrics
 from ..records.peaks import PeakBandwidth
+from ..records.prediction import Prediction
 from ..stats import parameters as params
 from ..stats.decision import DecisionRule, most_pairs
 from ..stats.estimate import Estimate
@@ -90,6 +91,10 @@ class Evidence:
         before = pick(self.baseline.metrics) if self.baseline else None
         seen = self.measurement.metrics(pick)
         return (before, seen) if before is not None and seen else None
+
+    @property
+    def predicted(self) -> Prediction | None:
+        return self.measurement.description.predicted
 
     @property
     def processes(self) -> int:

@@ -10,8 +10,9 @@ The rest of the package uses only the names here. docs/targets.md says what a us
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ from ..errors import InputError, unknown
 from ..records.targets import TARGETS, Target
 from . import checkpoints, compiling, native, values
 from .imports import when_imported
-from .listening import Listener, listening
+from .listening import Awaited, Captured, Listener, Order, Recorded, listening
 from .memory import (
     UNLIMITED,
     allow_beyond_capacity,
@@ -33,12 +34,16 @@ from .memory import (
     reserved_for,
     set_logging,
 )
-from .model import choose, target
+from .model import choose, target, time_model
 
 __all__ = [
     "FOLDER",
     "UNLIMITED",
+    "Awaited",
+    "Captured",
     "Listener",
+    "Order",
+    "Recorded",
     "allow_beyond_capacity",
     "capacity_restored",
     "choose",
@@ -54,10 +59,13 @@ __all__ = [
     "limit_compiling",
     "listening",
     "logged",
+    "ranks_of",
     "refresh",
     "reserved_for",
     "set_logging",
     "target",
+    "time_model",
+    "values_of",
 ]
 
 FOLDER = str(Path(__file__).parent)
@@ -124,6 +132,18 @@ def join(size: int) -> None:
     from . import ranks
 
     ranks.join(size)
+
+
+def ranks_of(arguments: Mapping[str, Any]) -> tuple[int, ...]:
+    """Those that take part in a collective, given its operator's arguments."""
+    from . import ranks
+
+    return ranks.ranks_of(arguments)
+
+
+def values_of(tensor: Tensor) -> Tensor | None:
+    """On the host, without a wait. None unless the virtual GPU knows them."""
+    return values.known_values(tensor) if is_installed() else None
 
 
 def is_blank(tensor: Tensor) -> bool:

@@ -9,6 +9,8 @@ from torch.nn.attention import SDPBackend
 from .model import target
 
 _HALVES = torch.float16, torch.bfloat16
+_USUAL_ORDER = list(map(int, torch._C._get_sdp_priority_order()))
+_CUDNN_FIRST_FROM = "2.9"
 _EFFICIENT_GROUPS_FROM = "2.14"  # the release whose efficient kernel first takes grouped heads
 
 
@@ -40,10 +42,19 @@ def choose(
         SDPBackend.MATH.value: lambda _: torch.backends.cuda.math_sdp_enabled(),
         SDPBackend.CUDNN_ATTENTION.value: can_use_cudnn,
     }
-    for backend in map(int, torch._C._get_sdp_priority_order()):
+    for backend in _priorities():
         if backend in rules and rules[backend](asked):
             return backend
     raise RuntimeError("No available kernel. Aborting execution.")
+
+
+def _priorities() -> list[int]:
+    """Unless the code has set an order, a newer torch tries cuDNN first where that is fastest."""
+    order = list(map(int, torch._C._get_sdp_priority_order()))
+    is_newer = torch.__version__ >= _CUDNN_FIRST_FROM
+    if is_newer and target().capability in ((9, 0), (10, 0)) and order == _USUAL_ORDER:
+        return [SDPBackend.CUDNN_ATTENTION.value, *order]
+    return order
 
 
 def can_use_flash(asked: Any, debug: bool = False) -> bool:

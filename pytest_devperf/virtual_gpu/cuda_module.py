@@ -82,6 +82,7 @@ def adapt_torch() -> None:
     }
     vars(torch._C).update(below)
     adapt_generators()
+    streams.follow_events()
     _adapt_module()
     _adapt_storages()
     when_imported("torch.testing._comparison", _adapt_comparisons)

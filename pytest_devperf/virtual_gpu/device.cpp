@@ -186,9 +186,13 @@ std::optional<Allocation> allocation_at(const void* data) {
   return address < start + allocation.size ? std::optional(allocation) : std::nullopt;
 }
 
+// Python hears of each event that a stream records or waits for.
+void (*note_order)(int64_t stream, int64_t mark, bool is_a_wait) = nullptr;
+
 // Streams have names and nothing else, since all work is done when it is launched.
 struct Streams final : impl::DeviceGuardImplInterface {
   static inline std::atomic<StreamId> count{0};
+  static inline std::atomic<int64_t> marks{0};  // each recording of an event gets a new one
   static Stream named(Device device, StreamId id) { return Stream(Stream::UNSAFE, gpu(device.index()), id); }
 
   DeviceType type() const override { return DeviceType::CUDA; }
@@ -208,8 +212,13 @@ struct Streams final : impl::DeviceGuardImplInterface {
   Stream exchangeStream(Stream next) const noexcept override {
     return named(next.device(), std::exchange(current_streams[next.device_index() % kDevices], next.id()));
   }
-  void record(void**, const Stream&, const DeviceIndex, const EventFlag) const override {}
-  void block(void*, const Stream&) const override {}
+  void record(void** event, const Stream& stream, const DeviceIndex, const EventFlag) const override {
+    *event = reinterpret_cast<void*>(++marks);
+    if (note_order) note_order(stream.id(), int64_t(*event), false);
+  }
+  void block(void* event, const Stream& stream) const override {
+    if (note_order && event) note_order(stream.id(), int64_t(event), true);
+  }
   bool queryEvent(void*) const override { return true; }
   bool queryStream(const Stream&) const override { return true; }
   void synchronizeStream(const Stream&) const override {}
@@ -360,6 +369,8 @@ void move_generator(GeneratorImpl* generator) { GpuGenerator::move(generator); }
 int64_t exchange_device(int64_t index) {
   return index < 0 ? current_index : std::exchange(current_index, DeviceIndex(index % kDevices));
 }
+
+void set_order_hook(decltype(note_order) hook) { note_order = hook; }
 
 int64_t current_stream() { return current_streams[current_index]; }
 

@@ -19,7 +19,7 @@ from ..compat.torch_operators import (
 from ..compat.torch_waits import waits_of
 from ..compat.triton_launches import TritonLaunch
 from . import native, values
-from .listening import Listener, listening, report_replay
+from .listening import Captured, Finished, Listener, Order, listening, report_replay
 from .shapes import mapped
 
 _pools = itertools.count(1)
@@ -34,7 +34,7 @@ class VirtualGraph:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._capturing = contextlib.ExitStack()
-        self._capture = _Capture()
+        self._capture = Capture()
         self._pool = 0, 0
         self._release: Callable[[], object] = int
 
@@ -46,6 +46,7 @@ class VirtualGraph:
         self._release = weakref.finalize(self, native.call, "count_graph", number, -1)
         native.call("allocate_for_graph", number)
         self._capturing.callback(native.call, "allocate_for_graph", 0)
+        self._capture = Capture()
         self._capturing.enter_context(values.capturing())
         self._capturing.enter_context(listening(self._capture))
         self._capturing.enter_context(self._capture)
@@ -61,7 +62,7 @@ class VirtualGraph:
 
     def reset(self) -> None:
         self._release()
-        self._capture = _Capture()
+        self._capture = Capture()
 
     def instantiate(self) -> None:
         """There is nothing to prepare."""
@@ -70,41 +71,53 @@ class VirtualGraph:
         """Its replays draw no numbers."""
 
 
-class _Capture(OperatorMode, Listener):
-    """Keeps each operator that works on the device, and each of Triton's launches."""
+class Capture(OperatorMode, Listener):
+    """Keeps each operator that works on the device, each of Triton's launches, and their order."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.captured: list[OperatorCall | TritonLaunch] = []
+        self.captured: list[Captured] = []
+        self._own_stream = native.call("current_stream")
 
     def dispatch(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        schema = schema_of(operator)
         tensors = tensors_among([args, list(kwargs.values())])
-        if waits_of(schema_of(operator).name, args, kwargs) and any(t.is_cuda for t in tensors):
-            self.waited(schema_of(operator).full_name)
+        if waits_of(schema.name, args, kwargs) and any(each.is_cuda for each in tensors):
+            self.waited(schema.full_name)
         opened = self.opened(operator, tensors, args, kwargs)
         before = len(self.captured)
         result = opened() if opened else operator(*args, **kwargs)
         call = OperatorCall(operator, args, kwargs, result, tensors, tensors_among(result))
         if opened:
-            has_kernel = schema_of(operator).may_have_own_kernel and len(self.captured) == before
+            has_kernel = schema.may_have_own_kernel and len(self.captured) == before
         else:
             has_kernel = not (call.is_alias or call.moves_no_data)
         if has_kernel and any(each.is_cuda for each in (*tensors, *call.results)):
-            self.captured.append(_outlined_call(call))
+            self.ran_inside(call)
+        elif schema.name == "wait_tensor":
+            self.ordered(native.call("current_stream"), Finished(tensors))
         return result
 
-    def waited(self, operator: str) -> None:
+    def waited(self, operator: str, stream: int | None = None, mark: int = 0) -> None:
         raise RuntimeError(
             "CUDA error: operation not permitted when stream is capturing. "
             f"{operator} makes the host wait for the device"
         )
 
     def ran_inside(self, call: OperatorCall) -> None:
-        self.captured.append(_outlined_call(call))
+        self._keep(native.call("current_stream"), _outlined_call(call))
 
     def launched(self, launch: TritonLaunch) -> None:
         tensors = _outlined(launch.tensors)
-        self.captured.append(launch._replace(tensors=tensors, updated=_outlined(launch.updated)))
+        outline = launch._replace(tensors=tensors, updated=_outlined(launch.updated))
+        self._keep(native.call("current_stream"), outline)
+
+    def ordered(self, stream: int, order: Order) -> None:
+        is_a_collective = isinstance(order, Finished)
+        self._keep(stream, Finished(_outlined(order[0])) if is_a_collective else order)
+
+    def _keep(self, stream: int, work: OperatorCall | TritonLaunch | Order) -> None:
+        self.captured.append(Captured(None if stream == self._own_stream else stream, work))
 
 
 def _outlined_call(call: OperatorCall) -> OperatorCall:
@@ -121,9 +134,13 @@ def _outline(value: Any) -> Any:
     """A tensor at the same address that doesn't own its memory, which is freed as it would be."""
     if not (isinstance(value, Tensor) and value.is_cuda):
         return value
+    if value.dtype == torch.int32 and value.dim() == 1 and not values.is_blank(value):
+        return value  # such as the lengths of sequences, which count
     storage = value.untyped_storage()
     memory = torch._C._construct_storage_from_data_pointer(
         storage.data_ptr(), value.device, storage.nbytes()
     )
     outline = torch.empty(0, dtype=value.dtype, device=value.device)
-    return outline.set_(memory, value.storage_offset(), value.shape, value.stride())
+    outline.set_(memory, value.storage_offset(), value.shape, value.stride())
+    values.forget(outline)
+    return outline

@@ -16,7 +16,7 @@ from ..records.files.folders import cache_folder
 from . import values
 from .compiling import Compilation
 from .imports import when_imported
-from .listening import report_launch
+from .listening import as_a_replay, report_launch
 
 _CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
@@ -50,7 +50,12 @@ def _adapt_timing(benchmarking: Any) -> None:
 
 
 def _adapt_graphs(compile_fx: Any) -> None:
-    compile_fx.cudagraphify = lambda model, *args, **kwargs: model
+    compile_fx.cudagraphify = lambda model, *args, **kwargs: functools.partial(_replay, model)
+
+
+def _replay(model: Any, inputs: Any) -> Any:
+    with as_a_replay():
+        return model(inputs)
 
 
 def _adapt_kernels(heuristics: Any) -> None:

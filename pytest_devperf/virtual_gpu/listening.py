@@ -2,16 +2,52 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ..compat.torch_operators import OperatorCall
+from torch import Tensor
+
+from ..compat.torch_operators import OperatorCall, modes_suspended
 from ..compat.triton_launches import TritonLaunch
+
+
+class Recorded(NamedTuple):
+    """An event is recorded on a stream."""
+
+    mark: int
+
+
+class Awaited(NamedTuple):
+    """A stream waits for an event."""
+
+    mark: int
+
+
+class Finished(NamedTuple):
+    """A stream waits for the collective that has these results."""
+
+    results: list[Tensor]
+
+
+Order = Recorded | Awaited | Finished
+
+
+class Captured(NamedTuple):
+    stream: int | None  # None for the one on which the graph is launched
+    work: OperatorCall | TritonLaunch | Order
 
 
 class Listener:
     """Each event is ignored, unless a subclass says otherwise."""
 
-    def waited(self, operator: str) -> None:
-        """The host would have waited for the device."""
+    def waited(self, operator: str, stream: int | None = None, mark: int = 0) -> None:
+        """The host would have waited for the device, or for one stream or event."""
+
+    def ordered(self, stream: int, order: Order) -> None:
+        """Work on two streams was put in order."""
+
+    def replaying(self) -> contextlib.AbstractContextManager[None]:
+        """What runs inside stands for a graph's replay."""
+        return contextlib.nullcontext()
 
     def read_made_up(self, is_guessed: bool) -> None:
         """The host has learnt something about made-up values, which are typical or guessed."""
@@ -22,7 +58,7 @@ class Listener:
     def launched(self, launch: TritonLaunch) -> None:
         """A Triton kernel was launched."""
 
-    def replayed(self, captured: Sequence[OperatorCall | TritonLaunch], pool: int) -> None:
+    def replayed(self, captured: Sequence[Captured], pool: int) -> None:
         """A graph was replayed, whose memory is in this pool."""
 
     def ran_inside(self, call: OperatorCall) -> None:
@@ -41,9 +77,34 @@ def listening(listener: Listener) -> Iterator[None]:
         listeners.remove(listener)
 
 
-def report_wait(operator: str) -> None:
+def report_wait(operator: str, stream: int | None = None, mark: int = 0) -> None:
     for listener in listeners:
-        listener.waited(operator)
+        listener.waited(operator, stream, mark)
+
+
+def report_order(stream: int, order: Order) -> None:
+    for listener in listeners:
+        listener.ordered(stream, order)
+
+
+@contextlib.contextmanager
+def as_a_replay() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for listener in listeners:
+            stack.enter_context(listener.replaying())
+        yield
+
+
+@contextlib.contextmanager
+def unheard() -> Iterator[None]:
+    """For work of our own, which a GPU wouldn't do."""
+    own = listeners[:]
+    listeners.clear()
+    try:
+        with modes_suspended():
+            yield
+    finally:
+        listeners[:] = own
 
 
 def report_made_up_read(is_guessed: bool) -> None:
@@ -61,7 +122,7 @@ def report_launch(launch: TritonLaunch) -> None:
         listener.launched(launch)
 
 
-def report_replay(captured: Sequence[OperatorCall | TritonLaunch], pool: int) -> None:
+def report_replay(captured: Sequence[Captured], pool: int) -> None:
     for listener in listeners:
         listener.replayed(captured, pool)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 
+from ..prediction.constants import Model
 from ..records.targets import Target
 from . import native
 
@@ -14,6 +15,7 @@ _lookups: list[Callable[[], Target]] = []
 def choose(chosen: Target | Callable[[], Target]) -> None:
     """A function is called when the target is first needed, since a conftest may define that."""
     target.cache_clear()
+    time_model.cache_clear()
     if isinstance(chosen, Target):
         _lookups.append(lambda: chosen)
         target()
@@ -29,3 +31,8 @@ def target() -> Target:
     torch.version.hip = "6.4.0" if chosen.amd_architecture else None
     native.call("set_capacity", chosen.usable_bytes)
     return chosen
+
+
+@functools.cache
+def time_model() -> Model:
+    return Model(target())

@@ -1,16 +1,19 @@
 """Process groups in which this process is rank 0, and every other rank holds what it holds."""
 
+import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..compat.torch_internals import never_compile
 from ..compat.torch_operators import tensors_among
-from . import values
+from . import native, values
+from .listening import Finished, report_order
 from .registry import register
 
 dist: Any = torch.distributed
@@ -30,6 +33,7 @@ def adapt_distributed() -> None:
 
     c10d._new_process_group_helper = new_group
     _adapt_joining(c10d)
+    _adapt_waiting()
     c10d._NCCL_AVAILABLE = True
     vars(c10d).setdefault("ProcessGroupNCCL", type("ProcessGroupNCCL", (), {}))  # none is made
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
@@ -56,6 +60,36 @@ def _adapt_joining(c10d: Any) -> None:
 
     for module in (c10d, dist, dist.device_mesh):
         module.init_process_group = init_process_group
+
+
+def _adapt_waiting() -> None:
+    """On a GPU it is the current stream that waits for a collective, and not the host."""
+    wait = dist.Work.wait
+
+    def noted_wait(work: Any, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(RuntimeError):  # a batch of them has no results
+            results = tensors_among(work.get_future().value())
+            report_order(native.call("current_stream"), Finished(results))
+        return wait(work, *args, **kwargs)
+
+    dist.Work.wait = never_compile(noted_wait)
+
+
+def ranks_of(arguments: Mapping[str, Any]) -> tuple[int, ...]:
+    """Those that take part in a collective, given its operator's arguments."""
+    group = arguments.get("process_group", arguments.get("group_name"))
+    if isinstance(group, str):
+        group = dist.distributed_c10d._resolve_process_group(group)
+    elif isinstance(group, torch.ScriptObject):
+        group = dist.ProcessGroup.unbox(group)
+    members = _members(group)
+    peer = arguments.get("dst", arguments.get("src"))
+    return tuple(sorted((dist.get_rank(), members[peer]))) if type(peer) is int else members
+
+
+@functools.lru_cache(maxsize=64)
+def _members(group: Any) -> tuple[int, ...]:
+    return tuple(dist.get_process_group_ranks(group))
 
 
 def join(size: int) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..units import KIB, MIB
+from ..compat.torch_waits import copy_blocks
+from ..units import MIB
 from . import attention, values
 from .execution import VirtualKernel, kernel_of
 from .listening import report_guessed_size, report_made_up_read, report_wait
@@ -14,7 +15,6 @@ from .model import target
 from .reductions import repeats_in
 from .values import Quality, is_blank, on_the_host, quality_of, sample_of
 
-_STAGED_BYTES = 64 * KIB
 _MOST_FILLED = 128 * MIB  # of the host's memory, for one copy of masks or indices
 _MOST_WEIGHTS_FILLED = MIB  # a model has many
 
@@ -43,20 +43,14 @@ def copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Ten
         source = source.expand(destination.shape)
     if not destination.numel():
         return destination
-    if source.is_cuda != destination.is_cuda and _blocks(destination, source, non_blocking):
+    own = destination if destination.is_cpu else source
+    if own.is_cpu and copy_blocks(own, destination.is_cpu, non_blocking):
         report_wait("aten::copy_")
     if destination.is_cpu:
         _copy_to_host(destination, source)
     else:
         _copy_to_device(destination, source)
     return destination
-
-
-def _blocks(destination: Tensor, source: Tensor, non_blocking: bool) -> bool:
-    """The driver takes only a little pageable memory off the host's hands at once."""
-    own = destination if destination.is_cpu else source
-    is_staged = own is source and source.nbytes <= _STAGED_BYTES
-    return not (non_blocking and (is_staged or own.is_pinned()))
 
 
 def _copy_to_host(destination: Tensor, source: Tensor) -> None:

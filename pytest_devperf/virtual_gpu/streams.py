@@ -1,10 +1,31 @@
 """`torch.cuda`'s streams and events, on those that torch has for any accelerator."""
 
+import atexit
+import ctypes
+import functools
 from typing import Any
 
 import torch
 
-from .listening import report_wait
+from ..compat.torch_internals import never_compile
+from . import native
+from .listening import Awaited, Recorded, report_order, report_wait
+
+_NEVER_RECORDED = 1 << 62
+
+
+@functools.cache
+def follow_events() -> Any:
+    """Those of autograd too. The hook is returned so that the cache keeps it alive."""
+    kind = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_bool)
+    hook = kind(never_compile(_note_order))
+    native.call("set_order_hook", hook)
+    atexit.register(native.call, "set_order_hook", None)
+    return hook
+
+
+def _note_order(stream: int, mark: int, is_a_wait: bool) -> None:
+    report_order(stream, Awaited(mark) if is_a_wait else Recorded(mark))
 
 
 class VirtualEvent(torch.Event):
@@ -17,7 +38,7 @@ class VirtualEvent(torch.Event):
         """`__new__` has taken the arguments."""
 
     def synchronize(self) -> None:
-        report_wait("synchronize")
+        report_wait("synchronize", mark=self.event_id or _NEVER_RECORDED)
 
     def elapsed_time(self, end_event: Any) -> float:
         """It is made up. Zero would make a rate infinite."""
@@ -47,7 +68,7 @@ class VirtualStream(torch.Stream):
         return event
 
     def synchronize(self) -> None:
-        report_wait("synchronize")
+        report_wait("synchronize", self.stream_id)
 
     def wait_event(self, event: Any) -> None:
         event.wait(self)

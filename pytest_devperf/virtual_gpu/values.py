@@ -115,6 +115,17 @@ def mark_unknown(tensor: Tensor) -> None:
         _store(tensor, _Content(Quality.GUESSED, is_blank(tensor)))
 
 
+def forget(tensor: Tensor) -> None:
+    """Its memory is never read from now on."""
+    _store(tensor, _GUESS)
+
+
+def known_values(tensor: Tensor) -> Tensor | None:
+    """A view on the host, unless they are only guessed or sampled."""
+    content = _content(tensor)
+    return None if content.is_blank or content.quality == Quality.GUESSED else on_the_host(tensor)
+
+
 def doubt(tensor: Tensor) -> None:
     """It keeps its values, which are a guess from now on."""
     _store(tensor, _content(tensor)._replace(quality=Quality.GUESSED))

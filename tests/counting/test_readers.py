@@ -7,7 +7,8 @@ from pytest_devperf import TARGETS
 from pytest_devperf.counting.counts import counts_of, unpriced_costs
 from pytest_devperf.counting.memory import memory_of
 from pytest_devperf.counting.prices import CPU, prices_of
-from pytest_devperf.counting.trace import (
+from pytest_devperf.records.source import Line
+from pytest_devperf.records.trace import (
     Allocation,
     CallSite,
     Collective,
@@ -19,7 +20,6 @@ from pytest_devperf.counting.trace import (
     View,
     Wait,
 )
-from pytest_devperf.records.source import Line
 
 H100 = TARGETS["h100"]
 FIRST, SECOND = (CallSite(module, Line("model.py", 7)) for module in (1, 2))

@@ -60,6 +60,8 @@ class TimedReference:
     ) -> "TimedReference | None":
         """Confirming runs time it only where a floor depends on it."""
         is_wanted = request.timed and (request.thorough or "speedup" in request.checks)
+        if conditions.target:
+            is_wanted = bool(conditions.options.min_speedup) and "speedup" in request.checks
         if reference and reference.fn and is_wanted:
             return TimedReference(call, reference.fn, reference.name, conditions)
         return None
@@ -74,15 +76,21 @@ class TimedReference:
                 passes = stack.enter_context(first_calls(self._call, self._conditions))
                 reference = repeated(passes.timed, known.work, known.signature, request)
                 prepared = stack.enter_context(reference)
-                theirs, ours = paired_readings(prepared, own, self._conditions.max_time / 2)
-        estimate = paired_estimate([theirs], [ours])
-        ratio = significant(1 / estimate.time_ratio, 4)
-        speedup = SpeedupMetrics(ratio, significant(estimate.standard_error, 2), self._name)
+                speedup = self._speedup(prepared, own)
         seen = known.observations
         seen = dataclasses.replace(seen, metrics=dataclasses.replace(seen.metrics, speedup=speedup))
-        if self._conditions.options.min_speedup:
+        if self._conditions.options.min_speedup and not self._conditions.target:
             seen = dataclasses.replace(seen, varying=(*seen.varying, "speedup"))
         own.description = dataclasses.replace(known, observations=seen)
+
+    def _speedup(self, reference: LocalCase, own: LocalCase) -> SpeedupMetrics:
+        if self._conditions.target:
+            ratio = reference.description.judged_us / max(own.description.judged_us, 1e-3)
+            return SpeedupMetrics(significant(ratio, 4), reference=self._name)
+        theirs, ours = paired_readings(reference, own, self._conditions.max_time / 2)
+        estimate = paired_estimate([theirs], [ours])
+        ratio = significant(1 / estimate.time_ratio, 4)
+        return SpeedupMetrics(ratio, significant(estimate.standard_error, 2), self._name)
 
 
 @contextlib.contextmanager

@@ -140,10 +140,13 @@ def _tables(rows_by_key: list[tuple[SeriesKey, _Rows]]) -> list[ProbeTable]:
 
 
 def _readings(measurement: Any) -> Any:
-    """For a case that isn't timed, its cost stands in for one sample."""
+    """For a case that isn't timed, its predicted time or its cost stands in for one sample."""
     if measurement["readings"]["picoseconds"]:
         return measurement["readings"]
-    counts = measurement["description"].get("counts")
+    predicted = measurement["description"].get("predicted")
+    counts = (
+        {"cost_us": predicted["time_us"]} if predicted else measurement["description"].get("counts")
+    )
     if not (counts and counts["cost_us"]):
         return None
     return {"probes": [], "picoseconds": [[{"samples": [counts["cost_us"] * 1e6], "probes": []}]]}

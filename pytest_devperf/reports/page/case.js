@@ -42,6 +42,28 @@ function memoryPlan({ now, before }) {
   return { traces, x, y: { title: inGib ? "GiB" : "MiB", rangemode: "tozero" } };
 }
 
+// Each lane is a row of bars, which are as dark as it is busy.
+function lanesPlan(sides) {
+  const traces = Object.entries(sides).flatMap(([side, { duration_us: us, busy }]) =>
+    Object.entries(busy).map(([lane, levels]) => {
+      const width = us / 1000 / levels.length;
+      const shares = [...levels].map((level) => level / 9);
+      return {
+        type: "bar",
+        orientation: "h",
+        y: shares.map(() => label(`${side}: ${lane}`)),
+        base: shares.map((_, at) => at * width),
+        x: shares.map(() => width),
+        hoverinfo: "text",
+        hovertext: shares.map((share) => `${Math.round(100 * share)}% busy`),
+        marker: { color: COLOURS[side === "now" ? 0 : 1], opacity: shares },
+      };
+    }),
+  );
+  const y = { type: "category", autorange: "reversed" };
+  return { traces, x: { title: "ms (predicted)" }, y, showlegend: false, barmode: "overlay" };
+}
+
 function timelinePlan({ timeline }) {
   const bars = {
     type: "bar",
@@ -98,6 +120,7 @@ function facts(item) {
     ["checks", item.checks],
     ["operator", `${item.operator}, ${item.dtype}, ${item.shapes}`],
     ["latency", item.us && duration(item.us)],
+    ["predicted", item.predicted],
     ["rare costs", item.mean],
     ["peak memory", item.peak],
     ["on the target", item.memory?.lines.join("\n")],
@@ -152,6 +175,7 @@ function caseDetails(item) {
     element("dl", { class: "reason" }, ...facts(item)),
     failed.includes("memory") && memory,
     showsSamples && samples,
+    item.lanes && figure("Predicted timeline", () => lanesPlan(item.lanes)),
     item.tree && whereFigure(item),
     !failed.includes("memory") && memory,
     item.pipeline && figure("Pipeline timeline", () => timelinePlan(item.pipeline)),

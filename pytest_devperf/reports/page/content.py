@@ -1,5 +1,6 @@
 """What the page shows of the runs, kept small enough for thousands of cases."""
 
+import dataclasses
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from ...units import format_size, significant
 from .. import extra_time, kernel_table, news
 from ..advice import next_steps
 from ..explanation import full_reason
-from ..leading import counts_line, further_metrics, reference_of, times
+from ..leading import counts_line, further_metrics, prediction_line, reference_of, times
 from ..leading import utilization as share_of_limit
 from ..lines import lines_of
 from ..overview import headline, remarks, setting
@@ -67,6 +68,8 @@ def _case(result: Result, runs: list[dict[str, Result]]) -> dict[str, Any]:
         "times": times(result) if measurement else None,
         "share": share_of_limit(result) or None,
         "memory": _memory(result),
+        "predicted": prediction_line(result).removeprefix("predicted: ") or None,
+        "lanes": _lanes(result),
         "figures": "; ".join(filter(None, [*further_metrics(result), counts_line(result)])) or None,
         "speedup": {"ratio": speedup, "over": reference_of(result)} if speedup else None,
         "mode": measurement.description.signature.operator if speedup and measurement else None,
@@ -100,6 +103,14 @@ def _memory(result: Result) -> dict[str, Any] | None:
         "before": before.timeline_mib if before else None,
         "lines": list(news.memory_lines(result, everything=True)),
     }
+
+
+def _lanes(result: Result) -> dict[str, Any] | None:
+    """Its predicted timeline, and the baseline's."""
+    before = result.baseline.trace if result.baseline else None
+    now = result.measurement.description.trace if result.measurement else None
+    sides = {"before": before.lanes if before else None, "now": now.lanes if now else None}
+    return {name: dataclasses.asdict(lanes) for name, lanes in sides.items() if lanes} or None
 
 
 def _checks(result: Result) -> str | None:

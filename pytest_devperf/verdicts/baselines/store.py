@@ -36,9 +36,12 @@ def possible_tests(key: str) -> Iterator[tuple[str, str | None]]:
 def _summary(entry: Baseline) -> str:
     """What a reviewer needs to see of the checks' metrics."""
     parts = []
+    predicted = entry.metrics.work.predicted if entry.metrics.work else None
+    if predicted:
+        parts.append(f"predicted {format_seconds(predicted.time_us / 1e6)}")
     for check, name, label, shown in _SUMMARIZED:
         value = getattr(entry.metrics.by_check.get(check), name, None)
-        if value:
+        if value and not (predicted and name == "cost_us"):
             parts.append(label.format(shown(value)))
     return ", ".join(parts)
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from ...records.finding import Finding
-from ...records.metrics import CommMetrics
+from ...records.metrics import CommMetrics, Metrics
 from ...units import counted, format_size
 from ..evidence import Evidence
 from ..reasons.call_sites import grown_most
@@ -15,6 +15,10 @@ class CommCheck(Check):
     name = "comm"
     default = "target"
     is_counted = True
+
+    def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
+        """It has no tolerance, so no small changes can add up."""
+        return stored.comm != now.comm
 
     def judge(self, evidence: Evidence) -> Finding | None:
         compared = evidence.before_and_now(lambda each: each.comm)
@@ -28,16 +32,23 @@ class CommCheck(Check):
         if growths:
             parts = f"comm: {' and '.join(growths)}", _call_site(before, now), counts
             factors = count_growth(before.calls, now.calls), size_growth(before.bytes, now.bytes)
+            if before.link_bytes:
+                factors = factors[0], size_growth(before.link_bytes, now.link_bytes)
             reason = "; ".join(filter(None, parts))
+            if not evidence.criteria.fails_on_comm:
+                return self.finding("pass", reason, figures, kind="news")
             return self.finding("regressed", reason, figures, factor=max(factors))
         has_fallen = now.calls < before.calls or now.bytes < before.bytes
+        has_fallen = has_fallen and evidence.criteria.fails_on_comm
         return self.finding("improved" if has_fallen else "pass", f"comm: {counts}", figures)
 
 
 def _growths(before: CommMetrics, now: CommMetrics) -> Iterator[str]:
     if now.calls > before.calls:
         yield f"{counted(now.calls, 'collective')}, from {before.calls}"
-    if now.bytes > before.bytes:
+    if before.link_bytes and now.link_bytes > before.link_bytes:
+        yield f"{format_size(now.link_bytes)} on the links, from {format_size(before.link_bytes)}"
+    elif now.bytes > before.bytes and not (before.link_bytes and now.link_bytes):
         yield f"{format_size(now.bytes)} in collectives, from {format_size(before.bytes)}"
 
 

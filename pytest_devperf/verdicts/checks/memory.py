@@ -66,8 +66,10 @@ class MemoryCheck(Check):
             figures[f"baseline_{change.name}"] = change.old
             figures[change.name] = change.new
         peak = changes[0]
+        if before.total_bytes and evidence.criteria.memory_tolerance_pct is None:
+            changes = changes[1:]  # a user of that GPU notices only the total
         grown = [change for change in changes if change.has_grown]
-        if peak.has_grown:  # the total holds the peak, so it would be told twice
+        if peak in grown:  # the total holds the peak, so it would be told twice
             grown = [change for change in grown if change.name != "total_bytes"]
         if grown:
             return self._judge_growth(evidence, grown, before, seen[0], figures)
@@ -93,7 +95,7 @@ class MemoryCheck(Check):
             reason = f"memory: {'; '.join(map(str, grown))}, which its higher speed is worth"
             return self.finding("pass", reason, figures)
         parts = [f"memory: {' and '.join(map(str, grown))}"]
-        if "peak_bytes" in names:
+        if "peak_bytes" in names or ("total_bytes" in names and now.peak_bytes > before.peak_bytes):
             parts.append(_holder(before, now, added))
         parts.append(
             f"that is beyond memory_tolerance={evidence.criteria.allowed_memory_growth_pct:g}"
@@ -144,7 +146,8 @@ def _change(
     old = _size(before, name)
     new = min(_size(each, name) for each in seen)
     now = seen[0]
-    margin = min(old, new) * evidence.criteria.allowed_memory_growth_pct / 100
+    share = evidence.criteria.allowed_memory_growth_pct / 100
+    margin = min(old, new) * share
     if name == "peak_bytes":
         is_stated = evidence.criteria.memory_tolerance_pct is not None
         margin += params.MEMORY_SLACK_BYTES if is_stated else params.SMALL_PEAK_BYTES
@@ -154,6 +157,8 @@ def _change(
         margin += params.HEAP_SLACK_BYTES
     if name == "total_bytes":  # what other tests' fixtures hold is no change in this one
         margin += abs(now.unreached_bytes - before.unreached_bytes)
+        margin -= min(now.unreached_bytes, before.unreached_bytes) * share
+        margin += params.CLEAR_Z * math.hypot(before.peak_error, now.peak_error)
     return _Change(name, old, new, margin)
 
 

@@ -1,6 +1,6 @@
 """The `syncs` check: whether the host waits for the device more often. The count is exact."""
 
-from ...records.finding import Finding
+from ...records.finding import Finding, FindingKind
 from ...records.metrics import Metrics
 from ...units import counted
 from ..evidence import Evidence
@@ -32,7 +32,8 @@ class SyncsCheck(Check):
         if new > old:
             reason += f"; new: {new_occurrences(before.sites, now.sites)}"
         if not evidence.criteria.fails_on_syncs:
-            return self.finding("pass", reason, figures, kind="warning" if new > old else None)
+            kind: FindingKind = "news" if evidence.predicted else "warning"
+            return self.finding("pass", reason, figures, kind=kind if new > old else None)
         if new > old:
             return self.finding("regressed", reason, figures, factor=count_growth(old, new))
         return self.finding("improved" if new < old else "pass", reason, figures)

@@ -1,4 +1,4 @@
-"""The `work` check: whether a call's counts cost more.
+"""The `work` check: whether a call's counts cost more, or on a GPU target its predicted time.
 
 In a timed run a higher cost fails only if the time is worse too, but then by any amount.
 """
@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from ...records.finding import Finding, FindingKind, Verdict
 from ...records.metrics import Metrics, WorkMetrics
-from ...records.targets import CPU
 from ...stats import parameters as params
 from ...stats.estimate import Estimate, rounded_change_pct, t_quantile
 from ...units import format_growth, format_seconds
@@ -17,13 +16,14 @@ from ..reasons import count_changes
 from ..reasons.call_sites import new_occurrences
 from ..reasons.causes import counts_explained, slowing_explained, trace_difference
 from .check import Check
+from .predicted_time import predicted_finding
 
 _SLACK_US = 1.0  # a few Python calls, which no one minds in however small a case
-_GPU_SLACK_US = 4.0  # less than a launch; beside a GPU's work, the host's is partly hidden
 _UNPRICED = (
     "work: it has new work in {}, which has no FLOP formula; register one with "
     "torch.utils.flop_counter.register_flop_formula, or accept this work with --devperf-update"
 )
+_UNCERTAIN = "work: it may be faster, but the time of {} depends on values, which no count shows"
 
 
 class WorkCheck(Check):
@@ -31,8 +31,7 @@ class WorkCheck(Check):
     is_counted = True
 
     def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
-        unpriced = [each.work.to_store().unpriced if each.work else () for each in (stored, now)]
-        return speed_has_moved or unpriced[0] != unpriced[1]
+        return speed_has_moved or _premises(stored.work) != _premises(now.work)
 
     def only_adds_evidence(self, evidence: Evidence) -> bool:
         return evidence.measurement.is_timed
@@ -46,14 +45,20 @@ class WorkCheck(Check):
         unknown = new_occurrences(before.unpriced, now.unpriced)
         if unknown and first.verdict != "regressed":
             return replace(first, verdict="inconclusive", reason=_UNPRICED.format(unknown))
+        if first.verdict == "improved" and new_occurrences(before.uncertain, now.uncertain):
+            doubt = _UNCERTAIN.format(new_occurrences(before.uncertain, now.uncertain))
+            first = replace(first, verdict="pass", reason=doubt, kind="news")
         next_calls = before.next_call or before, now.next_call or now
         following = self._compared(evidence, *next_calls, "its next call has ")
-        has_news = first.verdict != "regressed" and following.verdict != "pass"
+        is_next_alone = next_calls != (before, now) and following.verdict != "pass"
+        has_news = first.verdict != "regressed" and is_next_alone
         return following if has_news and following.verdict != first.verdict else first
 
     def _compared(
         self, evidence: Evidence, before: WorkMetrics, now: WorkMetrics, who: str
     ) -> Finding:
+        if now.predicted:
+            return predicted_finding(evidence, before, now, is_next_call=bool(who))
         old = before.cost_us
         new = now.cost_us
         ratio = max(new, _SLACK_US) / max(old, _SLACK_US)
@@ -79,14 +84,20 @@ class WorkCheck(Check):
         return self.finding(verdict, "; ".join(filter(None, parts)), figures, settled, ratio, kind)
 
 
+def _premises(work: WorkMetrics | None) -> object:
+    """What must be the same on both sides for a verdict."""
+    if not work:
+        return None
+    return work.to_store().unpriced, work.predicted and work.predicted.model
+
+
 def _verdict(evidence: Evidence, before: WorkMetrics, now: WorkMetrics) -> tuple[Verdict, bool]:
     """With whether it is settled."""
     old = before.cost_us
     new = now.cost_us
     error = math.hypot(before.error, now.error)
     margin = min(old, new) * evidence.criteria.tolerance_pct / 100 + params.CLEAR_Z * error
-    slack = _SLACK_US if evidence.criteria.target in (None, CPU) else _GPU_SLACK_US
-    if abs(new - old) <= max(margin, slack):
+    if abs(new - old) <= max(margin, _SLACK_US):
         return "pass", True
     if evidence.measurement.is_timed:
         return _with_the_time(evidence) if new > old else ("pass", True)

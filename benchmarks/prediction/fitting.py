@@ -1,0 +1,51 @@
+"""Fitting some of a model's constants to samples, and scoring it."""
+
+import dataclasses
+
+import numpy as np
+
+from pytest_devperf.prediction.constants import Model
+
+PULL = 0.15  # towards the starting values, so that a constant which the data don't show stays
+ROUNDS = 12
+STEP = 0.01
+USUAL_ERROR = 0.1  # beyond it, a sample's weight falls
+MOST = {"cache_gain": 0.8, "last_wave": 1.0, "pointwise_transposes": 1.0}
+
+
+def log_errors(samples, model):
+    return np.log([each.predicted_us(model) / each.real_us for each in samples])
+
+
+def fitted(model, names, samples):
+    """By reweighted Gauss-Newton steps on the logarithms."""
+    start = np.log([getattr(model.constants, name) for name in names])
+    most = np.log([MOST.get(name, np.inf) for name in names])
+
+    def errors_at(point):
+        values = dict(zip(names, np.exp(point).tolist(), strict=True))
+        return log_errors(
+            samples, Model(model.target, dataclasses.replace(model.constants, **values))
+        )
+
+    point = start
+    pull = PULL * np.eye(len(names))
+    for _ in range(ROUNDS):
+        errors = errors_at(point)
+        slopes = np.array(
+            [(errors_at(point + STEP * axis) - errors) / STEP for axis in np.eye(len(names))]
+        ).T
+        weights = (1 + (errors / USUAL_ERROR) ** 2) ** -0.25
+        system = np.vstack([slopes * weights[:, None], pull])
+        wanted = np.concatenate([-errors * weights, pull @ (start - point)])
+        step = np.clip(np.linalg.lstsq(system, wanted)[0], -0.4, 0.4)
+        point = np.minimum(point + step, most)
+        if np.abs(step).max() < STEP:
+            break
+    return {name: float(f"{value:.3g}") for name, value in zip(names, np.exp(point), strict=True)}
+
+
+def score(samples, model):
+    errors = np.abs(np.exp(log_errors(samples, model)) - 1)
+    median, most = np.quantile(errors, [0.5, 0.9])
+    return f"{len(samples)} kept out: median error {median:.1%}, nine in ten within {most:.0%}"

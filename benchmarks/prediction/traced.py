@@ -147,6 +147,7 @@ def main(data, name):
         samples = timm_samples(data, files, every=5)
     else:
         virtual_gpu.install("rtx5090")
+        virtual_gpu.allow_beyond_capacity(virtual_gpu.UNLIMITED)
         samples = timm_samples(data, ["nchw-pt291-cu130-5090"], every=9)
     (data / f"{name}.pickle").write_bytes(pickle.dumps(samples))
 

@@ -28,6 +28,7 @@ _AMD_AT_VECTOR_RATE = r"\btt\.dot (?!.*tf32).*: tensor<[\dx]+xf32"
 _PTX_ACCESS = re.compile(r"\b(ld|st)\.global[\w.:]*?(?:\.v(\d))?\.[bfus](\d+)\s")
 _PTX_COPY = re.compile(r"\bcp\.async\.c[ag]\.shared\.global.*?\], (0x\w+|\d+)")
 _AMD_ACCESS = re.compile(r"^\s*(?:global|buffer)_(load|store)_[us]?([a-z]+?)(?:x(\d))?(?:_\w+)?\s")
+_MOST_BLOCKS = 32  # on one multiprocessor
 _AMD_BITS = {"byte": 8, "short": 16, "dword": 32}
 
 
@@ -37,10 +38,11 @@ def describe(compiled: Any) -> Kernel:
     is_amd = "amdgcn" in asm
     assembly = asm["amdgcn" if is_amd else "ptx"]
     registers, spilled = _amd_registers(assembly) if is_amd else _nvidia_registers(asm)
-    found = {feature: _lines(asm["ttir"], pattern) for feature, pattern in _IN_TRITONS_IR.items()}
+    ir = ir_of(compiled)
+    found = {feature: _lines(ir, pattern) for feature, pattern in _IN_TRITONS_IR.items()}
     found[kernels.ASYNCHRONOUS_COPIES] = _lines(asm["ttgir"], _ASYNCHRONOUS)
     slow = _lines(asm["ttgir"], _WITHOUT_TENSOR_CORES)
-    found[kernels.SLOW_PRODUCTS] = slow | _lines(asm["ttir"] if is_amd else "", _AMD_AT_VECTOR_RATE)
+    found[kernels.SLOW_PRODUCTS] = slow | _lines(ir if is_amd else "", _AMD_AT_VECTOR_RATE)
     if _MATRIX_INSTRUCTIONS.search(assembly):
         found[kernels.TENSOR_CORES] = _lines(asm["ttgir"], _PRODUCT) - found[kernels.SLOW_PRODUCTS]
     # A scalar's load is narrow by nature, so only those of blocks are marked.
@@ -59,6 +61,11 @@ def describe(compiled: Any) -> Kernel:
     )
 
 
+def ir_of(compiled: Any) -> str:
+    """A Gluon kernel starts at the second stage."""
+    return str(compiled.asm["ttir" if "ttir" in compiled.asm else "ttgir"])
+
+
 def definition_of(jit_function: Any) -> str:
     code = jit_function.fn.__code__
     lines = Path(code.co_filename).read_bytes().splitlines()[code.co_firstlineno - 1 :]
@@ -68,14 +75,19 @@ def definition_of(jit_function: Any) -> str:
 
 def occupancy_pct(kernel: Kernel, properties: Any) -> int:
     """The share of a multiprocessor's warps that its blocks can fill."""
+    threads = resident_programs(kernel, properties) * kernel.warps * properties.warp_size
+    return int(100 * threads / properties.max_threads_per_multi_processor)
+
+
+def resident_programs(kernel: Kernel, properties: Any) -> int:
+    """How many of its blocks one multiprocessor can hold."""
     threads = kernel.warps * properties.warp_size
     most_threads = properties.max_threads_per_multi_processor
     register_file = properties.regs_per_multiprocessor * properties.warp_size // 32
     registers = -(-max(kernel.registers, 1) // 8) * 8  # they are handed out in eights
     shared = getattr(properties, "shared_memory_per_multiprocessor", sys.maxsize)
     limits = most_threads // threads, register_file // (registers * threads)
-    blocks = min(*limits, shared // max(kernel.shared_bytes, 1))
-    return int(100 * blocks * threads / most_threads)
+    return int(min(*limits, shared // max(kernel.shared_bytes, 1), _MOST_BLOCKS))
 
 
 def _nvidia_registers(asm: Any) -> tuple[int, int]:
@@ -103,24 +115,29 @@ def _tritons_folder() -> Path:
     return Path(str(sys.modules["triton"].__file__)).parent
 
 
-def _lines(ir: str, pattern: str) -> set[str]:
-    """The source of each operation that fits the pattern."""
-    places = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ir, re.MULTILINE))
-    own = str(_tritons_folder())
+class SourceLines:
+    """Where in the user's source the operations of some IR come from."""
 
-    def resolved(place: str) -> Iterator[str]:
+    def __init__(self, ir: str) -> None:
+        self._places = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", ir, re.MULTILINE))
+        self._tritons = str(_tritons_folder())
+
+    def of(self, operation: str) -> str:
+        sources = self._resolved(operation.rpartition("loc(")[2].rstrip(")"))
+        return next((line for line in sources if not line.startswith(self._tritons)), "")
+
+    def _resolved(self, place: str) -> Iterator[str]:
         """A callee comes before its caller."""
-        direct = re.match(r'"([^"]+)":(\d+)', places.get(place, ""))
+        direct = re.match(r'"([^"]+)":(\d+)', self._places.get(place, ""))
         if direct:
             yield f"{direct[1]}:{direct[2]}"
-        for inner in re.findall(r"#loc\d*", places.get(place, "")):
-            yield from resolved(inner)
+        for inner in re.findall(r"#loc\d*", self._places.get(place, "")):
+            yield from self._resolved(inner)
 
-    lines = set()
-    for operation in filter(re.compile(pattern).search, ir.splitlines()):
-        sources = resolved(operation.rpartition("loc(")[2].rstrip(")"))
-        lines.add(next((line for line in sources if not line.startswith(own)), ""))
-    return lines
+
+def _lines(ir: str, pattern: str) -> set[str]:
+    """The source of each operation that fits the pattern."""
+    return set(map(SourceLines(ir).of, filter(re.compile(pattern).search, ir.splitlines())))
 
 
 def _accesses(assembly: str) -> list[CodeFeature]:

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
 from torch import Tensor
 
 from ..records.kernels import Kernel
+from ..records.trace import TritonWork
 from .machine_code import describe
 
 
@@ -26,8 +27,10 @@ class Build(Protocol):
 class TritonLaunch(NamedTuple):
     name: str
     tensors: list[Tensor]
-    builds: Mapping[str, Build]  # by configuration, if it is autotuned
-    updated: tuple[Tensor, ...] = ()  # those that are known to be both read and written
+    builds: Mapping[str, Build]  # by configuration, with an autotuner's winner first
+    work: TritonWork | None = None  # only a virtual GPU counts it
+    uncounted: tuple[str, str] | None = None  # the line that kept it from that, and why
+    tuning: Hashable = None  # the key by which an autotuner keeps its winner
     seconds: float = 0  # that counting it has taken
 
 

@@ -39,10 +39,10 @@ from ..records.metrics import (
     WorkMetrics,
 )
 from ..records.readings import Block
-from ..records.trace import Collective
+from ..records.trace import Collective, Trace
 from . import metrics
 from .description import with_counts, with_kernels
-from .kernels import kernel_metrics, kernels_of
+from .kernels import kernel_metrics, kernels_of, triton_compiles
 from .leaks import leak_metrics
 from .memory import MemoryReading
 from .repeats import CountedCall, CountedRepeats
@@ -188,13 +188,17 @@ class _CaseCounter:
             )
         case = with_counts(case, self._first, self._counted, self._kind)
         if "kernel" in self._request.checks:
-            traces = [call.trace for call in (self._counted, self._next) if call]
-            case = with_kernels(case, kernels_of(traces, self._request.winners))
+            shares = forecast.kernel_shares() if forecast else None
+            case = with_kernels(case, kernels_of(self._traces, self._request.winners, shares))
         case = replace(case, observations=Observations(self._metrics(case, memory)))
         if self._kind == "torch":
             return case
         doubt = remembered_result(self._first, self._first.one_call, summary)
         return replace(case, doubt=doubt or unseen_work(self._first, self._counted))
+
+    @property
+    def _traces(self) -> list[Trace]:
+        return [call.trace for call in (self._counted, self._next) if call]
 
     def _require_capturable(self) -> None:
         waits = metrics.waits_in(self._counted.trace)
@@ -252,10 +256,13 @@ class _CaseCounter:
         return later._replace(peak_bytes=peak, use=replace(later.use, before_bytes=start))
 
     def _compile_metrics(self) -> CompileMetrics | None:
+        triton = triton_compiles(self._traces)
         if not self._counted.trace.runs_compiled_code:
-            return CompileMetrics(graphs=0)
+            return CompileMetrics(graphs=0, triton=triton)
         frames = frames_of(self._first.one_call())
-        return compile_metrics(frames, _unstable_guard(self._first)) if frames else None
+        if not frames:
+            return None
+        return replace(compile_metrics(frames, _unstable_guard(self._first)), triton=triton)
 
 
 def _replaces_tensors(first: FirstCall) -> bool:

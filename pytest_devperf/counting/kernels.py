@@ -11,9 +11,18 @@ from ..compat.machine_code import occupancy_pct
 from ..compat.triton_launches import Build
 from ..records import kernels
 from ..records.kernels import CodeFeature, Kernel, machine_code_of
-from ..records.metrics import KernelMetrics, Metrics
+from ..records.metrics import KernelMetrics, Metrics, TritonCompiles
 from ..records.source import Line
-from ..records.trace import Launch, Trace
+from ..records.trace import Launch, Trace, TritonWork
+
+_INDUCTORS = (
+    "triton_poi_",
+    "triton_red_",
+    "triton_per_",
+    "triton_tem_",
+    "triton_for_",
+    "triton_spl_",
+)
 
 
 def kernel_metrics(launched: Sequence[Kernel], expected: Metrics) -> KernelMetrics | None:
@@ -23,62 +32,81 @@ def kernel_metrics(launched: Sequence[Kernel], expected: Metrics) -> KernelMetri
     return KernelMetrics(len(launched), machine_code_of(launched))
 
 
-def kernels_of(traces: Sequence[Trace], winners: Mapping[str, str]) -> tuple[Kernel, ...]:
-    """Of the call that launches most. `winners` are a real GPU's configurations, by kernel."""
-    launches = max(map(_triton_launches, traces), key=len, default=[])
-    counts = collections.Counter(tuple(builds.values()) for builds, _ in launches)
-    distinct = {tuple(builds.values()): (builds, line) for builds, line in launches}
-    for key in distinct:
-        for build in key:
-            build.start()
+def kernels_of(
+    traces: Sequence[Trace], winners: Mapping[str, str], shares: Mapping[str, float] | None = None
+) -> tuple[Kernel, ...]:
+    """Of the call that launches most.
+
+    `winners` are a real GPU's configurations, and `shares` those of the time, both by kernel.
+    """
+    alike = collections.defaultdict(list)
+    for launch in max(map(_triton_launches, traces), key=len, default=[]):
+        alike[_judged(launch, winners)].append(launch)
     found = []
-    for key, (builds, line) in distinct.items():
-        offers = [replace(b.kernel, configuration=text) for text, b in builds.items()]
-        kernel = _judged(offers, winners.get(offers[0].name, "").split(" and "))
+    for (configuration, build), launches in alike.items():
+        kernel = replace(build.kernel, configuration=configuration, launches=len(launches))
         if not kernel.fault:
             occupancy = occupancy_pct(kernel, torch.cuda.get_device_properties())
-            kernel = replace(kernel, occupancy_pct=occupancy)
-        found.append(replace(located(kernel, line), launches=counts[key]))
+            kernel = replace(kernel, occupancy_pct=occupancy, marks=_weighed(kernel, launches))
+        if shares:
+            kernel = replace(kernel, time_share=round(shares.get(kernel.name, 1), 3))
+        found.append(located(kernel, launches[0].site.line))
     return tuple(found)
 
 
-def _triton_launches(trace: Trace) -> list[tuple[Mapping[str, Build], Line]]:
-    return [(each.builds, each.site.line) for each in trace.of_kind(Launch) if each.builds]
+def _triton_launches(trace: Trace) -> list[Launch]:
+    return [each for each in trace.of_kind(Launch) if each.builds]
 
 
-def located(kernel: Kernel, launched_at: Line) -> Kernel:
-    """With short paths. No one edits generated code, so the line that launches it stands in."""
+def _judged(launch: Launch, winners: Mapping[str, str]) -> tuple[str, Build]:
+    """A real GPU's winner if it fits, and otherwise the one that was launched."""
+    assert launch.builds
+    named = winners.get(launch.operator, "").split(" and ")
+    fitting = (
+        each for each in launch.builds.items() if each[0] in named and not each[1].kernel.fault
+    )
+    return next(fitting, next(iter(launch.builds.items())))
 
-    def shown(place: str) -> str:
-        file, _, number = place.rpartition(":")
-        return str(Line(file, int(number)) if file and is_users(file) else launched_at)
 
-    marks = tuple(replace(mark, line=shown(mark.line or kernel.line)) for mark in kernel.marks)
-    return replace(kernel, line=shown(kernel.line), marks=marks)
-
-
-def _judged(offers: list[Kernel], winners: list[str]) -> Kernel:
-    fitting = [offer for offer in offers if not offer.fault]
-    chosen = [offer for offer in fitting if offer.configuration in winners]
-    if chosen or len(fitting) < 2:
-        return (chosen or fitting or offers)[0]
-    marks = _widest(fitting)
-    for feature in kernels.GOOD:
-        marks.extend(_by_number(fitting, feature)[-1])
-    for feature in kernels.BAD:
-        marks.extend(_by_number(fitting, feature)[0])
-    return replace(
-        min(fitting, key=lambda offer: offer.spill_bytes),
-        marks=tuple(marks),
-        code=sum(offer.code for offer in fitting),
-        configuration=f"the best of {len(fitting)} configurations",
+def _weighed(kernel: Kernel, launches: list[Launch]) -> tuple[CodeFeature, ...]:
+    """Each load and store with its line's share of the bytes, if those were counted."""
+    sizes: collections.Counter[str] = collections.Counter()
+    for launch in launches:
+        sizes.update(dict(launch.form.bytes_by_line) if isinstance(launch.form, TritonWork) else {})
+    return tuple(
+        replace(mark, share=round(sizes[mark.line] / sizes.total(), 3))
+        if mark.feature in kernels.ACCESSES and sizes.total()
+        else mark
+        for mark in kernel.marks
     )
 
 
-def _by_number(offers: list[Kernel], feature: str) -> list[list[CodeFeature]]:
-    return sorted((offer.marks_of(feature) for offer in offers), key=len)
+def located(kernel: Kernel, launched_at: Line) -> Kernel:
+    """With short paths."""
+    marks = (replace(m, line=shown_place(m.line or kernel.line, launched_at)) for m in kernel.marks)
+    return replace(kernel, line=shown_place(kernel.line, launched_at), marks=tuple(marks))
 
 
-def _widest(offers: list[Kernel]) -> list[CodeFeature]:
-    accesses = [offer.marks_of(*kernels.ACCESSES) for offer in offers]
-    return max(accesses, key=lambda marks: sum(mark.bits for mark in marks) / max(len(marks), 1))
+def shown_place(place: str, launched_at: Line) -> str:
+    """No one edits generated code, so the line that launches it stands in."""
+    file, _, number = place.rpartition(":")
+    return str(Line(file, int(number)) if file and is_users(file) else launched_at)
+
+
+def triton_compiles(traces: Sequence[Trace]) -> TritonCompiles | None:
+    """What a GPU would compile and tune over these calls, beyond once for each kernel."""
+    launches = [each for trace in traces for each in _triton_launches(trace)]
+    variants = collections.defaultdict(set)
+    tunings = collections.defaultdict(set)
+    for launch in launches:
+        assert launch.builds
+        if not launch.operator.startswith(_INDUCTORS):  # whose recompiles are counted as such
+            variants[launch.operator].add(frozenset(launch.builds.values()))
+            tunings[launch.operator].add(launch.tuning)
+    if not variants:
+        return None
+    extra = [sum(len(own) - 1 for own in each.values()) for each in (variants, tunings)]
+    name = max(variants, key=lambda name: len(variants[name]) + len(tunings[name]))
+    line = next(each.site.line for each in launches if each.operator == name)
+    count = len(_triton_launches(traces[0]))
+    return TritonCompiles(count, extra[0], extra[1], f"{name}, launched at {line}")

@@ -17,6 +17,7 @@ from ..records.trace import CallSite, Copy, Launch, Operand
 from .arithmetic import FACTORS, SOLVERS, comparisons_of, flops_of
 from .attention import attention_of
 from .forms import access_of, form_of
+from .kernels import shown_place
 from .traffic import Arguments, bytes_touched
 
 # These add with atomics, which take far longer where many indices are the same.
@@ -24,16 +25,25 @@ _ATOMIC = re.compile(r"(scatter|index)_(add|reduce)|bincount|histc|embedding\w*_
 
 
 def triton_event(launch: TritonLaunch, site: CallSite, stream: int) -> Launch:
+    """Where its work isn't counted, it has the bytes of its tensors."""
     tensors = launch.tensors
-    return Launch(
-        site,
-        launch.name,
-        count_bytes(tensors) + count_bytes(launch.updated),
-        shape=tuple(max(tensors, key=Tensor.numel).shape) if tensors else (),
-        operands=_operands(tensors),
-        stream=stream,
-        builds=launch.builds,
-    )
+    work = launch.work
+    event = Launch(site, launch.name, work.distinct_bytes if work else count_bytes(tensors))
+    event.shape = tuple(max(tensors, key=Tensor.numel).shape) if tensors else ()
+    event.operands = _operands(tensors)
+    event.stream = stream
+    event.builds = launch.builds
+    event.tuning = launch.tuning
+    if work:
+        event.form = work
+        event.flops = sum(flops for _, flops in work.flops)
+        event.dtype = max(work.flops, key=lambda each: each[1], default=("", 0))[0]
+        event.is_uncertain = bool(work.atomic_bytes)
+    elif launch.uncounted:
+        place, cause = launch.uncounted
+        event.is_priced = False
+        event.uncounted = f"{cause}, at {shown_place(place, site.line)}"
+    return event
 
 
 def arguments_of(call: OperatorCall) -> Arguments:

@@ -22,6 +22,10 @@ _UNPRICED = (
     "most of its work is in {}, whose kernel no count sees into; give the operator a formula with "
     "torch.utils.flop_counter.register_flop_formula, or gate it in a timed run"
 )
+_UNCOUNTED = (
+    "the work of {} can't be counted, as {}; give it small tensors with real values for its "
+    "lengths, or state the case's work with flops= and read_bytes="
+)
 _GUESSED = (
     "made-up values decide how much work it does, at {}; take that decision out of the call, or "
     "make it from a small tensor with real values"
@@ -33,6 +37,9 @@ def unseen_work(first: FirstCall, counted: CountedCall) -> str:
     guessed = [*first.conditions.guessed_sizes(), *map(str, counted.trace.guessed_lines)]
     if guessed:
         return _GUESSED.format(listed(list(dict.fromkeys(guessed)), 2))
+    for launch in counted.priced_trace.of_kind(Launch):
+        if launch.uncounted:
+            return _UNCOUNTED.format(launch.operator, launch.uncounted)
     unpriced = unpriced_costs(counted.priced_trace, counted.prices)
     # A virtual GPU runs no native kernel at all. There `work` sees to it that they stay the same.
     if (

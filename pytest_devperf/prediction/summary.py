@@ -74,6 +74,7 @@ class Forecast:
         return PredictedMetrics(
             time_us=round(self.time_us, 2),
             model=self._model.version,
+            device_us=round(self.device_us, 2),
             idle_us=round(self._by_bound["host"], 2),
             exposed_comm_us=self._exposed_us,
             comm_us=round(sum(span.time.us for span in self._timeline.spans) - self.device_us, 2),

@@ -108,6 +108,7 @@ class CompileMetrics(Record):
 class PredictedMetrics(Record):
     time_us: float
     model: str  # a digest of the model and the target
+    device_us: float = 0  # of its kernels
     idle_us: float = 0  # the part of the time in which the GPU waits for the host
     exposed_comm_us: float = 0
     comm_us: float = 0  # of collectives and copies, hidden or not

@@ -19,7 +19,8 @@ from torch import Tensor
 
 from ..errors import InputError, unknown
 from ..records.targets import TARGETS, Target
-from . import checkpoints, compiling, native, values
+from . import block_masks, checkpoints, native, values
+from .graphs import work_of
 from .imports import when_imported
 from .listening import Awaited, Captured, Listener, Order, Recorded, listening
 from .memory import (
@@ -35,6 +36,7 @@ from .memory import (
     set_logging,
 )
 from .model import choose, target, time_model
+from .triton_kernels import compiling
 
 __all__ = [
     "FOLDER",
@@ -66,6 +68,7 @@ __all__ = [
     "target",
     "time_model",
     "values_of",
+    "work_of",
 ]
 
 FOLDER = str(Path(__file__).parent)
@@ -94,7 +97,8 @@ def install(
     os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
     native.load(progress)
     choose(TARGETS[target] if isinstance(target, str) else target)
-    from . import cuda_module, extensions, graphs, inductor, ranks, registry, triton_driver
+    from . import cuda_module, extensions, graphs, ranks, registry
+    from .triton_kernels import driver, inductor
 
     registry.register_all()
     cuda_module.adapt_torch()
@@ -104,7 +108,8 @@ def install(
     extensions.guard_native_code()
     inductor.adapt_inductor()
     checkpoints.adapt_checkpoints()
-    when_imported("triton", triton_driver.adapt_triton)
+    when_imported("triton", driver.adapt_triton)
+    when_imported("torch.nn.attention.flex_attention", block_masks.adapt_block_masks)
     if torch.distributed.is_available():
         ranks.adapt_distributed()
     refresh()

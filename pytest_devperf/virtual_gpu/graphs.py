@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -108,8 +108,7 @@ class Capture(OperatorMode, Listener):
         self._keep(native.call("current_stream"), _outlined_call(call))
 
     def launched(self, launch: TritonLaunch) -> None:
-        tensors = _outlined(launch.tensors)
-        outline = launch._replace(tensors=tensors, updated=_outlined(launch.updated))
+        outline = launch._replace(tensors=_outlined(launch.tensors), seconds=0)
         self._keep(native.call("current_stream"), outline)
 
     def ordered(self, stream: int, order: Order) -> None:
@@ -118,6 +117,22 @@ class Capture(OperatorMode, Listener):
 
     def _keep(self, stream: int, work: OperatorCall | TritonLaunch | Order) -> None:
         self.captured.append(Captured(None if stream == self._own_stream else stream, work))
+
+
+class _Watch(Capture):
+    def waited(self, operator: str, stream: int | None = None, mark: int = 0) -> None:
+        """Nothing is being captured, so it may."""
+
+    def replayed(self, captured: Sequence[Captured], pool: int) -> None:
+        self.captured += captured
+
+
+def work_of(fn: Callable[[], object]) -> list[Captured]:
+    """What one call of it has the device do."""
+    watch = _Watch()
+    with listening(watch), watch:
+        fn()
+    return watch.captured
 
 
 def _outlined_call(call: OperatorCall) -> OperatorCall:

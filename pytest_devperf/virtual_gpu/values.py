@@ -99,10 +99,12 @@ def quality_of(tensors: Iterable[Tensor]) -> Quality:
     return max((_content(each).quality for each in tensors), default=Quality.REAL)
 
 
-def mark(tensor: Tensor, quality: Quality) -> None:
-    """Its memory has been written. Some of it may be as it was, so its quality never rises."""
+def mark(tensor: Tensor, quality: Quality, is_new: bool = False) -> None:
+    """Its memory has been written. Unless all of it is new, its quality never rises."""
     before: _Content | None = getattr(tensor.untyped_storage(), "devperf_content", None)
-    _store(tensor, _Content(max(quality, before.quality) if before else quality, is_blank=False))
+    if before and not is_new:
+        quality = max(quality, before.quality)
+    _store(tensor, _Content(quality, is_blank=False))
 
 
 def mark_unknown(tensor: Tensor) -> None:

@@ -1,7 +1,7 @@
-"""The `compile` check: whether torch.compile does a worse job. The counts are exact."""
+"""The `compile` check: whether torch.compile does a worse job, or Triton compiles more often."""
 
 from ...records.finding import Finding
-from ...records.metrics import CompileMetrics, Metrics
+from ...records.metrics import CompileMetrics, Metrics, TritonCompiles
 from ..evidence import Evidence
 from ..reasons.call_sites import new_occurrences
 from .check import NEW_OR_LOST, Check, count_growth
@@ -21,15 +21,18 @@ class CompileCheck(Check):
 
     def outdates(self, stored: Metrics, now: Metrics, speed_has_moved: bool) -> bool:
         """Code that was eager passes once it is compiled, and must be guarded from then on."""
-        return bool(
-            now.compile and now.compile.graphs and not (stored.compile and stored.compile.graphs)
-        )
+        old = stored.compile or CompileMetrics(graphs=0)
+        new = now.compile or old
+        return bool(new.graphs and not old.graphs) or old.triton != new.to_store().triton
 
     def judge(self, evidence: Evidence) -> Finding | None:
         compared = evidence.before_and_now(lambda each: each.compile)
         if not compared:
             return None
         before, [now, *_] = compared
+        needless = self._needless(before.triton, now.triton)
+        if needless:
+            return needless
         counts = {name: (getattr(before, name), getattr(now, name)) for name in _LABELS}
         if not any(map(any, counts.values())):
             return None
@@ -52,6 +55,25 @@ class CompileCheck(Check):
         better = [_change(name, old, new) for name, (old, new) in counts.items() if new < old]
         reason = f"compile: {', '.join(better) or 'no count has changed'}"
         return self.finding("improved" if better else "pass", reason, figures)
+
+    def _needless(
+        self, before: TritonCompiles | None, now: TritonCompiles | None
+    ) -> Finding | None:
+        """More launches may well need more of them."""
+        if not (before and now) or now.launches > before.launches:
+            return None
+        for name in ("variants", "tunings"):
+            old = getattr(before, name) + 1
+            new = getattr(now, name) + 1
+            if new > old:
+                reason = (
+                    f"compile: the same launches need {new} {name} of a Triton kernel, from {old}"
+                )
+                figures: dict[str, float] = {name: new, f"baseline_{name}": old}
+                return self.finding(
+                    "regressed", f"{reason}; it is {now.culprit}", figures, factor=new / old
+                )
+        return None
 
 
 def _change(name: str, old: int, new: int) -> str:

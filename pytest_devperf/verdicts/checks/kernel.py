@@ -1,4 +1,4 @@
-"""The `kernel` check: whether Triton's kernels compile and fit, and their machine code is as good.
+"""The `kernel` check: whether Triton's kernels can run, and their machine code is as good.
 
 Registers and occupancy are only shown. Both have been seen to improve in a change that was slower.
 """
@@ -6,6 +6,7 @@ Registers and occupancy are only shown. Both have been seen to improve in a chan
 import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...records import kernels
 from ...records.finding import Finding
@@ -17,6 +18,12 @@ from .check import NEW_OR_LOST, Check, size_growth
 
 _SIZES = "registers", "spill_bytes", "shared_bytes"
 _WIDTHS = 256, 128, 64, 32, 16, 8  # bits
+_NOTABLE_SHARE = 0.05  # of the case's time; no one would notice worse code in less
+
+
+class _Regression(NamedTuple):
+    text: str  # what happened, and then where
+    share: float  # of the case's time
 
 
 class KernelCheck(Check):
@@ -45,12 +52,15 @@ class KernelCheck(Check):
         if old and pooled(old).digest == _as_one(launched).digest:
             return self.finding("pass", "kernel: its machine code is identical", figures)
         pairs = _pairs(old, launched)
-        faults = [fault for code, own in pairs for fault in _regressions(code, own, target)]
+        found = [each for code, own in pairs for each in _regressions(code, own, target)]
+        faults = [text for text, share in found if share >= _NOTABLE_SHARE]
+        faults_shown = faults or [text for text, _ in found]
         sizes = ((_named(own), _sizes(code, own)) for code, own in pairs)
         shown = [f"{name}: {text}" for name, text in sizes if text]
-        told = "; ".join([*faults, *shown[:MOST_BLAMED]])
+        told = "; ".join([*faults_shown, *shown[:MOST_BLAMED]])
         reason = f"kernel: {told or 'its machine code has changed'}"
-        if not (faults and evidence.criteria.target):  # a timed run has the time to go by
+        # A timed run has the time to go by.
+        if not (faults and evidence.criteria.target) or _has_become_faster(evidence):
             return self.finding("pass", reason, figures, kind="news")
         spills = (size_growth(code.spill_bytes, _as_one(own).spill_bytes) for code, own in pairs)
         factor = max(NEW_OR_LOST, *spills)
@@ -80,27 +90,40 @@ def _pairs(
     return [(pooled(old), list(launched))] if old else []
 
 
-def _regressions(before: MachineCode, own: list[Kernel], target: str) -> Iterator[str]:
-    """Each is what happened, and then where."""
+def _has_become_faster(evidence: Evidence) -> bool:
+    compared = evidence.before_and_now(lambda each: each.work.predicted if each.work else None)
+    if not compared:
+        return False
+    before, [now, *_] = compared
+    allowed = 1 + evidence.criteria.tolerance_pct / 100
+    return now.model == before.model and now.time_us * allowed < before.time_us
+
+
+def _regressions(before: MachineCode, own: list[Kernel], target: str) -> Iterator[_Regression]:
     now = _as_one(own)
     for feature in kernels.GOOD:
         if before.count_of(feature) and not now.count_of(feature):
-            culprit = max(own, key=lambda kernel: len(kernel.marks_of(*kernels.BAD)))
+            culprit = max(own, key=lambda k: (len(k.marks_of(*kernels.BAD)), k.time_share))
             instead = kernels.SLOW_PRODUCTS if feature == kernels.TENSOR_CORES else "load"
-            yield f"{culprit.name} has lost its {feature} on {target}; {_lines(culprit, instead)}"
+            text = f"{culprit.name} has lost its {feature} on {target}; {_lines(culprit, instead)}"
+            yield _Regression(text, culprit.time_share)
     for feature in kernels.BAD:
         if now.count_of(feature) and not before.count_of(feature):
-            culprit = next(kernel for kernel in own if kernel.marks_of(feature))
-            yield f"{culprit.name} now has {feature} on {target}; {_lines(culprit, feature)}"
+            culprit = max((k for k in own if k.marks_of(feature)), key=lambda k: k.time_share)
+            text = f"{culprit.name} now has {feature} on {target}; {_lines(culprit, feature)}"
+            yield _Regression(text, culprit.time_share)
     for kind in kernels.ACCESSES:
         yield from _narrowed(kind, before, own, target)
     if now.spill_bytes > before.spill_bytes:
         culprit = max(own, key=lambda kernel: kernel.spill_bytes)
         spills = f"spills {culprit.spill_bytes} bytes a thread on {target}"
-        yield f"{culprit.name} {spills}, from {before.spill_bytes}; {_lines(culprit)}"
+        text = f"{culprit.name} {spills}, from {before.spill_bytes}; {_lines(culprit)}"
+        yield _Regression(text, culprit.time_share)
 
 
-def _narrowed(kind: str, before: MachineCode, own: list[Kernel], target: str) -> Iterator[str]:
+def _narrowed(
+    kind: str, before: MachineCode, own: list[Kernel], target: str
+) -> Iterator[_Regression]:
     """Both must hold: fewer accesses are so wide, and more are narrower."""
     now = _as_one(own)
     gains = {bits: now.count_of(kind, bits) - before.count_of(kind, bits) for bits in _WIDTHS}
@@ -110,10 +133,17 @@ def _narrowed(kind: str, before: MachineCode, own: list[Kernel], target: str) ->
         if has_fewer and sum(narrower.values()) > 0:
             bits = max(narrower, key=narrower.__getitem__)
             narrow = (replace(k, marks=tuple(m for m in k.marks if m.bits == bits)) for k in own)
-            culprit = max(narrow, key=lambda kernel: len(kernel.marks_of(kind)))
+            culprit = max(narrow, key=lambda kernel: _share_of(kind, kernel))
             change = f"a {kind} narrowed from {wide} to {bits} bits on {target}"
-            yield f"in {culprit.name}, {change}; {_lines(culprit, kind)}"
+            text = f"in {culprit.name}, {change}; {_lines(culprit, kind)}"
+            yield _Regression(text, _share_of(kind, culprit))
             return
+
+
+def _share_of(kind: str, kernel: Kernel) -> float:
+    """Of the case's time, as far as the bytes of those accesses tell."""
+    by_line = {mark.line: mark.share for mark in kernel.marks_of(kind)}
+    return kernel.time_share * sum(by_line.values())
 
 
 def _lines(kernel: Kernel, *features: str) -> str:

@@ -3,7 +3,7 @@
 import math
 
 from ...records.finding import Finding, Verdict
-from ...records.metrics import WorkMetrics
+from ...records.metrics import PredictedMetrics, WorkMetrics
 from ...stats import parameters as params
 from ...stats.estimate import rounded_change_pct
 from ...units import format_seconds, format_slowing, significant
@@ -14,6 +14,7 @@ from ..reasons.critical_path import growth_explained
 
 _CHECK = "work"
 _SLACK_US = 4.0  # less than a launch
+_HOST_SLACK_US = 20.0  # the host's prices are estimates, and hosts differ by more than this
 _SAME_COST = 0.005  # a release of ours may count a few bytes or Python calls in another way
 
 
@@ -31,6 +32,8 @@ def predicted_finding(
     tolerance = evidence.criteria.tolerance_pct
     error = math.hypot(before.predicted.error, now.predicted.error)
     margin = max(min(old, new) * tolerance / 100 + params.CLEAR_Z * error, _SLACK_US)
+    if abs(_off_the_host(now.predicted) - _off_the_host(before.predicted)) <= margin:
+        margin = max(margin, _HOST_SLACK_US)
     changes = count_changes.changes(before, now)
     if abs(new - old) <= margin:
         reason = f"work: {changes or 'no count has changed'}"
@@ -44,6 +47,10 @@ def predicted_finding(
         parts = [*growth_explained(effect, evidence, before, now), *parts]
     factor = significant(ratio) if verdict == "regressed" else None
     return Finding(_CHECK, verdict, "; ".join(filter(None, parts)), figures, True, factor, "news")
+
+
+def _off_the_host(predicted: PredictedMetrics) -> float:
+    return predicted.device_us + predicted.comm_us
 
 
 def _by_counts(evidence: Evidence, before: WorkMetrics, now: WorkMetrics) -> Finding:

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 import types
 from typing import Any
 from unittest import mock
@@ -10,13 +11,13 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from ..compat.triton_internals import configuration_text
-from ..compat.triton_launches import TritonLaunch, tensors_passed
-from ..records.files.folders import cache_folder
-from . import values
+from ...compat.triton_internals import configuration_text
+from ...records.files.folders import cache_folder
+from ..imports import when_imported
+from ..listening import as_a_replay
+from .autotuning import fastest, winner_first
 from .compiling import Compilation
-from .imports import when_imported
-from .listening import as_a_replay, report_launch
+from .launches import KernelLaunch
 
 _CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
@@ -65,24 +66,31 @@ def _adapt_kernels(heuristics: Any) -> None:
 
 
 def _run(tuner: Any, *args: Any, **kwargs: Any) -> None:
-    # Nothing is compiled before a check needs it. Autotuning only asks whether it spills.
+    # Its benchmarks of fusions ask this whether a kernel spills.
     tuner.launchers = [types.SimpleNamespace(config=tuner.configs[0], n_regs=0, n_spills=0)]
-    updated = []
-    for name, argument in zip(tuner.fn.arg_names, args, strict=False):
-        if isinstance(argument, Tensor) and not name.startswith("in_ptr"):
-            values.mark_unknown(argument)
-        if name.startswith("in_out_ptr"):
-            updated.append(argument)
-    report_launch(
-        TritonLaunch(tuner.fn.__name__, tensors_passed(args), _builds(tuner), tuple(updated))
-    )
+    since = time.perf_counter()
+    offers = {}
+    for config in tuner.configs:
+        compilation = _build(tuner, config)
+        given, grid = tuner._interpret_args_grid(args, config)
+        named = _named(compilation.source, config, given)
+        offers[configuration_text(config)] = KernelLaunch(compilation, grid, named)
+    winners = vars(tuner).setdefault("devperf_winners", {})
+    key = next(iter(offers.values())).identity
+    if key not in winners:
+        winners[key] = fastest(offers)
+    offers[winners[key]].run(winner_first(offers, winners[key]), None, since)
+
+
+def _named(source: Any, config: Any, args: Any) -> dict[str, Any]:
+    """Inductor passes either all the constants that it doesn't tune, or none."""
+    names = [name for name in source.fn.arg_names if name not in config.kwargs]
+    if len(names) != len(args):
+        names = [name for name, kind in source.signature.items() if kind != "constexpr"]
+    return dict(zip(names, args, strict=False))
 
 
 @functools.cache
-def _builds(tuner: Any) -> dict[str, Compilation]:
-    return {configuration_text(config): _build(tuner, config) for config in tuner.configs}
-
-
 def _build(tuner: Any, config: Any) -> Compilation:
     triton: Any = sys.modules["triton"]
     compile_later = triton.compile

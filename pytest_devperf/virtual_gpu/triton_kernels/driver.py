@@ -1,24 +1,26 @@
-"""Triton on the virtual GPU: a launch compiles its kernel for the target, and runs nothing."""
+"""Taking over the launches of Triton's kernels, and what Triton asks of a driver."""
 
 import functools
-import math
+import importlib
 import sys
+import time
 import types
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 
-from ..compat.triton_internals import configuration_text
-from ..compat.triton_launches import TritonLaunch, tensors_passed
-from ..records.kernels import Kernel, blame
-from . import values
+from ...compat.triton_internals import configuration_text
+from ...compat.triton_launches import tensors_passed
+from ..listening import unheard
+from ..model import target
+from .autotuning import fastest, winner_first
 from .compiling import Compilation
-from .listening import report_launch
-from .model import target
+from .launches import KernelLaunch
 
-_LARGEST_GRID = (2**31 - 1, 65535, 65535)  # on NVIDIA's GPUs
+_MOST_REMEMBERED = 1000  # of each autotuner's winners
+
+_rehearsals: list[list[KernelLaunch]] = []  # inside one, a launch is only noted
 
 
 def adapt_triton(triton: Any) -> None:
@@ -32,6 +34,8 @@ def adapt_triton(triton: Any) -> None:
     triton.compile = compile_later
     triton.compiler.compile = compile_later
     sys.modules["triton.runtime.autotuner"].Autotuner.run = _run_autotuned
+    triton.testing.do_bench = _do_bench
+    triton.testing.do_bench_cudagraph = _do_bench
 
 
 class Unloaded:
@@ -42,14 +46,13 @@ class Unloaded:
 
     def __init__(self, compilation: Compilation) -> None:
         self.compilation = compilation
-        self.builds = {"": compilation}
 
     def launch_metadata(self, *args: Any) -> None:
         """Nothing profiles it."""
 
     def _init_handles(self) -> None:
         if self.compilation.kernel.fault:
-            raise _error_of(self.compilation)
+            raise self.compilation.error()
 
     @property
     def n_regs(self) -> int:
@@ -67,25 +70,21 @@ class Unloaded:
         return lambda *arguments, stream=None: self._launch(grid, arguments)
 
     def _launch(self, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
-        self._init_handles()
-        kernel = self.compilation.kernel
-        is_too_large = any(size > most for size, most in zip(grid, _LARGEST_GRID, strict=False))
-        if is_too_large and not target().amd_architecture:
-            fault = f"doesn't fit: its grid is {grid}, and the largest is {_LARGEST_GRID}"
-            raise blame(RuntimeError(f"{kernel.name} {fault}"), replace(kernel, fault=fault))
-        tensors = tensors_passed(arguments)
-        if any(tensor.is_cpu and tensor.numel() and not tensor.is_pinned() for tensor in tensors):
-            raise ValueError("Pointer argument cannot be accessed from Triton (cpu tensor?)")
-        if math.prod(grid):
-            for tensor in tensors:
-                values.mark_unknown(tensor)
-            report_launch(TritonLaunch(kernel.name, tensors, self.builds))
+        since = time.perf_counter()
+        source = self.compilation.source
+        is_whole = len(arguments) == len(source.fn.arg_names)  # or else it has no constants
+        names = source.fn.arg_names if is_whole else source.signature
+        launch = KernelLaunch(self.compilation, grid, dict(zip(names, arguments, strict=False)))
+        if _rehearsals:
+            _rehearsals[-1].append(launch)
+        else:
+            launch.run({"": self.compilation}, None, since)
 
     @functools.cached_property
     def _compiled(self) -> Any:
         """For code that looks into it. By now it is known not to crash the compiler."""
         if self.compilation.kernel.fault and not self.compilation.excess:
-            raise _error_of(self.compilation)
+            raise self.compilation.error()
         return self.compilation.compile()
 
     def __getattr__(self, name: str) -> Any:
@@ -94,49 +93,74 @@ class Unloaded:
         return getattr(self._compiled, name)
 
 
-def _error_of(compilation: Compilation, kernel: Kernel | None = None) -> Exception:
-    triton = sys.modules["triton"]
-    kernel = kernel or compilation.kernel
-    if compilation.excess:
-        return blame(triton.OutOfResources(*compilation.excess), kernel)
-    return blame(triton.CompilationError(None, None, f"{kernel.name} {kernel.fault}"), kernel)
-
-
 def _run_autotuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    """Nothing can be timed, so all are compiled, and the first that fits is launched."""
+    """The winner is chosen anew for other arguments, so that no earlier test has a say in it."""
+    since = time.perf_counter()
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    named = tuner.nargs | kwargs
 
-    def run(config: Any, warmup: bool) -> Any:
-        given = kwargs | config.all_kwargs() | {"warmup": warmup}
+    def rehearsed(config: Any) -> tuple[Any, list[KernelLaunch]]:
+        given = kwargs | config.all_kwargs()
         if config.pre_hook:
             config.pre_hook(tuner.nargs | given)
-        return tuner.fn.run(*args, **given)
+        _rehearsals.append([])
+        try:
+            return tuner.fn.run(*args, **given), _rehearsals[-1]
+        finally:
+            _rehearsals.pop()
 
-    offered = [(config, run(config, warmup=True)) for config in configs]
-    builds = {configuration_text(config): each.compilation for config, each in offered}
-    for build in builds.values():
-        build.start()
-    _require_one_that_fits(builds)
-    tuner.best_config, chosen = next(
-        pair for pair in offered if not pair[1].compilation.kernel.fault
-    )
-    chosen.builds = builds
     try:
-        return run(tuner.best_config, kwargs.get("warmup", False))
+        winners = vars(tuner).setdefault("devperf_winners", {})
+        key = tuple(map(_summary, named.values()))
+        if key not in winners:
+            if len(winners) >= _MOST_REMEMBERED:
+                winners.clear()
+            with unheard():
+                winners[key] = _tuned(tuner, kwargs, rehearsed)
+        tuner.best_config, builds = winners[key]
+        kernel, launches = rehearsed(tuner.best_config)
     finally:
         tuner.nargs = None
+    for launch in launches:
+        launch.run(builds, _tuning_of(tuner, named), since)
+    return kernel
 
 
-def _require_one_that_fits(builds: Mapping[str, Compilation]) -> None:
-    faulty = [build for build in builds.values() if build.kernel.fault]
-    crashed = [build for build in faulty if build.has_crashed]
-    if crashed:
-        raise _error_of(crashed[0])
-    if len(faulty) == len(builds):
-        nearest = min(faulty, key=lambda build: build.excess[0] if build.excess else math.inf)
-        among = f", and none of its {len(builds)} configurations does" if len(builds) > 1 else ""
-        raise _error_of(nearest, replace(nearest.kernel, fault=nearest.kernel.fault + among))
+def _tuned(tuner: Any, kwargs: Any, rehearsed: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """The winning configuration, and the builds of all."""
+    pruned = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+    configs = {configuration_text(config): config for config in pruned}
+    offers = {name: each for name, config in configs.items() for each in rehearsed(config)[1]}
+    if not offers:  # it only warms up
+        return pruned[0], {}
+    winner = fastest(offers)
+    return configs[winner], winner_first(offers, winner)
+
+
+def _summary(argument: Any) -> Hashable:
+    tensors = tensors_passed([argument])
+    if tensors:
+        return tuple((each.shape, each.stride(), each.dtype) for each in tensors)
+    return None if isinstance(argument, float) or callable(argument) else repr(argument)
+
+
+def _tuning_of(tuner: Any, named: dict[str, Any]) -> Hashable:
+    """The key for which a GPU would tune once."""
+    if len(tuner.configs) == 1:
+        return None
+    dtypes = (str(each.dtype) for each in named.values() if hasattr(each, "dtype"))
+    return *(_summary(named[name]) for name in tuner.keys if name in named), *dtypes
+
+
+def _do_bench(
+    fn: Callable[[], object], *args: Any, quantiles: Any = None, return_mode: str = "", **more: Any
+) -> Any:
+    # The counting engine stands on this package, and so can't be imported with it.
+    stopwatch = importlib.import_module("....counting.stopwatch", __name__)
+    predicted = stopwatch.predicted_ms(fn)
+    if quantiles and len(quantiles) > 1:
+        return [predicted] * len(quantiles)
+    return [predicted] if return_mode == "all" else predicted
 
 
 class _Driver:
@@ -189,9 +213,4 @@ class _Driver:
         """There is none."""
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        return self._benchmark
-
-    def _benchmark(self, call: Callable[[], object], quantiles: Any = None, **more: Any) -> Any:
-        """For a library's own autotuner. All that fit tie."""
-        call()
-        return [1.0] * len(quantiles) if quantiles else 1.0
+        return _do_bench

@@ -18,18 +18,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..compat import machine_code
-from ..errors import first_line
-from ..records.codec import decode, encode
-from ..records.files.folders import cache_folder, throwaway
-from ..records.kernels import Kernel
-from .model import target
+from ...compat import machine_code
+from ...errors import first_line
+from ...records.codec import decode, encode
+from ...records.files.folders import cache_folder, throwaway
+from ...records.kernels import Kernel, blame
+from ..model import target
 
 _MOST_THREADS = 1024  # in one block
 _TENSOR_MEMORY_COLUMNS = 512
 _COPY_OF = "<a copy of>"
 _LEAST_STARTED = 2  # a compiler waits for its assembler
+_FORGIVEN = "CompileTimeAssertionFailure", "PTXASError"
+_ONLY_FOR_THE_BACK_END = "num_warps", "num_stages", "maxnreg"
 
+_front_ends: dict[Path, "Compilation"] = {}
 _running: list["Compilation"] = []
 time_limit = 120.0  # seconds
 
@@ -39,7 +42,14 @@ class _Compiled:
     """What the cache keeps of a compiled kernel."""
 
     kernel: Kernel
-    columns: int  # of tensor memory
+    columns: int = 0  # of tensor memory
+    ir: str = ""
+    scratch_bytes: int = 0  # for each program
+    is_forgivable: bool = False  # an autotuner would pass over its fault
+
+
+class _FrontEndDone(BaseException):
+    """Leaves the compiler, with the kernel's IR."""
 
 
 class Compilation:
@@ -48,11 +58,29 @@ class Compilation:
     def __init__(self, compile: Callable[..., Any], source: Any, gpu: Any, options: Any) -> None:
         self.compile = functools.partial(compile, source, target=gpu, options=options)
         self.source = source
-        self.has_crashed = False
+        self.options = options or {}
+        self.ir = ""
+        self.scratch_bytes = 0
+        self.is_forgivable = False
+        self._recipe = compile, source, gpu, options
         self.excess: tuple[int, int, str] | None = None  # what it needs, the limit, and of what
-        self._identity = gpu, sorted((options or {}).items())
+        self._identity: tuple[Any, ...] = gpu, sorted(self.options.items())
         self._pid = 0
         self._ending = ""
+
+    @functools.cached_property
+    def front_end(self) -> "Compilation":
+        """It gives the IR far sooner, and serves all that differ only in warps and stages."""
+        own = _FrontEnd(*self._recipe)
+        return _front_ends.setdefault(own._path, own)
+
+    def error(self, kernel: Kernel | None = None) -> Exception:
+        """Triton's own, for its fault."""
+        triton = sys.modules["triton"]
+        kernel = kernel or self.kernel
+        if self.excess:
+            return blame(triton.OutOfResources(*self.excess), kernel)
+        return blame(triton.CompilationError(None, None, f"{kernel.name} {kernel.fault}"), kernel)
 
     @functools.cached_property
     def _path(self) -> Path:
@@ -74,7 +102,7 @@ class Compilation:
             return None
 
     def start(self) -> None:
-        if self._pid or self._stored():
+        if self._pid or "kernel" in vars(self) or self._stored():
             return
         while len(_running) >= max(len(os.sched_getaffinity(0)), _LEAST_STARTED):
             _running[0]._wait()
@@ -94,8 +122,10 @@ class Compilation:
             self._wait()
         stored = self._stored()
         if not stored:
-            self.has_crashed = True
             return self._failed(self._ending)
+        self.ir = stored.ir
+        self.scratch_bytes = stored.scratch_bytes
+        self.is_forgivable = stored.is_forgivable
         kernel = stored.kernel
         if kernel.fault:
             self._path.unlink(missing_ok=True)  # its cause may be in the environment, and pass
@@ -158,9 +188,12 @@ class Compilation:
         try:
             compiled = self.compile()
         except Exception as error:
-            return _Compiled(self._refused(error), columns=0)
+            return _Compiled(self._refused(error), is_forgivable=type(error).__name__ in _FORGIVEN)
         columns = getattr(compiled.metadata, "tmem_size", None) or 0
-        return _Compiled(machine_code.describe(compiled), columns)
+        scratch = getattr(compiled.metadata, "global_scratch_size", None) or 0
+        return _Compiled(
+            machine_code.describe(compiled), columns, machine_code.ir_of(compiled), scratch
+        )
 
     def _failed(self, cause: str) -> Kernel:
         line = machine_code.definition_of(self.source.fn)
@@ -180,6 +213,26 @@ class Compilation:
         return replace(kernel, line=f"{file}:{int(start) + number - 1}")
 
 
+class _FrontEnd(Compilation):
+    def __init__(self, compile: Callable[..., Any], source: Any, gpu: Any, options: Any) -> None:
+        super().__init__(compile, source, gpu, options)
+        own = (item for item in self.options.items() if item[0] not in _ONLY_FOR_THE_BACK_END)
+        self._identity = gpu, sorted(own), "front end"
+
+    def _figures(self) -> _Compiled:
+        def stop(module: Any, *rest: Any) -> NoReturn:
+            raise _FrontEndDone(str(module))
+
+        backend = sys.modules["triton.compiler.compiler"].make_backend(self._identity[0])
+        type(backend).make_ttgir = staticmethod(stop)  # this is the compiler's own process
+        try:
+            whole = super()._figures()
+        except _FrontEndDone as done:
+            kernel = Kernel(self.source.name, machine_code.definition_of(self.source.fn))
+            return _Compiled(kernel, ir=done.args[0])
+        return whole
+
+
 def _lasting(text: str) -> str:
     """With the paths that the user's files have, since each run has them in another copy."""
     tree = throwaway()
@@ -197,7 +250,8 @@ def _tools() -> tuple[Any, ...]:
     triton = sys.modules["triton"]
     installed = Path(str(triton.__file__)).stat().st_mtime_ns
     assemblers = sorted(item for item in os.environ.items() if item[0].startswith("TRITON_PTXAS"))
-    return triton.__version__, installed, assemblers, Path(machine_code.__file__).read_bytes()
+    readers = [Path(file).read_bytes() for file in (__file__, machine_code.__file__)]
+    return triton.__version__, installed, assemblers, readers
 
 
 @functools.cache

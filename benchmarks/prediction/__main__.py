@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 from pytest_devperf import TARGETS
-from pytest_devperf.prediction.constants import FITTED, Constants, Model, known_of
+from pytest_devperf.prediction.constants import ALL, FITTED, Constants, Model, known_of
 
 from . import tables
 from .fitting import fitted, score
@@ -28,10 +28,10 @@ SOURCES = {
     "timm": "github.com/huggingface/pytorch-image-models at aa4b585 (Apache-2.0)",
 }
 PRODUCTS = "product_us product_memory product_half small_tile prologue last_wave"
-STREAMS = "dense strided transposed normalization softmax"
+FAMILIES = "strided transposed reduction normalization softmax gather"
 VISION = (
-    f"{STREAMS} reduction batch_norm batch_norm_channels_last pooling gather cache_gain "
-    "product_half product_memory unaligned convolution convolution_memory transposes "
+    "dense clock batch_norm_per_ns batch_norm_channels_last_per_ns pooling_per_ns cache_gain "
+    "product_half product_memory small_tile prologue convolution convolution_memory transposes "
     "pointwise_transposes depthwise depthwise_memory depthwise_channels_last "
     "depthwise_channels_last_memory flash_attention efficient_attention"
 )
@@ -49,16 +49,26 @@ def plan(data):
 
     A target comes after the one that it takes its other constants from.
     """
+    operators = {"TraceLens": [each for each in traced(data, "tracelens").values() if each.events]}
+    yield (
+        ALL,
+        "operators of models",
+        " ".join(f"{each}_per_ns" for each in FAMILIES.split()),
+        operators,
+    )
     yield "rtx4090", "models", VISION, {"timm": traced(data, "timm-4090").values()}
-    names = "dense strided batch_norm product_half convolution transposes depthwise"
+    names = "dense clock product_half convolution transposes depthwise"
     yield "rtx5090", "models", names, {"timm": traced(data, "timm-5090").values()}
     for target in tables.SYSTEMS:
         yield from data_center_plan(data, target)
+        if target == "h100":
+            names = "kernel_us dense cache_gain flash_attention"
+            yield target, "operators of models", names, operators
     for target in ("t4", "l4"):
         samples = {"NeuSight": tables.float32_products(data, target)}
         yield target, "float32 products", "product_float32 product_memory", samples
         samples = {"NeuSight": tables.float32_streams(data, target)}
-        yield target, "elementwise and norms", "dense normalization softmax", samples
+        yield target, "elementwise and norms", "dense clock", samples
 
 
 def data_center_plan(data, target):
@@ -71,24 +81,26 @@ def data_center_plan(data, target):
         yield target, "float8 products", "product_byte", samples
     kernel = "flash" if target in ("a100", "l40s") else "cudnn"
     names = f"attention_us attention_ramp {kernel}_attention"
-    yield target, "attention", names, {"aiconfigurator": tables.attention(data, target)}
+    if target != "b200":  # its table has times that the hardware's peak rules out
+        yield target, "attention", names, {"aiconfigurator": tables.attention(data, target)}
     samples = {"aiconfigurator": tables.collectives(data, target)}
-    yield target, "collectives", "collective_us link_step_us link", samples
+    yield (
+        target,
+        "collectives",
+        "collective_us link_step_us link link_allreduce link_ramp_us",
+        samples,
+    )
     if target == "h100":
         samples = {"vidur": tables.sends_between_nodes(data, target)}
-        yield target, "sends between nodes", "network network_step_us", samples
+        yield target, "sends between nodes", "network", samples
         samples = {"NeuSight": tables.float32_products(data, target)}
         yield target, "float32 products", "product_float32", samples
-        names = f"kernel_us {STREAMS} reduction gather cache_gain flash_attention"
-        operators = [each for each in traced(data, "tracelens").values() if each.events]
-        yield target, "operators of models", names, {"TraceLens": operators}
 
 
 def layout_verdicts(data, model):
     """Each model that was kept out changes its layout, in both directions."""
     sides = collections.defaultdict(list)
-    for (name, size, _), sample in traced(data, "timm-4090").items():
-        images = max(launch.shape[0] for launch, _ in sample.events[:3] if len(launch.shape) == 4)
+    for (name, size, _, images), sample in traced(data, "timm-4090").items():
         if sample.is_kept_out:
             sides[name, size].append((sample.real_us / images, sample.predicted_us(model) / images))
     pairs = [own for own in sides.values() if len(own) == 2]
@@ -118,7 +130,8 @@ def main():
     fits = []
 
     def model_of(target):
-        return Model(TARGETS[target], Constants(**known_of(target, known)))
+        name = "h100" if target == ALL else target  # on which those for all are measured
+        return Model(TARGETS[name], Constants(**known_of(name, known)))
 
     for target, work, names, by_source in plan(options.data):
         by_source = {source: list(own) for source, own in by_source.items()}

@@ -10,7 +10,9 @@ PULL = 0.15  # towards the starting values, so that a constant which the data do
 ROUNDS = 12
 STEP = 0.01
 USUAL_ERROR = 0.1  # beyond it, a sample's weight falls
-MOST = {"cache_gain": 0.8, "last_wave": 1.0, "pointwise_transposes": 1.0}
+NO_SHARES = "_us", "_per_ns", "_gbps", "small_tile", "prologue", "ramp", "clock"
+# A consumer's card runs above its data sheet's clock, and cuDNN has quicker ways than a product.
+MOST = {"cache_gain": 0.8, "product_half": 1.1, "convolution": 1.3}
 
 
 def log_errors(samples, model):
@@ -20,7 +22,7 @@ def log_errors(samples, model):
 def fitted(model, names, samples):
     """By reweighted Gauss-Newton steps on the logarithms."""
     start = np.log([getattr(model.constants, name) for name in names])
-    most = np.log([MOST.get(name, np.inf) for name in names])
+    most = np.log([np.inf if name.endswith(NO_SHARES) else MOST.get(name, 1) for name in names])
 
     def errors_at(point):
         values = dict(zip(names, np.exp(point).tolist(), strict=True))

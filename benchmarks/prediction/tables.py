@@ -83,15 +83,14 @@ def _neusight(data, name, target):
 
 def attention(data, target):
     """On Hopper and later, the servers' kernels stand for cuDNN's, which use the same cores."""
-    server = "sglang/0.5.10" if target == "b200" else "vllm/0.14.0"
     path = (
         data
         / AICONFIGURATOR
         / SYSTEMS[target]
-        / f"attention/{server}/context_attention_perf.parquet"
+        / "attention/vllm/0.14.0/context_attention_perf.parquet"
     )
     table = pd.read_parquet(path)
-    is_plain = (table.kv_cache_dtype == "bfloat16") & (table.get("window_size", 0) == 0)
+    is_plain = table.kv_cache_dtype == "bfloat16"
     kernel = "flash" if target in ("a100", "l40s") else "cudnn"
     for row in rows_of(table[is_plain & (table.head_dim == 128) & (table.isl >= 128)]):
         form = Attention(kernel, row.batch_size * row.num_heads, row.isl, row.isl)

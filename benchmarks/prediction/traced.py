@@ -40,9 +40,11 @@ def sample_of(name, real_us, work):
 
 
 def timm_samples(data, files, every):
-    """By model and file. A family of models is kept out as a whole."""
+    """By model, image size, file and batch size. A family of models is kept out as a whole."""
     import timm
 
+    # The tables don't name this option, but without it group norms would take twice their time.
+    timm.layers.set_fast_norm()
     tables = {}
     for file in files:
         rows = csv.DictReader((data / TIMM.format(file)).read_text().splitlines())
@@ -57,7 +59,9 @@ def timm_samples(data, files, every):
                 model = timm.create_model(name).eval()
             model.to_empty(device="cuda")
             for file, table in tables.items():
-                samples[name, size, file] = _inference(model, table[name, size], "nhwc" in file)
+                row = table[name, size]
+                key = name, size, file, int(row["infer_batch_size"])
+                samples[key] = _inference(model, row, "nhwc" in file)
         except Exception as error:
             print(f"left out {name}: {error!s:.100}", file=sys.stderr)
     return samples

@@ -26,6 +26,7 @@ class Conditions:
     comm: Comm | None = None  # on ranks, where the device is the whole group
     own_threads: bool = False  # the test has set `threads` itself
     max_time: float = 10.0
+    timeout: float = 120.0  # for the next step of a loop
     target: str | None = None  # on one, calls are counted and nothing is timed
     # The lines at which the test has made a tensor whose size rests on guessed values.
     guessed_sizes: Callable[[], list[str]] = list

@@ -60,6 +60,8 @@ class CaseOptions:
     atol: dict[str, float] | None = None
     tokens: int | None = None
     samples: int | None = None
+    step: int | None = None
+    ranks: tuple[int, ...] = ()
     timed: Mode = "forward"  # no keyword: the one of the modes that this case measures
     is_pipeline: bool = False  # no keyword
     code: str = ""  # no keyword: it identifies the callable and the test's parameters
@@ -131,6 +133,13 @@ def _name(value: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in value)
 
 
+def _ranks(value: object) -> tuple[int, ...]:
+    items: Any = value if isinstance(value, list | tuple | range | set) else [value]
+    if not items or not all(type(item) is int for item in items):
+        raise InputError(f"expected numbers of ranks, such as [0, 7] or [0, -1], got {value!r}")
+    return tuple(items)
+
+
 def _collective(value: object) -> str:
     kind = str(value).lower().replace("_", "")
     if kind not in BUS_FACTORS:
@@ -153,5 +162,6 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "reference": _reference,
     "min_speedup": units.parse_factor,
     **dict.fromkeys(["rtol", "atol"], _by_dtype),
-    **dict.fromkeys(["tokens", "samples"], units.parse_count),
+    **dict.fromkeys(["tokens", "samples", "step"], units.parse_count),
+    "ranks": _ranks,
 }

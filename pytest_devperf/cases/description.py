@@ -44,7 +44,7 @@ def completed(info: CaseInfo, first: FirstCall, request: Request, kind: Kind) ->
         dtype = max(by_dtype, key=by_dtype.__getitem__, default=dtype)
     return replace(
         info,
-        notes=tuple(_notes(first, info, request.timed)),
+        notes=(*info.notes, *_notes(first, info, request.timed)),
         held_bytes=count_bytes(first.reach.tensors),
         compute_dtype=_with_precision(dtype, first.conditions.device) if info.work.flops else "",
         whole_step=kind == "callable" and _is_whole_step(first, info.trace, info.work),

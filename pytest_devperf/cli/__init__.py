@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from ..errors import InputError
 from ..signals import termination_as_interrupt
-from . import accept, bisect, compare, devices, doctor, export, history, merge, report
+from . import accept, bisect, compare, devices, doctor, export, history, merge, predict, report
 
-_MODULES = doctor, devices, compare, report, export, merge, accept, bisect, history
+_MODULES = predict, doctor, devices, compare, report, export, merge, accept, bisect, history
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _MODULES}
 
 

@@ -47,6 +47,16 @@ def tear_down_fixtures(session: pytest.Session) -> None:
     session._setupstate.teardown_exact(None)
 
 
+def forget_fixtures(item: pytest.Item) -> None:
+    """Drop the values of those that have been torn down."""
+    if isinstance(item, pytest.Function):
+        item._initrequest()
+
+
+def set_up_fixtures(item: pytest.Item) -> None:
+    item.session._setupstate.setup(item)
+
+
 def is_tearing_down(frame: FrameType | None) -> bool:
     """Whether this frame runs as a part of some fixture's teardown."""
     while frame and frame.f_code is not SetupState.teardown_exact.__code__:

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
@@ -235,6 +235,13 @@ def never_compile(fn: F) -> F:
     if frames:
         frames.skip_code(fn.__code__)  # type: ignore[attr-defined]
     return fn
+
+
+def join_fake_group(initialize: Callable[..., None], size: int) -> None:
+    """As its rank 0, by `init_process_group`. Its collectives move nothing."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    initialize("fake", store=FakeStore(), rank=0, world_size=size)
 
 
 def pending_collectives() -> int:

@@ -81,17 +81,18 @@ class VirtualAllocations(ResultAllocations):
     It holds no tensor but the parameters, so that all else is freed when it would be.
     """
 
-    def __init__(self, reach: Reach, unreached_bytes: int) -> None:
-        """`reach` is the call's, as it begins."""
+    def __init__(self, reach: Reach, unreached_bytes: int, other_bytes: int = 0) -> None:
+        """`reach` is the call's, as it begins. `other_bytes` are its own too, but not in that."""
         super().__init__()
         self._optimizers = reach.optimizers
         self._parameters = [each for each in reach.tensors if isinstance(each, nn.Parameter)]
         blocks = blocks_behind(reach.tensors)
         self._live = {address: self._resident(*block) for address, block in blocks.items()}
         self._unreached = self._resident(unreached_bytes)
+        self._other = self._resident(other_bytes)
         self._pools: set[int] = set()
         self.unreached_bytes = unreached_bytes
-        self.residents = [*self._live.values(), self._unreached]
+        self.residents = [*self._live.values(), self._unreached, self._other]
         self._label_owned()
 
     def _resident(self, size: int, device: int = 0) -> Allocation:
@@ -102,11 +103,12 @@ class VirtualAllocations(ResultAllocations):
         if pool in self._pools:
             return
         self._pools.add(pool)
-        resident = self._resident(min(virtual_gpu.idle_in_graphs(pool), self.unreached_bytes))
+        holder = self._other if self._other.bytes else self._unreached
+        resident = self._resident(min(virtual_gpu.idle_in_graphs(pool), holder.bytes))
         resident.kind = memory.GRAPH_POOLS
         self.residents.append(resident)
-        self.unreached_bytes -= resident.bytes
-        self._unreached.bytes = self.unreached_bytes
+        holder.bytes -= resident.bytes
+        self.unreached_bytes = self._unreached.bytes
 
     def start(self, events: list[TraceEvent]) -> None:
         super().start(events)
@@ -133,7 +135,8 @@ class VirtualAllocations(ResultAllocations):
     def _read_log(self, site: CallSite | None, operator: str, results: list[Tensor]) -> None:
         for address, size, stream, device in virtual_gpu.logged():
             if size < 0:
-                self._events.append(Free(self._live.pop(address, self._unreached).block, -size))
+                unknown = self._other if self._other.bytes else self._unreached
+                self._events.append(Free(self._live.pop(address, unknown).block, -size))
                 continue
             is_activation = site and site.module and not in_backward_pass()
             kind = memory.ACTIVATIONS if is_activation else memory.TEMPORARIES

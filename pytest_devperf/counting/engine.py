@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -33,22 +32,14 @@ from ..records.measurement import CaseInfo
 from ..records.metrics import (
     CompileMetrics,
     LeakMetrics,
-    MemoryMetrics,
-    Metrics,
-    Observations,
-    WorkMetrics,
 )
 from ..records.readings import Block
-from ..records.trace import Collective, Trace
-from . import metrics
-from .description import with_counts, with_kernels
-from .kernels import kernel_metrics, kernels_of, triton_compiles
+from .description import with_counts
 from .leaks import leak_metrics
 from .memory import MemoryReading
+from .reading import CaseReader
 from .repeats import CountedCall, CountedRepeats
 from .unseen_work import unseen_work
-
-_ALIKE = 0.02  # a next call whose cost is so close to the first's needs no metrics of its own
 
 
 @dataclass
@@ -56,10 +47,10 @@ class CountedCase:
     """A prepared case that has been counted, and has no samples."""
 
     description: CaseInfo
-    one_call: Repeater
-    _drift: DriftCheck | None
-    _profile: Callable[[Repeater, str], None]
     _forecast: Forecast | None
+    one_call: Repeater | None = None  # a step of a loop can't be repeated
+    _drift: DriftCheck | None = None
+    _profile: Callable[[Repeater, str], None] | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # for `details`
 
     def block(self) -> Block:
@@ -78,8 +69,10 @@ class CountedCase:
     def save_profile(self, path: str) -> None:
         if self._forecast:
             Path(path).write_text(json.dumps(self._forecast.chrome_trace()), encoding="utf-8")
-        else:
+        elif self._profile and self.one_call:
             self._profile(self.one_call, path)
+        else:
+            raise CaseError("a step can't be repeated under the profiler")
 
 
 def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Counts:
@@ -116,7 +109,7 @@ def counted_case(
         known = replace(known, signature=replace(known.signature, cache=cache))
         with as_repeat():
             description = counter.described(replace(known, software=target_software()))
-        yield CountedCase(description, first.one_call, counter.drift, profile, counter.forecast)
+        yield CountedCase(description, counter.forecast, first.one_call, counter.drift, profile)
 
 
 class _CaseCounter:
@@ -171,77 +164,23 @@ class _CaseCounter:
         self._call_on()
 
     def described(self, known: CaseInfo) -> CaseInfo:
-        self._require_capturable()
-        memory = self._highest_memory()
-        summary = replace(
-            self._counted.summary, peak_bytes=memory.peak_bytes, timeline_mib=memory.timeline_mib
+        checks = self._request.checks
+        reader = CaseReader(
+            self._conditions,
+            self._request,
+            self._counted,
+            self._highest_memory(),
+            self._next,
+            self._repeats.draws if {"work", "memory"}.intersection(checks) else (),
+            self._leak if self._conditions.device.is_virtual else None,
+            self._compile_metrics() if "compile" in checks else None,
         )
-        case = replace(known, trace=summary, memory=memory.use)
-        forecast = self.forecast
-        if forecast:
-            predicted = forecast.prediction(memory.use.reserved_bytes or 0)
-            gpu = virtual_gpu.target()
-            peak = gpu.link_gbps if self._conditions.options.group > 1 else gpu.bandwidth_gbps
-            case = replace(case, peak_gbps=peak)
-            case = replace(
-                case, predicted=predicted, trace=replace(summary, lanes=forecast.lanes())
-            )
-        case = with_counts(case, self._first, self._counted, self._kind)
-        if "kernel" in self._request.checks:
-            shares = forecast.kernel_shares() if forecast else None
-            case = with_kernels(case, kernels_of(self._traces, self._request.winners, shares))
-        case = replace(case, observations=Observations(self._metrics(case, memory)))
+        case = with_counts(reader.described(known), self._first, self._counted, self._kind)
         if self._kind == "torch":
             return case
-        doubt = remembered_result(self._first, self._first.one_call, summary)
+        assert case.trace
+        doubt = remembered_result(self._first, self._first.one_call, case.trace)
         return replace(case, doubt=doubt or unseen_work(self._first, self._counted))
-
-    @property
-    def _traces(self) -> list[Trace]:
-        return [call.trace for call in (self._counted, self._next) if call]
-
-    def _require_capturable(self) -> None:
-        waits = metrics.waits_in(self._counted.trace)
-        if waits and self._conditions.options.graph and self._conditions.device.is_virtual:
-            operator, line = waits[0]
-            raise CaseError(
-                f"a graph can't capture it, since {operator} at {line} waits for the device. "
-                "Take that out of the call, or leave graph=True out"
-            )
-
-    def _metrics(self, case: CaseInfo, memory: MemoryReading) -> Metrics:
-        checks = self._request.checks
-        trace = self._counted.trace
-        expected = self._request.expected
-        communicates = any(trace.of_kind(Collective)) or self._conditions.comm or expected.comm
-        is_virtual = self._conditions.device.is_virtual
-        return Metrics(
-            leak=self._leak if "leak" in checks and is_virtual else None,
-            compile=self._compile_metrics() if "compile" in checks else None,
-            work=self._work_metrics() if "work" in checks else None,
-            comm=metrics.comm_metrics(trace) if "comm" in checks and communicates else None,
-            kernel=kernel_metrics(case.kernels, expected) if "kernel" in checks else None,
-            memory=self._memory_metrics(memory) if "memory" in checks else None,
-            syncs=metrics.sync_metrics(metrics.waits_in(trace)) if "syncs" in checks else None,
-        )
-
-    def _work_metrics(self) -> WorkMetrics:
-        draws = self._repeats.draws
-        work = metrics.judged_work(self._counted, draws)
-        if draws or not self._next:
-            return work
-        if math.isclose(self._next.judged_us, self._counted.judged_us, rel_tol=_ALIKE):
-            return work
-        return replace(work, next_call=metrics.judged_work(self._next))
-
-    def _memory_metrics(self, memory: MemoryReading) -> MemoryMetrics:
-        own = MemoryMetrics(memory.peak_bytes, heap_bytes=0)
-        if memory.use.capacity_bytes:
-            total = memory.use.before_bytes + memory.peak_bytes
-            own = replace(
-                own, total_bytes=total, unreached_bytes=self._counted.trace.unreached_bytes
-            )
-        return metrics.with_holdings(own, memory.use, self._repeats.draws)
 
     def _highest_memory(self) -> MemoryReading:
         """That of the call whose peak is higher, above what the first call found."""
@@ -256,13 +195,10 @@ class _CaseCounter:
         return later._replace(peak_bytes=peak, use=replace(later.use, before_bytes=start))
 
     def _compile_metrics(self) -> CompileMetrics | None:
-        triton = triton_compiles(self._traces)
         if not self._counted.trace.runs_compiled_code:
-            return CompileMetrics(graphs=0, triton=triton)
+            return CompileMetrics(graphs=0)
         frames = frames_of(self._first.one_call())
-        if not frames:
-            return None
-        return replace(compile_metrics(frames, _unstable_guard(self._first)), triton=triton)
+        return compile_metrics(frames, _unstable_guard(self._first)) if frames else None
 
 
 def _replaces_tensors(first: FirstCall) -> bool:

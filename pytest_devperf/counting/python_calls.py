@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import sysconfig
+import traceback
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
@@ -32,14 +33,14 @@ from ..compat.torch_operators import (
 )
 from ..names import file_of
 from ..records.trace import CallSite, HostWork, TraceEvent
-from . import allocations, pauses, waits
+from . import allocations, pauses, steps, waits
 
 # How often these loop depends on when another thread gets done.
 _WAITING = tuple(
     os.path.join(sysconfig.get_path("stdlib"), name)  # noqa: PTH118
     for name in ("threading", "queue", "selectors", "concurrent", "asyncio", "multiprocessing")
 )
-_WATCHERS = allocations, pauses, waits, triton_launches
+_WATCHERS = allocations, pauses, steps, waits, triton_launches
 _WATCHING = (*(str(each.__file__) for each in _WATCHERS), virtual_gpu.FOLDER)
 
 
@@ -111,6 +112,20 @@ class PythonCounter:
         self._forward.setdefault(torch_internals.newest_backward_node(), site)
         return site
 
+    def join_running_frames(self, caller: FrameType) -> None:
+        """Those below `caller`, which began before the counter did."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        for frame in reversed(frames[: frames.index(caller)]):
+            if is_users(frame.f_code.co_filename):
+                self._enter_users(frame)
+
+    def _enter_users(self, frame: FrameType) -> None:
+        scope = self._scopes[-1]
+        file = frame.f_code.co_filename
+        own = frame if is_projects(file) else scope.own
+        files = file, own.f_code.co_filename if own else ""
+        self._scopes.append(_Scope(frame, scope.module, frame, own, files))
+
     def following(self) -> contextlib.AbstractContextManager[None]:
         if not can_profile():
             raise RuntimeError("another profiler is running")
@@ -162,9 +177,7 @@ class PythonCounter:
             self._scopes.append(scope._replace(frame=frame, is_muted=True))  # it is the launch
         elif is_users(code.co_filename):
             self._listener.enter_users_code()
-            own = frame if is_projects(code.co_filename) else scope.own
-            files = code.co_filename, own.f_code.co_filename if own else ""
-            self._scopes.append(_Scope(frame, scope.module, frame, own, files))
+            self._enter_users(frame)
         elif code.co_filename.startswith(COMPILER_RUNTIME):
             self._scopes.append(scope._replace(frame=frame, is_muted=True))
         elif not self._compiled and id(code) in self._wrappers:

@@ -55,6 +55,17 @@ def record(
     return recorder.recording()
 
 
+@contextlib.contextmanager
+def recording(
+    device: Device, allocations: ResultAllocations, caller: FrameType
+) -> Iterator[Callable[[], Recording]]:
+    """For a part of what `caller` has called, which begins and ends deep inside that."""
+    recorder = _Recorder(device, allocations)
+    recorder.join_running_frames(caller)
+    with gc_paused(), recorder.watching(caller):
+        yield recorder.recording
+
+
 class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
     """torch's dispatcher, Python's profile hook and the virtual GPU all tell it of their events."""
 
@@ -98,6 +109,9 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
                 self._seconds = self._now() - start
         if self._runs_compiled_code and not torch_operators.SEES_COMPILED_CODE:
             raise RuntimeError("this torch runs compiled code eagerly while it is watched")
+
+    def join_running_frames(self, caller: FrameType) -> None:
+        self._python.join_running_frames(caller)
 
     def pause(self) -> None:
         self._python.paused = True
@@ -217,13 +231,15 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         launch = operations.launch_of(call, arguments, site, stream)
         launch.called_as = self._python.called_operator
         self._append(launch, call.tensors)
-        if "c10d" in call.schema.namespace:
+        if "c10d" in call.schema.namespace and not virtual_gpu.is_capturing():
             for transfer in self._transfers.begun(call, arguments, site, stream):
                 transfer.is_replayed = self._is_in_a_graph
                 self._events.append(transfer)
 
     def _append(self, launch: Launch, tensors: list[Tensor]) -> None:
         self._launches += 1
+        if virtual_gpu.is_capturing() and not launch.is_on_host:  # only its replays do the work
+            return
         launch.is_replayed = self._is_in_a_graph
         if "c10d" not in launch.operator:
             self._events += self._transfers.joins(tensors, launch.site, launch.stream)

@@ -1,5 +1,6 @@
 """Why a case can't be judged by its counts, if it can't."""
 
+from ..calls.conditions import Conditions
 from ..calls.first_call import FirstCall
 from ..records.trace import Launch
 from ..units import listed
@@ -34,7 +35,16 @@ _GUESSED = (
 
 def unseen_work(first: FirstCall, counted: CountedCall) -> str:
     """The cause and the cure. It is empty for a case that can be judged."""
-    guessed = [*first.conditions.guessed_sizes(), *map(str, counted.trace.guessed_lines)]
+    uncounted = uncounted_work(counted, first.conditions)
+    # Ranks wait for each other, and the `comm` check judges that.
+    if uncounted or first.conditions.comm:
+        return uncounted
+    return _UNSEEN if _is_mostly_unseen(first, counted) else ""
+
+
+def uncounted_work(counted: CountedCall, conditions: Conditions) -> str:
+    """The same, as far as the trace alone tells."""
+    guessed = [*conditions.guessed_sizes(), *map(str, counted.trace.guessed_lines)]
     if guessed:
         return _GUESSED.format(listed(list(dict.fromkeys(guessed)), 2))
     for launch in counted.priced_trace.of_kind(Launch):
@@ -42,15 +52,9 @@ def unseen_work(first: FirstCall, counted: CountedCall) -> str:
             return _UNCOUNTED.format(launch.operator, launch.uncounted)
     unpriced = unpriced_costs(counted.priced_trace, counted.prices)
     # A virtual GPU runs no native kernel at all. There `work` sees to it that they stay the same.
-    if (
-        2 * sum(unpriced.values()) > counted.counts.cost_us
-        and not first.conditions.device.is_virtual
-    ):
-        return _UNPRICED.format(max(unpriced, key=unpriced.__getitem__))
-    # Ranks wait for each other, and the `comm` check judges that.
-    if first.conditions.comm or not _is_mostly_unseen(first, counted):
+    if conditions.device.is_virtual or 2 * sum(unpriced.values()) <= counted.counts.cost_us:
         return ""
-    return _UNSEEN
+    return _UNPRICED.format(max(unpriced, key=unpriced.__getitem__))
 
 
 def _is_mostly_unseen(first: FirstCall, counted: CountedCall) -> bool:

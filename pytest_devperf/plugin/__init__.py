@@ -13,7 +13,7 @@ __all__ = ["comm", "device_context", "devperf", "pytest_generate_tests", "stream
 _MARKER = (
     "devperf(tolerance=, min_utilization=, read_bytes=, write_bytes=, flops=, cache=, group=, "
     "collective=, name=, max_time=, rerun=, graph=, memory_tolerance=, restore=, checks=, "
-    "reference=, mode=, min_speedup=, rtol=, atol=, tokens=, samples=): "
+    "reference=, mode=, min_speedup=, rtol=, atol=, tokens=, samples=, step=, ranks=): "
     "how pytest --devperf measures and judges this test"
 )
 

@@ -53,6 +53,10 @@ def _measuring_plugins(runtime: Runtime) -> list[object]:
     config = runtime.config
     plugins: list[object] = [Workloads(runtime), BenchmarkAdoption(), ThreadCount(runtime)]
     plugins += [Compiling(runtime), *([Scripts(runtime)] if runtime.settings.script else ())]
+    if runtime.settings.whole_tests:
+        from .adapters.whole_tests import WholeTests  # it uses the fixture, which uses this module
+
+        plugins.append(WholeTests())
     plugins.append(Isolation(runtime.settings.is_virtual))
     if runtime.settings.target:
         plugins.append(Seeding())

@@ -18,6 +18,7 @@ from ..cases.case import Case
 from ..cases.operator_case import OperatorCase
 from ..cases.pipelines.case import PipelineCase, PipelineResult
 from ..cases.pipelines.step import Step
+from ..cases.step_case import StepCase
 from ..errors import InputError
 from ..names import name_of, parameter_names
 from ..ops.operator import Operator
@@ -31,11 +32,12 @@ from .controller.ranks import StartedRanks
 from .ranks.rank_zero import RankZero
 from .runtime.case_factory import catalogue_of
 from .runtime.case_runs import (
-    RESULTS,
     end_test_unless_measured,
     marked_options,
     origin_of,
+    results_of,
     run_case,
+    with_rank,
 )
 from .runtime.code_description import fingerprint
 from .runtime.failures import input_errors_fail
@@ -46,6 +48,10 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Case)
 
 _FOR_ONE_CASE = ("read_bytes", "write_bytes", "flops", "collective", "tokens", "samples")
+_RANKS_ARE_TIMED_TOGETHER = (
+    "devperf: ranks= gives each rank a case, and a timed run has one time for all of them. Gate it "
+    "on a target, as with --devperf-target=h100, or leave ranks= out"
+)
 _Maker = Callable[[Conditions], C]
 
 
@@ -60,8 +66,7 @@ class Devperf:
         self._options = self._marked
         self._setup: Callable[[], object] | None = None
         self._names: set[str | None] = set()
-        item.stash[RESULTS] = []
-        self._results = item.stash[RESULTS]
+        self._results = results_of(item)
 
     def __call__(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Measure `fn(*args, **kwargs)`, and return what its first call returned."""
@@ -91,6 +96,7 @@ class Devperf:
         __tracebackhide__ = True
         ranks = self._marked.group
         with input_errors_fail("devperf.op()"):
+            self._refuse("step")
             operator = catalogue_of(self._item).find(name, named_sizes=shapes == ())
             if mode is not None and "mode" in operator.params:
                 params = params | {"mode": mode}
@@ -121,7 +127,7 @@ class Devperf:
         """Schedule the steps over streams, and measure them overlapped and in series."""
         __tracebackhide__ = True
         with input_errors_fail("devperf.pipeline()"):
-            self._refuse("reference", "min_speedup", "mode")
+            self._refuse("reference", "min_speedup", "mode", "step")
             make = functools.partial(PipelineCase, steps, inputs or {}, setup=self._setup)
             code = [step.fn for step in make(self._conditions(self._options)).schedule.steps]
         options = dataclasses.replace(self._options, is_pipeline=True)
@@ -145,7 +151,7 @@ class Devperf:
         with input_errors_fail("devperf.tune()"):
             if self._marked.group > 1:
                 raise InputError("it races on one device; leave out the group")
-            self._refuse("reference", "min_speedup")
+            self._refuse("reference", "min_speedup", "step")
             operator_signature(candidates, operator)
             options = self._options
             if "mode" in kwargs and _is_our_mode(kwargs["mode"], next(iter(candidates.values()))):
@@ -168,7 +174,7 @@ class Devperf:
         """
         __tracebackhide__ = True
         with input_errors_fail("devperf.configure()"):
-            if "group" in keywords:
+            if "group" in keywords or "ranks" in keywords:
                 raise InputError("ranks start before the test; use @pytest.mark.devperf(group=N)")
             if setup is not None and not callable(setup):
                 raise InputError(f"setup must be callable, got a {type(setup).__name__}")
@@ -200,7 +206,13 @@ class Devperf:
             if self._options.min_speedup and not self._options.reference:
                 raise InputError("min_speedup needs a reference; add configure(reference=fn)")
         name = name_of(named_after) if named_after else ""
-        case = functools.partial(CallableCase, call, name=name, described_by=described_by)
+        case: _Maker[Case] = functools.partial(
+            CallableCase, call, name=name, described_by=described_by
+        )
+        if self._options.step:
+            with input_errors_fail("devperf() with a step"):
+                self._refuse("reference", "min_speedup", "min_utilization", "mode", "graph")
+            case = functools.partial(StepCase, call, name=name)
         return self._run(case, named_after or call.fn, self._options, call).value
 
     def _run(
@@ -209,15 +221,17 @@ class Devperf:
         """One case for each mode, all from the same state. `call` is what can reach that state."""
         __tracebackhide__ = True
         item = self._item
+        if options.ranks and self._runtime.settings.measure and not self._runtime.settings.target:
+            pytest.fail(_RANKS_ARE_TIMED_TOGETHER, pytrace=False)
         modes = self._take_options(code, options).by_mode()
-        for own in modes:
+        for own in (with_rank(item, each) for each in modes):
             conditions = self._conditions(own)
             case = make(conditions)
             ranked = self._runtime.cases.on_ranks(case, self._device, own.group)
             plugin = ranks_plugin(item.config) if own.group > 1 else None
             run = plugin.lead if isinstance(plugin, RankZero) else run_case
             with contextlib.ExitStack() as stack:
-                if call and own is not modes[-1]:
+                if call and own.timed != modes[-1].timed:
                     stack.enter_context(undone(call, conditions.device))
                 result = run(item, ranked, own, origin_of(item, own))
             end_test_unless_measured(result)

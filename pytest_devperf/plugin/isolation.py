@@ -48,7 +48,7 @@ class Isolation:
         self._held_bytes = virtual_gpu.held()
         virtual_gpu.empty_cache()
         torch.cuda.set_device(0)
-        torch.cuda.reset_peak_memory_stats()
+        virtual_gpu.reset_peaks()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:

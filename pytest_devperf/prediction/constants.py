@@ -11,6 +11,7 @@ from ..errors import unknown
 from ..records.targets import TARGETS, Target
 
 FITTED = Path(__file__).with_name("fitted.json")
+ALL = "all"  # stands for every target, in that file
 _VERSION = 1  # raise it when a formula changes, so that older predictions aren't compared
 
 
@@ -21,15 +22,17 @@ class Constants:
     kernel_us: float = 2.0  # what the smallest kernel takes, with the gap to the next
     # Kernels that only move memory.
     dense: float = 0.88
-    strided: float = 0.65  # it broadcasts or converts, and so loads one element at a time
-    transposed: float = 0.4
-    reduction: float = 0.75
-    normalization: float = 0.6
-    softmax: float = 0.6
-    batch_norm: float = 0.8
-    batch_norm_channels_last: float = 0.8
-    pooling: float = 0.4
-    gather: float = 0.6
+    # The elements that a multiprocessor handles in a nanosecond, which may be the lower limit.
+    strided_per_ns: float = 5.0  # it broadcasts or converts, and so loads one element at a time
+    transposed_per_ns: float = 2.0
+    reduction_per_ns: float = 9.0
+    normalization_per_ns: float = 5.0
+    softmax_per_ns: float = 3.5
+    batch_norm_per_ns: float = 9.0
+    batch_norm_channels_last_per_ns: float = 6.0
+    pooling_per_ns: float = 2.5
+    gather_per_ns: float = 2.5
+    clock: float = 1.0  # by which those rates differ from an H100's
     cache_gain: float = 0.5  # what a tensor that fits in the cache saves of its time
     # Products.
     product_us: float = 3.0
@@ -40,7 +43,7 @@ class Constants:
     small_tile: float = 20.0  # a tile's sides must be well above this to keep the cores fed
     prologue: float = 100.0  # starting and ending a tile costs as much as this much depth
     last_wave: float = 0.5  # what a last wave that isn't full costs of its idle part
-    unaligned: float = 0.6  # of the aligned rate, for rows of an odd number of halves
+    unaligned: float = 0.7  # of the aligned rate, for rows of an odd number of halves
     solver: float = 0.15
     # Convolutions.
     convolution: float = 0.9  # of the rate of a product with the same sizes
@@ -69,7 +72,9 @@ class Constants:
     collective_us: float = 6.0
     link_step_us: float = 0.8
     link: float = 0.75
-    network_step_us: float = 3.0
+    link_allreduce: float = 0.75  # a switch may add for it
+    link_ramp_us: float = 10.0  # a collective must last far longer to get the whole rate
+    network_step_us: float = 5.0
     network: float = 0.8
     pageable_to_device_gbps: float = 10.0
     pageable_to_host_gbps: float = 3.0  # each new page faults first
@@ -91,6 +96,8 @@ _ESTIMATES = {
     "b200": {"unaligned": 0.08, "efficient_attention": 0.09, "flash_attention": 0.18},
     "mi300x": {"unaligned": 0.5, "efficient_attention": 0.25, "flash_attention": 0.3},
 }
+# Their boost clocks, over the H100's 1.98 GHz.
+_CLOCKS = {"t4": 0.8, "a10": 0.86, "l4": 1.03, "l40s": 1.27, "a100": 0.71, "h100": 1.0}
 
 
 class Model:
@@ -120,8 +127,9 @@ def constants_of(target: Target) -> Constants:
 
 
 def known_of(name: str, fitted: dict[str, dict[str, float]]) -> dict[str, float]:
-    inherited = known_of(_RELATIVES[name], fitted) if name in _RELATIVES else {}
-    return inherited | _ESTIMATES.get(name, {}) | fitted.get(name, {})
+    inherited = known_of(_RELATIVES[name], fitted) if name in _RELATIVES else fitted.get(ALL, {})
+    clock = {"clock": _CLOCKS[name]} if name in _CLOCKS else {}
+    return inherited | clock | _ESTIMATES.get(name, {}) | fitted.get(name, {})
 
 
 def _built_in(target: Target) -> str:

@@ -5,6 +5,7 @@ import math
 import re
 from typing import NamedTuple
 
+from ..records.dtypes import ITEM_SIZES
 from ..records.trace import Attention, Convolution, Launch, Product, TritonWork
 from .constants import Model
 from .roofline import KernelTime, filled_share, product_rate, tile_efficiency
@@ -60,10 +61,26 @@ def _streaming_time(launch: Launch, model: Model) -> KernelTime:
         family = "batch_norm_channels_last"
     if family.startswith("batch_norm") and True in launch.options:
         size = size * 3 // 2  # in training it reads its input twice
-    memory = _memory_us(size, getattr(constants, family), model)
+    memory = _streaming_us(size, _item_bytes(launch), family, model)
     rate = product_rate(launch.dtype, model) * (constants.solver if launch.is_uncertain else 1)
     cliff = "it reads and writes in different orders" if family == "transposed" else ""
     return KernelTime.of(constants.kernel_us, memory, launch.flops / rate, cliff)
+
+
+def _item_bytes(launch: Launch) -> int:
+    """Of its first floats."""
+    sizes = (ITEM_SIZES.get(each.dtype, 1) for each in launch.operands if "float" in each.dtype)
+    return next(sizes, 4)
+
+
+def _streaming_us(size: float, item_bytes: int, family: str, model: Model) -> float:
+    """With much bandwidth, the instructions for each element take longer than its bytes."""
+    constants = model.constants
+    moving = _memory_us(size, constants.dense, model)
+    if family == "dense":
+        return moving
+    rate = getattr(constants, f"{family}_per_ns") * constants.clock * model.target.multiprocessors
+    return max(moving, size / item_bytes / float(rate * 1e3))
 
 
 def _memory_us(size: float, efficiency: float, model: Model) -> float:
@@ -106,7 +123,9 @@ def _convolution_time(form: Convolution, launch: Launch, model: Model) -> Kernel
     constants = model.constants
     bias = 0.0
     if form.bias_bytes:  # torch adds it in a kernel of its own
-        bias = constants.kernel_us + _memory_us(form.bias_bytes, constants.strided, model)
+        bias = constants.kernel_us + _streaming_us(
+            form.bias_bytes, _item_bytes(launch), "strided", model
+        )
     if form.inputs == 1 and form.groups > 1:
         name = "depthwise_channels_last" if form.is_channels_last else "depthwise"
         memory = _memory_us(launch.bytes, getattr(constants, f"{name}_memory"), model)

@@ -22,7 +22,8 @@ def transfer_time(transfer: Transfer, model: Model) -> float:
     nodes = nodes_of(transfer.ranks, target.gpus_per_node)
     local = size / nodes
     on_links = transfer.bytes * BUS_FACTORS[transfer.kind](size)
-    within = on_links / (target.link_gbps * 1e3 * constants.link) if local > 1 else 0
+    share = constants.link_allreduce if transfer.kind == "allreduce" else constants.link
+    within = on_links / (target.link_gbps * 1e3 * share) if local > 1 else 0
     card = target.network_gbps * 1e3 * constants.network
     if nodes == 1:
         between = 0.0
@@ -30,14 +31,16 @@ def transfer_time(transfer: Transfer, model: Model) -> float:
         between = transfer.bytes * (1 - 1 / nodes) / card
     else:
         between = on_links / (card * local)
-    return constants.collective_us + _latency(transfer, local, nodes, model) + max(within, between)
+    moving = max(within, between)
+    ramp = math.sqrt(within * constants.link_ramp_us)
+    return constants.collective_us + _latency(transfer, local, nodes, model) + moving + ramp
 
 
 def _latency(transfer: Transfer, local: float, nodes: int, model: Model) -> float:
     link = model.constants.link_step_us
     network = model.constants.network_step_us
-    if transfer.kind in ("alltoall", "p2p"):  # all are sent at once
-        return network if nodes > 1 else link
+    if transfer.kind in ("alltoall", "p2p"):  # all are sent at once, after a handshake
+        return 2 * network if nodes > 1 else link
     if transfer.kind == "allreduce":  # up a tree of the nodes, and down again
         return 2 * ((local - 1) * link + math.log2(nodes) * network)
     return nodes * (local - 1) * link + (nodes - 1) * network

@@ -127,7 +127,7 @@ class Launch:
     def work(self) -> Hashable:
         """All that its time depends on."""
         sizes = self.bytes, self.flops, self.skipped_flops, self.comparisons
-        first = self.operands[:1]
+        first = self.operands[:3]
         return self.operator, sizes, self.dtype, self.form, self.access, first, True in self.options
 
 

@@ -7,7 +7,7 @@ from ..records.prediction import Prediction
 from ..records.result import Result
 from ..units import counted, format_count, format_seconds, format_size
 
-_BOUNDS = {"host": "the host", "link": "its links", "compute": "compute", "memory": "memory"}
+BOUNDS = {"host": "the host", "link": "its links", "compute": "compute", "memory": "memory"}
 
 
 class Columns:
@@ -57,7 +57,7 @@ def utilization(result: Result) -> str:
 
 def _predicted_utilization(predicted: Prediction) -> str:
     if predicted.bound in ("host", "link"):
-        return f"bound by {_BOUNDS[predicted.bound]}"
+        return f"bound by {BOUNDS[predicted.bound]}"
     if predicted.bound == "compute":
         return f"{predicted.mfu_pct:.0f}% MFU"
     return f"{predicted.bandwidth_utilization_pct:.0f}% of bandwidth"
@@ -67,7 +67,7 @@ def prediction_line(result: Result) -> str:
     predicted = result.predicted
     if not predicted:
         return ""
-    parts = [format_seconds(predicted.time_us / 1e6), f"bound by {_BOUNDS[predicted.bound]}"]
+    parts = [format_seconds(predicted.time_us / 1e6), f"bound by {BOUNDS[predicted.bound]}"]
     parts.append(f"{predicted.mfu_pct:.0f}% MFU")
     parts.append(f"{predicted.bandwidth_utilization_pct:.0f}% of the bandwidth")
     if predicted.exposed_comm_us:

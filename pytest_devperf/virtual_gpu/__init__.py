@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..errors import InputError, unknown
 from ..records.targets import TARGETS, Target
-from . import block_masks, checkpoints, native, values
+from . import block_masks, checkpoints, native, pipelines, values
 from .graphs import work_of
 from .imports import when_imported
 from .listening import Awaited, Captured, Listener, Order, Recorded, listening
@@ -32,11 +32,14 @@ from .memory import (
     held,
     idle_in_graphs,
     logged,
+    most_reserved,
     reserved_for,
+    reset_peaks,
     set_logging,
 )
 from .model import choose, target, time_model
 from .triton_kernels import compiling
+from .values import is_capturing, writes_to
 
 __all__ = [
     "FOLDER",
@@ -52,23 +55,29 @@ __all__ = [
     "current_stream_id",
     "empty_cache",
     "failures",
+    "forget_neighbours",
+    "has_neighbours",
     "held",
     "idle_in_graphs",
     "install",
     "is_blank",
+    "is_capturing",
     "is_installed",
     "join",
     "limit_compiling",
     "listening",
     "logged",
+    "most_reserved",
     "ranks_of",
     "refresh",
     "reserved_for",
+    "reset_peaks",
     "set_logging",
     "target",
     "time_model",
     "values_of",
     "work_of",
+    "writes_to",
 ]
 
 FOLDER = str(Path(__file__).parent)
@@ -112,6 +121,7 @@ def install(
     when_imported("torch.nn.attention.flex_attention", block_masks.adapt_block_masks)
     if torch.distributed.is_available():
         ranks.adapt_distributed()
+        pipelines.adapt_pipelines()
     refresh()
 
 
@@ -132,11 +142,20 @@ def limit_compiling(seconds: float) -> None:
     compiling.time_limit = seconds
 
 
-def join(size: int) -> None:
-    """Become rank 0 of a default process group of this size."""
+def join(size: int, rank: int = 0) -> None:
+    """Become one rank of a default process group of this size."""
     from . import ranks
 
-    ranks.join(size)
+    ranks.join(size, rank)
+
+
+def has_neighbours() -> bool:
+    """Whether a rank has sent or received point to point, since that was last forgotten."""
+    return pipelines.neighbours.have_been_met
+
+
+def forget_neighbours() -> None:
+    pipelines.neighbours.forget()
 
 
 def ranks_of(arguments: Mapping[str, Any]) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ It is the native functions below the module that are replaced, so its own Python
 on a GPU, and a name that was imported from it earlier still works.
 """
 
+import os
 import types
 from collections.abc import Callable
 from typing import Any
@@ -93,6 +94,7 @@ def device_count() -> int:
     """One, unless it is a rank: with more, trainers would start ranks of their own."""
     in_a_group = torch.distributed.is_available() and torch.distributed.is_initialized()
     ranks = torch.distributed.get_world_size() if in_a_group else 1
+    ranks = max(ranks, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
     return min(ranks, memory.DEVICES)
 
 

@@ -116,3 +116,13 @@ def stats(device: int) -> dict[str, Any]:
 def free_and_total(device: int) -> tuple[int, int]:
     reserved = stats(device)["reserved_bytes"]["all"]["current"]
     return max(target().usable_bytes - reserved, 0), target().memory_bytes
+
+
+def reset_peaks() -> None:
+    for device in range(DEVICES):
+        native.call("reset_peaks", device)
+
+
+def most_reserved() -> int:
+    """On any one device, since the peaks were reset."""
+    return max(int(stats(device)["reserved_bytes"]["all"]["peak"]) for device in range(DEVICES))

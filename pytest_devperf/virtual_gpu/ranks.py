@@ -1,9 +1,11 @@
-"""Process groups in which this process is rank 0, and every other rank holds what it holds."""
+"""Process groups in which this process is one rank, and every other rank holds what it holds."""
 
 import contextlib
 import functools
+import importlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +16,7 @@ from ..compat.torch_internals import never_compile
 from ..compat.torch_operators import tensors_among
 from . import native, values
 from .listening import Finished, report_order
+from .pipelines import neighbours
 from .registry import register
 
 dist: Any = torch.distributed
@@ -56,7 +59,10 @@ def _adapt_joining(c10d: Any) -> None:
         size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
         if dist.is_initialized() and dist.get_world_size() == size:
             return
-        initialize(_BACKEND, store=dist.HashStore(), rank=0, world_size=size)
+        rank = given.get("rank", -1)
+        rank = rank if rank >= 0 else int(os.environ.get("RANK", 0))
+        _forget_meshes()
+        initialize(_BACKEND, store=dist.HashStore(), rank=rank % size, world_size=size)
 
     for module in (c10d, dist, dist.device_mesh):
         module.init_process_group = init_process_group
@@ -92,9 +98,16 @@ def _members(group: Any) -> tuple[int, ...]:
     return tuple(dist.get_process_group_ranks(group))
 
 
-def join(size: int) -> None:
+def _forget_meshes() -> None:
+    """DTensor would take another rank's mesh for this one's."""
+    if "torch.distributed.tensor" in sys.modules:
+        debug = importlib.import_module("torch.distributed.tensor.debug")
+        getattr(debug, "_clear_sharding_prop_cache", int)()
+
+
+def join(size: int, rank: int) -> None:
     """Make the default process group."""
-    dist.init_process_group(_BACKEND, world_size=size)
+    dist.init_process_group(_BACKEND, world_size=size, rank=rank)
 
 
 def _run(overload: Any, collective: Callable[..., Any], *args: Any) -> Any:
@@ -102,6 +115,7 @@ def _run(overload: Any, collective: Callable[..., Any], *args: Any) -> Any:
     outputs = tensors_among(buffers[0])
     inputs = tensors_among(buffers[1]) if len(buffers) > 1 else []
     collective(outputs, inputs)
+    neighbours.have_been_met |= overload._opname.startswith(("send", "recv"))
     done: Any = torch.futures.Future()
     done.set_result(outputs)
     work = torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
@@ -109,7 +123,7 @@ def _run(overload: Any, collective: Callable[..., Any], *args: Any) -> Any:
 
 
 def _keep(outputs: list[Tensor], inputs: list[Tensor]) -> None:
-    """Rank 0's own values stay, or it only sends."""
+    """Its own values stay, or it only sends."""
 
 
 def _receive(outputs: list[Tensor], inputs: list[Tensor]) -> None:

@@ -87,7 +87,13 @@ def _content(tensor: Tensor) -> _Content:
 
 def _store(tensor: Tensor, content: _Content) -> None:
     storage: Any = tensor.untyped_storage()
+    storage.devperf_writes = getattr(storage, "devperf_writes", 0) + 1
     storage.devperf_content = content._replace(quality=Quality.GUESSED) if _captures else content
+
+
+def writes_to(tensor: Tensor) -> int:
+    """How often its storage has been written so far."""
+    return int(getattr(tensor.untyped_storage(), "devperf_writes", 0))
 
 
 def is_blank(tensor: Tensor) -> bool:
@@ -228,7 +234,7 @@ def materialize(tensor: Tensor) -> bool:
         return not content.is_blank
     whole = tensor.as_strided([storage.nbytes() // tensor.element_size()], [1], 0)
     repeat_into(on_the_host(whole), sample_of(tensor))
-    _store(tensor, _Content(content.quality, is_blank=False))
+    vars(storage)["devperf_content"] = _Content(content.quality, is_blank=False)  # it is no write
     return True
 
 

@@ -1,4 +1,4 @@
-"""Ranks on a virtual GPU: this process is the first, and the others are only assumed."""
+"""Ranks on a virtual GPU: this process is one of them, and the others are only assumed."""
 
 import os
 import sys
@@ -28,15 +28,15 @@ class VirtualWorld(World):
             self.leave()
             per_node = min(size, self.per_node)
             variables = {
-                "RANK": 0,
-                "LOCAL_RANK": 0,
+                "RANK": self.rank,
+                "LOCAL_RANK": self.rank % per_node,
                 "WORLD_SIZE": size,
                 "LOCAL_WORLD_SIZE": per_node,
             }
             self._variables = mock.patch.dict(os.environ, {k: str(v) for k, v in variables.items()})
             self._variables.start()
             self.joined = size
-            virtual_gpu.join(size)
+            virtual_gpu.join(size, self.rank)
             # With no other rank to agree with, the device stands for its group.
             comm = Comm(device, per_node, self.timeout)
             self._membership = Membership(comm, cast(GroupDevice, device))

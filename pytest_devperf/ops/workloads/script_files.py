@@ -29,6 +29,11 @@ def script_files(path: Path) -> list[Path]:
     return sorted(filter(is_script, timing))
 
 
+def times_something(script: Path) -> bool:
+    """By itself, and not through another module."""
+    return bool(_TIMERS.search(script.read_bytes()))
+
+
 def _is_foreign(path: Path) -> bool:
     return any(part.startswith(".") or part.endswith("-packages") for part in path.parts)
 

@@ -47,6 +47,7 @@ class CaseFactory:
             comm=comm,
             own_threads=threads != settings.threads,
             max_time=options.max_time or settings.max_time,
+            timeout=settings.timeout,
             target=settings.target,
             guessed_sizes=self.guessed_sizes.copy,
             repeating=pytest_internals.logs_uncaptured,

@@ -1,6 +1,7 @@
 """Giving a test's case to whatever judges it, and ending the test if it can't be measured."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -21,6 +22,23 @@ from .runtime import Runtime
 
 RESULTS = pytest.StashKey[list[Result]]()
 STARTED = pytest.StashKey[float]()
+RANK = pytest.StashKey[int]()  # on a virtual GPU: as which the test is running
+IS_RUN_AGAIN = pytest.StashKey[bool]()  # as another rank
+
+
+def results_of(item: pytest.Item) -> list[Result]:
+    """For a test that begins. Those that it had as other ranks stay."""
+    if not item.stash.get(IS_RUN_AGAIN, False):
+        item.stash[RESULTS] = []
+    return item.stash.setdefault(RESULTS, [])
+
+
+def with_rank(item: pytest.Item, options: CaseOptions) -> CaseOptions:
+    """A case of any rank but the first is named after it."""
+    rank = item.stash.get(RANK, 0)
+    if not rank:
+        return options
+    return replace(options, name="::".join(filter(None, [options.name, f"rank {rank}"])))
 
 
 def marked_options(item: pytest.Item) -> CaseOptions:
@@ -31,6 +49,10 @@ def marked_options(item: pytest.Item) -> CaseOptions:
             if marker.args:
                 raise InputError("it takes only keywords, as in devperf(tolerance=15)")
             options = options.updated(marker.kwargs)
+        if any(not -options.group <= rank < options.group for rank in options.ranks):
+            raise InputError(
+                f"ranks={list(options.ranks)} needs a larger group than {options.group}"
+            )
     return options
 
 

@@ -17,6 +17,10 @@ from .failures import usage_errors
 from .options import measuring
 from .targets import adopt, find_target
 
+_ONLY_ON_A_TARGET = {
+    "whole_tests": "the time of a whole test is mostly that of its set-up and its asserts",
+    "script_group": "its other ranks are only assumed, and so take no time",
+}
 _READ_WITHOUT_MEASURING = "device", "timeout", "baselines", "threads", "spawn"
 
 
@@ -92,6 +96,12 @@ def _check_combination(settings: Settings) -> None:
             "a paired run (--devperf-against) uses no stored baselines, so it can't update or "
             "prune them; run the two separately"
         )
+    for name, cause in _ONLY_ON_A_TARGET.items():
+        if getattr(settings, name) and not settings.target:
+            raise pytest.UsageError(
+                f"--devperf-{name.replace('_', '-')} needs a target such as --devperf-target=h100, "
+                f"since {cause}"
+            )
     if len(set(settings.outputs.values())) < len(settings.outputs):
         flags = (f"--devperf-{FORMATS[name].option}" for name in settings.outputs)
         raise pytest.UsageError(f"two of {', '.join(flags)} name one path; give each its own")

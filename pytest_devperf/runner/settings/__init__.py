@@ -89,10 +89,24 @@ class Settings:
         "PATH", "Run a ByteMLPerf workload file or folder.", parse_path=parsers.workload
     )
     script: tuple[str, ...] = _values(
-        "PATH", "Gate a triton.testing script, or a folder of them.", parse_path=parsers.scripts
+        "PATH",
+        "Gate a training script, a triton.testing script, or a folder of those.",
+        parse_path=parsers.scripts,
     )
     script_args: tuple[str, ...] = _value(
         "ARGS", "The arguments that each script is run with.", (), parse=parsers.arguments
+    )
+    script_step: int = _value(
+        "N",
+        "The optimizer step of a training script to gate. Default: 3.",
+        3,
+        parse=units.parse_count,
+    )
+    script_group: int | None = _value(
+        "N", "Run each script as under torchrun, with so many ranks.", parse=units.parse_count
+    )
+    whole_tests: bool = _flag(
+        "On a target, gate the whole body of each test that measures nothing."
     )
     suite: str | None = _value(
         "NAME", "Run a packaged suite: smoke, standard, sweep or llm.", parse=parsers.suite
@@ -164,7 +178,7 @@ class Settings:
     )
     profile: str | None = _value(
         "DIR",
-        "Save a torch.profiler trace of each regressed case.",
+        "Save a trace of each regressed case, and on a GPU target each predicted timeline.",
         parse_path=parsers.writable_folder,
     )
     keep: tuple[str, ...] = _values("PATH", "Keep this file or folder of a run on a GPU target.")

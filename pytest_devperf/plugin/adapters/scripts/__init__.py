@@ -1,1 +1,1 @@
-"""Scripts that use `triton.testing`, run unchanged and gated."""
+"""Training scripts, and those that use `triton.testing`, run unchanged and gated."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from ....ops.workloads.script_files import times_something
 from ...runtime.identity import DEVICE, KEY, SOURCE, file_key
 from ...runtime.runtime import Runtime
 from ..workloads import GeneratedItem
@@ -30,15 +31,17 @@ class ScriptFile(pytest.File):
     """One item for each device. Its cases show only as it runs."""
 
     def collect(self) -> Iterator[pytest.Item]:
-        if not importlib.util.find_spec("triton"):
+        if times_something(self.path) and not importlib.util.find_spec("triton"):
             raise self.CollectError("--devperf-script needs the triton package; install it")
-        devices = Runtime.of(self.config).devices.names
+        runtime = Runtime.of(self.config)
+        devices = runtime.devices.names
+        group = runtime.settings.script_group if runtime.settings.is_virtual else None
         here = self.config.invocation_params.dir
         shown = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
         for device in devices:
             name = f"script[{device}]" if len(devices) > 1 else "script"
             item = GeneratedItem.from_parent(self, name=name, callobj=run_script)
-            item.add_marker(pytest.mark.devperf)
+            item.add_marker(pytest.mark.devperf(group=group) if group else pytest.mark.devperf)
             item.stash[DEVICE] = device
             item.stash[SOURCE] = f"--devperf-script={shown}"
             item.stash[KEY] = f"{file_key(self.path, self.config.rootpath)}::script"

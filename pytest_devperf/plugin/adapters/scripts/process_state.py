@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -39,7 +40,8 @@ def as_main(script: Path, arguments: Sequence[str], device: torch.device) -> Ite
         stack.callback(os.chdir, Path.cwd())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         stack.enter_context(torch.set_grad_enabled(torch.is_grad_enabled()))
-        if device.type == "cpu":
+        stack.enter_context(mock.patch.object(sys, "stdin", io.StringIO()))  # no one would answer
+        if device.type == "cpu" and "triton" in sys.modules:
             stack.enter_context(triton_internals.with_driver(_NoGpuDriver(device)))
         if b"savefig" in script.read_bytes() and importlib.util.find_spec("matplotlib"):
             stack.enter_context(mock.patch("matplotlib.figure.Figure.savefig"))

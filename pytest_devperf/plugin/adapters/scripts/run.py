@@ -1,8 +1,9 @@
-"""Running one script, with each thing that it times as a case."""
+"""Running one script. Each thing that it times is a case, or else one of its optimizer steps is."""
 
 import collections
 import contextlib
 import inspect
+import itertools
 import math
 import os
 import runpy
@@ -17,16 +18,21 @@ import pytest
 import torch
 
 from ....calls.call import Call
+from ....calls.frames import is_ours, is_users
 from ....calls.options import CaseOptions
 from ....calls.prepared import PreparedCase, Request
 from ....cases.callable_case import CallableCase
 from ....cases.case import WrappedCase
-from ....errors import first_line
+from ....counting.step_recording import NoStep
+from ....counting.stopwatch import predicted_ms
+from ....errors import CaseError, first_line
 from ....names import name_of
+from ....ops.workloads.script_files import times_something
 from ....records.finding import Finding
 from ....records.result import Result
 from ....records.row import Work
-from ...runtime.case_runs import RESULTS, origin_of, run_case
+from ....runner.virtual_faults import with_virtual_cause
+from ...runtime.case_runs import origin_of, results_of, run_case, with_rank
 from ...runtime.failures import GateFailure
 from ...runtime.identity import WANTED, device_of
 from ...runtime.runtime import Runtime
@@ -34,16 +40,19 @@ from .naming import described
 from .process_state import as_main
 from .sweep import Point, Sweep
 from .timers import handled_by
+from .training import as_under_torchrun, gate_a_step
 
 _NOTHING = (
-    "it measured nothing. It must call triton.testing's do_bench or do_bench_cudagraph when it is "
-    "run, directly or through the run() of a perf_report. Give it any arguments that it needs "
-    "with --devperf-script-args"
+    "it measured nothing. It must step an optimizer, or call triton.testing's do_bench or "
+    "do_bench_cudagraph, directly or through the run() of a perf_report. Give it any arguments "
+    "that it needs with --devperf-script-args"
 )
 _ON_RANKS = (
     "it runs on several ranks, and a script is measured in one process. Move what it times into a "
-    "test that is marked @pytest.mark.devperf(group=2), for which the ranks are started"
+    "test that is marked @pytest.mark.devperf(group=2), for which the ranks are started. For a "
+    "training script that torchrun would start, give --devperf-script-group=N"
 )
+_ASKS = "it asks for input, and no one is there to answer. Give it arguments instead"
 
 
 class _Done(BaseException):
@@ -84,43 +93,63 @@ class ScriptRun:
         self._sites: collections.Counter[str] = collections.Counter()
         self._point: Point | None = None
         self._place = ""  # the name of the point, made unique
-        item.stash[RESULTS] = []
-        self._results = item.stash[RESULTS]
+        self._results = results_of(item)
 
     def run(self) -> None:
         __tracebackhide__ = True
-        path = self._item.path
         try:
-            with (
-                as_main(path, self._runtime.settings.script_args, self._device.device),
-                handled_by(self),
-                mock.patch.object(torch.multiprocessing, "spawn", _refuse_ranks),
-                mock.patch.object(torch.multiprocessing, "start_processes", _refuse_ranks),
-                mock.patch.object(torch.distributed, "init_process_group", _joining_ranks()),
-            ):
-                runpy.run_path(str(path), run_name="__main__")
+            if times_something(self._item.path):
+                self._execute()
+            else:
+                gate_a_step(self._item, self._execute)
         except _Done:
             return
         except _StartsRanks:
             self._fail(_ON_RANKS)
-        except SystemExit as error:
-            if error.code:
-                self._fail(f"it exited with {error.code!r}")
+        except GateFailure:
+            raise
+        except NoStep as error:
+            if not self._names:  # or else it has timed something, through another module
+                self._fail(str(error) if error.has_trained else _NOTHING)
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [frame for frame in frames if "pytest_devperf" not in frame.filename][3:]
             where = f" at {self._place}" if self._point else ""
-            self._fail(f"it raised {first_line(error)}{where}", "".join(traceback.format_list(own)))
-        if not (self._names or self._wanted):
+            self._fail(_raised(error) + where, _frames(error), error)
+        if not (self._names or self._wanted or self._results or self._runtime.serving):
             self._fail(_NOTHING)
 
-    def _fail(self, reason: str, details: str = "") -> None:
+    def _execute(self) -> None:
+        __tracebackhide__ = True
+        settings = self._runtime.settings
+        path = self._item.path
+        ranks: contextlib.AbstractContextManager[object]
+        if settings.script_group:
+            ranks = as_under_torchrun(settings.script_group, settings.is_virtual)
+        else:
+            ranks = mock.patch.object(torch.distributed, "init_process_group", _joining_ranks())
+        try:
+            with (
+                as_main(path, settings.script_args, self._device.device),
+                handled_by(self),
+                mock.patch.object(torch.multiprocessing, "spawn", _refuse_ranks),
+                mock.patch.object(torch.multiprocessing, "start_processes", _refuse_ranks),
+                ranks,
+            ):
+                runpy.run_path(str(path), run_name="__main__")
+        except SystemExit as error:
+            if error.code:
+                raise CaseError(f"it exited with {error.code!r}") from None
+
+    def _fail(self, reason: str, details: str = "", error: Exception | None = None) -> None:
         __tracebackhide__ = True
         item = self._item
-        work = Work(self._item.path.stem, "none", ())
-        findings = (Finding("time", "error", reason),)
-        self._results.append(Result(item.nodeid, origin_of(item, CaseOptions()), work, findings))
-        raise GateFailure(f"{item.path.name}: {reason}\n{details}".strip()) from None
+        options = with_rank(item, CaseOptions())
+        id = "::".join(filter(None, [item.nodeid, options.name]))
+        work = Work(item.path.stem, "none", ())
+        result = Result(id, origin_of(item, options), work, (Finding("time", "error", reason),))
+        self._results.append((error and with_virtual_cause(result, error)) or result)
+        raise GateFailure(
+            f"{item.path.name}: {self._results[-1].reason}\n{details}".strip()
+        ) from None
 
     def report(
         self,
@@ -198,7 +227,10 @@ class ScriptRun:
     def _rough_time(self, call: Call) -> tuple[list[float], float]:
         """For the script to go on with. Nothing is judged by it."""
         call.prepare()
-        milliseconds = max(self._device.time(call.invoke) * 1e3, 1e-6)
+        if self._device.is_virtual:
+            milliseconds = predicted_ms(call.invoke)
+        else:
+            milliseconds = max(self._device.time(call.invoke) * 1e3, 1e-6)
         return [milliseconds], milliseconds
 
 
@@ -221,6 +253,19 @@ class _PointCase(WrappedCase):
                     "provider": point.provider,
                 }
             yield prepared
+
+
+def _raised(error: Exception) -> str:
+    if isinstance(error, EOFError) and "reading a line" in str(error):
+        return _ASKS
+    return str(error) if isinstance(error, CaseError) else f"it raised {first_line(error)}"
+
+
+def _frames(error: Exception) -> str:
+    """The script's own."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = itertools.dropwhile(lambda frame: not is_users(frame.filename), frames)
+    return "".join(traceback.format_list([each for each in own if not is_ours(each.filename)]))
 
 
 def _numbered(counts: collections.Counter[str], name: str) -> str:

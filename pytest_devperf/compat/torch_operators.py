@@ -15,6 +15,7 @@ Run = Callable[[], Any]
 
 SEQUENCES = list, tuple
 _KEYS = torch._C.DispatchKey
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
 _NO_DATA = re.compile(
     r"(new_)?empty|resize_|set_|lift_fresh$|record_stream|wait_tensor|_wrap_tensor|is_pinned"
 )
@@ -147,6 +148,8 @@ class OperatorMode(_python_dispatch.TorchDispatchMode):
         raise NotImplementedError
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch._C._get_dispatch_mode(_FAKE):  # DTensor finds shapes so, which is no work
+            return func(*args, **(kwargs or {}))
         for kind in types:
             # A subclass turns it into operators on plain tensors. `p.data` names Parameter here.
             if kind.__torch_dispatch__ is not Tensor.__torch_dispatch__:

@@ -3,8 +3,9 @@
 from ..records import kernels
 from ..records.kernels import Kernel
 from ..records.run import Run
-from ..units import format_size
+from ..units import format_size, shortened
 
+_LONGEST_NAME = 44  # Inductor's list every operator that they fuse
 COLUMNS = "kernel", "target", "registers", "spills", "shared", "occupancy", "has"
 
 
@@ -15,7 +16,10 @@ def rows(run: Run) -> list[tuple[str, ...]]:
         for kernel in result.kernels:
             key = kernel.name, result.origin.target or result.origin.device_name
             worst[key] = max(worst.get(key, kernel), kernel, key=_demand)
-    return [(*key, *_cells(worst[key])) for key in sorted(worst)]
+    return [
+        (shortened(name, _LONGEST_NAME), target, *_cells(worst[name, target]))
+        for name, target in sorted(worst)
+    ]
 
 
 def _demand(kernel: Kernel) -> tuple[bool, int, int, int]:

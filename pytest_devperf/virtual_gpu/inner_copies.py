@@ -8,15 +8,11 @@ from torch import Tensor
 
 from ..compat.torch_operators import OperatorCall
 from .listening import report_inner_call
+from .shapes import convolution_layout
 
 
 def _is_contiguous(tensor: Tensor) -> bool:
     return tensor.is_contiguous()
-
-
-def _is_in_a_usual_layout(tensor: Tensor) -> bool:
-    last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
-    return tensor.is_contiguous() or bool(last and tensor.is_contiguous(memory_format=last))
 
 
 def _suits_cublas(tensor: Tensor) -> bool:
@@ -42,14 +38,21 @@ _COPIED: dict[str, tuple[tuple[int, ...], Callable[[Tensor], bool]]] = {
     **dict.fromkeys(
         ("_softmax_backward_data", "_log_softmax_backward_data"), ((0, 1), _is_contiguous)
     ),
-    "convolution": ((0, 1), _is_in_a_usual_layout),
-    "convolution_backward": ((0, 1, 2), _is_in_a_usual_layout),
     **dict.fromkeys(("mm", "bmm"), ((0, 1), _suits_cublas)),
     **dict.fromkeys(("addmm", "baddbmm"), ((1, 2), _suits_cublas)),
+}
+# These bring their tensors into one layout. The last two are the input and the weight.
+_CONVOLUTIONS: dict[str, tuple[int, ...]] = {
+    "convolution": (0, 1),
+    "convolution_backward": (0, 1, 2),
 }
 
 
 def places_to_copy(name: str, args: Any) -> tuple[int, ...]:
+    if name in _CONVOLUTIONS:
+        places = _CONVOLUTIONS[name]
+        layout = convolution_layout(args[places[-2]], args[places[-1]])
+        return tuple(each for each in places if not args[each].is_contiguous(memory_format=layout))
     places, suits = _COPIED.get(name, ((), _is_contiguous))
     return tuple(place for place in places if args[place].numel() and not suits(args[place]))
 

@@ -103,6 +103,7 @@ def _forget_meshes() -> None:
     if "torch.distributed.tensor" in sys.modules:
         debug = importlib.import_module("torch.distributed.tensor.debug")
         getattr(debug, "_clear_sharding_prop_cache", int)()
+        torch._subclasses.FakeTensorMode.cache_clear()
 
 
 def join(size: int, rank: int) -> None:

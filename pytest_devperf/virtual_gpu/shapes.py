@@ -1,5 +1,6 @@
 """What an operator returns, by its meta kernel."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -112,6 +113,20 @@ def _grouped_product(left: Tensor, right: Tensor, *rest: Any, **named: Any) -> T
     return _retyped(torch.ops.aten._grouped_mm(*halves, *rest[:2]), left.dtype)
 
 
+def _convolution(operator: Any, source: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    """Its meta kernel doesn't know that cuDNN keeps channels_last."""
+    result: Tensor = operator(source, weight, *rest)
+    return result.contiguous(memory_format=convolution_layout(source, weight))
+
+
+def convolution_layout(source: Tensor, weight: Tensor) -> torch.memory_format:
+    """It is channels_last if either is."""
+    layouts = set(map(torch._prims_common.suggest_memory_format, (source, weight)))
+    layouts.discard(torch.contiguous_format)
+    is_possible = source.dim() == weight.dim() and source.dtype != torch.float64
+    return layouts.pop() if layouts and is_possible else torch.contiguous_format
+
+
 def _retyped(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, tensor.stride(), dtype=dtype)
 
@@ -123,6 +138,8 @@ def _packed_to_four_bits(weight: Tensor, inner_tiles: int) -> Tensor:
 
 
 _UNLIKE_CUDA: dict[str, Callable[..., Any]] = {
+    "aten::convolution": functools.partial(_convolution, torch.ops.aten.convolution),
+    "aten::_convolution": functools.partial(_convolution, torch.ops.aten._convolution),
     "aten::_grouped_mm": _grouped_product,
     "aten::_convert_weight_to_int4pack": _packed_to_four_bits,
 }

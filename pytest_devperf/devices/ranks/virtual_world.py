@@ -29,7 +29,7 @@ class VirtualWorld(World):
             per_node = min(size, self.per_node)
             variables = {
                 "RANK": self.rank,
-                "LOCAL_RANK": self.rank % per_node,
+                "LOCAL_RANK": 0,  # what an earlier rank has left in a cache is on that device
                 "WORLD_SIZE": size,
                 "LOCAL_WORLD_SIZE": per_node,
             }

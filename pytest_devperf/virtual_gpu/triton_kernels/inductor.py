@@ -34,6 +34,7 @@ def adapt_inductor() -> None:
     when_imported("torch._inductor.config", _configure)
     when_imported("torch._inductor.runtime.triton_heuristics", _adapt_kernels)
     when_imported("torch._inductor.runtime.benchmarking", _adapt_timing)
+    when_imported("torch._inductor.choices", _adapt_choices)
     when_imported("torch._inductor.compile_fx", _adapt_graphs)
 
 
@@ -48,6 +49,13 @@ def _configure(config: Any) -> None:
 def _adapt_timing(benchmarking: Any) -> None:
     """All choices tie, and so it keeps its first."""
     benchmarking.benchmarker.benchmark_gpu = lambda *args, **kwargs: 1.0
+
+
+def _adapt_choices(choices: Any) -> None:
+    """The first of `flex_attention`'s would be poor. Its default is tuned for each GPU."""
+    kind = choices.InductorChoices
+    for name in (name for name in dir(kind) if name.startswith("get_flex_")):
+        setattr(kind, name, choices.config.patch(max_autotune=False)(getattr(kind, name)))
 
 
 def _adapt_graphs(compile_fx: Any) -> None:

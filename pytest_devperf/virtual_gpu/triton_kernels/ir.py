@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...compat.machine_code import SourceLines
 
 _LOCATION = re.compile(r" ?loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
-_STRING = re.compile(r'(?<== )"(?:[^"\\]|\\.)*"|(?<=\w) "(?:[^"\\]|\\.)*"')
+_STRING = re.compile(r'(?<= )"(?:[^"\\]|\\.)*"(?!\()')  # but not a statement's name in quotes
 _ATTRIBUTES = re.compile(r"<?\{[^{}]*\}>?")
 _VALUE = re.compile(r"%[\w.$-]+(?:#\d+)?")
 _STATEMENT = re.compile(r'(?:(%.*?) = )?"?([a-z_]+\.[\w.]+)"?(.*)')

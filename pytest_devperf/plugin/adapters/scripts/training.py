@@ -50,7 +50,7 @@ def as_under_torchrun(size: int, is_virtual: bool) -> Iterator[None]:
     variables = {
         **dict.fromkeys(("RANK", "ROLE_RANK"), rank),
         **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), size),
-        "LOCAL_RANK": rank % per_node,
+        "LOCAL_RANK": 0,
         "LOCAL_WORLD_SIZE": per_node,
         "GROUP_RANK": rank // per_node,
         "MASTER_ADDR": "127.0.0.1",

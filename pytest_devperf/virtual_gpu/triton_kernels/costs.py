@@ -1,4 +1,4 @@
-"""What a block of Triton's IR computes in floats. That needs no values, so it is added up once."""
+"""What a block of Triton's IR computes. That needs no values, so it is added up once."""
 
 import collections
 import functools
@@ -9,6 +9,7 @@ from .ir import IrBlock, Statement
 _PRODUCTS = "tt.dot", "tt.dot_scaled", "ttng.warp_group_dot", "ttng.tc_gen5_mma"
 _SPECIAL_COST = 8  # a multiprocessor has so many times fewer units for these
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64", "i8": "int8"}
+_FREE = "tt.splat", "tt.broadcast", "tt.expand_dims", "arith.constant", "scf.for", "scf.yield"
 _REDUCTIONS = "tt.reduce", "tt.scan"
 
 
@@ -18,6 +19,7 @@ class BlockCosts(NamedTuple):
     arithmetic: int
     float64: int
     loads: bool
+    integers: int  # the elements that the interpreter has to compute
 
 
 @functools.cache
@@ -35,8 +37,10 @@ def costs_of(block: IrBlock) -> BlockCosts:
             tile = max(tile, (result.shape[-2], result.shape[-1]), key=sum)
         elif statement.types and any(each.is_float for each in statement.types):
             arithmetic[statement.types[0].element == "f64"] += _arithmetic_of(statement)
+    kinds = (each.types[0] for each in block.statements if each.types and each.name not in _FREE)
+    integers = sum(kind.size for kind in kinds if not kind.is_float)
     loads = any(each.name.endswith(("load", "gather", "_to_local")) for each in block.statements)
-    return BlockCosts(dict(flops), tile, arithmetic[False], arithmetic[True], loads)
+    return BlockCosts(dict(flops), tile, arithmetic[False], arithmetic[True], loads, integers)
 
 
 def _dtype_of(product: Statement) -> str:

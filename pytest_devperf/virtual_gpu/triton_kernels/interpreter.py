@@ -44,6 +44,7 @@ class Interpreter:
         self.tally = Tally()
         self.memory = KernelMemory(self.tally, buffers, writes)
         self.statements = 0  # that it has run
+        self.has_forgotten = False  # integers that running every round would have given
         self.has_run: set[IrBlock] = set()
         self._functions = functions
         self._grid = grid
@@ -86,6 +87,7 @@ class Interpreter:
         tally = self.tally
         self.statements += len(plan) + 1
         tally.add("statements", len(plan))
+        tally.add("integers", costs.integers)
         tally.add("arithmetic", costs.arithmetic)
         tally.add("float64", costs.float64)
         tally.add("steps", costs.loads)
@@ -214,6 +216,7 @@ class Interpreter:
                 carried = run(number, carried)
             return carried
         self.tally.is_exact &= not is_irregular
+        self.has_forgotten |= is_irregular
         return self._sampled(loop, len(indices), run, initial, carried)
 
     def _sampled(

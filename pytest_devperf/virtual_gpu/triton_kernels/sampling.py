@@ -22,8 +22,7 @@ _MOST_PAIRS = 64
 _SAMPLED_STATEMENTS = 50_000  # about a third of a second
 _ALIKE = 0.01
 # What running a launch in full may take: about half a minute for either.
-_MOST_STATEMENTS = 6_000_000
-_MOST_BYTES = 4_000_000_000
+_MOST = {"statements": 6e6, "integers": 2e10}
 
 
 class Sampled(NamedTuple):
@@ -56,9 +55,10 @@ def sampled(ir: str, grid: Grid, arguments: list[Argument]) -> Sampled:
     written = {buffer for buffer, is_a_store in tally.uses if is_a_store}
     if _has_missed_a_store(functions, interpreter):
         written |= {buffer for buffer in buffers if (buffer, False) not in tally.uses}
-    elements = tally.sums["sectors"] + tally.sums["statements"] * _largest_block(ir) / 4
-    is_affordable = tally.sums["statements"] < _MOST_STATEMENTS and elements < _MOST_BYTES
-    computable = bool(interpreter.memory.computed - interpreter.memory.spoilt) and is_affordable
+    is_affordable = all(tally.sums[name] < most for name, most in _MOST.items())
+    known = interpreter.memory.computed - interpreter.memory.spoilt
+    may_be_known = interpreter.has_forgotten and any(each.holds_integers for each in written)
+    computable = bool(known or may_be_known) and is_affordable
     places = frozenset(place for place, buffer in enumerate(buffers) if buffer in written)
     return Sampled(tally.work(math.prod(grid), max(efforts)), places, computable)
 
@@ -97,12 +97,6 @@ def _has_missed_a_store(functions: dict[str, IrFunction], interpreter: Interpret
     blocks = (block for function in functions.values() for block in function.body.values())
     statements = (each for block in blocks for each in block.walk())
     return any("store" in each.name and each not in seen for each in statements)
-
-
-def _largest_block(ir: str) -> int:
-    blocks = (block for function in _parsed(ir).values() for block in function.body.values())
-    kinds = (kind for block in blocks for each in block.walk() for kind in each.types)
-    return max((kind.size for kind in kinds if not kind.is_float), default=1)
 
 
 def computed(ir: str, grid: Grid, arguments: list[Argument]) -> Computed:

@@ -64,6 +64,7 @@ class CaseOptions:
     ranks: tuple[int, ...] = ()
     timed: Mode = "forward"  # no keyword: the one of the modes that this case measures
     is_pipeline: bool = False  # no keyword
+    is_whole_test: bool = False  # no keyword
     code: str = ""  # no keyword: it identifies the callable and the test's parameters
     site: str = ""  # no keyword: in a script, which call of a timer it is
 

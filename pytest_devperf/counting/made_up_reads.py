@@ -34,7 +34,8 @@ class MadeUpReads:
             code = frame.f_code
             if is_users(code.co_filename) and _last_jump(code) > frame.f_lasti:
                 self.note_more_work()
-            if is_guessed and is_projects(code.co_filename):
+            is_a_check = code.co_name.lstrip("_").startswith("assert")
+            if is_guessed and is_projects(code.co_filename) and not is_a_check:
                 number = deciding_line(code, frame.f_lasti, frame.f_lineno)
                 if number:
                     self.deciding[Line(code.co_filename, number)] = None

@@ -6,8 +6,9 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch.nn import Module
 
@@ -35,6 +36,8 @@ from ..names import file_of
 from ..records.trace import CallSite, HostWork, TraceEvent
 from . import allocations, pauses, steps, waits
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 # How often these loop depends on when another thread gets done.
 _WAITING = tuple(
     os.path.join(sysconfig.get_path("stdlib"), name)  # noqa: PTH118
@@ -42,6 +45,14 @@ _WAITING = tuple(
 )
 _WATCHERS = allocations, pauses, steps, waits, triton_launches
 _WATCHING = (*(str(each.__file__) for each in _WATCHERS), virtual_gpu.FOLDER)
+
+_uncounted = set(OPERATOR_LOOKUPS)  # the ids of code objects
+
+
+def uncounted(function: F) -> F:
+    """For one of ours that a counted call may reach. Nothing counts until it returns."""
+    _uncounted.add(id(function.__code__))
+    return function
 
 
 class PythonListener(Protocol):
@@ -211,7 +222,7 @@ class PythonCounter:
 
 def _is_watching(code: CodeType) -> bool:
     """Whether it runs only because the call is watched, or in place of a GPU's native code."""
-    return code.co_filename.startswith(_WATCHING) or id(code) in OPERATOR_LOOKUPS
+    return code.co_filename.startswith(_WATCHING) or id(code) in _uncounted
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """Why a case can't be judged by its counts, if it can't."""
 
+import re
+
 from ..calls.conditions import Conditions
 from ..calls.first_call import FirstCall
 from ..records.trace import Launch
@@ -14,6 +16,8 @@ _SECONDS_PER_PYTHON_CALL = 2e-6
 _SECONDS_PER_OPERATOR = 20e-6
 _SECONDS_PER_VIRTUAL_OPERATOR = 200e-6
 _SECONDS_PER_COMPILED_LAUNCH = 5e-3
+
+_IN_A_TEST = re.compile(r"(^|[/_])(conf)?test(s|ing)?[/_.]")
 
 _UNSEEN = (
     "most of its work is where no count sees it: in native code, in other threads, or waiting; "
@@ -45,6 +49,8 @@ def unseen_work(first: FirstCall, counted: CountedCall) -> str:
 def uncounted_work(counted: CountedCall, conditions: Conditions) -> str:
     """The same, as far as the trace alone tells."""
     guessed = [*conditions.guessed_sizes(), *map(str, counted.trace.guessed_lines)]
+    if conditions.options.is_whole_test:  # whose own code decides only how it reports a mismatch
+        guessed = [line for line in guessed if not _IN_A_TEST.search(line.rpartition("(in ")[2])]
     if guessed:
         return _GUESSED.format(listed(list(dict.fromkeys(guessed)), 2))
     for launch in counted.priced_trace.of_kind(Launch):

@@ -58,11 +58,11 @@ _Maker = Callable[[Conditions], C]
 class Devperf:
     """Measures and judges a test's cases. Without --devperf, it runs each once."""
 
-    def __init__(self, item: pytest.Item) -> None:
+    def __init__(self, item: pytest.Item, is_whole_test: bool = False) -> None:
         self._item = item
         self._runtime = Runtime.of(item.config)
         self._device = device_of(item)
-        self._marked = marked_options(item)
+        self._marked = dataclasses.replace(marked_options(item), is_whole_test=is_whole_test)
         self._options = self._marked
         self._setup: Callable[[], object] | None = None
         self._names: set[str | None] = set()

@@ -35,7 +35,7 @@ class WholeTests:
             __tracebackhide__ = True
             own = {name: value for name, value in arguments.items() if _is_pytests(value)}
             given = {name: value for name, value in arguments.items() if name not in own}
-            Devperf(item)(_Body(body, own) if own else body, **given)
+            Devperf(item, is_whole_test=True)(_Body(body, own) if own else body, **given)
 
         item.obj = measured
         try:

@@ -12,6 +12,7 @@ from ... import virtual_gpu
 from ...calls.frames import current_line, is_ours, is_projects, is_users
 from ...compat import pytest_internals, torch_operators
 from ...counting import recorder
+from ...counting.python_calls import uncounted
 from ...records.source import Line
 from ...units import listed
 from ..runtime.failures import GateFailure
@@ -93,6 +94,7 @@ class MadeUpValues(virtual_gpu.Listener):
         return True
 
 
+@uncounted
 def is_passed_over() -> bool:
     """A test calls this while it handles a failed assert."""
     error = sys.exc_info()[1]

@@ -23,8 +23,9 @@ DEVICE_TESTS = sorted(Path("tests/devices/contract").glob("test_*.py"))
 # Each round has its seconds, and arguments of `python -m`. Steps that time nothing share a round.
 ROUNDS = [
     (60, {"timers": "benchmarks.gpu"}),
+    (60, {"prediction": "benchmarks.prediction.this_gpu {out}"}),
     (
-        190,
+        170,
         {
             **{path.stem: f"{PYTEST} {path} -k {{device}}" for path in DEVICE_TESTS},
             "virtual_and_real": "benchmarks.targets.real {out}",
@@ -43,7 +44,7 @@ ROUNDS = [
         },
     ),
     (
-        150,
+        110,
         {
             "accuracy": "benchmarks.accuracy --device={device} --plan=gpu --rounds=1 "
             "--save={out}/runs.jsonl"

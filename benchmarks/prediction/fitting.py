@@ -48,6 +48,11 @@ def fitted(model, names, samples):
 
 
 def score(samples, model):
-    errors = np.abs(np.exp(log_errors(samples, model)) - 1)
-    median, most = np.quantile(errors, [0.5, 0.9])
-    return f"{len(samples)} kept out: median error {median:.1%}, nine in ten within {most:.0%}"
+    return error_line(np.exp(log_errors(samples, model)))
+
+
+def error_line(ratios):
+    """Of predicted times over real ones."""
+    median, most = np.quantile(np.abs(np.array(ratios) - 1), [0.5, 0.9])
+    errors = f"median error {median:.1%}, nine in ten within {most:.0%}"
+    return f"{len(ratios)} kept out: {errors}, median ratio {np.median(ratios):.2f}"

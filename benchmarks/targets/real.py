@@ -51,7 +51,8 @@ def comparison(virtual, real):
     yield f"{equal} of {total} figures are equal"
 
 
-def main(out):
+def target_at_hand():
+    """The one that is most like the real GPU."""
     if not torch.cuda.is_available():
         sys.exit(SKIPPED)
     model = torch.cuda.get_device_name()
@@ -59,13 +60,17 @@ def main(out):
     alike = [target for target in TARGETS.values() if target.capability == capability]
     if not alike:
         sys.exit(f"no target has the capability of the {model}")
-    target = next((each for each in alike if each.model == model), alike[0])
+    return next((each for each in alike if each.model == model), alike[0])
+
+
+def main(out):
+    target = target_at_hand()
     folder = out / "virtual_and_real"
     shutil.copytree("examples/gpt", folder, dirs_exist_ok=True)
     copy_cases(folder, "library.py", "test_kernels.py")
     virtual = cases_of(folder, "virtual", f"--devperf-target={target.name}")
     real = cases_of(folder, "real", "--devperf", UNTIMED)
-    print(f"{target.name} / {model}", *comparison(virtual, real), sep="\n")
+    print(f"{target.name} / {torch.cuda.get_device_name()}", *comparison(virtual, real), sep="\n")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ def attention_of(operator: str, arguments: Arguments) -> AttentionWork | None:
     kernel = next((name for name in ("efficient", "cudnn") if name in operator), "flash")
     all_queries = max(sum(queries for queries, _ in lengths), 1)
     typical = all_queries // max(len(lengths), 1), scores // all_queries
-    form = Attention(kernel, heads * len(lengths), *typical, is_backward)
+    has_mask = _first(arguments, "attn_bias", "attn_mask", "bias") is not None
+    form = Attention(kernel, heads * len(lengths), *typical, is_backward, has_mask)
     return AttentionWork(form, flops, flops - round(2 * heads * needed * width))
 
 

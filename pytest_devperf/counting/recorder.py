@@ -17,7 +17,17 @@ from ..compat.torch_operators import OperatorCall, schema_of, tensors_among
 from ..compat.triton_launches import TritonLaunch, watching_real_launches
 from ..devices.protocol import Device
 from ..gc_pause import gc_paused
-from ..records.trace import CallSite, Join, Launch, Mark, Pause, Trace, TraceEvent, View, Wait
+from ..records.trace import (
+    CallSite,
+    Join,
+    Launch,
+    Pause,
+    StreamEvent,
+    Trace,
+    TraceEvent,
+    View,
+    Wait,
+)
 from . import operations
 from .allocations import ResultAllocations
 from .made_up_reads import MadeUpReads
@@ -269,7 +279,7 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
     def ordered(self, stream: int, order: virtual_gpu.Order) -> None:
         site = self._python.site
         if isinstance(order, virtual_gpu.Recorded):
-            self._events.append(Mark(stream, order.mark))
+            self._events.append(StreamEvent(stream, order.mark))
         elif isinstance(order, virtual_gpu.Awaited):
             self._events.append(Join(site, stream, order.mark))
         else:

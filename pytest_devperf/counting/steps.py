@@ -15,7 +15,7 @@ _COMPARED = 4096  # of a parameter's elements
 
 
 class StepEnds:
-    """A step ends when an optimizer has stepped, and no other has gradients waiting.
+    """A step ends when each optimizer has stepped, but for one that another has overtaken.
 
     With no optimizer of torch's, it ends at the first backward pass after its weights have changed.
     """
@@ -35,7 +35,7 @@ class StepEnds:
         is_repeated = optimizer in self._stepped
         self._stepped.add(optimizer)
         done = set(map(id, _parameters_of(self._stepped)))
-        waiting = [each for each in self.optimizers if _has_gradients(each, done)]
+        waiting = [each for each in self.optimizers if _trains_others(each, done)]
         if is_repeated:
             self._idle.update(waiting)
         if all(each in self._idle for each in waiting):
@@ -64,9 +64,9 @@ def _parameters_of(optimizers: Iterable[Any]) -> Iterator[Tensor]:
             yield from group["params"]
 
 
-def _has_gradients(optimizer: Any, done: set[int]) -> bool:
+def _trains_others(optimizer: Any, done: set[int]) -> bool:
     others = (each for each in _parameters_of([optimizer]) if id(each) not in done)
-    return any(each.grad is not None for each in others)
+    return any(each.requires_grad for each in others)
 
 
 def _are_replaced(before: list[Tensor], now: list[Tensor]) -> bool:

@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .. import virtual_gpu
-from ..calls.tensors import is_plain
+from ..calls.tensors import extent, is_plain
 from ..compat.torch_operators import OperatorCall, tensors_among
 from ..records.dtypes import respelt
 from ..records.trace import CallSite, Collective, Join, Transfer
@@ -24,12 +25,19 @@ _KINDS = {
 }
 
 
+class _Result(NamedTuple):
+    mark: int
+    start: int
+    end: int
+
+
 class Transfers:
     """Code must have waited for one by the time that it uses the result, so that counts too."""
 
     def __init__(self) -> None:
         self._marks = itertools.count(-1, -1)  # those of events are above 0
-        self._pending: dict[int, int] = {}  # marks, by the address of a result
+        # By the address of a storage, since buckets may be parts of one buffer.
+        self._pending: dict[int, list[_Result]] = {}
 
     def begun(
         self, call: OperatorCall, arguments: Arguments, site: CallSite, stream: int
@@ -45,7 +53,8 @@ class Transfers:
             return
         mark = next(self._marks)
         results = returned if is_functional else tensors_among(call.args[0])
-        self._pending |= dict.fromkeys(_addresses(results), mark)
+        for each in filter(is_plain, results):
+            self._pending.setdefault(_address(each), []).append(_Result(mark, *extent(each)))
         ranks = virtual_gpu.ranks_of(arguments) if virtual_gpu.is_installed() else ()
         event = Transfer if "recv" in schema.name else Collective
         dtype = respelt(whole[0].dtype)
@@ -55,12 +64,22 @@ class Transfers:
         """For those that write to these tensors."""
         if not self._pending:
             return []
-        marks = (self._pending.pop(address, 0) for address in _addresses(tensors))
-        return [Join(site, stream, mark) for mark in dict.fromkeys(marks) if mark]
+        marks = [mark for each in filter(is_plain, tensors) for mark in self._taken(each)]
+        return [Join(site, stream, mark) for mark in dict.fromkeys(marks)]
+
+    def _taken(self, tensor: Tensor) -> list[int]:
+        results = self._pending.pop(_address(tensor), None)
+        if not results:
+            return []
+        start, end = extent(tensor)
+        others = [each for each in results if each.end <= start or end <= each.start]
+        if others:
+            self._pending[_address(tensor)] = others
+        return [each.mark for each in results if each not in others]
 
 
-def _addresses(tensors: Iterable[Tensor]) -> list[int]:
-    return [each.untyped_storage().data_ptr() for each in tensors if is_plain(each)]
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 def _buffer_bytes(parts: list[Tensor]) -> int:

@@ -34,15 +34,19 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     names = options.early_value(early_config, "devperf_target").lower().replace(",", " ").split()
     gpus = [name for name in names if name != "cpu"]
     is_paired = bool(options.early_value(early_config, "devperf_against"))
+    has_scripts = bool(options.early_value(early_config, "devperf_script"))
     is_a_copy = False
-    if gpus and not early_config.known_args_namespace.help:
+    # A training script saves checkpoints, and a gate must not overwrite the real ones.
+    if (gpus or (names and has_scripts)) and not early_config.known_args_namespace.help:
         from ..records.files.folders import throwaway
-        from .runtime.targets import install_virtual_gpu
 
         is_a_copy = bool(throwaway())
         if not is_a_copy:
             _hand_over_to_a_copy(early_config, args)
             return
+    if gpus and is_a_copy:
+        from .runtime.targets import install_virtual_gpu
+
         install_virtual_gpu(early_config, gpus[0])
     if not serving and (is_paired or is_a_copy):
         from .controller.clones import redirect_to_own_tree

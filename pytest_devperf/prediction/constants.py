@@ -61,6 +61,7 @@ class Constants:
     cudnn_attention: float = 0.8
     efficient_attention: float = 0.6
     attention_backward: float = 0.8  # of the forward rate
+    cudnn_with_mask: float = 0.75  # of its rate without one
     # Triton's kernels.
     triton_memory: float = 0.88
     triton_product: float = 0.9  # of the rate of cuBLAS

@@ -154,6 +154,10 @@ def _attention_time(form: Attention, launch: Launch, model: Model) -> KernelTime
         rate = model.flops_per_us("float32") * constants.efficient_attention**0.5
     if form.is_backward:
         rate *= constants.attention_backward
+    cliff = "it takes the memory-efficient kernel" if form.kernel == "efficient" else ""
+    if form.has_mask and form.kernel == "cudnn":
+        rate *= constants.cudnn_with_mask
+        cliff = "its mask is a tensor, which the kernel must load for each score"
     blocks = math.ceil(form.queries / _QUERY_BLOCK)
     padding = blocks * _QUERY_BLOCK / max(form.queries, 1)
     filled = filled_share(blocks * form.heads, model)
@@ -163,5 +167,4 @@ def _attention_time(form: Attention, launch: Launch, model: Model) -> KernelTime
     ramp = launch.flops * constants.attention_ramp / max(form.keys, 1)
     flops = launch.flops - launch.skipped_flops + ramp
     memory = launch.bytes / (model.bytes_per_us * constants.product_memory)
-    cliff = "it takes the memory-efficient kernel" if form.kernel == "efficient" else ""
     return KernelTime.of(constants.attention_us, memory, flops * padding / (rate * filled), cliff)

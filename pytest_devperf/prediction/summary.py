@@ -13,7 +13,7 @@ from ..records.trace import Copy, Launch, Pause, Trace, Transfer
 from ..units import significant
 from .constants import Model
 from .links import reach_of
-from .timeline import Span, Step, Timeline
+from .timeline import PathPart, Span, Timeline
 
 _LANE_POINTS = 60  # enough for a chart, and one short line in a baseline
 _LEVELS = 9
@@ -87,14 +87,14 @@ class Forecast:
         steps = collections.defaultdict(list)
         for step in self._timeline.critical_path:
             steps[step.event.site, _name_of(step)].append(step)
-        merged: dict[tuple[str, str, str], list[Step]] = collections.defaultdict(list)
+        merged: dict[tuple[str, str, str], list[PathPart]] = collections.defaultdict(list)
         for (site, name), own in steps.items():
             merged[site.line.id, name, self._trace.layer_name(site)] += own
         totals = {key: sum(step.us for step in own) for key, own in merged.items()}
         ranked = sorted(totals, key=lambda key: -totals[key])[:STORED_SITES]
         return tuple(self._site(key, merged[key], totals[key]) for key in ranked)
 
-    def _site(self, key: tuple[str, str, str], steps: list[Step], us: float) -> SiteAmount:
+    def _site(self, key: tuple[str, str, str], steps: list[PathPart], us: float) -> SiteAmount:
         event, _, span = max(steps, key=lambda step: step.us)
         detail = ""
         remark = span.time.cliff if span else ""
@@ -136,7 +136,7 @@ class Forecast:
         numbers: dict[Hashable, int] = {}
         for span in self._timeline.spans:
             thread = f"stream {numbers.setdefault(span.stream, len(numbers))}"
-            name = _name_of(Step(span.event, 0, span))
+            name = _name_of(PathPart(span.event, 0, span))
             details = {"line": str(span.event.site.line), "bound": span.time.bound}
             events.append(_slice(name, process, thread, span.start, span.end) | {"args": details})
         return {"traceEvents": events, "displayTimeUnit": "ms"}
@@ -152,7 +152,7 @@ def _lane_of(span: Span) -> str:
     return "copies" if isinstance(span.event, Copy) else "compute"
 
 
-def _name_of(step: Step) -> str:
+def _name_of(step: PathPart) -> str:
     event = step.event
     if isinstance(event, Pause):
         return event.cause

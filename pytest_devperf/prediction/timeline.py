@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..records.source import Line
-from ..records.trace import Copy, Join, Launch, Mark, TimedEvent, Trace, Transfer, Wait
+from ..records.trace import Copy, Join, Launch, StreamEvent, TimedEvent, Trace, Transfer, Wait
 from .constants import Model
 from .host import host_time
 from .kernels import kernel_time
@@ -43,7 +43,7 @@ class Span:
         return self.start + self.time.us
 
 
-class Step(NamedTuple):
+class PathPart(NamedTuple):
     """A part of the critical path: the chain of work that decides the call's time."""
 
     event: TimedEvent
@@ -52,7 +52,7 @@ class Step(NamedTuple):
 
 
 class Timeline:
-    """That of one call which finds the GPU idle, and of a second one which follows it."""
+    """That of one call which finds the GPU idle, and of those that follow it."""
 
     def __init__(self, trace: Trace, model: Model) -> None:
         self._events = trace.events
@@ -60,6 +60,7 @@ class Timeline:
         self._device_times = _device_times(trace, model)
         self._floor = model.constants.kernel_us
         self._now = 0.0  # on the host
+        self._place = 0  # how many events the host has worked through
         self._run = _HostRun(None, 0, 0)
         self._last: dict[Hashable, Span] = {}  # what each stream's next work must wait for
         self._marks: dict[int, Span | None] = {}
@@ -67,40 +68,40 @@ class Timeline:
         self._idle: list[tuple[float, float]] = []
         self.host_us = sum(self._host_times)
 
-        self._lay_out(0)
+        self._lay_out()
         self.spans = self._spans[:]
         self.host_waits = self._idle[:]
         self.host_end = self._now
-        before = {stream: span.end for stream, span in self._last.items()}
-        self._lay_out(len(self._events))
-        self.time_us, self.critical_path = self._slowest(before)
+        if len(self._last) > 1:  # in the first call the streams haven't yet held each other up
+            self._lay_out()
+        self.time_us, self.critical_path = self._next_call()
 
-    def _lay_out(self, offset: int) -> None:
+    def _lay_out(self) -> None:
         for index, event in enumerate(self._events):
             self._now += self._host_times[index]
-            place = offset + index + 1
+            self._place += 1
             if isinstance(event, Launch | Transfer) and index in self._device_times:
-                self._enqueue(event, self._device_times[index], place)
-            elif isinstance(event, Mark):
+                self._enqueue(event, self._device_times[index])
+            elif isinstance(event, StreamEvent):
                 self._marks[event.mark] = self._last.get(event.stream)
             elif isinstance(event, Join):
                 self._join(event)
             elif isinstance(event, Wait):
-                self._wait(self._awaited(event), event.site.line, place)
+                self._wait(self._awaited(event), event.site.line)
 
-    def _enqueue(self, event: Launch | Transfer, time: KernelTime, place: int) -> None:
+    def _enqueue(self, event: Launch | Transfer, time: KernelTime) -> None:
         stream = event.ranks if isinstance(event, Transfer) else event.stream
         last = _latest(self._last.get(stream), self._last.get(event.stream))
         if last and last.end > self._now:
             span = Span(event, time, stream, last.end, last)
         else:
-            span = Span(event, time, stream, self._now, self._run._replace(end=place))
+            span = Span(event, time, stream, self._now, self._run._replace(end=self._place))
         self._last[stream] = span
         self._spans.append(span)
         if isinstance(event, Transfer):
             self._marks[event.mark] = span
         elif isinstance(event, Copy) and event.is_blocking:
-            self._wait(span, event.site.line, place)
+            self._wait(span, event.site.line)
 
     def _join(self, join: Join) -> None:
         marked = self._marks.get(join.mark)
@@ -115,18 +116,22 @@ class Timeline:
             return _latest(*self._last.values())
         return self._last.get(wait.stream)
 
-    def _wait(self, span: Span | None, line: Line, place: int) -> None:
+    def _wait(self, span: Span | None, line: Line) -> None:
         if span and span.end > self._now:
             span.waiter = span.waiter or line
             self._idle.append((self._now, span.end))
             self._now = span.end
-            self._run = _HostRun(span, place, place)
+            self._run = _HostRun(span, self._place, self._place)
 
-    def _slowest(self, before: dict[Hashable, float]) -> tuple[float, list[Step]]:
-        """A call takes as long as the second one has added to the host, or to any stream."""
-        time = self._now - self.host_end
-        last: Span | _HostRun = self._run._replace(end=2 * len(self._events))
-        for stream, span in self._last.items():
+    def _next_call(self) -> tuple[float, list[PathPart]]:
+        """It takes as long as it adds to the host, or to any stream."""
+        start = self._now
+        before = {stream: span.end for stream, span in self._last.items()}
+        self._lay_out()
+        time = self._now - start
+        last: Span | _HostRun = self._run._replace(end=self._place)
+        # Streams that wait for each other add the same. The one that ends last shows why.
+        for stream, span in sorted(self._last.items(), key=lambda each: -each[1].end):
             added = span.end - before.get(stream, span.end)
             if added > time * (1 + 1e-9):
                 time = added
@@ -136,7 +141,7 @@ class Timeline:
             return sum(step.us for step in shared), shared
         return time, list(_lasting(time, self._steps_before(last)))
 
-    def _busiest_resource(self) -> list[Step]:
+    def _busiest_resource(self) -> list[PathPart]:
         """Streams overlap, but they share the multiprocessors, and the link to the host."""
         users = collections.defaultdict(list)
         for span in self.spans:
@@ -145,21 +150,21 @@ class Timeline:
             elif isinstance(span.event, Launch):
                 users["kernels"].append(span)
         steps = (
-            [Step(span.event, max(span.time.us - self._floor, 0), span) for span in spans]
+            [PathPart(span.event, max(span.time.us - self._floor, 0), span) for span in spans]
             for spans in users.values()
         )
         return max(steps, key=lambda own: sum(step.us for step in own), default=[])
 
-    def _steps_before(self, last: Span | _HostRun | None) -> Iterator[Step]:
+    def _steps_before(self, last: Span | _HostRun | None) -> Iterator[PathPart]:
         while last is not None:
             if isinstance(last, Span):
-                yield Step(last.event, last.time.us, last)
+                yield PathPart(last.event, last.time.us, last)
             else:
                 for place in reversed(range(last.first, last.end)):
                     index = place % len(self._events)
                     event = self._events[index]
                     if isinstance(event, TimedEvent):
-                        yield Step(event, self._host_times[index])
+                        yield PathPart(event, self._host_times[index])
             last = last.after
 
 
@@ -167,7 +172,7 @@ def _latest(*spans: Span | None) -> Span | None:
     return max(filter(None, spans), key=lambda span: span.end, default=None)
 
 
-def _lasting(time: float, steps: Iterator[Step]) -> Iterator[Step]:
+def _lasting(time: float, steps: Iterator[PathPart]) -> Iterator[PathPart]:
     for step in steps:
         if time <= 1e-6:
             return

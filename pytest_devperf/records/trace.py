@@ -48,6 +48,7 @@ class Attention(NamedTuple):
     queries: int
     keys: int
     is_backward: bool = False
+    has_mask: bool = False  # as a tensor
 
 
 class TritonCode(NamedTuple):
@@ -162,7 +163,7 @@ class Collective(Transfer):
 
 
 @dataclass(slots=True)
-class Mark:
+class StreamEvent:
     """An event is recorded on a stream."""
 
     stream: int
@@ -219,7 +220,7 @@ class Free:
 
 
 TimedEvent = HostWork | View | Launch | Transfer | Wait | Pause  # the others take no time
-TraceEvent = TimedEvent | Mark | Join | Allocation | Free
+TraceEvent = TimedEvent | StreamEvent | Join | Allocation | Free
 
 
 @dataclass(frozen=True)

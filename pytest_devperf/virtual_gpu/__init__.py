@@ -8,6 +8,7 @@
 The rest of the package uses only the names here. docs/targets.md says what a user sees.
 """
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -50,6 +51,7 @@ __all__ = [
     "Order",
     "Recorded",
     "allow_beyond_capacity",
+    "assumed_ranks",
     "capacity_restored",
     "choose",
     "current_stream_id",
@@ -173,3 +175,10 @@ def values_of(tensor: Tensor) -> Tensor | None:
 def is_blank(tensor: Tensor) -> bool:
     """Whether it is on the virtual GPU, and too large to hold values."""
     return is_installed() and values.is_blank(tensor)
+
+
+def assumed_ranks() -> contextlib.AbstractContextManager[None]:
+    """Inside, a fake group's collectives work on the host's tensors. It needs no `install`."""
+    from . import ranks
+
+    return ranks.assumed_ranks()

@@ -119,7 +119,7 @@ class Capture(OperatorMode, Listener):
         self.captured.append(Captured(None if stream == self._own_stream else stream, work))
 
 
-class _Watch(Capture):
+class _Rehearsal(Capture):
     def waited(self, operator: str, stream: int | None = None, mark: int = 0) -> None:
         """Nothing is being captured, so it may."""
 
@@ -129,7 +129,7 @@ class _Watch(Capture):
 
 def work_of(fn: Callable[[], object]) -> list[Captured]:
     """What one call of it has the device do."""
-    watch = _Watch()
+    watch = _Rehearsal()
     with listening(watch), watch:
         fn()
     return watch.captured

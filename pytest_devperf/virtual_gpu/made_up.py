@@ -86,7 +86,8 @@ class ValueMaker:
         overwrites = self._name in _FILLS or self._schema.outs
         read = [each for each in tensors if not (overwrites and each is output)]
         quality = _quality_from(read, output)
-        is_a_guess = quality == Quality.GUESSED and output.is_floating_point()
+        reads_guesses = quality == Quality.GUESSED
+        is_a_guess = reads_guesses and output.is_floating_point()
         if is_a_guess and not all(map(values.is_blank, tensors)):
             return False  # sampling the others would take long, and it would still be a guess
 
@@ -104,6 +105,8 @@ class ValueMaker:
             sample = self._sample(own_args, own_kwargs, is_alone=len(tensors) == 1)
             quality = self._made_plausible(sample, quality)
         values.assign(output, sample, quality)
+        if quality == Quality.GUESSED and not reads_guesses:
+            values.mark_rare(output)
         return True
 
     def _remembered_guess(self, args: Any, kwargs: Any) -> Tensor:

@@ -6,7 +6,8 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -41,11 +42,25 @@ def adapt_distributed() -> None:
     vars(c10d).setdefault("ProcessGroupNCCL", type("ProcessGroupNCCL", (), {}))  # none is made
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
     c10d.Backend.default_device_backend_map["cuda"] = _BACKEND
+    for name, kernel in _kernels():
+        for key in ("CUDA", "CPU"):
+            register(f"c10d::{name}", kernel, key)
+
+
+@contextlib.contextmanager
+def assumed_ranks() -> Iterator[None]:
+    with torch.library._scoped_library("c10d", "IMPL") as library:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch tells of each kernel that is replaced
+            for name, kernel in _kernels():
+                library.impl(name, kernel, "CPU")
+        yield
+
+
+def _kernels() -> Iterator[tuple[str, Callable[..., Any]]]:
     for name, collective in _COLLECTIVES.items():
         if hasattr(torch.ops.c10d, name):
-            overload = getattr(torch.ops.c10d, name).default
-            for key in ("CUDA", "CPU"):
-                register(f"c10d::{name}", functools.partial(_run, overload, collective), key)
+            yield name, functools.partial(_run, getattr(torch.ops.c10d, name).default, collective)
 
 
 def _adapt_joining(c10d: Any) -> None:

@@ -124,6 +124,9 @@ def nonzero(mask: Tensor) -> Any:
     if not (is_guessed or is_blank(mask)):
         return _find(mask)
     report_made_up_read(is_guessed=False)
+    if values.is_rare(mask):
+        report_guessed_size()
+        return _guessed((0, mask.dim()), torch.int64, mask)
     if not is_blank(mask):
         chosen = on_the_host(mask)
         return _typical((chosen if chosen.any() else torch.ones_like(chosen)).nonzero(), mask)

@@ -39,6 +39,7 @@ class _Content(NamedTuple):
     quality: Quality
     is_blank: bool
     sample: Tensor | None = None
+    is_rare: bool = False  # it is a mask that holds for too few values for the sample to have one
 
 
 _REAL = _Content(Quality.REAL, is_blank=False)
@@ -132,6 +133,14 @@ def known_values(tensor: Tensor) -> Tensor | None:
     """A view on the host, unless they are only guessed or sampled."""
     content = _content(tensor)
     return None if content.is_blank or content.quality == Quality.GUESSED else on_the_host(tensor)
+
+
+def mark_rare(mask: Tensor) -> None:
+    _store(mask, _content(mask)._replace(is_rare=True))
+
+
+def is_rare(mask: Tensor) -> bool:
+    return _content(mask).is_rare
 
 
 def doubt(tensor: Tensor) -> None:

@@ -9,7 +9,9 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 from virtual_machine import VirtualCpu
 
+from pytest_devperf.calls.conditions import Conditions
 from pytest_devperf.calls.global_state import threads_set
+from pytest_devperf.calls.options import CaseOptions
 from pytest_devperf.counting.counts import unpriced_costs
 from pytest_devperf.counting.recorder import record
 from pytest_devperf.counting.repeats import CountedCall
@@ -24,7 +26,7 @@ ROWS = torch.arange(16)  # 128 bytes, which choose 1 KiB of the table
 def counted(call):
     call()
     device = VirtualCpu(torch.device("cpu"), 1)
-    return CountedCall(record(call, device), device)
+    return CountedCall(record(call, device), Conditions(device, CaseOptions()))
 
 
 def counts(call):

@@ -127,3 +127,19 @@ def project(keep_torch_imported, pytester, monkeypatch):
 
     monkeypatch.setattr("pytest_devperf.runner.workers.pool.WorkerGroup", start)
     return project
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    """One for all of xdist's workers, since each test has a home of its own."""
+    own = tmp_path_factory.getbasetemp()
+    return (own.parent if own.name.startswith("popen") else own) / "virtual-gpu"
+
+
+@pytest.fixture
+def gpu(project, cache, monkeypatch):
+    monkeypatch.setenv("DEVPERF_CACHE_DIR", str(cache))
+    (project.path / "pytest.ini").write_text("[pytest]")
+    run = project.run
+    project.run = lambda *arguments, **variables: run(*arguments, process="new", **variables)
+    return project

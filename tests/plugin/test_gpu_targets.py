@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from gpu_projects import H100, leads
 from repositories import commit
 
 from pytest_devperf.runner import landlock
 
 ROOT = Path(__file__).parents[2]
-H100 = "--devperf-target=h100"
 MODEL = """
     import os, torch
 
@@ -80,22 +80,6 @@ KERNELS = """
 """
 
 
-@pytest.fixture(scope="session")
-def cache(tmp_path_factory):
-    """One for all of xdist's workers, since each test has a home of its own."""
-    own = tmp_path_factory.getbasetemp()
-    return (own.parent if own.name.startswith("popen") else own) / "virtual-gpu"
-
-
-@pytest.fixture
-def gpu(project, cache, monkeypatch):
-    monkeypatch.setenv("DEVPERF_CACHE_DIR", str(cache))
-    (project.path / "pytest.ini").write_text("[pytest]")
-    run = project.run
-    project.run = lambda *arguments, **variables: run(*arguments, process="new", **variables)
-    return project
-
-
 @pytest.fixture
 def model(gpu):
     gpu.write(MODEL, "model.py", header="")
@@ -110,10 +94,6 @@ def kernels(gpu):
     return gpu
 
 
-def leads(result):
-    return [case["reason"].split("; ")[:2] for case in result.cases]
-
-
 @pytest.mark.parametrize(
     ("name", "needs"),
     [
@@ -123,6 +103,9 @@ def leads(result):
         ("test_refusals.py", "torch"),
         ("test_models.py", "transformers"),
         ("test_triton.py", "triton"),
+        ("test_launches.py", "triton"),
+        ("test_predictions.py", "torch"),
+        ("test_steps.py", "torch"),
     ],
 )
 def test_on_the_virtual_gpu(gpu, name, needs):
@@ -182,7 +165,8 @@ def test_a_model_is_gated_on_its_counts(model):
     )
     assert (loss["peak_memory_bytes"] >> 20, loss["total_memory_bytes"] >> 20) == (1536, 1856)
     assert "of the h100's 78.61 GiB" in result.text
-    assert "allreduce went from bfloat16 to float32 at test_it.py:14" in leads(result)[1]
+    assert "slower (predicted): all-reduce takes" in leads(result)[1][0]
+    assert leads(result)[1][1] == "it starts at test_it.py:14"
     assert '"memory":{"now":[' in (model.path / "report.html").read_text()
     assert reduce["target"] == "h100"
 
@@ -190,7 +174,7 @@ def test_a_model_is_gated_on_its_counts(model):
 def test_a_paired_run_can_accept_a_new_sync(model):
     commit(model)
     model.write(MODEL.replace('os.environ.get("LOG")', "True"), "model.py", header="")
-    paired = H100, "--devperf-against=main", "-k", "loss"
+    paired = H100, "--devperf-against=main", "--devperf-checks=syncs,no-work", "-k", "loss"
     result = model.run(*paired)
     assert (result.ret, leads(result)[0][1]) == (1, "new: aten::item at model.py:9")
     assert "Devperf-Accept: test_it.py::test_loss 2x" in result.text
@@ -447,7 +431,7 @@ def test_nothing_made_up_outlives_the_run(gpu, tmp_path, arguments):
     }
     result = gpu.run(H100, *options, *arguments, **variables)
     assert result.ret == 0
-    assert "made-up values: last.pt, runs/first/a.pt, src/library.py.pt" in result.text
+    assert "is dropped: last.pt, runs/first/a.pt, src/library.py.pt" in result.text
     after = files_in(gpu.path, tmp_path)
     assert {file: after[file] for file in before} == before
     new = {file.name for file in after.keys() - before.keys() if ".pytest_cache" not in file.parts}
@@ -577,7 +561,8 @@ def test_a_native_operator_without_a_formula_is_judged_only_while_it_stays_the_s
             register_flop_formula(torch.ops.ours.mix)(lambda shape, out_shape: shape[0] ** 3)
 
         def test_it(devperf):
-            devperf(torch.ops.ours.mix, torch.ones(int(os.environ["ROWS"]), 4096, device="cuda"))
+            rows = int(os.environ["ROWS"])
+            devperf(lambda x: torch.ops.ours.mix(x[:rows]), torch.ones(4096, 4096, device="cuda"))
         """,
         header="",
     )

@@ -47,7 +47,7 @@ def test_vision_and_speech(counted):
     images = torch.randn(8, 3, 224, 224, device="cuda").bfloat16()
     sound = torch.randn(2, 80, 3000, device="cuda").bfloat16()
     for case in (counted(vision, images), counted(speech.encoder, sound)):
-        assert {"aten::convolution", "aten::_scaled_dot_product_flash_attention"} <= {
+        assert {"aten::convolution", "aten::_scaled_dot_product_cudnn_attention"} <= {
             *case.trace.operators
         }
 

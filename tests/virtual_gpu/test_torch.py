@@ -54,8 +54,8 @@ def test_autocast_multiplies_in_its_dtype(counted):
 @pytest.mark.parametrize(
     ("dtype", "masked", "kernel"),
     [
-        (torch.bfloat16, False, "flash"),
-        (torch.bfloat16, True, "efficient"),
+        (torch.bfloat16, False, "cudnn"),
+        (torch.bfloat16, True, "cudnn"),
         (torch.float32, False, "efficient"),
     ],
 )
@@ -64,6 +64,12 @@ def test_attention_chooses_its_kernel(counted, dtype, masked, kernel):
     mask = cuda(2048, 2048, dtype=dtype) if masked else None
     case = counted(F.scaled_dot_product_attention, q, q, q, mask)
     assert f"aten::_scaled_dot_product_{kernel}_attention" in case.trace.operators
+
+
+@pytest.mark.parametrize(("masked", "kernel"), [(False, "flash"), (True, "efficient")])
+def test_attention_without_cudnn(counted, masked, kernel):
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
+        test_attention_chooses_its_kernel(counted, torch.bfloat16, masked, kernel)
 
 
 def test_attention_without_a_kernel_holds_its_scores(counted):

@@ -160,7 +160,7 @@ class Sandbox:
         names = [str(path) for path in inside if not any(map(_is_a_cache, path.parts))]
         if names:
             _say(
-                f"dropped what the run wrote, as it may hold made-up values: {listed(names)}. "
+                f"the run took place in a copy, and what it wrote is dropped: {listed(names)}. "
                 "To keep a report, give --devperf-keep=PATH"
             )
 

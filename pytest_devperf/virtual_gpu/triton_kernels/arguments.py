@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from .buffers import Buffer
+from .buffers import KernelBuffer
 from .integers import Pointer
 from .memory_statements import Descriptor
 
@@ -14,12 +14,12 @@ _INTEGERS = {"i1": np.bool_, "i8": np.int8, "i16": np.int16, "i32": np.int32, "i
 
 
 class HostDescriptor(NamedTuple):
-    base: Buffer
+    base: KernelBuffer
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
 
-Argument = Buffer | HostDescriptor | int | None  # a float is None
+Argument = KernelBuffer | HostDescriptor | int | None  # a float is None
 
 
 def arguments_of(source: Any, named: Mapping[str, Any]) -> list[Argument]:
@@ -35,23 +35,25 @@ def _flattened(name: str, kind: Any, value: Any) -> Iterator[Argument]:
         for own_kind, item in zip(kind, value, strict=True):
             yield from _flattened(name, own_kind, item)
     elif str(kind).startswith("tensordesc"):
-        yield HostDescriptor(Buffer(name, value.base), tuple(value.shape), tuple(value.strides))
+        yield HostDescriptor(
+            KernelBuffer(name, value.base), tuple(value.shape), tuple(value.strides)
+        )
     elif str(kind).startswith("*"):
         tensor = value if isinstance(value, Tensor) else getattr(value, "base", None)
-        yield Buffer(name, tensor if isinstance(tensor, Tensor) else None)
+        yield KernelBuffer(name, tensor if isinstance(tensor, Tensor) else None)
     elif kind != "constexpr":
         yield None if "f" in str(kind) else int(value)
 
 
-def buffers_among(arguments: list[Argument]) -> list[Buffer]:
+def buffers_among(arguments: list[Argument]) -> list[KernelBuffer]:
     bases = (each.base if isinstance(each, HostDescriptor) else each for each in arguments)
-    return [each for each in bases if isinstance(each, Buffer)]
+    return [each for each in bases if isinstance(each, KernelBuffer)]
 
 
 def identity_of(argument: Argument) -> Any:
     if isinstance(argument, HostDescriptor):
         return argument.base.identity, argument.shape, argument.strides
-    return argument.identity if isinstance(argument, Buffer) else argument
+    return argument.identity if isinstance(argument, KernelBuffer) else argument
 
 
 def values_of(arguments: list[Argument], parameters: list[tuple[str, str]]) -> list[Any]:
@@ -62,11 +64,11 @@ def values_of(arguments: list[Argument], parameters: list[tuple[str, str]]) -> l
         if isinstance(argument, HostDescriptor):
             values += _descriptor_values(argument, kinds[len(values) :])
         else:
-            values.append(_pointer(argument) if isinstance(argument, Buffer) else argument)
+            values.append(_pointer(argument) if isinstance(argument, KernelBuffer) else argument)
     return [_typed(value, kind) for value, kind in zip(values, kinds, strict=True)]
 
 
-def _pointer(buffer: Buffer) -> Pointer:
+def _pointer(buffer: KernelBuffer) -> Pointer:
     return Pointer(buffer, None if buffer.tensor is None else np.int64(buffer.start))
 
 

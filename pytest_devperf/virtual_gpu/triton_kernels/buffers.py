@@ -12,7 +12,7 @@ from .. import values
 from ..values import Quality
 
 
-class Buffer:
+class KernelBuffer:
     """Without a tensor, it stands for whatever an address that was loaded may point to."""
 
     def __init__(self, name: str, tensor: Tensor | None = None) -> None:

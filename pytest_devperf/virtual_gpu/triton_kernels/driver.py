@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import sys
 import time
 import types
@@ -34,8 +35,8 @@ def adapt_triton(triton: Any) -> None:
     triton.compile = compile_later
     triton.compiler.compile = compile_later
     sys.modules["triton.runtime.autotuner"].Autotuner.run = _run_autotuned
-    triton.testing.do_bench = _do_bench
-    triton.testing.do_bench_cudagraph = _do_bench
+    triton.testing.do_bench = _predicting(triton.testing.do_bench)
+    triton.testing.do_bench_cudagraph = _predicting(triton.testing.do_bench_cudagraph)
 
 
 class Unloaded:
@@ -152,15 +153,25 @@ def _tuning_of(tuner: Any, named: dict[str, Any]) -> Hashable:
     return *(_summary(named[name]) for name in tuner.keys if name in named), *dtypes
 
 
-def _do_bench(
-    fn: Callable[[], object], *args: Any, quantiles: Any = None, return_mode: str = "", **more: Any
-) -> Any:
-    # The counting engine stands on this package, and so can't be imported with it.
-    stopwatch = importlib.import_module("....counting.stopwatch", __name__)
-    predicted = stopwatch.predicted_ms(fn)
-    if quantiles and len(quantiles) > 1:
-        return [predicted] * len(quantiles)
-    return [predicted] if return_mode == "all" else predicted
+def _predicting(timer: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(timer)
+    def predict(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(timer).bind(*args, **kwargs).arguments
+
+        def call() -> None:
+            for tensor in given.get("grad_to_none") or ():
+                tensor.grad = None
+            given["fn"]()
+
+        # The counting engine stands on this package, and so can't be imported with it.
+        stopwatch = importlib.import_module("....counting.stopwatch", __name__)
+        predicted = stopwatch.predicted_ms(call)
+        quantiles = given.get("quantiles") or ()
+        if len(quantiles) > 1:
+            return [predicted] * len(quantiles)
+        return [predicted] if given.get("return_mode") == "all" else predicted
+
+    return predict
 
 
 class _Driver:
@@ -212,5 +223,5 @@ class _Driver:
     def clear_cache(self, cache: torch.Tensor) -> None:
         """There is none."""
 
-    def get_benchmarker(self) -> Callable[..., Any]:
-        return _do_bench
+    def get_benchmarker(self) -> Any:
+        return sys.modules["triton.testing"].do_bench

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .buffers import Buffer
+from .buffers import KernelBuffer
 from .ir import IrType, Statement
 
 Function = Callable[..., Any]
 
 
 class Pointer(NamedTuple):
-    buffer: Buffer
+    buffer: KernelBuffer
     offsets: Any  # in bytes from the start of its storage, or None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .buffers import Buffer
+from .buffers import KernelBuffer
 from .costs import costs_of
 from .integers import Function, Pointer, function_of
 from .ir import IrBlock, IrFunction, Region, Statement, entry_of
@@ -38,7 +38,7 @@ class Interpreter:
         self,
         functions: dict[str, IrFunction],
         grid: Sequence[int],
-        buffers: list[Buffer],
+        buffers: list[KernelBuffer],
         writes: bool = False,
     ) -> None:
         self.tally = Tally()

@@ -21,7 +21,7 @@ from ..model import target
 from .arguments import arguments_of, buffers_among, identity_of
 from .compiling import Compilation
 from .interpreter import Uncountable
-from .sampling import Computed, Sampled, computed, sampled
+from .sampling import LaunchResults, Sampled, computed, sampled
 from .tally import OutsideAccess
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)  # on NVIDIA's GPUs
@@ -29,7 +29,7 @@ _MOST_REMEMBERED = 20_000
 _MOST_REMEMBERED_BYTES = 1 << 20  # of what one launch has computed
 
 _samples: dict[Hashable, Sampled | Uncountable] = {}
-_results: dict[Hashable, Computed] = {}
+_results: dict[Hashable, LaunchResults] = {}
 
 
 class KernelLaunch:
@@ -127,7 +127,7 @@ class KernelLaunch:
             else:
                 values.mark_unknown(buffer.tensor)
 
-    def _computed(self) -> Computed:
+    def _computed(self) -> LaunchResults:
         key = self.compilation.ir, self.identity
         if key in _results:
             return _results[key]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..values import Quality
-from .buffers import Buffer
+from .buffers import KernelBuffer
 from .integers import Pointer, dtype_of
 from .ir import Statement
 from .tally import Tally
@@ -21,14 +21,14 @@ class Descriptor(NamedTuple):
 class KernelMemory:
     """Unless it `writes`, a store is only counted."""
 
-    def __init__(self, tally: Tally, buffers: list[Buffer], writes: bool) -> None:
+    def __init__(self, tally: Tally, buffers: list[KernelBuffer], writes: bool) -> None:
         self._tally = tally
         self._buffers = buffers
         self._writes = writes
-        self._elsewhere = Buffer("memory")
+        self._elsewhere = KernelBuffer("memory")
         self.quality = Quality.REAL  # of all that it has loaded and used
-        self.computed: set[Buffer] = set()  # to which it has stored integers that it knows
-        self.spoilt: set[Buffer] = set()  # to which it has stored anything else
+        self.computed: set[KernelBuffer] = set()  # to which it has stored integers that it knows
+        self.spoilt: set[KernelBuffer] = set()  # to which it has stored anything else
 
     def load(self, statement: Statement, pointer: Any, *rest: Any) -> Any:
         pointer = pointer or Pointer(self._elsewhere, None)

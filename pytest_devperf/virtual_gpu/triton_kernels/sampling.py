@@ -33,7 +33,7 @@ class Sampled(NamedTuple):
     computable: bool  # running it in full would give some of those their real values
 
 
-class Computed(NamedTuple):
+class LaunchResults(NamedTuple):
     contents: dict[int, Any]  # each buffer's bytes afterwards
     whole: frozenset[int]  # those that it has overwritten entirely
     quality: Quality
@@ -99,7 +99,7 @@ def _has_missed_a_store(functions: dict[str, IrFunction], interpreter: Interpret
     return any("store" in each.name and each not in seen for each in statements)
 
 
-def computed(ir: str, grid: Grid, arguments: list[Argument]) -> Computed:
+def computed(ir: str, grid: Grid, arguments: list[Argument]) -> LaunchResults:
     """It writes to the buffers."""
     functions = _parsed(ir)
     buffers = buffers_among(arguments)
@@ -110,10 +110,10 @@ def computed(ir: str, grid: Grid, arguments: list[Argument]) -> Computed:
             for program in itertools.product(*map(range, grid)):
                 interpreter.run(program, values, 1)
     except Uncountable:
-        return Computed({}, frozenset(), Quality.GUESSED)
+        return LaunchResults({}, frozenset(), Quality.GUESSED)
     known = interpreter.memory.computed - interpreter.memory.spoilt
     own = {place: buffer for place, buffer in enumerate(buffers) if buffer in known}
     uses = interpreter.tally.uses
     whole = (place for place, each in own.items() if uses[each, True].distinct(each) >= each.size)
     contents = {place: buffer.memory.copy() for place, buffer in own.items()}
-    return Computed(contents, frozenset(whole), interpreter.memory.quality)
+    return LaunchResults(contents, frozenset(whole), interpreter.memory.quality)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...records.trace import TritonWork
-from .buffers import Buffer
+from .buffers import KernelBuffer
 from .integers import Pointer
 from .ir import Statement
 
@@ -17,7 +17,7 @@ _FLOPS_PER_BYTE = 100  # what takes a multiprocessor about equally long
 
 
 class OutsideAccess(Exception):
-    def __init__(self, line: str, buffer: Buffer, is_a_store: bool, offset: int) -> None:
+    def __init__(self, line: str, buffer: KernelBuffer, is_a_store: bool, offset: int) -> None:
         verb = "writes" if is_a_store else "reads"
         distance = f"{-offset:,} bytes before the start"
         if offset >= 0:
@@ -36,7 +36,7 @@ class _Use:
     low: float = math.inf
     high: float = -math.inf
 
-    def distinct(self, buffer: Buffer) -> float:
+    def distinct(self, buffer: KernelBuffer) -> float:
         """What the programs touch, unless that is more than lies between its ends."""
         if buffer.tensor is None:
             return self.bytes
@@ -44,7 +44,7 @@ class _Use:
         return min(self.bytes, max(min(span, _own_bytes(buffer, span)), 0))
 
 
-def _own_bytes(buffer: Buffer, span: float) -> float:
+def _own_bytes(buffer: KernelBuffer, span: float) -> float:
     """A view may have gaps. But a kernel may also take it only for its address."""
     assert buffer.tensor is not None
     sides = list(zip(buffer.tensor.shape, buffer.tensor.stride(), strict=True))
@@ -62,7 +62,7 @@ class Tally:
         self.sums: dict[str, float] = collections.defaultdict(float)
         self.flops: dict[str, float] = collections.defaultdict(float)
         self.tile = 0, 0
-        self.uses: dict[tuple[Buffer, bool], _Use] = collections.defaultdict(_Use)
+        self.uses: dict[tuple[KernelBuffer, bool], _Use] = collections.defaultdict(_Use)
         self._lines: dict[str, float] = collections.defaultdict(float)
 
     def add(self, name: str, amount: float) -> None:
@@ -99,7 +99,7 @@ class Tally:
     def block(
         self,
         statement: Statement,
-        buffer: Buffer,
+        buffer: KernelBuffer,
         size: int,
         ends: tuple[int, int] | None,
         is_a_store: bool,
@@ -138,7 +138,7 @@ class Tally:
         )
 
 
-def _end_of(buffer: Buffer) -> int:
+def _end_of(buffer: KernelBuffer) -> int:
     return min(buffer.start + buffer.tensor.nbytes, buffer.size) if buffer.tensor is not None else 0
 
 

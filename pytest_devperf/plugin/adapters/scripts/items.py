@@ -21,7 +21,7 @@ def run_script(device_context: Any, request: pytest.FixtureRequest) -> None:
     __tracebackhide__ = True
     item = request.node
     if Runtime.of(item.config).serving:
-        with writes_undone([item.config.rootpath, Path.cwd(), item.path.parent]):
+        with writes_undone(item):
             ScriptRun(item).run()
     else:
         ScriptRun(item).run()

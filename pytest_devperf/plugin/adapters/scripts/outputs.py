@@ -1,4 +1,4 @@
-"""Putting back the files that a script writes in a worker, where it runs only in part."""
+"""Putting back the files that a script writes where it runs only in part."""
 
 import contextlib
 import functools
@@ -8,11 +8,12 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import pytest
 import torch
 
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -42,6 +43,9 @@ class _Journal:
                 self.note(child)
         elif not path.exists() and any(map(path.is_relative_to, self._folders)):
             self._before[path] = None  # elsewhere, new files are those of compilers' caches
+
+    def forget(self) -> None:
+        self._before.clear()
 
     def undo(self) -> None:
         self._close_files()
@@ -90,8 +94,12 @@ def _listen() -> None:
 
 
 @contextlib.contextmanager
-def writes_undone(folders: Sequence[Path]) -> Iterator[None]:
-    """On exit, the files that were changed inside are as before, and new ones in `folders` gone."""
+def writes_undone(item: pytest.Item) -> Iterator[Callable[[], None]]:
+    """On exit, the files that were changed inside are as before, and new ones near the script gone.
+
+    Calling what it yields keeps them instead.
+    """
+    folders = item.config.rootpath, Path.cwd(), item.path.parent
     _listen()
     original_save = torch.save
     with tempfile.TemporaryDirectory(prefix="devperf-") as backups:
@@ -104,7 +112,7 @@ def writes_undone(folders: Sequence[Path]) -> Iterator[None]:
         _journals.append(journal)
         try:
             with mock.patch.object(torch, "save", save):
-                yield
+                yield journal.forget
         finally:
             _journals.pop()
             journal.undo()

@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 import torch
 
+from .... import virtual_gpu
 from ....calls.call import Call
 from ....calls.options import CaseOptions
 from ....cases.step_case import ONLY_ON_A_TARGET, StepCase
@@ -19,6 +20,7 @@ from ....errors import CaseError
 from ...runtime.case_runs import origin_of, run_case, with_rank
 from ...runtime.identity import device_of
 from ...runtime.runtime import Runtime
+from .outputs import writes_undone
 
 dist: Any = torch.distributed
 
@@ -29,7 +31,9 @@ def gate_a_step(item: pytest.Item, script: Callable[[], None]) -> None:
     settings = runtime.settings
     call = Call(script)
     if not settings.target:
-        run_steps(call, 1, on_end=_refuse)
+        with writes_undone(item) as keep:
+            run_steps(call, 1, on_end=_refuse)
+            keep()  # it never stepped, so it may be a benchmark that times through another module
         return
     options = CaseOptions(step=settings.script_step, group=settings.script_group or 1)
     options = with_rank(item, options)
@@ -63,6 +67,7 @@ def as_under_torchrun(size: int, is_virtual: bool) -> Iterator[None]:
         stack.callback(_leave)
         if not is_virtual:
             stack.enter_context(mock.patch.object(dist, "init_process_group", _joining(size)))
+            stack.enter_context(virtual_gpu.assumed_ranks())
         yield
 
 

@@ -2,91 +2,107 @@
 
     python -m benchmarks.prediction.liger DATA
 
-DATA holds github.com/linkedin/Liger-Kernel at ead96b6 (BSD-2), and its package must be installed.
-None of these times is in the fit. Most were taken with older releases of the kernels.
+DATA holds github.com/linkedin/Liger-Kernel at ead96b6 (BSD-2), of which no time is in the fit.
+Each runs with the release that it was taken with.
 """
 
 import collections
 import csv
 import json
 import multiprocessing
+import pkgutil
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import nn
 
 from pytest_devperf import TARGETS, virtual_gpu
 
+from ..targets.liger import installed
 from .fitting import error_line
 
 TABLE = "Liger-Kernel/benchmark/data/all_benchmark_data.csv"
+# A row has the version of the checkout, whose new kernels came out in the next release.
+RELEASED_AS = {"0.2.1": "0.3.0", "0.7.0": "0.8.0"}
 EAGER = "huggingface", "torch"
+
+
+def fused(name):
+    return pkgutil.resolve_name(f"liger_kernel.transformers.{name}")
 
 
 def leaf(*shape, dtype=None):
     return torch.randn(shape, dtype=dtype, requires_grad=True)
 
 
-def cross_entropy(liger, size, config):
+def cross_entropy(is_fused, size, config):
     rows = config["B"] * config["T"]
-    loss = liger.LigerCrossEntropyLoss() if liger else nn.CrossEntropyLoss()
+    loss = fused("cross_entropy.LigerCrossEntropyLoss")() if is_fused else nn.CrossEntropyLoss()
     return loss, leaf(rows, size), torch.randint(size, (rows,))
 
 
-def fused_linear_cross_entropy(liger, size, config):
+def fused_linear_cross_entropy(is_fused, size, config):
     weight = leaf(config["V"], config["H"], dtype=config["dtype"])
     labels = torch.randint(config["V"], (size,))
 
     def loss(x):
-        if liger:
-            return liger.LigerFusedLinearCrossEntropyLoss()(weight, x, labels)
+        if is_fused:
+            kind = fused("fused_linear_cross_entropy.LigerFusedLinearCrossEntropyLoss")
+            return kind()(weight, x, labels)
         return nn.functional.cross_entropy(x @ weight.T, labels)
 
     return loss, leaf(size, config["H"], dtype=config["dtype"])
 
 
-def embedding(liger, size, config):
-    layer = (liger.experimental.LigerEmbedding if liger else nn.Embedding)(size, config["D"])
+def embedding(is_fused, size, config):
+    layer = (fused("experimental.embedding.LigerEmbedding") if is_fused else nn.Embedding)(
+        size, config["D"]
+    )
     return layer, torch.randint(size, (config["B"], config["T"]))
 
 
-def layer_norm(liger, size, config):
-    return (liger.LigerLayerNorm if liger else nn.LayerNorm)(size), leaf(config["M"], size)
+def layer_norm(is_fused, size, config):
+    return (fused("layer_norm.LigerLayerNorm") if is_fused else nn.LayerNorm)(size), leaf(
+        config["M"], size
+    )
 
 
-def rms_norm(liger, size, config):
+def rms_norm(is_fused, size, config):
     from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
-    layer = (liger.LigerRMSNorm if liger else LlamaRMSNorm)(size)
+    layer = (fused("rms_norm.LigerRMSNorm") if is_fused else LlamaRMSNorm)(size)
     return layer, leaf(config["M"], size, dtype=config["dtype"])
 
 
-def group_norm(liger, size, config):
-    kind = liger.group_norm.LigerGroupNorm if liger else nn.GroupNorm
+def group_norm(is_fused, size, config):
+    kind = fused("group_norm.LigerGroupNorm") if is_fused else nn.GroupNorm
     layer = kind(num_groups=size // config["channels_per_group"], num_channels=size)
     return layer, leaf(config["M"], size, config["H"])
 
 
-def gated_mlp(liger, size, config):
+def gated_mlp(is_fused, size, config):
     from transformers.models.llama.modeling_llama import LlamaConfig, LlamaMLP
 
-    fused = "LigerSwiGLUMLP" if config["hidden_act"] == "silu" else "LigerGEGLUMLP"
-    kind = getattr(liger, fused) if liger else LlamaMLP
+    name = "swiglu.LigerSwiGLUMLP" if config["hidden_act"] == "silu" else "geglu.LigerGEGLUMLP"
+    kind = fused(name) if is_fused else LlamaMLP
     layer = kind(LlamaConfig(hidden_act=config["hidden_act"])).to(config["dtype"])
     batch = config.get("B") or config["bsz"]
     return layer, leaf(batch, size, config["hidden_size"], dtype=config["dtype"])
 
 
-def relu_squared(liger, size, config):
-    layer = liger.LigerReLUSquared() if liger else lambda x: x.relu().square()
+def relu_squared(is_fused, size, config):
+    layer = fused("relu_squared.LigerReLUSquared")() if is_fused else lambda x: x.relu().square()
     return layer, leaf(config["M"], size, dtype=config["dtype"])
 
 
-def tvd(liger, size, config):
+def tvd(is_fused, size, config):
     rows = config["B"] * config["T"]
-    loss = liger.LigerTVDLoss() if liger else lambda p, q: ((p - q).abs() / 2).sum() / rows
+    loss = (
+        fused("tvd.LigerTVDLoss")() if is_fused else lambda p, q: ((p - q).abs() / 2).sum() / rows
+    )
     return loss, leaf(rows, size).softmax(-1), torch.randn(rows, size).softmax(-1)
 
 
@@ -105,27 +121,28 @@ BUILDERS = {
 
 
 def predicted_ms(row):
-    import liger_kernel.transformers.experimental
-    import liger_kernel.transformers.group_norm
-    import triton.testing
+    from triton.testing import do_bench  # once the virtual GPU has replaced it
 
     config = json.loads(row["extra_benchmark_config_str"])
     config["dtype"] = getattr(torch, config.get("dtype", "torch.float32").removeprefix("torch."))
-    liger = None if row["kernel_provider"] in EAGER else liger_kernel.transformers
+    is_fused = row["kernel_provider"] not in EAGER
     with torch.device("cuda"):
-        layer, *inputs = BUILDERS[row["kernel_name"]](liger, int(row["x_value"]), config)
+        layer, *inputs = BUILDERS[row["kernel_name"]](is_fused, int(row["x_value"]), config)
     if row["kernel_operation_mode"] == "forward":
-        return triton.testing.do_bench(lambda: layer(*inputs))
+        return do_bench(lambda: layer(*inputs))
     cotangent = torch.randn_like(layer(*inputs))
 
     def full():
         inputs[0].grad = None
         layer(*inputs).backward(cotangent, retain_graph=True)
 
-    return triton.testing.do_bench(full)
+    return do_bench(full)
 
 
-def predictions(target, rows):
+def predictions(target, site, rows):
+    sys.path.insert(0, site)
+    # In an old release it needs an old transformers, and no kernel needs it.
+    sys.modules["liger_kernel.transformers.monkey_patch"] = mock.Mock()
     warnings.simplefilter("ignore")
     virtual_gpu.install(target)
     virtual_gpu.allow_beyond_capacity(virtual_gpu.UNLIMITED)
@@ -139,19 +156,29 @@ def is_chosen(row):
     return row["kernel_name"] in BUILDERS and is_a_side and is_a_time and is_whole
 
 
+def by_setup(rows):
+    names = {target.model: target.name for target in TARGETS.values()}
+    setups = collections.defaultdict(list)
+    for row in rows:
+        if row["gpu_name"] in names:
+            release = RELEASED_AS.get(row["liger_version"], row["liger_version"])
+            setups[names[row["gpu_name"]], release].append(row)
+    return setups
+
+
 def main(data):
     rows = list(filter(is_chosen, csv.DictReader((data / TABLE).read_text().splitlines())))
     ratios = collections.defaultdict(list)
     sides = collections.defaultdict(dict)
-    for target in TARGETS.values():
-        own = [row for row in rows if row["gpu_name"] == target.model]
-        if not own:
-            continue
+    for (target, release), own in by_setup(rows).items():
+        site = data / "liger-releases" / release / "site-packages"
+        if not site.exists():
+            installed(data / "liger-releases", release)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            times = pool.apply(predictions, (target.name, own))
+            times = pool.apply(predictions, (target, str(site), own))
         for row, time in zip(own, times, strict=True):
             side = "eager" if row["kernel_provider"] in EAGER else "kernel"
-            name = f"{row['kernel_name']} on {target.name}, {row['kernel_operation_mode']}"
+            name = f"{row['kernel_name']} on {target}, {row['kernel_operation_mode']}"
             real = float(row["y_value_50"])
             for key in (f"{name}, {side}", f"~ all, {side}", "~ all"):
                 ratios[key].append(time / real)

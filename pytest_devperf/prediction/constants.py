@@ -33,6 +33,7 @@ class Constants:
     pooling_per_ns: float = 2.5
     gather_per_ns: float = 2.5
     clock: float = 1.0  # by which those rates differ from an H100's
+    sustained: float = 1.0  # what the power limit leaves of the FLOP rate in a long call
     cache_gain: float = 0.5  # what a tensor that fits in the cache saves of its time
     # Products.
     product_us: float = 3.0
@@ -75,6 +76,7 @@ class Constants:
     link: float = 0.75
     link_allreduce: float = 0.75  # a switch may add for it
     link_ramp_us: float = 10.0  # a collective must last far longer to get the whole rate
+    contention: float = 0.15  # what a running collective takes of the multiprocessors
     network_step_us: float = 5.0
     network: float = 0.8
     pageable_to_device_gbps: float = 10.0
@@ -97,6 +99,8 @@ _ESTIMATES = {
     "b200": {"unaligned": 0.08, "efficient_attention": 0.09, "flash_attention": 0.18},
     "mi300x": {"unaligned": 0.5, "efficient_attention": 0.25, "flash_attention": 0.3},
 }
+# Published training steps take a seventh longer than their kernels do in short bursts.
+_ESTIMATES["h100"]["sustained"] = 0.87
 # Their boost clocks, over the H100's 1.98 GHz.
 _CLOCKS = {"t4": 0.8, "a10": 0.86, "l4": 1.03, "l40s": 1.27, "a100": 0.71, "h100": 1.0}
 

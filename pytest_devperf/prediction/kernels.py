@@ -17,6 +17,9 @@ _ALIGNED = 16  # bytes
 _CHANNEL_STEP = 8  # tensor cores take channels in eights
 _QUERY_BLOCK = 128
 _BYTES_PER_COMPARISON = 6  # a radix sort's passes move about so much
+# torch's norms read their inputs again for each statistic, which multiplies their bytes by this.
+_NORM_PASSES = 1.5
+_NORM_BACKWARD_PASSES = 2
 _WITHOUT_TENSOR_CORES = "float32", "float64"
 
 # The first pattern that fits an operator's name gives its family.
@@ -62,6 +65,9 @@ def _streaming_time(launch: Launch, model: Model) -> KernelTime:
     if family.startswith("batch_norm") and True in launch.options:
         size = size * 3 // 2  # in training it reads its input twice
     memory = _streaming_us(size, _item_bytes(launch), family, model)
+    if family == "normalization":
+        passes = _NORM_BACKWARD_PASSES if "backward" in launch.operator else _NORM_PASSES
+        memory = max(memory, _memory_us(size * passes, constants.dense, model))
     rate = product_rate(launch.dtype, model) * (constants.solver if launch.is_uncertain else 1)
     cliff = "it reads and writes in different orders" if family == "transposed" else ""
     return KernelTime.of(constants.kernel_us, memory, launch.flops / rate, cliff)

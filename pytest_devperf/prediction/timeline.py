@@ -4,6 +4,7 @@ Each stream does its work in order. Each process group has a stream of its own, 
 """
 
 import collections
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +18,9 @@ from .links import copy_time, transfer_time
 from .roofline import KernelTime
 
 _PAGEABLE = "its memory isn't pinned"
+_HEATING_US = (
+    50_000  # after about so much arithmetic, the clock has fallen to what the power allows
+)
 
 
 class _HostRun(NamedTuple):
@@ -59,6 +63,8 @@ class Timeline:
         self._host_times = list(map(host_time, trace.events))
         self._device_times = _device_times(trace, model)
         self._floor = model.constants.kernel_us
+        self._contention = model.constants.contention
+        self._running: list[Span] = []  # the collectives that a kernel may yet meet
         self._now = 0.0  # on the host
         self._place = 0  # how many events the host has worked through
         self._run = _HostRun(None, 0, 0)
@@ -100,8 +106,19 @@ class Timeline:
         self._spans.append(span)
         if isinstance(event, Transfer):
             self._marks[event.mark] = span
-        elif isinstance(event, Copy) and event.is_blocking:
+            self._running.append(span)
+        elif not isinstance(event, Copy):
+            self._contend(span)
+        elif event.is_blocking:
             self._wait(span, event.site.line)
+
+    def _contend(self, kernel: Span) -> None:
+        """A collective is a kernel too, so it slows those that run beside it."""
+        self._running = [each for each in self._running if each.end > kernel.start]
+        overlaps = (min(e.end, kernel.end) - max(e.start, kernel.start) for e in self._running)
+        shared = min(sum(each for each in overlaps if each > 0), kernel.time.us)
+        if shared:
+            kernel.time = kernel.time._replace(us=kernel.time.us + shared * self._contention)
 
     def _join(self, join: Join) -> None:
         marked = self._marks.get(join.mark)
@@ -195,4 +212,11 @@ def _device_times(trace: Trace, model: Model) -> dict[int, KernelTime]:
             if key not in known:
                 known[key] = kernel_time(event, model)
             times[index] = known[key]
-    return times
+    return _throttled(times, model)
+
+
+def _throttled(times: dict[int, KernelTime], model: Model) -> dict[int, KernelTime]:
+    computing = {index: time for index, time in times.items() if time.bound == "compute"}
+    heat = 1 - math.exp(-sum(time.us for time in computing.values()) / _HEATING_US)
+    slowing = 1 + heat * (1 / model.constants.sustained - 1)
+    return times | {index: time._replace(us=time.us * slowing) for index, time in computing.items()}

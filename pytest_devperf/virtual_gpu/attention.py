@@ -1,5 +1,6 @@
 """Which kernel `scaled_dot_product_attention` takes. torch's own rules are in its CUDA library."""
 
+import os
 from typing import Any, NamedTuple
 
 import torch
@@ -52,7 +53,8 @@ def _priorities() -> list[int]:
     """Unless the code has set an order, a newer torch tries cuDNN first where that is fastest."""
     order = list(map(int, torch._C._get_sdp_priority_order()))
     is_newer = torch.__version__ >= _CUDNN_FIRST_FROM
-    if is_newer and target().capability in ((9, 0), (10, 0)) and order == _USUAL_ORDER:
+    prefers_cudnn = is_newer and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1"
+    if prefers_cudnn and target().capability in ((9, 0), (10, 0)) and order == _USUAL_ORDER:
         return [SDPBackend.CUDNN_ATTENTION.value, *order]
     return order
 

@@ -112,7 +112,7 @@ def test_what_a_user_would_notice_fails_with_its_cause(gpu):
     assert '"lanes":' in (gpu.path / "report.html").read_text()
     [trace] = gpu.path.glob("traces/*overlap*")
     names = {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
-    assert names == {"busy", "allreduce", "aten::matmul"}
+    assert names == {"busy", "allreduce", "aten::mm"}
 
 
 def test_an_entry_of_another_model_is_judged_by_its_counts(gpu):

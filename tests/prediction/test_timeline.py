@@ -87,7 +87,8 @@ def test_a_collective_is_hidden_until_something_waits_for_it():
     hidden = forecast(allreduce(), *work, Join(WAITER, 0, 1))
     exposed = forecast(allreduce(), Join(WAITER, 0, 1), *work)
     alone = time_of(allreduce())
-    assert (hidden.time_us, hidden.metrics.exposed_comm_us) == (pytest.approx(4 * ONE), 0)
+    assert hidden.time_us == pytest.approx(4 * ONE + H100.constants.contention * alone, rel=0.02)
+    assert hidden.metrics.exposed_comm_us == 0
     assert [site.operator for site in hidden.metrics.sites] == ["aten::add"]
     assert exposed.time_us == pytest.approx(4 * ONE + alone)
     assert exposed.metrics.exposed_comm_us == pytest.approx(alone, abs=0.01)
@@ -116,6 +117,12 @@ def test_a_collective_follows_its_size_and_its_links():
     slow = Model(dataclasses.replace(H100.target, network_gbps=5))
     assert time_of(allreduce(GIB), model=slow) == within
     assert time_of(allreduce(GIB, 64), model=slow) > 8 * within
+
+
+def test_a_long_call_is_held_back_by_the_power_limit():
+    product = kernel(flops=10**12, dtype="bfloat16")
+    sustained = time_of(product) * 1000 / time_of(*[product] * 1000)
+    assert sustained == pytest.approx(H100.constants.sustained, abs=0.01)
 
 
 def test_the_lanes_show_what_is_exposed():

@@ -20,11 +20,13 @@ import torch
 from torch import nn
 
 from pytest_devperf import TARGETS, virtual_gpu
+from pytest_devperf.counting import count
 
 from ..targets.liger import installed
 from .fitting import error_line
 
 TABLE = "Liger-Kernel/benchmark/data/all_benchmark_data.csv"
+CLEARED_BYTES = 256e6
 # A row has the version of the checkout, whose new kernels came out in the next release.
 RELEASED_AS = {"0.2.1": "0.3.0", "0.7.0": "0.8.0"}
 EAGER = "huggingface", "torch"
@@ -120,23 +122,29 @@ BUILDERS = {
 }
 
 
-def predicted_ms(row):
-    from triton.testing import do_bench  # once the virtual GPU has replaced it
+def as_do_bench_reads(call):
+    """It clears the cache before each call, which gives the host a start."""
+    call()  # as in its warm-up, after which gradients add up
+    predicted = count(call).predicted
+    clearing_us = CLEARED_BYTES / (virtual_gpu.target().bandwidth_gbps * 1e3)
+    return max(predicted.device_us, predicted.host_us - clearing_us) / 1e3
 
+
+def predicted_ms(row):
     config = json.loads(row["extra_benchmark_config_str"])
     config["dtype"] = getattr(torch, config.get("dtype", "torch.float32").removeprefix("torch."))
     is_fused = row["kernel_provider"] not in EAGER
     with torch.device("cuda"):
         layer, *inputs = BUILDERS[row["kernel_name"]](is_fused, int(row["x_value"]), config)
     if row["kernel_operation_mode"] == "forward":
-        return do_bench(lambda: layer(*inputs))
+        return as_do_bench_reads(lambda: layer(*inputs))
     cotangent = torch.randn_like(layer(*inputs))
 
     def full():
         inputs[0].grad = None
         layer(*inputs).backward(cotangent, retain_graph=True)
 
-    return do_bench(full)
+    return as_do_bench_reads(full)
 
 
 def predictions(target, site, rows):

@@ -32,6 +32,7 @@ class TritonLaunch(NamedTuple):
     uncounted: tuple[str, str] | None = None  # the line that kept it from that, and why
     tuning: Hashable = None  # the key by which an autotuner keeps its winner
     seconds: float = 0  # that counting it has taken
+    is_inductors: bool = False  # which has a quicker launcher of its own
 
 
 def tensors_passed(arguments: Iterable[Any]) -> list[Tensor]:

@@ -3,7 +3,7 @@
     from pytest_devperf.counting import count
 
     counts = count(model, batch)
-    print(counts.flops, counts.bytes)
+    print(counts.flops, counts.bytes, counts.peak_memory_bytes)
 
 It uses no stopwatch, so its answers are the same on every machine. docs/counts.md has the rules.
 """
@@ -11,12 +11,12 @@ It uses no stopwatch, so its answers are the same on every machine. docs/counts.
 from collections.abc import Callable
 from typing import Any
 
-from ..records.counts import Counts
+from ..records.counts import CallCounts
 
 __all__ = ["count"]
 
 
-def count(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Counts:
+def count(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> CallCounts:
     """Count what `fn(*args, **kwargs)` does, on the virtual GPU if one is installed.
 
     The counts are those of a repeat, so they leave out compiling and lazy initialization.

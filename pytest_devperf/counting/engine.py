@@ -1,6 +1,7 @@
 """Preparing a case on a target: its first call is repeated under the recorder, and never timed."""
 
 import contextlib
+import gc
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,7 @@ from ..errors import CaseError, as_repeat
 from ..gc_pause import gc_paused
 from ..prediction.summary import Forecast
 from ..records.breakdown import Breakdown
-from ..records.counts import Counts
+from ..records.counts import CallCounts
 from ..records.measurement import CaseInfo
 from ..records.metrics import (
     CompileMetrics,
@@ -75,9 +76,14 @@ class CountedCase:
             raise CaseError("a step can't be repeated under the profiler")
 
 
-def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Counts:
+def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> CallCounts:
     """For a plain program, which has no case."""
-    call = Call(fn, args, kwargs)
+    counts = _counts_of(Call(fn, args, kwargs))
+    gc.collect()  # or our cycles would keep the program's tensors on the device
+    return counts
+
+
+def _counts_of(call: Call) -> CallCounts:
     places = (each.device for each in Reach.of(call).tensors if not each.is_cpu)
     place = next(places, torch.device("cpu"))
     if virtual_gpu.is_installed():
@@ -87,7 +93,14 @@ def count_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     with device.selected():
         first = FirstCall(call, Conditions(device, CaseOptions()))
         with first.repeatable():
-            return CountedRepeats(first, first.one_call).count(first.one_call(id)).counts
+            counted = CountedRepeats(first, first.one_call).count(first.one_call(id))
+    memory = counted.memory
+    forecast = counted.forecast
+    return CallCounts(
+        **vars(counted.counts),
+        peak_memory_bytes=memory.peak_bytes,
+        predicted=forecast.prediction(memory.use.reserved_bytes or 0) if forecast else None,
+    )
 
 
 @contextlib.contextmanager

@@ -294,8 +294,10 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
     def launched(self, launch: TritonLaunch) -> None:
         self._reads.note_more_work()
         self._seen_seconds += launch.seconds
-        event = operations.triton_event(launch, self._python.operators_site(), self._stream())
-        self._append(event, launch.tensors)
+        site = self._python.operators_site()
+        if not launch.is_inductors:
+            self._events.append(Pause(site, "Triton's launcher"))
+        self._append(operations.triton_event(launch, site, self._stream()), launch.tensors)
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:
@@ -330,6 +332,7 @@ class _Recorder(torch_operators.OperatorMode, virtual_gpu.Listener):
         self._reads.note_more_work()
 
     def leave_backward(self) -> None:
+        self._events.append(Pause(self._python.site, "autograd's thread"))
         self._python.paused = True
         self._allocations.after_backward()
         self._python.paused = False

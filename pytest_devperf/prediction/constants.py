@@ -85,8 +85,8 @@ class Constants:
 
 # A target takes what wasn't measured on it from the one that is most like it.
 _RELATIVES = {
-    **dict.fromkeys(("t4", "l4", "l40s", "rtx5090", "a100"), "rtx4090"),
-    "a10": "l40s",
+    **dict.fromkeys(("l40s", "rtx5090", "a100"), "rtx4090"),
+    **dict.fromkeys(("t4", "a10", "l4"), "l40s"),  # the power limit holds all of these back
     "a100_40": "a100",
     "h100": "a100",
     **dict.fromkeys(("h200", "b200", "mi300x"), "h100"),

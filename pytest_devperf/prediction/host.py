@@ -26,9 +26,14 @@ _OPERATOR_US = 2.0
 _BYTES_PER_US = 1e4
 _FLOPS_PER_US = 5e4
 _COMPARISONS_PER_US = 200
-# From the figures in pull request 2894 of peft.
-_PAUSES_US = {"gc.collect": 150_000.0, "empty_cache": 100.0, "a graph's launch": 10.0}
-_REALLOCATING_US = 10_000 / GIB  # for each byte that is given back, and taken again
+_PAUSES_US = {
+    "gc.collect": 150_000.0,  # from the figures in pull request 2894 of peft
+    "empty_cache": 100.0,
+    "a graph's launch": 10.0,
+    "Triton's launcher": 18.0,  # from pull request 3648 of Triton
+    "autograd's thread": 75.0,  # waking it and waiting for it, from issue 157407 of PyTorch
+}
+_REALLOCATING_US = 10_000 / GIB  # for each byte that is given back and taken again, as in peft
 
 
 def host_time(event: TraceEvent) -> float:

@@ -18,9 +18,8 @@ from .links import copy_time, transfer_time
 from .roofline import KernelTime
 
 _PAGEABLE = "its memory isn't pinned"
-_HEATING_US = (
-    50_000  # after about so much arithmetic, the clock has fallen to what the power allows
-)
+# After about so much arithmetic, the clock has fallen to what the power allows.
+_HEATING_US = 50_000
 
 
 class _HostRun(NamedTuple):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from .prediction import Prediction
+
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
@@ -44,3 +46,11 @@ class Counts:
     sites: tuple[CallSiteCounts, ...] = ()
     cost_by_count: dict[str, float] = field(default_factory=dict)
     made_up_reads: tuple[str, ...] = ()  # the lines at which made-up values may have steered it
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallCounts(Counts):
+    """For a plain program, which has no result to read the memory and the prediction from."""
+
+    peak_memory_bytes: int
+    predicted: Prediction | None  # only a virtual GPU has one

@@ -191,7 +191,7 @@ class Wait:
 
 @dataclass(slots=True)
 class Pause:
-    """The host is busy in native code, as in a collection of garbage."""
+    """The host is busy where no Python call is counted, as in a collection of garbage."""
 
     site: CallSite
     cause: str

@@ -672,8 +672,12 @@ def test_both_work_from_a_plain_program(gpu):
         steps = []
         step = count(lambda log, scale: (log.append(scale), (x @ x).sum().item()), steps, scale=2)
         print(step.flops, step.syncs, steps, count(graph.replay).flops, "pytest" in sys.modules)
+        before = torch.cuda.memory_allocated()
+        count(torch.sin, x.clone())
+        held = torch.cuda.memory_allocated() - before
+        print(step.peak_memory_bytes >> 20, step.predicted.bound, held)
         virtual_gpu.install("l4")
     """
     ended = gpu.pytester.runpython(gpu.write(program, "program.py", header=""))
-    assert ended.outlines == [f"{2 * 8192**3} 1 [2] {2 * 8192**3} False"]
+    assert ended.outlines == [f"{2 * 8192**3} 1 [2] {2 * 8192**3} False", "256 compute 0"]
     assert "has a GPU in use already" in ended.errlines[-1]

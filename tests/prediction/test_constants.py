@@ -21,7 +21,8 @@ def test_a_large_product_gets_most_of_the_peak(target):
     launch = Launch(None, "aten::mm", 6 * side**2, 2 * side**3, "float16", form=form)
     time = kernel_time(launch, Model(target))
     assert time.bound == "compute"
-    assert 0.5 < launch.flops / time.us / (target.tflops["float16"] * 1e6) < 1
+    most = 1.05 if target.name.startswith("rtx") else 1  # those run above their rated clock
+    assert 0.5 < launch.flops / time.us / (target.tflops["float16"] * 1e6) < most
 
 
 def test_a_target_of_ones_own_takes_those_of_the_most_similar():

@@ -82,7 +82,8 @@ def _run(tuner: Any, *args: Any, **kwargs: Any) -> None:
         compilation = _build(tuner, config)
         given, grid = tuner._interpret_args_grid(args, config)
         named = _named(compilation.source, config, given)
-        offers[configuration_text(config)] = KernelLaunch(compilation, grid, named)
+        offer = KernelLaunch(compilation, grid, named, is_inductors=True)
+        offers[configuration_text(config)] = offer
     winners = vars(tuner).setdefault("devperf_winners", {})
     key = next(iter(offers.values())).identity
     if key not in winners:

@@ -33,8 +33,15 @@ _results: dict[Hashable, LaunchResults] = {}
 
 
 class KernelLaunch:
-    def __init__(self, compilation: Compilation, grid: Any, named: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        compilation: Compilation,
+        grid: Any,
+        named: Mapping[str, Any],
+        is_inductors: bool = False,
+    ) -> None:
         self.compilation = compilation
+        self._is_inductors = is_inductors
         x, y, z = (*map(int, grid), 1, 1)[:3]
         self._grid = x, y, z
         self._arguments = arguments_of(compilation.source, named)
@@ -96,7 +103,8 @@ class KernelLaunch:
         uncounted = (found.line, str(found)) if isinstance(found, Uncountable) else None
         seconds = time.perf_counter() - since
         name = compilation.kernel.name
-        report_launch(TritonLaunch(name, tensors, builds, work, uncounted, tuning, seconds))
+        launch = TritonLaunch(name, tensors, builds, work, uncounted, tuning, seconds)
+        report_launch(launch._replace(is_inductors=self._is_inductors))
         del scratch
 
     def _scratch(self) -> object:

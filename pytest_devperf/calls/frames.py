@@ -135,6 +135,7 @@ def is_users(file: str) -> bool:
     in_package = not names.PACKAGE_FOLDERS.isdisjoint(Path(file).parts)
     standard = file.startswith(names.STANDARD_LIBRARY) and not in_package
     generated = file.startswith("<") or "torchinductor_" in file
+    standard |= Path(file).name == "typing_extensions.py"  # which wraps what torch deprecates
     return not (standard or generated or file.startswith((_TORCH, _OURS)))
 
 

@@ -31,9 +31,9 @@ def transfer_time(transfer: Transfer, model: Model) -> float:
         between = transfer.bytes * (1 - 1 / nodes) / card
     else:
         between = on_links / (card * local)
-    moving = max(within, between)
     ramp = math.sqrt(within * constants.link_ramp_us)
-    return constants.collective_us + _latency(transfer, local, nodes, model) + moving + ramp
+    moving = max(within + ramp, between)
+    return constants.collective_us + _latency(transfer, local, nodes, model) + moving
 
 
 def _latency(transfer: Transfer, local: float, nodes: int, model: Model) -> float:

@@ -102,6 +102,12 @@ class Baseline:
         return any(self.software.get(key) != now.get(key) for key in description.probe_versions)
 
 
+def version_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
+    """Of what both have used. A target's case lists Triton only if it launches a kernel."""
+    shared = before.keys() & now.keys()
+    return software_difference(*({name: each[name] for name in shared} for each in (before, now)))
+
+
 def software_difference(before: Mapping[str, str], now: Mapping[str, str]) -> str:
     names = sorted(before.keys() | now.keys())
     versions = ((name, before.get(name, "none"), now.get(name, "none")) for name in names)

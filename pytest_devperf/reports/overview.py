@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from ..records import asides
-from ..records.baseline import software_difference
+from ..records.baseline import software_difference, version_difference
 from ..records.result import Result
 from ..records.run import Run
 from ..units import MOST_NAMED, counted
@@ -86,10 +86,13 @@ def _cases_by_remark(run: Run, everything: bool) -> dict[str, list[str]]:
 def _change_of_software(result: Result) -> str:
     if result.other_side or not (result.baseline and result.measurement):
         return ""
-    change = software_difference(result.baseline.software, result.measurement.description.software)
-    if change and result.criteria and result.criteria.target:
-        return f"{change}. Counts may differ for that, unlike in a run with --devperf-against"
-    return change
+    sides = result.baseline.software, result.measurement.description.software
+    if not (result.criteria and result.criteria.target):
+        return software_difference(*sides)
+    change = version_difference(*sides)
+    return (
+        change and f"{change}. Counts may differ for that, unlike in a run with --devperf-against"
+    )
 
 
 def _unmeasured(result: Result, everything: bool) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from ..records.baseline import Baseline, software_difference
+from ..records.baseline import Baseline, version_difference
 from ..records.confirmation import Confirmation
 from ..records.finding import Criteria
 from ..records.measurement import CallSummary, Measurement
@@ -82,9 +82,7 @@ class Evidence:
         """Between a target's stored counts and these. A paired run may mean to compare versions."""
         if not (self.criteria.target and self.baseline) or self.other_side:
             return ""
-        now = self.measurement.description.software
-        before = {name: version for name, version in self.baseline.software.items() if name in now}
-        return software_difference(before, {name: now[name] for name in before})
+        return version_difference(self.baseline.software, self.measurement.description.software)
 
     def before_and_now(self, pick: Callable[[Metrics], M | None]) -> tuple[M, list[M]] | None:
         """One check's metrics in the baseline and in each process, if both sides have them."""

@@ -19,6 +19,8 @@ from .values import HOST
 
 # These take indices, lengths or settings from the host.
 _MIXING_DEVICES = re.compile(r"_?index(_put\w*)?$|_unsafe_index|_foreach_|_fused_|.*ctc_loss")
+# A backward kernel gets what the forward one has made, and only a GPU has scales for blocks.
+_UNLIKE_ON_A_CPU = re.compile(r"backward|_scaled_(grouped_)?mm")
 _ABOUT_TYPES = re.compile(
     r"not implemented for|\btypes?\b|dtype|overflow|floating|complex|bool|integ|Long tensor",
     re.IGNORECASE,
@@ -57,6 +59,7 @@ _LEAST_CAPABILITY = {
     "_scaled_dot_product_flash_attention": (8, 0),
     "_scaled_dot_product_cudnn_attention": (8, 0),
 }
+_BLOCK_SCALES_FROM = (10, 0)
 _LONGEST_SIDE = 4  # of a miniature
 
 
@@ -69,8 +72,7 @@ class Refusals:
         is_torchs = self._schema.namespace == "aten"
         self._may_mix = not is_torchs or bool(_MIXING_DEVICES.match(self._schema.name))
         self._takes_host_numbers = not (is_torchs and checks_devices(overload.name()))
-        # A backward kernel gets what the forward one has made, which differs by device.
-        self._has_checks = is_torchs and "backward" not in self._schema.name
+        self._has_checks = is_torchs and not _UNLIKE_ON_A_CPU.search(self._schema.name)
         is_special = self._schema.name.startswith("special_")
         self._is_elementwise = is_torchs and (is_special or torch.Tag.pointwise in overload.tags)
         self._accepted: set[Any] = set()
@@ -100,6 +102,8 @@ class Refusals:
         if self._schema.namespace != "aten" or not tensors:
             return
         least = _LEAST_CAPABILITY.get(name, (0, 0))
+        if name.startswith("_scaled_") and "mm" in name and any(map(_is_of_blocks, tensors)):
+            least = _BLOCK_SCALES_FROM
         if target().capability < least:
             needed = ".".join(map(str, least))
             model = target().model
@@ -138,6 +142,11 @@ class Refusals:
             if self.is_shared(error, has_real_values=False):
                 raise
         self._accepted.add(key)
+
+
+def _is_of_blocks(tensor: Tensor) -> bool:
+    """Only the formats that have a scale for each block use these dtypes."""
+    return str(tensor.dtype).startswith(("torch.float4", "torch.float8_e8m0"))
 
 
 def _kind_of(dtype: torch.dtype) -> str:

@@ -119,6 +119,12 @@ def test_a_collective_follows_its_size_and_its_links():
     assert time_of(allreduce(GIB, 64), model=slow) > 8 * within
 
 
+def test_an_allreduce_between_nodes_takes_as_long_as_its_two_halves():
+    whole = allreduce(GIB // 2, ranks=64)
+    halves = (dataclasses.replace(whole, kind=kind) for kind in ("reducescatter", "allgather"))
+    assert time_of(*halves) == pytest.approx(time_of(whole), rel=0.04)
+
+
 def test_a_long_call_is_held_back_by_the_power_limit():
     product = kernel(flops=10**12, dtype="bfloat16")
     sustained = time_of(product) * 1000 / time_of(*[product] * 1000)

@@ -68,6 +68,13 @@ def test_narrower_products_are_faster(time_of):
     assert time_of(torch.mm, x.float(), x.float()) > 10 * half
 
 
+def test_scales_for_blocks_need_a_newer_gpu():
+    x = torch.empty(8192, 8192, device="cuda", dtype=torch.float8_e4m3fn)
+    scales = torch.empty(x.numel() // 32, device="cuda", dtype=torch.float8_e8m0fnu)
+    with pytest.raises(RuntimeError, match=r"needs compute capability 10\.0"):
+        torch._scaled_mm(x, x.t(), scales, scales, out_dtype=torch.bfloat16)
+
+
 @pytest.mark.parametrize("solve", [torch.linalg.matrix_exp, torch.linalg.inv, torch.linalg.qr])
 def test_a_factorization_has_a_price(time_of, solve):
     x = torch.randn(2048, 2048, device="cuda")

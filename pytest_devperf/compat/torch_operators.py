@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -205,6 +206,14 @@ def registered_flops(call: OperatorCall) -> int | None:
 def is_generated(space: dict[str, Any]) -> bool:
     """Whether these are the globals of a module that Inductor has written."""
     return str(space.get("__name__")).startswith(_GENERATED)
+
+
+def sources_of(generated: str, number: int) -> list[tuple[str, int]]:
+    """The files and lines that a line of Inductor's code was compiled from, the innermost first."""
+    look_up = sys.modules["torch._inductor.codecache"].PyCodeCache.stack_frames_for_code
+    look_up.cache_clear()  # other lines may have compiled to the same file since
+    frames = look_up(generated, number) or ()
+    return [(frame["filename"], frame["line"]) for frame in frames]
 
 
 def fused_kernels(space: dict[str, Any]) -> list[str]:

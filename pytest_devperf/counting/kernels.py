@@ -15,15 +15,6 @@ from ..records.metrics import KernelMetrics, Metrics, TritonCompiles
 from ..records.source import Line
 from ..records.trace import Launch, Trace, TritonWork
 
-_INDUCTORS = (
-    "triton_poi_",
-    "triton_red_",
-    "triton_per_",
-    "triton_tem_",
-    "triton_for_",
-    "triton_spl_",
-)
-
 
 def kernel_metrics(launched: Sequence[Kernel], expected: Metrics) -> KernelMetrics | None:
     """A case that launches none has metrics only if its baseline does."""
@@ -100,7 +91,9 @@ def triton_compiles(traces: Sequence[Trace]) -> TritonCompiles | None:
     tunings = collections.defaultdict(set)
     for launch in launches:
         assert launch.builds
-        if not launch.operator.startswith(_INDUCTORS):  # whose recompiles are counted as such
+        if not launch.operator.startswith(
+            kernels.INDUCTORS
+        ):  # whose recompiles are counted as such
             variants[launch.operator].add(frozenset(launch.builds.values()))
             tunings[launch.operator].add(launch.tuning)
     if not variants:

@@ -31,8 +31,10 @@ from ..compat.torch_operators import (
     is_subclass_constructor,
     modes_suspended,
     operator_called_by,
+    sources_of,
 )
 from ..names import file_of
+from ..records.source import Line
 from ..records.trace import CallSite, HostWork, TraceEvent
 from . import allocations, pauses, steps, waits
 
@@ -81,6 +83,7 @@ class _Scope(NamedTuple):
     files: tuple[str, ...] = ()  # of those two
     is_backward: bool = False  # only torch's own code has run since a backward pass began
     is_muted: bool = False  # in the compiler's wrappers, which differ with the state of its cache
+    generated: FrameType | None = None  # that of the code which Inductor has written
 
 
 class PythonCounter:
@@ -95,6 +98,7 @@ class PythonCounter:
         self._scopes = [_Scope(user=test, own=test)]
         self._sites: dict[tuple[object, ...], CallSite] = {}
         self._forward: dict[int, CallSite] = {}  # by the number of the backward node that it made
+        self._source_of = functools.cache(_source_of)
         self._wrappers = compile_wrappers()
         self._compiled: FrameType | None = None  # the outermost wrapper that is running
         self._skipped: FrameType | None = None  # nothing counts until it returns
@@ -118,7 +122,12 @@ class PythonCounter:
     def operators_site(self) -> CallSite:
         """A backward operator's is that of its forward one, which is the line to change."""
         site = self.site
-        if self._scopes[-1].is_backward:
+        scope = self._scopes[-1]
+        generated = scope.generated
+        source = generated and self._source_of(generated.f_code.co_filename, generated.f_lineno)
+        if source:
+            return CallSite(scope.module, source)
+        if scope.is_backward:
             return self._forward.get(torch_internals.running_backward_node(), site)  # type: ignore[arg-type]
         self._forward.setdefault(torch_internals.newest_backward_node(), site)
         return site
@@ -184,6 +193,9 @@ class PythonCounter:
             self._scopes.append(scope._replace(frame=frame, is_backward=True))
         elif is_generated(frame.f_globals):
             self._listener.enter_generated(frame.f_globals)
+            # Elsewhere Inductor's caches outlive edits, and so their lines may be out of date.
+            if virtual_gpu.is_installed():
+                self._scopes.append(scope._replace(frame=frame, generated=frame))
         elif _is_tritons(code.co_filename):
             self._scopes.append(scope._replace(frame=frame, is_muted=True))  # it is the launch
         elif is_users(code.co_filename):
@@ -218,6 +230,14 @@ class PythonCounter:
     def called_operator(self) -> str:
         """The one that the code has asked for, such as `aten::linear` while its `addmm` runs."""
         return self._called if self._caller else ""
+
+
+def _source_of(generated: str, number: int) -> Line | None:
+    lines = [Line(*each) for each in sources_of(generated, number) if is_users(each[0])]
+    own = next((each for each in lines if is_projects(each.file)), None)
+    if not own:
+        return lines[0] if lines else None
+    return own if own is lines[0] else own._replace(within=lines[0])
 
 
 def _is_watching(code: CodeType) -> bool:

@@ -142,10 +142,13 @@ class Timeline:
     def _next_call(self) -> tuple[float, list[PathPart]]:
         """It takes as long as it adds to the host, or to any stream."""
         start = self._now
+        waits = len(self._idle)
         before = {stream: span.end for stream, span in self._last.items()}
         self._lay_out()
         time = self._now - start
-        last: Span | _HostRun = self._run._replace(end=self._place)
+        last: Span | _HostRun | None = self._run._replace(end=self._place)
+        if len(self._idle) > waits:  # what the host does after its last wait may be hidden
+            last = self._run.after
         # Streams that wait for each other add the same. The one that ends last shows why.
         for stream, span in sorted(self._last.items(), key=lambda each: -each[1].end):
             added = span.end - before.get(stream, span.end)

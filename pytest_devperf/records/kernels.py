@@ -16,6 +16,8 @@ ATOMICS = "atomics"
 GOOD = TENSOR_CORES, ASYNCHRONOUS_COPIES
 BAD = SLOW_PRODUCTS, FLOAT32_PRODUCTS, FLOAT64, ATOMICS
 ACCESSES = "load", "store"
+# How the names of Inductor's kernels begin.
+INDUCTORS = tuple(f"triton_{kind}_" for kind in ("poi", "red", "per", "tem", "for", "spl"))
 
 _ATTRIBUTE = "devperf_kernel"
 

@@ -9,7 +9,8 @@ from .source import Line
 
 E = TypeVar("E")
 
-_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+# Under DDP, torch.compile cuts a graph into numbered submodules.
+_INDEX = re.compile(r"(?:(?<![^.])|(?<=submod_))\d+(?![^.])")
 
 
 class CallSite(NamedTuple):

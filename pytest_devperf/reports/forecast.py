@@ -4,11 +4,12 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from ..records.result import Result
-from ..units import GIB, MOST_BLAMED, format_seconds, format_size
+from ..units import GIB, MOST_BLAMED, format_seconds, format_size, shortened
 from .leading import BOUNDS
 from .lines import fitted
 
 _TITLES = "target", "step", "bound by", "MFU", "bandwidth", "memory", "fits"
+_LONGEST_NAME = 56  # Inductor names a kernel after all that it has fused
 
 
 def forecast_lines(subject: str, results: Sequence[Result]) -> Iterator[str]:
@@ -67,7 +68,7 @@ def _details(result: Result) -> Iterator[str]:
     yield f"Where the time goes on {_name(result)}:"
     for operator, line in sorted(times, key=lambda key: -times[key])[: MOST_BLAMED + 2]:
         share = times[operator, line] / result.predicted.time_us
-        yield from fitted(f"{share:4.0%}  {operator} at {line}", indent=2)
+        yield from fitted(f"{share:4.0%}  {shortened(operator, _LONGEST_NAME)} at {line}", indent=2)
     use = result.measurement.description.memory
     assert use
     yield f"What its peak holds{f', at {use.peak_line}' if use.peak_line else ''}:"

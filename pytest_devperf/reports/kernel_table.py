@@ -9,11 +9,13 @@ _LONGEST_NAME = 44  # Inductor's list every operator that they fuse
 COLUMNS = "kernel", "target", "registers", "spills", "shared", "occupancy", "has"
 
 
-def rows(run: Run) -> list[tuple[str, ...]]:
+def rows(run: Run, with_inductors: bool = True) -> list[tuple[str, ...]]:
     """One for each kernel on each target, with the worst of the forms that the cases launch."""
     worst: dict[tuple[str, str], Kernel] = {}
     for result in run.results:
         for kernel in result.kernels:
+            if kernel.name.startswith(kernels.INDUCTORS) and not (with_inductors or kernel.fault):
+                continue
             key = kernel.name, result.origin.target or result.origin.device_name
             worst[key] = max(worst.get(key, kernel), kernel, key=_demand)
     return [

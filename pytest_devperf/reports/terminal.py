@@ -59,7 +59,7 @@ def _said(result: Result, everything: bool) -> Iterator[str]:
 
 
 def _kernels(run: Run, everything: bool) -> Iterator[Line]:
-    rows = kernel_table.rows(run)
+    rows = kernel_table.rows(run, with_inductors=everything)  # a model has dozens of those
     if not rows:
         return
     shown = rows if everything else rows[:_MOST_ROWS]

@@ -82,6 +82,12 @@ def test_streams_share_the_gpu():
     assert time_of(kernel(), kernel(stream=1)) == pytest.approx(2 * ONE, rel=0.02)
 
 
+def test_the_hosts_work_after_a_wait_is_hidden_behind_the_kernels():
+    metrics = forecast(Wait(SITE, "item"), *[kernel(GIB // 8)] * 100).metrics
+    assert metrics.idle_us < 0.01 * metrics.time_us
+    assert metrics.sites[0].amount > 0.99 * metrics.time_us
+
+
 def test_a_collective_is_hidden_until_something_waits_for_it():
     work = [kernel()] * 4
     hidden = forecast(allreduce(), *work, Join(WAITER, 0, 1))

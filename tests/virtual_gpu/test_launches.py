@@ -4,6 +4,8 @@ import pytest
 import torch
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
+from pytest_devperf.gc_pause import gc_paused
+
 triton = pytest.importorskip("triton")
 tl = triton.language
 HALF = {"device": "cuda", "dtype": torch.float16}
@@ -147,3 +149,18 @@ def test_flex_attention_skips_the_blocks_that_its_mask_leaves_out(counted):
         pairs = 4096**2 * (1 - mask.sparsity() / 100)
         assert counts.flops == pytest.approx(4 * 8 * pairs * 4 * 64, rel=0.05)
         assert counts.bytes == pytest.approx(4 * tensors[0].nbytes, rel=0.05)
+
+
+def test_a_launch_keeps_no_tensor_alive():
+    before = torch.cuda.memory_allocated()
+    with gc_paused():
+        multiplying(product, TILE=32, LOWER=True)()
+        assert torch.cuda.memory_allocated() == before
+
+
+def test_its_launcher_takes_the_host_longer_than_an_operator(counted, devperf):
+    x = torch.empty(SIDE, SIDE, **HALF)
+    counted(x.exp)
+    plain = devperf.result.predicted.host_us
+    counted(multiplying(product, TILE=64))
+    assert devperf.result.predicted.host_us > 2 * plain

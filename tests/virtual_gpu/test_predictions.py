@@ -161,3 +161,17 @@ def test_the_figures_of_a_product(time_of, devperf):
     assert predicted.mfu_pct == pytest.approx(100 * 2 * 8192**3 / time / 989e6, abs=0.1)
     assert predicted.reserved_bytes >= 2 * x.nbytes
     assert "Error" in devperf.result.row
+
+
+def test_a_compiled_kernel_counts_for_the_line_that_it_came_from(counted):
+    @torch.compile
+    def layer(x):
+        product = x @ x
+        return product.softmax(-1)
+
+    x = halves(4096, 4096).requires_grad_()
+    counts = counted(lambda: layer(x).backward(x)).counts
+    first = layer.__wrapped__.__code__.co_firstlineno
+    operators = {int(site.line.rpartition(":")[2]) - first: site.operator for site in counts.sites}
+    assert operators[2] == "aten::mm"
+    assert "softmax" in operators[3]

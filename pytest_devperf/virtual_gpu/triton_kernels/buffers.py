@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import weakref
 import zlib
 from typing import Any
 
@@ -17,11 +18,16 @@ class KernelBuffer:
 
     def __init__(self, name: str, tensor: Tensor | None = None) -> None:
         self.name = name
-        self.tensor = tensor
+        # The interpreter has cycles, in which a strong reference would keep the memory allocated.
+        self._reference = None if tensor is None else weakref.ref(tensor)
         storage = None if tensor is None else tensor.untyped_storage()
         self.size = storage.nbytes() if storage is not None else 0
         self.address = storage.data_ptr() if storage is not None else 0
         self.start = 0 if tensor is None else int(tensor.storage_offset()) * tensor.element_size()
+
+    @property
+    def tensor(self) -> Tensor | None:
+        return self._reference() if self._reference else None
 
     @functools.cached_property
     def quality(self) -> Quality:

@@ -5,7 +5,9 @@ import os
 import sys
 import time
 import types
-from typing import Any
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -20,6 +22,10 @@ from .compiling import Compilation
 from .launches import KernelLaunch
 
 _CACHE = "TORCHINDUCTOR_CACHE_DIR"
+_KEYS = {
+    "torch._inductor.codecache": "compiled_fx_graph_hash",
+    "torch._functorch._aot_autograd.autograd_cache": "autograd_cache_key",
+}
 
 
 class _Prepared(BaseException):
@@ -36,6 +42,23 @@ def adapt_inductor() -> None:
     when_imported("torch._inductor.runtime.benchmarking", _adapt_timing)
     when_imported("torch._inductor.choices", _adapt_choices)
     when_imported("torch._inductor.compile_fx", _adapt_graphs)
+    for module, name in _KEYS.items():
+        when_imported(module, functools.partial(_key_by_lines, name))
+
+
+def _key_by_lines(name: str, module: Any) -> None:
+    """Compiled code is kept with the lines that it came from, which our reasons name."""
+    key_of = getattr(module, name)
+
+    def with_lines(given: Any, *args: Any, **kwargs: Any) -> tuple[str, list[str]]:
+        nodes = [each for each in getattr(given, "gm", given).graph.nodes if each.stack_trace]
+        for node in nodes:  # each run has a copy of the project in another folder
+            node.stack_trace = node.stack_trace.replace(f'"{Path.cwd()}{os.sep}', '"')
+        lines = "".join(node.stack_trace for node in nodes)
+        key, details = key_of(given, *args, **kwargs)
+        return f"{key}{zlib.crc32(lines.encode()):08x}", details
+
+    setattr(module, name, with_lines)
 
 
 def _allocate(size: Any, stride: Any, dtype: torch.dtype) -> Tensor:
@@ -73,22 +96,42 @@ def _adapt_kernels(heuristics: Any) -> None:
     heuristics.CachingAutotuner.run = _run
 
 
+class _Choice(NamedTuple):
+    """The configuration that has won for some sizes."""
+
+    config: Any
+    grid: Any
+    own: int  # how many of the arguments are the kernel's, and not the launcher's
+    builds: dict[str, Compilation]
+
+
 def _run(tuner: Any, *args: Any, **kwargs: Any) -> None:
     # Its benchmarks of fusions ask this whether a kernel spills.
     tuner.launchers = [types.SimpleNamespace(config=tuner.configs[0], n_regs=0, n_spills=0)]
     since = time.perf_counter()
+    choices = vars(tuner).setdefault("devperf_choices", {})
+    sizes = tuple(each for each in args if type(each) is int)
+    if sizes not in choices:
+        choices[sizes] = _choose(tuner, args)
+    config, grid, own, builds = choices[sizes]
+    _launch(tuner, config, grid, args[:own]).run(builds, None, since)
+
+
+def _choose(tuner: Any, args: Any) -> _Choice:
     offers = {}
+    choices = {}
     for config in tuner.configs:
-        compilation = _build(tuner, config)
         given, grid = tuner._interpret_args_grid(args, config)
-        named = _named(compilation.source, config, given)
-        offer = KernelLaunch(compilation, grid, named, is_inductors=True)
-        offers[configuration_text(config)] = offer
-    winners = vars(tuner).setdefault("devperf_winners", {})
-    key = next(iter(offers.values())).identity
-    if key not in winners:
-        winners[key] = fastest(offers)
-    offers[winners[key]].run(winner_first(offers, winners[key]), None, since)
+        offers[configuration_text(config)] = _launch(tuner, config, grid, given)
+        choices[configuration_text(config)] = config, grid, len(given)
+    winner = fastest(offers)
+    return _Choice(*choices[winner], winner_first(offers, winner))
+
+
+def _launch(tuner: Any, config: Any, grid: Any, args: Any) -> KernelLaunch:
+    compilation = _build(tuner, config)
+    named = _named(compilation.source, config, args)
+    return KernelLaunch(compilation, grid, named, is_inductors=True)
 
 
 def _named(source: Any, config: Any, args: Any) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class KernelLaunch:
         self._is_inductors = is_inductors
         x, y, z = (*map(int, grid), 1, 1)[:3]
         self._grid = x, y, z
+        self._named = named  # which keeps the buffers' tensors alive
         self._arguments = arguments_of(compilation.source, named)
         self._buffers = buffers_among(self._arguments)
 

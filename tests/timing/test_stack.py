@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_devperf.timing.stack import with_room
+from pytest_devperf.stack import with_room
 
 
 def most_page_faults():

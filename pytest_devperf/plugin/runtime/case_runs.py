@@ -15,7 +15,7 @@ from ...records.origin import Origin
 from ...records.result import Result
 from ...reports.explanation import explain
 from ...runner.case_run import CaseRun
-from ...timing.stack import with_room
+from ...stack import with_room
 from .failures import GateFailure, PerformanceRegression, input_errors_fail
 from .identity import device_of, key_of, selector_of
 from .runtime import Runtime

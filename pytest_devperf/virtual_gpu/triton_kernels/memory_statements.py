@@ -61,7 +61,10 @@ class KernelMemory:
             self.quality = buffer.quality
             self._tally.is_exact = False
         items = buffer.items(dtype_of(kind))
-        return items[pointer.offsets // kind.item_bytes % len(items)]
+        places = pointer.offsets // kind.item_bytes
+        if items.nbytes < buffer.size:  # it repeats its sample
+            places = places % len(items)
+        return items.take(places, mode="clip")  # what lies outside is masked
 
     def store(self, statement: Statement, pointer: Any, value: Any, *rest: Any) -> None:
         pointer = pointer or Pointer(self._elsewhere, None)

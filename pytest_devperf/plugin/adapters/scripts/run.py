@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import inspect
 import itertools
 import math
@@ -32,6 +33,7 @@ from ....records.finding import Finding
 from ....records.result import Result
 from ....records.row import Work
 from ....runner.virtual_faults import with_virtual_cause
+from ....stack import with_room
 from ...runtime.case_runs import origin_of, results_of, run_case, with_rank
 from ...runtime.failures import GateFailure
 from ...runtime.identity import WANTED, device_of
@@ -134,7 +136,7 @@ class ScriptRun:
                 mock.patch.object(torch.multiprocessing, "start_processes", _refuse_ranks),
                 ranks,
             ):
-                runpy.run_path(str(path), run_name="__main__")
+                with_room(functools.partial(runpy.run_path, str(path), run_name="__main__"))
         except SystemExit as error:
             if error.code:
                 raise CaseError(f"it exited with {error.code!r}") from None

@@ -1,4 +1,4 @@
-"""Keeping the depth of our own Python stack out of the timings.
+"""Keeping the depth of the Python stack from slowing a call down.
 
 From 3.11 on, Python keeps frames in chunks of 16 KiB, and maps and unmaps one each time that a
 call crosses a chunk's end. Code that runs at such a depth takes up to ten times as long, and the

@@ -13,7 +13,8 @@ def run(folder):
     costs = folder / "costs.txt"
     for name in re.findall(r"def (test_\w+)", (CASES / "test_models.py").read_text()):
         start = time.perf_counter()
-        cases = gate(folder, "h100", f"test_models.py::{name}", COSTS=str(costs))
+        chosen = f"test_models.py::{name}"
+        cases = gate(folder, "h100", chosen, f"--devperf-keep={costs}", COSTS=str(costs))
         whole = time.perf_counter() - start
         for case in cases:
             if "counts" not in case:

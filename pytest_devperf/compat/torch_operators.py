@@ -208,6 +208,15 @@ def is_generated(space: dict[str, Any]) -> bool:
     return str(space.get("__name__")).startswith(_GENERATED)
 
 
+def is_compilers_piece(module: Any) -> bool:
+    """Under DDP, torch.compile cuts a graph into modules whose names tell the user nothing."""
+    module = module._modules.get("_orig_mod", module)
+    made_in = type(module).__module__
+    if made_in.startswith("torch.fx"):
+        return any(name.startswith("compiled_submod_") for name, _ in module.named_children())
+    return made_in.startswith("torch._dynamo.backends")
+
+
 def sources_of(generated: str, number: int) -> list[tuple[str, int]]:
     """The files and lines that a line of Inductor's code was compiled from, the innermost first."""
     look_up = sys.modules["torch._inductor.codecache"].PyCodeCache.stack_frames_for_code

@@ -27,6 +27,7 @@ from ..compat.torch_internals import BACKWARD_PASS, MODULE_CALL, compile_wrapper
 from ..compat.torch_operators import (
     COMPILER_RUNTIME,
     OPERATOR_LOOKUPS,
+    is_compilers_piece,
     is_generated,
     is_subclass_constructor,
     modes_suspended,
@@ -186,9 +187,7 @@ class PythonCounter:
         self._count(frame)
         scope = self._scopes[-1]
         if code is MODULE_CALL:
-            module = frame.f_locals["self"]
-            self.modules[id(module)] = module
-            self._scopes.append(scope._replace(frame=frame, module=id(module)))
+            self._enter_module(frame)
         elif code is BACKWARD_PASS:
             self._scopes.append(scope._replace(frame=frame, is_backward=True))
         elif is_generated(frame.f_globals):
@@ -206,6 +205,12 @@ class PythonCounter:
         elif not self._compiled and id(code) in self._wrappers:
             self._compiled = frame
             self._listener.enter_compiled()
+
+    def _enter_module(self, frame: FrameType) -> None:
+        module = frame.f_locals["self"]
+        if not is_compilers_piece(module):
+            self.modules[id(module)] = module
+            self._scopes.append(self._scopes[-1]._replace(frame=frame, module=id(module)))
 
     def _leave(self, frame: FrameType) -> None:
         if self._scopes[-1].frame is frame:

@@ -9,8 +9,7 @@ from .source import Line
 
 E = TypeVar("E")
 
-# Under DDP, torch.compile cuts a graph into numbered submodules.
-_INDEX = re.compile(r"(?:(?<![^.])|(?<=submod_))\d+(?![^.])")
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
 class CallSite(NamedTuple):

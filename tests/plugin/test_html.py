@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import synthetic
+from gpu_projects import H100
 from playwright.sync_api import expect, sync_playwright
 
 from pytest_devperf.cli import main
@@ -94,6 +95,24 @@ def test_a_real_runs_charts(show, project):
     expect(chart(page, "Tuning race")).to_contain_text("★ wins, 100 µs")
     page.get_by_role("button", name="test_pipeline").click()
     expect(chart(page, "Pipeline timeline")).to_contain_text("side")
+
+
+def test_both_predicted_timelines_are_drawn(show, gpu):
+    gpu.write(
+        """
+        def test_product(devperf):
+            x = torch.randn(8192, 8192, device="cuda")
+            devperf(lambda: x[: int(os.environ["ROWS"])] @ x)
+    """,
+        header="import os, torch\n",
+    )
+    gpu.run(H100, "--devperf-update", ROWS=4096)
+    gpu.run(H100, "--devperf-html=report.html", ROWS=8192)
+    page = show(path=gpu.path / "report.html")
+    expect(page.get_by_role("cell", name="ms (predicted)", exact=False).first).to_be_visible()
+    timeline = chart(page, "Predicted timeline")
+    expect(timeline).to_contain_text("now: compute")
+    expect(timeline).to_contain_text("before: compute")
 
 
 def test_bus_bandwidth_and_history(show):

@@ -90,8 +90,7 @@ KERNELS = """
 def test_what_a_user_would_notice_fails_with_its_cause(gpu):
     gpu.write(TESTS, header="")
     assert gpu.run(H100, "--devperf-update").ret == 0
-    reports = "--devperf-profile=traces", "--devperf-html=report.html"
-    result = gpu.run(H100, *reports, CHANGED=1)
+    result = gpu.run(H100, "--devperf-profile=traces", CHANGED=1)
     overlap, wider, alignment, collection = ("; ".join(each) for each in leads(result)[:4])
     assert result.verdicts == [
         *["regressed"] * 4,
@@ -109,7 +108,6 @@ def test_what_a_user_would_notice_fails_with_its_cause(gpu):
     assert "speedup" in [f["check"] for f in result.cases[-1]["findings"] if f["verdict"] != "pass"]
 
     assert result.cases[0]["predicted"]["exposed_comm_us"] > 500
-    assert '"lanes":' in (gpu.path / "report.html").read_text()
     [trace] = gpu.path.glob("traces/*overlap*")
     names = {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
     assert names == {"busy", "allreduce", "aten::mm"}

@@ -4,7 +4,7 @@ const MARKS = { error: "✖", regressed: "▼", inconclusive: "?", new: "+", imp
 const COLUMNS = [
   { title: "verdict", key: "rank" },
   { title: "case", key: "id" },
-  { title: "latency or cost", key: "us", shown: (_, item) => item.times?.[0] ?? "–" },
+  { title: "latency or cost", key: "us", shown: (_, item) => `${item.times?.[0] ?? "–"}${item.predicted ? " (predicted)" : ""}` },
   { title: "baseline", key: "baselineUs", shown: (_, item) => item.times?.[1] ?? "–" },
   { title: "change", key: "change", shown: signed },
   { title: "utilization", key: "utilization", shown: (_, item) => item.share ?? "–" },

@@ -14,7 +14,7 @@ def run(folder):
     for name in re.findall(r"def (test_\w+)", (CASES / "test_models.py").read_text()):
         start = time.perf_counter()
         chosen = f"test_models.py::{name}"
-        cases = gate(folder, "h100", chosen, f"--devperf-keep={costs}", COSTS=str(costs))
+        cases = gate(folder, "h100", chosen, f"--devperf-keep={costs.name}", COSTS=costs.name)
         whole = time.perf_counter() - start
         for case in cases:
             if "counts" not in case:

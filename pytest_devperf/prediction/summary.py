@@ -170,6 +170,13 @@ def _busy(stretches: list[tuple[float, float]], end: float) -> str:
     """A digit for each part of the call, from 0 for idle to 9 for busy."""
     borders = np.linspace(0, end, _LANE_POINTS + 1)
     starts, stops = np.array(stretches).T
-    until = [(np.minimum(stops, border) - np.minimum(starts, border)).sum() for border in borders]
+    until = _sum_up_to(stops, borders) - _sum_up_to(starts, borders)
     shares = np.clip(np.diff(until) / (end / _LANE_POINTS), 0, 1)
     return "".join(str(level) for level in np.ceil(shares * _LEVELS - 0.01).astype(int))
+
+
+def _sum_up_to(times: Any, borders: Any) -> Any:
+    """For each border, the sum of the times once they are cut off there."""
+    ordered = np.sort(times)
+    earlier = np.searchsorted(ordered, borders)
+    return np.append(0, ordered.cumsum())[earlier] + (len(ordered) - earlier) * borders

@@ -66,11 +66,13 @@ def test_llama_7b_called_before(count):
 
 @pytest.mark.devperf(group=64)
 def test_llama_70b_fsdp2(count):
-    model = llama(torch.float32, **LLAMA_70B).train()
+    with torch.device("meta"):  # no GPU could hold it before it is sharded
+        config = transformers.LlamaConfig(use_cache=False, **LLAMA_70B)
+        model = transformers.LlamaForCausalLM(config).train()
     model.gradient_checkpointing_enable()
     for part in (*model.model.layers, model):
         fully_shard(part, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
-    count(training(model, text(1, 4096)))
+    count(training(model.to_empty(device="cuda"), text(1, 4096)))
 
 
 @pytest.mark.devperf(group=64)

@@ -1,5 +1,7 @@
 """The list of checks, and which of them a selection turns on."""
 
+import functools
+
 from ...records.selection import CHECK_NAMES, Selection
 from .check import Check
 from .comm import CommCheck
@@ -40,6 +42,7 @@ CHECKS: tuple[Check, ...] = (
 FLOORS = {check.name: check.floor for check in CHECKS if check.floor}
 
 
+@functools.cache
 def selected(
     *selections: Selection, on_accelerator: bool, on_target: bool = False
 ) -> tuple[str, ...]:

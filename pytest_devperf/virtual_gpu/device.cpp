@@ -374,9 +374,10 @@ void set_order_hook(decltype(note_order) hook) { note_order = hook; }
 
 int64_t current_stream() { return current_streams[current_index]; }
 
-int64_t is_on_a_device(const void* data) {
+// It is 0 for an address that no device has.
+int64_t size_of_block_at(const void* data) {
   const auto allocation = allocation_at(data);
-  return allocation && allocation->device >= 0;
+  return allocation && allocation->device >= 0 ? allocation->size : 0;
 }
 
 // The host's memory then holds zeros, and takes no room until it is written to.

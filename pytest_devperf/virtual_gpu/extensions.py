@@ -100,5 +100,5 @@ def _points_to_it(argument: Any) -> bool:
     return (
         type(address) is int
         and 0 < address < 1 << 63
-        and bool(native.call("is_on_a_device", address))
+        and bool(native.call("size_of_block_at", address))
     )

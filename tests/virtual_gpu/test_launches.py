@@ -164,3 +164,25 @@ def test_its_launcher_takes_the_host_longer_than_an_operator(counted, devperf):
     plain = devperf.result.predicted.host_us
     counted(multiplying(product, TILE=64))
     assert devperf.result.predicted.host_us > 2 * plain
+
+
+def test_an_autotuner_looks_past_the_configurations_that_spill(counted):
+    options = [{"num_warps": warps, "num_stages": n} for warps in (2, 16) for n in (2, 3, 4)]
+    configs = [triton.Config({"TILE": 128}, **each) for each in options]
+    case = counted(multiplying(triton.autotune(configs, key=[])(product)))
+    assert "num_warps=16" in case.kernels[0].configuration
+
+
+@triton.jit
+def add_up_tables(addresses, out, WIDTH: tl.constexpr):
+    at = tl.arange(0, WIDTH)
+    row = tl.load(addresses + tl.program_id(0) % 2).to(tl.pointer_type(tl.float16))
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(row + at)))
+
+
+def test_memory_behind_a_table_of_addresses_counts_once(counted):
+    rows = [torch.empty(4096, **HALF) for _ in range(2)]
+    addresses = torch.tensor([row.data_ptr() for row in rows], device="cuda")
+    out = torch.empty(64, **HALF)
+    counts = counted(lambda: add_up_tables[(64,)](addresses, out, 4096)).counts
+    assert counts.bytes == pytest.approx(2 * rows[0].nbytes, rel=0.02)

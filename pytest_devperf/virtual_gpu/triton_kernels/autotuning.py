@@ -5,7 +5,7 @@ compiled in the order of the best time that they could have, until no other coul
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from ...prediction.triton_kernels import triton_time
@@ -23,37 +23,57 @@ def fastest(offers: Mapping[str, KernelLaunch]) -> str:
     """The name of the winner's configuration. It raises what tuning among them would."""
     if len(offers) == 1:
         return next(iter(offers))
-    hopes = _hopes(offers)
+    waiting = _compiling_ones(offers)
+    tried = []
     times: dict[str, float] = {}
-    for name in sorted(hopes, key=lambda name: (hopes[name], _oddness(offers[name]))):
-        best = min(times.values(), default=math.inf)
-        if times and (len(times) == _MOST_COMPILED or hopes[name] * _NOTABLE_GAIN >= best):
+    spills: dict[Hashable, int] = {}
+    while waiting and len(times) < _MOST_COMPILED:
+        hopes = {name: _hope(offers[name], spills) for name in waiting}
+        name = min(waiting, key=lambda name: (hopes[name], _oddness(offers[name])))
+        if times and hopes[name] * _NOTABLE_GAIN >= min(times.values()):
             break
+        waiting.remove(name)
+        tried.append(name)
         compilation = offers[name].compilation
         if not _is_forgiven(compilation):
             times[name] = _time(offers[name], compilation, code_of(compilation))
+            spills[_register_needs(offers[name])] = code_of(compilation).spill_bytes
     if not times:
-        raise _refusal([offers[name].compilation for name in hopes or offers], len(offers))
+        raise _refusal([offers[name].compilation for name in tried or offers], len(offers))
     return min(times, key=times.__getitem__)
 
 
-def _hopes(offers: Mapping[str, KernelLaunch]) -> dict[str, float]:
-    """The time of each whose source compiles, if its machine code were as good as can be."""
+def _compiling_ones(offers: Mapping[str, KernelLaunch]) -> list[str]:
+    """Those whose source passes the front end."""
     for offer in offers.values():
         offer.compilation.front_end.start()
-    hopes = {}
+    names = []
     for name, offer in offers.items():
-        compilation = offer.compilation
-        if _is_forgiven(compilation.front_end):
+        if _is_forgiven(offer.compilation.front_end):
             continue
-        if offer.has_too_large_a_grid and not _is_forgiven(compilation):
+        if offer.has_too_large_a_grid and not _is_forgiven(offer.compilation):
             offer.require_runnable()
-        threads = compilation.options.get("num_warps", _USUAL_WARPS) * target().warp_size
-        resident = min(target().threads_per_multiprocessor // threads, 32)
-        is_pipelined = compilation.options.get("num_stages", 1) > 1
-        code = TritonCode(max(resident, 1), is_pipelined=is_pipelined)
-        hopes[name] = round(_time(offer, compilation.front_end, code), 1)
-    return hopes
+        names.append(name)
+    return names
+
+
+def _hope(offer: KernelLaunch, spills: Mapping[Hashable, int]) -> float:
+    """Its time if its machine code is as good as can be. It spills as one with its needs has."""
+    compilation = offer.compilation
+    threads = _warps(offer) * target().warp_size
+    resident = min(target().threads_per_multiprocessor // threads, 32)
+    code = TritonCode(
+        resident_programs=max(resident, 1),
+        spill_bytes=spills.get(_register_needs(offer), 0),
+        is_pipelined=compilation.options.get("num_stages", 1) > 1,
+    )
+    return round(_time(offer, compilation.front_end, code), 1)
+
+
+def _register_needs(offer: KernelLaunch) -> Hashable:
+    """Its warps, and the tile that they share. A kernel with no product has only its grid."""
+    work = offer.work(offer.compilation.front_end, TritonCode(1))
+    return _warps(offer), work and (work.tile, work.programs)
 
 
 def _time(offer: KernelLaunch, built: Compilation, code: TritonCode) -> float:
@@ -61,10 +81,13 @@ def _time(offer: KernelLaunch, built: Compilation, code: TritonCode) -> float:
     return triton_time(work, time_model()).us if work else math.inf
 
 
+def _warps(offer: KernelLaunch) -> int:
+    return int(offer.compilation.options.get("num_warps", _USUAL_WARPS))
+
+
 def _oddness(offer: KernelLaunch) -> float:
     """Among equals, one with too few warps is the likeliest to spill."""
-    warps = offer.compilation.options.get("num_warps", _USUAL_WARPS)
-    return abs(math.log2(warps / _USUAL_WARPS) - 0.25)
+    return abs(math.log2(_warps(offer) / _USUAL_WARPS) - 0.25)
 
 
 def _is_forgiven(compilation: Compilation) -> bool:

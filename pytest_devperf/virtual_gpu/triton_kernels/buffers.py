@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from .. import values
+from .. import native, values
 from ..values import Quality
 
 
@@ -56,6 +56,14 @@ class KernelBuffer:
     def items(self, dtype: Any) -> Any:
         whole = len(self.memory) - len(self.memory) % np.dtype(dtype).itemsize
         return self.memory[:whole].view(dtype)
+
+    @property
+    def addressed_bytes(self) -> int:
+        """If it is a table of addresses, the size of the memory that they lead to."""
+        if self.quality != Quality.REAL or self.size % 8:
+            return 0
+        addresses = np.unique(self.items(np.int64)).tolist()
+        return sum(native.call("size_of_block_at", address) for address in addresses)
 
     @property
     def identity(self) -> tuple[Any, ...]:

@@ -38,8 +38,6 @@ class _Use:
 
     def distinct(self, buffer: KernelBuffer) -> float:
         """What the programs touch, unless that is more than lies between its ends."""
-        if buffer.tensor is None:
-            return self.bytes
         span = min(self.high, buffer.size) - max(self.low, 0)
         return min(self.bytes, max(min(span, _own_bytes(buffer, span)), 0))
 
@@ -118,15 +116,24 @@ class Tally:
         if "atomic" in statement.name or "reduce" in statement.name:
             self.add("atomic", size)
 
+    def _distinct_bytes(self) -> float:
+        """What it reaches through tables of addresses is at most all that they lead to."""
+        used = [(buffer, use) for (buffer, _), use in self.uses.items() if use.bytes]
+        direct = sum(use.distinct(buffer) for buffer, use in used if buffer.tensor is not None)
+        indirect = sum(use.bytes for buffer, use in used if buffer.tensor is None)
+        if not indirect:
+            return direct
+        addressed = sum(buffer.addressed_bytes for buffer in {buffer for buffer, _ in used})
+        return direct + min(indirect, addressed or math.inf)
+
     def work(self, programs: int, longest: float) -> TritonWork:
         sums = self.sums
-        distinct = sum(use.distinct(buffer) for (buffer, _), use in self.uses.items() if use.bytes)
         return TritonWork(
             programs=programs,
             balance=min(max(self.effort / longest, 1), programs) if longest else programs,
             loaded_bytes=round(sums["loaded"]),
             stored_bytes=round(sums["stored"]),
-            distinct_bytes=round(distinct),
+            distinct_bytes=round(self._distinct_bytes()),
             sector_bytes=round(sums["sectors"]),
             atomic_bytes=round(sums["atomic"]),
             flops=tuple((dtype, round(flops)) for dtype, flops in sorted(self.flops.items())),

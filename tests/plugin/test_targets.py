@@ -11,7 +11,7 @@ TARGET = "--devperf-target=cpu"
 LIBRARY = """
     def step(x):
         for _ in range(int(os.environ.get("PASSES", {passes}))):
-            x = x.exp()
+            x = x.neg()
         return kernel(x).sum().item() if os.environ.get("SYNC") else kernel(x).sum()
 """
 TEST = """
@@ -49,7 +49,7 @@ def test_a_target_times_nothing_and_starts_no_process(counted):
     worse = counted.run(TARGET, PASSES=11)
     assert (worse.ret, worse.verdicts) == (1, ["regressed"])
     assert "operators 12 → 13" in worse.cases[0]["reason"]
-    assert "aten::exp has 9.9% more cost at library.py:7" in worse.cases[0]["reason"]
+    assert "aten::neg has 9.9% more cost at library.py:7" in worse.cases[0]["reason"]
     assert "To accept it: pytest --devperf-update --devperf-target=cpu" in worse.text
     assert counted.started == []
     assert counted.run(TARGET, PASSES=5).verdicts == ["improved"]

@@ -53,13 +53,15 @@ class StepCase:
 
     @contextlib.contextmanager
     def prepared(self, request: Request) -> Iterator[CountedCase]:
-        recording, reserved = self.record()
+        recording, reserved, leak = self.record()
         counted = CountedCall(recording, self._conditions)
         memory = counted.memory
         if memory.use.capacity_bytes:
             memory = memory._replace(use=replace(memory.use, reserved_bytes=reserved))
         compiled = CompileMetrics(graphs=0)
-        reader = CaseReader(self._conditions, request, counted, memory, compiled=compiled)
+        reader = CaseReader(
+            self._conditions, request, counted, memory, leak=leak, compiled=compiled
+        )
         description = reader.described(self._known(counted))
         reads = counted.counts.made_up_reads
         note = f"its counts may depend on made-up values, which it reads at {listed(reads, 2)}"

@@ -1,7 +1,8 @@
 """How much of a virtual GPU's memory each call keeps, as its state runs on."""
 
 import gc
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 
 from .. import virtual_gpu
 from ..records.metrics import LeakMetrics
@@ -11,6 +12,8 @@ _LEAST_CALLS = 3
 _MOST_CALLS = 256  # a cache that holds more entries than this counts as a leak
 _MOST_OPERATORS = 10_000  # in all those calls, which bounds the wait
 _NOTABLE_CYCLES = MIB  # for each call; less would be collected before anyone noticed
+STEPS_COMPARED = 3  # by their ends; one step alone may set something up
+_NOTABLE_IN_A_STEP = MIB  # a loop may well keep its losses until it logs them
 
 
 def leak_metrics(call: Callable[[], None], operators: int) -> LeakMetrics:
@@ -30,3 +33,13 @@ def leak_metrics(call: Callable[[], None], operators: int) -> LeakMetrics:
     if kept < _NOTABLE_CYCLES:
         return LeakMetrics(bytes=0.0)
     return LeakMetrics(kept, "on the device, in a reference cycle that waits for a collection")
+
+
+def leak_of_steps(held: Sequence[int]) -> LeakMetrics | None:
+    """From what was held at the ends of a loop's last steps, since it can't be called on."""
+    if len(held) < STEPS_COMPARED:
+        return None
+    kept = min(later - earlier for earlier, later in itertools.pairwise(held))
+    if kept < _NOTABLE_IN_A_STEP:
+        return LeakMetrics(bytes=0.0)
+    return LeakMetrics(kept, "on the device, in this step and in the one before")

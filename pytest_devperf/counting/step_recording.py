@@ -20,8 +20,10 @@ from ..calls.footprint import bytes_beside
 from ..calls.state.reach import Reach
 from ..devices.protocol import Device
 from ..errors import CaseError
+from ..records.metrics import LeakMetrics
 from ..units import counted
 from .allocations import ResultAllocations, VirtualAllocations
+from .leaks import STEPS_COMPARED, leak_of_steps
 from .recorder import Recording, recording
 from .steps import StepEnds
 
@@ -44,6 +46,7 @@ class _Stop(BaseException):
 class RecordedStep(NamedTuple):
     recording: Recording
     reserved_bytes: int  # the most that the virtual GPU's allocator has held so far
+    leak: LeakMetrics | None
 
 
 def record_step(call: Call, number: int, device: Device, patience: float) -> RecordedStep:
@@ -81,6 +84,7 @@ class _StepRecorder:
         self._result: Callable[[], Recording] | None = None
         self._caller: FrameType | None = None
         self._unreached_bytes = 0
+        self._held: list[int] = []  # on the device, at the ends of the last steps
         self._renew_patience: Callable[[], None] = lambda: None
 
     def run(self, patience: float) -> RecordedStep:
@@ -107,13 +111,17 @@ class _StepRecorder:
             raise NoStep(message, has_trained=bool(self._ends.backward_passes or self._steps))
         assert self._result
         reserved = virtual_gpu.most_reserved() if self._device.is_virtual else 0
-        return RecordedStep(self._result(), reserved)
+        return RecordedStep(self._result(), reserved, leak_of_steps(self._held))
 
     def _ended(self) -> None:
         self._renew_patience()
         self._steps += 1
         if self._steps >= self._number:
             self._window.close()
+        if self._device.is_virtual and self._steps > self._number - STEPS_COMPARED:
+            gc.collect()  # or the memory would depend on when the collector last ran
+            self._held.append(virtual_gpu.held())
+        if self._steps >= self._number:
             raise _Stop
         if self._steps == self._number - 1:
             self._begin()
@@ -122,7 +130,8 @@ class _StepRecorder:
         allocations = ResultAllocations()
         if self._device.is_virtual:
             virtual_gpu.refresh()
-            gc.collect()  # or the step's memory would depend on when the collector last ran
+            if not self._steps:  # the end of a step has done so
+                gc.collect()
             owners = Reach({".": [*self._ends.optimizers, *self._ends.parameters]})
             unreached = min(self._unreached_bytes, bytes_beside(owners.tensors))
             other = bytes_beside(owners.tensors) - unreached

@@ -48,9 +48,9 @@ T = TypeVar("T")
 C = TypeVar("C", bound=Case)
 
 _FOR_ONE_CASE = ("read_bytes", "write_bytes", "flops", "collective", "tokens", "samples")
-_RANKS_ARE_TIMED_TOGETHER = (
-    "devperf: ranks= gives each rank a case, and a timed run has one time for all of them. Gate it "
-    "on a target, as with --devperf-target=h100, or leave ranks= out"
+_RANKS_RUN_TOGETHER = (
+    "devperf: ranks= gives each rank a case, and real ranks have one case for all of them. Gate it "
+    "on a GPU target, as with --devperf-target=h100, or leave ranks= out"
 )
 _Maker = Callable[[Conditions], C]
 
@@ -221,8 +221,10 @@ class Devperf:
         """One case for each mode, all from the same state. `call` is what can reach that state."""
         __tracebackhide__ = True
         item = self._item
-        if options.ranks and self._runtime.settings.measure and not self._runtime.settings.target:
-            pytest.fail(_RANKS_ARE_TIMED_TOGETHER, pytrace=False)
+        settings = self._runtime.settings
+        is_judged = settings.is_virtual or (settings.target and options.ranks == (0,))
+        if options.ranks and settings.measure and not is_judged:
+            pytest.fail(_RANKS_RUN_TOGETHER, pytrace=False)
         modes = self._take_options(code, options).by_mode()
         for own in (with_rank(item, each) for each in modes):
             conditions = self._conditions(own)

@@ -126,3 +126,12 @@ def test_predict_compares_targets(gpu):
     assert any(line.endswith("8 GiB  optimizer state") for line in lines)
     assert len(lines) <= 24
     assert not (gpu.path / "last.pt").exists()
+
+
+def test_real_ranks_refuse_a_case_for_each(project):
+    project.write("""
+        @pytest.mark.devperf(group=2, ranks=[0, 1])
+        def test_it(devperf): devperf(torch.exp, X)
+    """)
+    result = project.run("--devperf-target=cpu")
+    assert (result.ret, "Gate it on a GPU target" in result.text) == (1, True)

@@ -42,6 +42,21 @@ def test_a_step_has_its_accumulation_and_the_loop_is_stopped(counted):
     assert case.memory.by_kind["optimizer state"] >= 2 * 4 * WIDTH**2
 
 
+@pytest.mark.parametrize(("width", "leaked"), [(WIDTH, 4 * WIDTH**2), (1, 0)])
+def test_a_step_leaks_if_it_keeps_more_than_its_losses(counted, width, leaked):
+    def train():
+        model = layer()
+        optimizer = torch.optim.AdamW(model.parameters())
+        kept = []
+        while True:
+            differentiate(model)
+            kept.append(torch.ones(width, width, device="cuda"))
+            optimizer.step()
+            optimizer.zero_grad()
+
+    assert counted(train, step=3).observations.metrics.leak.bytes == leaked
+
+
 @pytest.mark.parametrize("share_a_loss", [True, False])
 def test_a_step_ends_with_its_last_optimizer(counted, share_a_loss):
     def train():
